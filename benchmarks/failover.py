@@ -4,23 +4,20 @@ import argparse
 import contextlib
 import io
 import os
-import shlex
 import shutil
 import signal
-import socket
 import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from benchmarks import sandbox
+from tests.acceptance.harness import Lab, wait_for
+from tests.acceptance.servers import Servers, put_variable
+
 LIMITS = {signal.SIGKILL: 5, signal.SIGTERM: 1}  # seconds
 
 _ROW = "{:<10}{:>8}{:>8}{:>8}{:>8}"
-
-# Before the harness is imported: it runs the Steppe of this Python.
-os.environ["AGENT"] = shlex.join([sys.executable, "-m", "steppe"])
 
 
 def main():
@@ -31,16 +28,11 @@ def main():
         parser.error("--runs must be at least 1")
     if not shutil.which("etcd"):
         parser.error("it needs `etcd` on PATH: Debian's package is etcd-server")
-    if "host0" not in dict(socket.if_nameindex()).values():
-        sandbox = ROOT / "tests/acceptance/sandbox"
-        os.execv(sandbox, [sandbox, sys.executable, "-m", __spec__.name, *sys.argv[1:]])
+    sandbox.enter()
     return 0 if report(measure(runs)) else 1
 
 
 def measure(runs):
-    from tests.acceptance.harness import Lab
-    from tests.acceptance.servers import Servers
-
     lab, pauses = Lab(), None
     try:
         servers = Servers(lab, lab.etcd(count=3))
@@ -53,9 +45,6 @@ def measure(runs):
 
 def pause_after(servers, sig):
     """From the signal to the first write that is acknowledged under another leader."""
-    from tests.acceptance.harness import wait_for
-    from tests.acceptance.servers import put_variable
-
     old = servers.leader()
     asked = servers.besides(old)[0]
 
