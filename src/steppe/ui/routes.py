@@ -1,0 +1,99 @@
+"""Serving the UI's files. Any other path under /ui/ is a page, which the browser routes."""
+
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from aiohttp import web
+
+from steppe.ui.settings import UiSettings
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Cache-Control": "no-cache",  # ask each time, so that an upgrade never mixes two versions
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",  # a link may hold a one-time token
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _File(NamedTuple):
+    body: bytes
+    content_type: str
+    etag: str
+
+
+def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
+    routes = {
+        "/": _enter,
+        "/ui": _enter,
+        "/ui/static/{name:.*}": _asset,
+        r"/ui/{page:[\s\S]*}": _page,
+    }
+    for path, handler in routes.items():
+        app.router.add_get(path, handler if settings.enabled else _turned_off)
+    return app
+
+
+async def _enter(request: web.Request) -> web.Response:
+    query = request.rel_url.raw_query_string
+    return web.Response(status=307, headers={"Location": f"/ui/?{query}" if query else "/ui/"})
+
+
+async def _page(request: web.Request) -> web.Response:
+    return _send(request, _files()["index.html"])
+
+
+async def _asset(request: web.Request) -> web.Response:
+    if not (file := _files().get(request.match_info["name"])):
+        return web.Response(status=404, text="the web UI has no such file")
+    return _send(request, file)
+
+
+async def _turned_off(request: web.Request) -> web.Response:
+    cause = "The web UI is turned off on this agent"
+    return web.Response(status=404, text=f"{cause}: set enabled = true in its ui block.")
+
+
+def _send(request: web.Request, file: _File) -> web.Response:
+    if any(each.value == file.etag for each in request.if_none_match or ()):
+        response = web.Response(status=304, headers=_HEADERS)
+    else:
+        response = web.Response(
+            body=file.body, content_type=file.content_type, charset="utf-8", headers=_HEADERS
+        )
+    response.etag = file.etag
+    return response
+
+
+@cache
+def _files() -> dict[str, _File]:
+    """Read at the first visit. A request only ever names a key here, never a path on disk."""
+    found = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
+    return {path.relative_to(_STATIC).as_posix(): _read(path) for path in found}
+
+
+def _read(path: Path) -> _File:
+    body = path.read_bytes()
+    return _File(body, _TYPES[path.suffix], sha256(body).hexdigest()[:16])
