@@ -27,6 +27,7 @@ from steppe.api.task_api import task_api
 from steppe.client.client import Client, stop_all_tasks
 from steppe.client.machine import this_machine
 from steppe.consul.api import ConsulApi
+from steppe.ui.routes import add_ui
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,8 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
             context.client = Client(config.client, this_machine(config.client, security.transport))
         if rpc:
             await stack.enter_async_context(security.serving_rpc(rpc_app(context), rpc))
-        await stack.enter_async_context(security.serving_http(build_app(context), http))
+        app = add_ui(build_app(context), config.ui)
+        await stack.enter_async_context(security.serving_http(app, http))
         if client := context.client:
             client.use_api(await stack.enter_async_context(task_api(context)))
             await stack.enter_async_context(running(client.run()))
@@ -115,6 +117,8 @@ def _describe(config: AgentConfig) -> AgentInfo:
         serf_port=config.serf_port,
         data_dir=str(config.data_dir),
         dev_mode=config.dev_mode,
+        has_ui=config.ui.enabled,
+        shows_cli_hints=config.ui.show_cli_hints,
     )
 
 

@@ -20,6 +20,7 @@ from steppe.protocol.certificates import TlsSettings
 from steppe.server.config import ServerConfig
 from steppe.server.mesh_settings import MeshSettings
 from steppe.state.etcd.settings import EtcdSettings
+from steppe.ui.settings import UiSettings
 
 _LOG_LEVELS = {
     "TRACE": logging.DEBUG,
@@ -48,6 +49,7 @@ class AgentConfig:
     tls: TlsSettings
     acl: AclSettings
     audit: AuditSettings
+    ui: UiSettings
     allowed_hosts: tuple[str, ...]
     dev_mode: bool
     server: ServerConfig | None
@@ -95,6 +97,7 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
         tls=settings["tls"].record(TlsSettings),
         acl=acl,
         audit=settings["audit"].record(AuditSettings),
+        ui=settings["ui"].record(UiSettings),
         allowed_hosts=settings.get("allowed_hosts", (), texts),
         dev_mode=dev_mode,
         server=server,

@@ -24,6 +24,8 @@ class AgentInfo:
     serf_port: int
     data_dir: str
     dev_mode: bool
+    has_ui: bool = False
+    shows_cli_hints: bool = False
 
 
 @dataclass(slots=True)

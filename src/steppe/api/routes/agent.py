@@ -112,7 +112,7 @@ def _config(context: Context) -> dict[str, object]:
         "Server": {"Enabled": bool(context.server or context.server_awaits)},
         "Client": {"Enabled": context.client is not None},
         "ACL": {"Enabled": context.checks_tokens},
-        "UI": {"Enabled": False, "ShowCLIHints": False},
+        "UI": {"Enabled": agent.has_ui, "ShowCLIHints": agent.has_ui and agent.shows_cli_hints},
         "Version": {"Version": __version__},
     }
 
