@@ -31,10 +31,17 @@ def parse_job(
     `variable_files` holds each file's name and text. Functions read files from `base_dir`, and
     none at all without it. `strict` refuses a value for a variable that is not declared.
     """
-    body = (parse_json_blocks if is_json(text) else hcl.parse)(text, filename)
+    inputs = Inputs(environment or {}, variable_files, variables or {}, strict)
+    return decode_job(parse_body(text, filename), inputs, base_dir)
+
+
+def parse_body(text: str, filename: str) -> Body:
+    return (parse_json_blocks if is_json(text) else hcl.parse)(text, filename)
+
+
+def decode_job(body: Body, inputs: Inputs, base_dir: Path | None) -> Document:
     job = _job_block(body)
     bare = Scope(base_dir=base_dir)
-    inputs = Inputs(environment or {}, variable_files, variables or {}, strict)
     values = resolve_variables(_blocks(body, "variable", "variables"), inputs, bare)
     # A name that is unknown here, such as ${NOMAD_PORT_http}, is for the node to fill in.
     scope = replace(bare, variables={"var": values}, keep_unknown=True)

@@ -74,13 +74,18 @@ def blockers(job: Job, group: TaskGroup) -> list[str]:
     return [f"{name} is not supported yet" for name, blocks in _gaps(job, group).items() if blocks]
 
 
-def _gaps(job: Job, group: TaskGroup) -> dict[str, bool]:
-    return {
-        gap.name.format(quoted(found) if isinstance(found, str) else ""): gap.blocks
+def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
+    """Each record that asks for something missing, its name, and whether it blocks the group."""
+    return [
+        (record, gap.name.format(quoted(found) if isinstance(found, str) else ""), gap.blocks)
         for record in _records(job, group)
         for gap in _GAPS
         if isinstance(record, gap.subject) and (found := gap.used(record))
-    }
+    ]
+
+
+def _gaps(job: Job, group: TaskGroup) -> dict[str, bool]:
+    return {name: blocks for _, name, blocks in uses_of_gaps(job, group)}
 
 
 def _records(job: Job, group: TaskGroup) -> Iterator[object]:
