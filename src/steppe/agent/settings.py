@@ -111,6 +111,13 @@ class Settings:
         )
         return list(dict.fromkeys(map(".".join, names)))
 
+    def places(self) -> list[tuple[Key, Span]]:
+        """Where files gave each setting, in the order in which they were read."""
+        return [(key, it.span) for key, given in self._written.items() for it in given if it.span]
+
+    def forget(self, key: Key) -> None:
+        self._written.pop(key, None)
+
     def _inside(self) -> list[Key]:
         depth = len(self._block)
         return [key[depth:] for key in self._written if key[:depth] == self._block and key[depth:]]

@@ -29,6 +29,7 @@ _UNAVAILABLE = {
     "plugin writeToFile": "Steppe lets no template run a program or write another file",
     "spew_dump spew_printf spew_sdump spew_sprintf": "Steppe does not have it: use toJSONPretty",
 }
+WHY_UNAVAILABLE = {name: why for names, why in _UNAVAILABLE.items() for name in names.split()}
 
 
 def _refusing(reason: str) -> Callable[..., object]:
@@ -40,7 +41,7 @@ def _refusing(reason: str) -> Callable[..., object]:
 
 _SPRIG = hermetic_text_func_map() | patterns.SPRIG | formats.SPRIG
 _PURE: Functions = {
-    **{name: _refusing(why) for names, why in _UNAVAILABLE.items() for name in names.split()},
+    **{name: _refusing(why) for name, why in WHY_UNAVAILABLE.items()},
     **{f"sprig_{name}": function for name, function in _SPRIG.items()},
     **addresses.FUNCTIONS,
     **containers.FUNCTIONS,
