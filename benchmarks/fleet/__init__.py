@@ -1,0 +1,1 @@
+"""A real server under a fleet of simulated nodes."""
