@@ -1,0 +1,118 @@
+"""What a server knows. No reading walks the allocations, so their number costs nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+
+from msgspec.structs import asdict
+
+from steppe.api.metrics.readings import Reader, Reading, job_labels
+from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job
+from steppe.model.job_status import GroupSummary
+from steppe.model.metrics import AllocMetric
+from steppe.model.time import to_datetime
+from steppe.server.server import Server
+
+_SUMMARY = {column: f"nomad.nomad.job_summary.{column}" for column in asdict(GroupSummary())}
+_JOB_TYPES = "service", "batch", "system", "sysbatch"
+
+
+def of_any_server(server: Server) -> Iterator[Reading]:
+    leadership = server.leadership
+    yield Reading("steppe.server.leader", int(leadership.is_leader))
+    yield Reading("steppe.server.peers", sum(each.is_alive for each in leadership.members))
+    yield Reading("steppe.state.index", server.state.index)
+    for name, table in server.state.tables.items():
+        yield Reading("steppe.state.records", len(table), {"table": name})
+
+
+class Cluster:
+    """What only the leader reports. Records are frozen, so another thread may read this copy."""
+
+    def __init__(self, server: Server, settings: TelemetrySettings, reader: Reader) -> None:
+        state = server.state
+        self._settings, self._reader = settings, reader
+        self._now = to_datetime(server.store.clock())
+        self._jobs, self._summaries = list(state.jobs), list(state.summaries)
+        self._nodes = list(state.nodes)
+        self._begun = server.evaluator.long_plans if server.evaluator else set()
+        self._queue_depth = server.store.waiting
+        pending, blocked = state.pending_evaluations, state.blocked_evaluations
+        self._pending = [each for key in pending.groups() for each in pending[key]]
+        self._blocked = [
+            (each, state.jobs.get(key)) for key in blocked.groups() for each in blocked[key]
+        ]
+
+    def __iter__(self) -> Iterator[Reading]:
+        yield from self._statuses()
+        yield from self._broker()
+        yield from self._blocked_evaluations()
+        if any(map(self._settings.admits, _SUMMARY.values())):
+            yield from self._job_summaries()
+
+    def _statuses(self) -> Iterator[Reading]:
+        jobs = Counter(job.status for job in self._jobs)
+        for status in ("pending", "running", "dead"):
+            yield Reading(f"nomad.nomad.job_status.{status}", jobs[status])
+        nodes = Counter[str](node.status for node in self._nodes)
+        yield Reading("nomad.nomad.heartbeat.active", nodes["ready"])
+        for status in ("ready", "disconnected", "down"):
+            yield Reading("steppe.nodes", nodes[status], {"status": status})
+
+    def _broker(self) -> Iterator[Reading]:
+        due = [each for each in self._pending if (each.wait_until or self._now) <= self._now]
+        types = {each.job_key: each.type for each in due}  # a job has one turn at a time
+        ready = Counter(kind for key, kind in types.items() if key not in self._begun)
+        yield Reading("nomad.nomad.plan.queue_depth", self._queue_depth)
+        yield Reading("nomad.nomad.broker.total_unacked", len(self._begun))
+        yield Reading("nomad.nomad.broker.total_ready", ready.total())
+        yield Reading("nomad.nomad.broker.total_pending", len(due) - len(types))
+        yield Reading("nomad.nomad.broker.total_waiting", len(self._pending) - len(due))
+        for kind in _JOB_TYPES:
+            yield Reading(f"nomad.nomad.broker.{kind}.ready", ready[kind])
+
+    def _blocked_evaluations(self) -> Iterator[Reading]:
+        prefix = "nomad.nomad.blocked_evals"
+        by_quota = sum(bool(each.quota_limit_reached) for each, _ in self._blocked)
+        yield Reading(f"{prefix}.total_blocked", len(self._blocked))
+        yield Reading(f"{prefix}.total_quota_limit", by_quota)
+        by_place: Counter[tuple[str, str, str, str]] = Counter()
+        for evaluation, job in self._blocked:
+            if job is None:
+                continue
+            of_job = Counter(cpu=0, memory=0)
+            for found, resource, amount in _shortfalls(evaluation, job):
+                of_job[resource] += amount
+                for place in product(found.nodes_available, found.class_exhausted or [""]):
+                    by_place[resource, job.node_pool, *place] += amount
+            if self._reader.sees(job):
+                labels = {"namespace": job.namespace, "job": job.id}
+                yield from (Reading(f"{prefix}.job.{k}", n, labels) for k, n in of_job.items())
+        for (resource, pool, datacenter, node_class), amount in by_place.items():
+            labels = {"node_pool": pool, "datacenter": datacenter, "node_class": node_class}
+            yield Reading(f"{prefix}.{resource}", amount, labels)
+
+    def _job_summaries(self) -> Iterator[Reading]:
+        jobs = {job.key: job for job in self._jobs}
+        skips_dispatched = self._settings.disable_dispatched_job_summary_metrics
+        for summary in self._summaries:
+            job = jobs.get((summary.namespace, summary.job_id))
+            if not job or (job.dispatched and skips_dispatched) or not self._reader.sees(job):
+                continue
+            for group, row in summary.summary.items():
+                labels = job_labels(job) | {"job": job.id, "task_group": group}
+                for column, name in _SUMMARY.items():
+                    yield Reading(name, getattr(row, column), labels)
+
+
+def _shortfalls(evaluation: Evaluation, job: Job) -> Iterator[tuple[AllocMetric, str, int]]:
+    """For each group that waits, what it asks of each resource that the nodes have run out of."""
+    for name, found in evaluation.failed_tg_allocs.items():
+        if not (group := job.group(name)):
+            continue
+        copies, asked = found.coalesced_failures + 1, [task.resources for task in group.tasks]
+        cpu, memory = sum(each.cpu for each in asked), sum(each.memory_mb for each in asked)
+        for resource, amount in (("cpu", cpu), ("memory", memory)):
+            yield found, resource, copies * amount if resource in found.dimension_exhausted else 0

@@ -1,0 +1,189 @@
+"""What a node knows: what it has given out, how busy its machine is, and what its tasks use."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from steppe.api.metrics.readings import Labels, Reader, Reading, job_labels
+from steppe.api.metrics.telemetry import Measurement, Telemetry, TelemetrySettings
+from steppe.client.alloc_runner import AllocRunner
+from steppe.client.client import Client
+from steppe.client.decisions.records import Orders, Progress
+from steppe.client.host_stats import measure_host
+from steppe.client.usage import measure_tasks
+from steppe.model.allocated import AllocatedTask
+from steppe.model.errors import Refusal
+from steppe.model.stats import AllocUsage, HostStats, ResourceUsage
+from steppe.model.task_state import TaskState
+from steppe.model.time import SECOND
+
+_MEASURED_AT_ONCE = 100  # allocations
+_MIB = 2**20
+
+
+async def measure(client: Client, telemetry: Telemetry) -> Measurement:
+    """However many ask, the machine is watched once in each `collection_interval` at most."""
+    settings = telemetry.settings
+    async with telemetry.measuring:
+        last = telemetry.measurement
+        if last and time.monotonic() - last.taken < settings.collection_interval / SECOND:
+            return last
+        runners = client.runners if settings.publish_allocation_metrics else []
+        host, usages = await asyncio.gather(_host(client, settings), _usages(runners))
+        telemetry.measurement = Measurement(host, usages, time.monotonic())
+        return telemetry.measurement
+
+
+async def _host(client: Client, settings: TelemetrySettings) -> HostStats | None:
+    if not settings.publish_node_metrics:
+        return None
+    return await asyncio.to_thread(measure_host, client.node.config.allocations_dir)
+
+
+async def _usages(runners: Sequence[AllocRunner]) -> dict[str, AllocUsage]:
+    usages = {}
+
+    async def note(runner: AllocRunner) -> None:
+        ledger = runner.ledger
+        with contextlib.suppress(Refusal):  # a driver that is away must not cost the rest
+            usages[ledger.id] = await measure_tasks(ledger.node, list(runner.sites.values()))
+
+    live = [runner for runner in runners if runner.ledger.is_live]
+    for start in range(0, len(live), _MEASURED_AT_ONCE):
+        await asyncio.gather(*map(note, live[start : start + _MEASURED_AT_ONCE]))
+    return usages
+
+
+class ThisNode:
+    """Records are frozen, so another thread may read this copy."""
+
+    def __init__(
+        self, client: Client, measured: Measurement, settings: TelemetrySettings, reader: Reader
+    ) -> None:
+        self._measured, self._settings, self._reader = measured, settings, reader
+        self._node = node = client.node.fingerprint
+        self._is_connected = bool(client.server_address)
+        self._held = [(each.ledger.orders, each.ledger.progress) for each in client.runners]
+        self._labels = {
+            "node_id": node.id,
+            "datacenter": node.datacenter,
+            "node_class": node.node_class or "none",
+            "node_pool": node.node_pool,
+            "node_status": "ready" if self._is_connected else "disconnected",
+        }
+
+    def __iter__(self) -> Iterator[Reading]:
+        yield Reading("steppe.client.connected", int(self._is_connected))
+        for name, value in (self._shares() | self._counts()).items():
+            yield Reading(f"nomad.client.{name}", value, self._labels)
+        if host := self._measured.host:
+            yield from self._of_host(host)
+        if self._settings.publish_allocation_metrics:
+            for orders, progress in self._held:
+                if self._reader.sees(orders.job):
+                    yield from self._of_tasks(orders, progress)
+
+    def _shares(self) -> dict[str, int]:
+        held = [
+            orders.allocation.allocated_resources
+            for orders, progress in self._held
+            if orders.allocation.is_wanted and not progress.has_ended
+        ]
+        cpu, memory = sum(h.peak_cpu for h in held), sum(h.peak_memory_mb for h in held)
+        disk = sum(each.shared.disk_mb for each in held)
+        limits = (task.memory for each in held for task in each.tasks.values())
+        total, reserved = self._node.node_resources, self._node.reserved_resources
+        return {
+            "allocated.cpu": cpu,
+            "allocated.memory": memory,
+            "allocated.max_memory": sum(max(m.memory_mb, m.memory_max_mb) for m in limits),
+            "allocated.disk": disk,
+            "unallocated.cpu": total.cpu.cpu_shares - reserved.cpu.cpu_shares - cpu,
+            "unallocated.memory": total.memory.memory_mb - reserved.memory.memory_mb - memory,
+            "unallocated.disk": total.disk.disk_mb - reserved.disk.disk_mb - disk,
+        }
+
+    def _counts(self) -> dict[str, int]:
+        counts = {f"allocations.{name}": 0 for name in ("pending", "running", "terminal")}
+        counts |= {f"tasks.{name}": 0 for name in ("pending", "running", "dead")}
+        for _, progress in self._held:
+            tasks = Counter[str](record.state.state for record in progress.tasks.values())
+            live = "running" if tasks["running"] else "pending"
+            counts[f"allocations.{'terminal' if progress.has_ended else live}"] += 1
+            for state, number in tasks.items():
+                counts[f"tasks.{state}"] += number
+        return counts
+
+    def _of_host(self, host: HostStats) -> Iterator[Reading]:
+        prefix, cpus = "nomad.client.host", self._node.node_resources.cpu
+        yield Reading("nomad.client.uptime", host.uptime, self._labels)
+        for name in ("total", "available", "used", "free"):
+            yield Reading(f"{prefix}.memory.{name}", getattr(host.memory, name), self._labels)
+        for cpu in host.cpu:
+            labels = self._labels | {"cpu": cpu.cpu}
+            for name in ("user", "system", "idle", "total_percent"):
+                yield Reading(f"{prefix}.cpu.{name}", getattr(cpu, name), labels)
+            ticks = cpu.total_percent / 100 * cpus.cpu_shares / max(cpus.total_cores, 1)
+            yield Reading(f"{prefix}.cpu.total", cpu.total_percent, labels)
+            yield Reading(f"{prefix}.cpu.total_ticks", ticks, labels)
+        for disk in {each.device: each for each in host.disk_stats}.values():  # mounted twice
+            labels = self._labels | {"disk": disk.device}
+            for name in ("size", "used", "available", "used_percent"):
+                yield Reading(f"{prefix}.disk.{name}", getattr(disk, name), labels)
+            yield Reading(f"{prefix}.disk.inodes_percent", disk.inodes_used_percent, labels)
+
+    def _of_tasks(self, orders: Orders, progress: Progress) -> Iterator[Reading]:
+        allocation = orders.allocation
+        shared = job_labels(orders.job) | {"task_group": orders.group.name}
+        usage = self._measured.allocations.get(allocation.id)
+        for task, record in progress.tasks.items():
+            labels = self._meta(orders, task) | shared | {"alloc_id": allocation.id, "task": task}
+            for name, number in _outcomes(record.state).items():
+                yield Reading(f"nomad.client.allocs.{name}", number, labels, only_rises=True)
+            if usage and task in usage.tasks:
+                given = allocation.allocated_resources.tasks[task]
+                for name, value in _use(usage.tasks[task].resource_usage, given).items():
+                    yield Reading(f"nomad.client.allocs.{name}", value, labels)
+
+    def _meta(self, orders: Orders, task: str) -> Labels:
+        if not self._settings.include_alloc_metadata_in_metrics:
+            return {}
+        allowed = self._settings.allowed_metadata_keys_in_metrics
+        meta = orders.job.meta | orders.group.meta | orders.task(task).meta
+        return {_label(key): text for key, text in meta.items() if key in allowed or not allowed}
+
+
+def _label(key: str) -> str:
+    """Prometheus would refuse the whole answer for one bad name, and keeps "__" for itself."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", key)
+    return name if name[:1].isalpha() else f"meta_{name}"
+
+
+def _outcomes(state: TaskState) -> dict[str, int]:
+    has_begun = state.started_at is not None and state.state != "pending"
+    return {
+        "running": state.restarts + has_begun,
+        "restart": state.restarts,
+        "complete": int(state.state == "dead" and not state.failed),
+        "failed": int(state.failed),
+    }
+
+
+def _use(usage: ResourceUsage, given: AllocatedTask) -> dict[str, float]:
+    cpu, memory = usage.cpu_stats, usage.memory_stats
+    figures = {
+        "cpu.allocated": given.cpu.cpu_shares,
+        "cpu.user": cpu.user_mode,
+        "cpu.system": cpu.system_mode,
+        "cpu.total_percent": cpu.percent,
+        "cpu.total_ticks": cpu.total_ticks,
+        "memory.allocated": given.memory.memory_mb * _MIB,
+    }
+    if given.memory.memory_max_mb > 0:
+        figures["memory.max_allocated"] = given.memory.memory_max_mb * _MIB
+    for name in map(str.lower, memory.measured):
+        figures[f"memory.{name}"] = getattr(memory, name)
+    return figures

@@ -1,0 +1,47 @@
+"""Prometheus's text format."""
+
+import math
+from collections.abc import Iterable
+
+from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+
+from steppe.api.metrics.readings import Labels
+from steppe.api.metrics.scrape import Metered, Scrape
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_QUANTILES = 0.5, 0.9, 0.99
+
+
+def exposition(scrape: Scrape) -> bytes:
+    families = _Families()
+    for name, value, labels, only_rises in scrape.readings:
+        families.add(name, "unknown" if only_rises else "gauge", labels, value)
+    for meter in scrape.counters:
+        # The library ends a counter's name in "_total", which dashboards for Nomad do not expect.
+        kind, suffix = ("unknown", "") if meter.name.startswith("nomad.") else ("counter", "_total")
+        families.add(meter.name, kind, meter.labels, meter.sum, suffix)
+    for meter in scrape.samples:
+        for quantile in _QUANTILES:
+            labels = meter.labels | {"quantile": str(quantile)}
+            families.add(meter.name, "summary", labels, _quantile(meter, quantile))
+        families.add(meter.name, "summary", meter.labels, meter.sum, "_sum")
+        families.add(meter.name, "summary", meter.labels, meter.number, "_count")
+    return generate_latest(families)
+
+
+class _Families:
+    def __init__(self) -> None:
+        self._by_name: dict[str, Metric] = {}
+
+    def add(self, name: str, kind: str, labels: Labels, value: float, suffix: str = "") -> None:
+        if not (family := self._by_name.get(name)):
+            family = self._by_name[name] = Metric(name.replace(".", "_"), name, kind)
+        family.add_sample(family.name + suffix, labels, value)
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self._by_name.values(), *PROCESS_COLLECTOR.collect()]
+
+
+def _quantile(meter: Metered, quantile: float) -> float:
+    return meter.recent[int(quantile * len(meter.recent))] if meter.recent else math.nan

@@ -1,0 +1,38 @@
+"""One value of one series, and who may see it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from steppe.model.job import Job
+
+Labels: TypeAlias = dict[str, str]
+
+
+class Reading(NamedTuple):
+    name: str
+    value: float
+    labels: Labels = {}
+    only_rises: bool = False
+
+
+class Reader:
+    """Series that name a job are for those who may read it. It counts the jobs kept back."""
+
+    def __init__(self, may_read_jobs_of: Callable[[str], bool]) -> None:
+        self._may_read_jobs_of = may_read_jobs_of
+        self.withheld: set[tuple[str, str]] = set()
+
+    def sees(self, job: Job) -> bool:
+        if not (allowed := self._may_read_jobs_of(job.namespace)):
+            self.withheld.add(job.key)
+        return allowed
+
+
+def job_labels(job: Job) -> Labels:
+    labels = {"namespace": job.namespace, "job": job.name or job.id}
+    if job.parent_id:
+        kind, _, launch = job.id.removeprefix(f"{job.parent_id}/").partition("-")
+        labels["parent_id"] = job.parent_id
+        if kind in ("dispatch", "periodic"):
+            labels[f"{kind}_id"] = launch
+    return labels

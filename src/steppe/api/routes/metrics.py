@@ -1,0 +1,41 @@
+"""The agent's own metrics. Anyone may ask, but only who may read a job is told of it by name."""
+
+from functools import cache
+
+from aiohttp import web
+
+from steppe.api.bearers import identify
+from steppe.api.replies import reply
+from steppe.api.request import Request
+from steppe.auth.caller import STRANGER, Caller
+from steppe.model.errors import Invalid, Unavailable
+
+
+async def read(request: Request) -> web.Response:
+    # Most agents are never asked, so none of this is loaded at the start.
+    from steppe.api.metrics.readings import Reader
+    from steppe.api.metrics.scrape import scrape
+    from steppe.api.metrics.summary import summary
+
+    is_json = request.choice("format", ("json", "prometheus"), "json") == "json"
+    if not (is_json or request.context.telemetry.settings.prometheus_metrics):
+        raise Invalid("Prometheus is not enabled: this agent's telemetry.prometheus_metrics is off")
+    may = (await _caller(request)).may
+    reader = Reader(cache(lambda namespace: may.namespace(namespace, "read-job")))
+    scraped = await scrape(request.context, reader)
+    if is_json:
+        return reply(request, await request.compute_aside(lambda: summary(scraped)))
+
+    from steppe.api.metrics.prometheus import CONTENT_TYPE, exposition
+
+    text = await request.compute_aside(lambda: exposition(scraped))
+    return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
+
+
+async def _caller(request: Request) -> Caller:
+    if not request.context.checks_tokens:
+        return request.caller
+    try:
+        return await identify(request)
+    except Unavailable:  # a node without a server is when the rest matters most
+        return STRANGER
