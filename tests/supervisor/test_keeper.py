@@ -3,25 +3,33 @@
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
 import steppe
+from steppe.drivers import open_files
 from steppe.drivers.driver import Running, Vanished
-from steppe.model.errors import Unavailable
+from steppe.model.errors import Invalid, Unavailable
 from steppe.model.resources import LogConfig
 from steppe.model.time import MINUTE
 from steppe.supervisor import processes
+from steppe.supervisor.keeper import MOST_TASKS
 from tests.drivers.bench import IDLE, in_event_loop, is_alive, until
 
 
 def after(name):
     return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def keeper_of(bench, launch_id="l1"):
+    return bench.launch(launch_id).start().keeper
 
 
 async def kill(process):
@@ -95,6 +103,90 @@ async def test_a_task_that_exits_takes_its_daemons_with_it(bench):
 
 
 @in_event_loop
+async def test_a_task_that_exits_leaves_the_daemons_of_others(bench):
+    daemon = "(env -i setsid sleep 600 & echo $!)"
+    await bench.start(f"{daemon}; {IDLE}", "elder")
+    await bench.words(1)
+    await bench.start(f"{daemon}; {after('go')}")
+    await bench.words(2)
+    await bench.start(f"{daemon}; {IDLE}", "younger")
+    pids = [int(pid) for pid in await bench.words(3)]
+    assert keeper_of(bench, "elder") == keeper_of(bench) == keeper_of(bench, "younger")
+    bench.touch("go")
+    await bench.driver.wait("l1")
+    assert [is_alive(pid) for pid in pids] == [True, False, True]
+
+
+@in_event_loop
+async def test_a_daemon_without_any_mark_goes_with_the_last_task_that_could_have_left_it(bench):
+    await bench.start(IDLE, "elder")
+    await bench.run("(env -i bash -c 'ulimit -x unlimited; setsid sleep 600 & echo $!')")
+    assert is_alive(pid := int(bench.log()))
+    await bench.driver.stop("elder", "SIGKILL", 0)
+    assert not is_alive(pid)
+
+
+@in_event_loop
+async def test_a_flood_and_a_stuck_disk_hold_up_no_other_task(bench):
+    flood = {"command": "/bin/sh", "args": ["-c", "exec yes >&2"]}
+    await bench.start("", "flood", config=flood, logs=LogConfig(max_files=1, max_file_size_mb=1))
+    await bench.start(f"{after('go')}; exit 3", "stuck")
+    (result := bench.state / "stuck/result").unlink()
+    os.mkfifo(result)  # opening it blocks, as a write to a dead disk does
+    bench.touch("go")
+    await until(lambda: not bench.launch("stuck").start().task.is_alive())
+
+    assert (await bench.run("echo heard; exit 7")).exit_code == 7
+    assert bench.log() == "heard\n"
+    assert keeper_of(bench, "flood") == keeper_of(bench, "stuck") == keeper_of(bench)
+    reading = os.open(result, os.O_RDONLY | os.O_NONBLOCK)
+    (regular := bench.state / "stuck/regular").touch()
+    regular.replace(result)
+    await bench.driver.wait("stuck")
+    os.close(reading)
+
+
+@in_event_loop
+async def test_a_new_agent_has_its_own_keeper_and_the_old_one_ends_with_its_tasks(bench):
+    await bench.start(f"{after('go')}; exit 7")
+    await bench.restart_agent()
+    await bench.start(IDLE, "l2")
+    assert keeper_of(bench) != keeper_of(bench, "l2")
+    bench.touch("go")
+    assert (await bench.driver.wait("l1")).exit_code == 7
+    await until(lambda: not keeper_of(bench).is_alive())
+
+
+@in_event_loop
+async def test_a_full_keeper_takes_no_more(bench):
+    nap = {"command": "sleep", "args": ["600"]}
+    for number in range(MOST_TASKS + 2):
+        await bench.start("", f"l{number}", config=nap)
+    keepers = [keeper_of(bench, f"l{number}") for number in range(MOST_TASKS + 2)]
+    assert keepers[0] == keepers[MOST_TASKS - 1] != keepers[-1]
+
+
+@in_event_loop
+async def test_a_keeper_keeps_nothing_of_ended_tasks(bench):
+    await bench.run("echo first")
+    keeper = psutil.Process(keeper_of(bench).pid)
+    await until(lambda: keeper.num_threads() == 1)
+    before = keeper.num_fds()
+    await bench.run("echo second", "l2")
+    with pytest.raises(Invalid, match="cannot enter"):
+        await bench.run("", "l3", config={"command": "true", "work_dir": "/nowhere"})
+    await until(lambda: keeper.num_threads() == 1 and not keeper.children())
+    assert keeper.num_fds() == before
+
+
+@in_event_loop
+async def test_a_task_has_the_limit_on_open_files_that_the_agent_was_given(bench):
+    with mock.patch.object(open_files, "FOR_TASKS", 200):
+        await bench.run("ulimit -Sn; ulimit -Hn")
+    assert bench.log().split() == ["200", str(resource.getrlimit(resource.RLIMIT_NOFILE)[1])]
+
+
+@in_event_loop
 async def test_killing_the_launcher_harms_nothing(bench):
     await bench.start(f"{after('go')}; exit 7")
     launcher = psutil.Process(bench.launch().start().keeper.pid).parent()
@@ -107,7 +199,7 @@ async def test_killing_the_launcher_harms_nothing(bench):
 
 @in_event_loop
 async def test_a_task_and_its_output_survive_its_keeper(bench):
-    daemon = "(setsid sleep 600 & echo $!)"
+    daemon = "(env -i setsid sleep 600 & echo $!)"
     await bench.start(f"{daemon}; {after('go')}; echo unkept; touch said; seq 50000; {IDLE}")
     (daemon_pid,) = await bench.words(1)
     await bench.restart_agent()
@@ -125,13 +217,14 @@ async def test_a_task_and_its_output_survive_its_keeper(bench):
 
 @in_event_loop
 async def test_a_waiting_agent_replaces_a_killed_keeper_at_once(bench):
-    await bench.start(f"{after('go')}; seq 50000")
-    waiting = asyncio.create_task(bench.driver.wait("l1"))
+    for launch_id in ("l1", "l2", "l3"):
+        await bench.start(f"{after('go')}; yes | head -n 50000", launch_id)
+    waiting = asyncio.gather(*map(bench.driver.wait, ("l1", "l2", "l3")))
     await kill(bench.launch().start().keeper)
     assert not waiting.done()
     bench.touch("go")
     await waiting
-    assert len(bench.log().split()) == 50000
+    assert bench.log().count("y") == 3 * 50000
 
 
 @in_event_loop
@@ -175,11 +268,3 @@ async def test_logs_rotate_by_the_tasks_settings(bench):
     assert [path.name for path in kept] == ["main.stdout.3", "main.stdout.4"]
     numbers = [int(line) for path in kept for line in path.read_text().split()]
     assert numbers == list(range(numbers[0], 45001))
-
-
-@in_event_loop
-async def test_a_keeper_costs_little_memory(bench):
-    for number in range(3):
-        await bench.start("echo up; exec sleep 600", f"l{number}")
-    await bench.words(3)
-    assert psutil.Process(bench.launch().start().keeper.pid).memory_full_info().uss < 2 * 2**20

@@ -27,6 +27,7 @@ from steppe.api.task_api import task_api
 from steppe.client.client import Client, stop_all_tasks
 from steppe.client.machine import this_machine
 from steppe.consul.api import ConsulApi
+from steppe.drivers import open_files
 from steppe.ui.routes import add_ui
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lam
     """
     config = configure()
     logging.basicConfig(level=config.log_level, format=_LOG_FORMAT)
+    open_files.raise_own_limit()
     security = Security(config, configure)
     with data_dir.claimed(config.data_dir):
         try:

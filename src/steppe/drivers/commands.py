@@ -12,7 +12,7 @@ from steppe.drivers.concurrency import first, together
 from steppe.drivers.supervision import Supervisor, exit_of
 from steppe.model.errors import Unavailable, os_errors
 from steppe.protocol.calls import Answering, Exited, Output, Resize, Started
-from steppe.supervisor.requests import Program, Request
+from steppe.supervisor.requests import Program
 
 _END_OF_INPUT = b"\x04"
 _USUAL_SIZE = (24, 80)
@@ -28,7 +28,7 @@ async def run_command(
         with os_errors("run the command"), contextlib.ExitStack() as theirs:
             streams = _Streams(stack, theirs, tty)
             keeper = await stack.enter_async_context(
-                supervisor.launcher.keeper(Request(program=program), streams.stdio)
+                supervisor.launcher.keep_command(program, streams.stdio)
             )
         await channel.send(Started())
         code = await first(

@@ -15,7 +15,7 @@ from steppe.drivers.driver import Ended, Finished, Running, Vanished
 from steppe.drivers.launcher import Launcher
 from steppe.model.errors import Conflict, Unavailable, os_errors
 from steppe.supervisor import processes
-from steppe.supervisor.launch import MARKER, UNKNOWN_STATUS, Launch, Result, Start
+from steppe.supervisor.launch import UNKNOWN_STATUS, Launch, Result, Start
 from steppe.supervisor.requests import LogSettings, Program, Request
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,8 @@ class Supervisor:
             Path(launch.path(_LOG_SETTINGS)).write_bytes(msgspec.json.encode(logs))
             with contextlib.suppress(FileExistsError):
                 os.mkfifo(launch.path(_LIFELINE), 0o600)
-            marked = program._replace(env=program.env | {MARKER: launch.directory})
+            env = program.env | {processes.MARKER: launch.directory}
+            marked = program._replace(env=env, mark=launch.directory)
             try:
                 await self._give_keeper(launch, marked, logs)
             except Unavailable:
@@ -117,8 +118,8 @@ class Supervisor:
             start = launch.start()
             if not start or not start.is_running():
                 raise Conflict("the task is not running")
-            found = processes.descendants([start.keeper])
-            found = found or [start.task, *processes.marked(MARKER, launch.directory)]
+            kept = processes.descendants([start.keeper]) or None  # unless that was killed
+            found = [start.task, *processes.marked(launch.directory, among=kept)]
         return sorted({process.pid for process in found})
 
     def _launch(self, launch_id: str) -> Launch:
@@ -130,7 +131,11 @@ class Supervisor:
         )
         stored = Path(launch.path(_LOG_SETTINGS)).read_bytes()
         logs = msgspec.json.decode(stored, type=LogSettings | None)
-        await self._give_keeper(launch, None, logs)
+        try:
+            await self._give_keeper(launch, None, logs)
+        except Unavailable:  # the request may have gone to the same keeper, in its last moment
+            if not _is_kept(launch):
+                await self._give_keeper(launch, None, logs)
 
     async def _give_keeper(
         self, launch: Launch, program: Program | None, logs: LogSettings | None
@@ -138,8 +143,7 @@ class Supervisor:
         # The lifeline is held from here on, also while it is in the mail. So nobody, not even
         # the next agent, can take the launch for unkept and ask for a second keeper.
         with descriptors.closing(os.open(launch.path(_LIFELINE), os.O_RDWR)) as lifeline:
-            async with self.launcher.keeper(Request(launch.directory, program, logs), [lifeline]):
-                pass
+            await self.launcher.keep_task(Request(launch.directory, program, logs), lifeline)
 
 
 def exit_of(status: int) -> tuple[int, int]:
@@ -176,6 +180,4 @@ def _is_kept(launch: Launch) -> bool:
 
 async def _kill_strays(launch: Launch, start: Start) -> None:
     if start.boot_id == processes.boot_id():
-        await asyncio.to_thread(
-            processes.kill_all, lambda: processes.marked(MARKER, launch.directory)
-        )
+        await asyncio.to_thread(processes.kill_all, lambda: processes.marked(launch.directory))

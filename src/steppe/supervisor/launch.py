@@ -1,6 +1,6 @@
 """A launch's directory: all that an agent and a keeper share, across versions of Steppe.
 
-lifeline          a FIFO, open for writing exactly as long as a keeper is there or on its way
+lifeline          a FIFO, open for writing exactly as long as a keeper minds it or is on its way
 started           who the task and its keeper are; written before the task's program runs,
                   or for a container as soon as its runtime has named it
 result            when and how it ended; blank until then
@@ -12,11 +12,10 @@ import time
 from typing import NamedTuple
 
 from steppe.supervisor import durable
-from steppe.supervisor.processes import Process, boot_id, identify
+from steppe.supervisor.processes import Process, boot_id, find, identify
 
 FORMAT = "1"
 STREAMS = ("stdout", "stderr")
-MARKER = "STEPPE_LAUNCH"  # in the environment, to find a task's processes without their keeper
 UNKNOWN_STATUS = -1
 
 _RECORD_BYTES = 128
@@ -49,7 +48,8 @@ class Launch:
         self.note_start(os.getpid(), os.getppid())
 
     def note_start(self, pid: int, keeper_pid: int) -> None:
-        task, keeper = identify(pid), identify(keeper_pid)
+        task = find(pid) or Process(pid, 0)  # a container may have come and gone
+        keeper = identify(keeper_pid)
         self._write("result")  # takes its room now, in case the disk is full by then
         self._write("started", FORMAT, time.time_ns(), boot_id(), *task, *keeper)
 

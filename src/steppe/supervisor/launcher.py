@@ -10,10 +10,9 @@ import socket
 import sys
 from typing import NoReturn
 
-from steppe.supervisor import keeper, libc, requests
-from steppe.supervisor.launch import Launch
-
-_MOST_DESCRIPTORS = 4
+from steppe.supervisor import libc, requests
+from steppe.supervisor.keeper import Keeper
+from steppe.supervisor.spawn import IGNORED_SIGNALS
 
 
 def serve() -> None:
@@ -21,40 +20,38 @@ def serve() -> None:
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
-    gc.disable()  # a collection would copy every page that keepers share
+    _reset_signals()
+    gc.freeze()  # a collection would copy every page that keepers share
     while True:
-        asked, descriptors, _, _ = socket.recv_fds(agent, 1, _MOST_DESCRIPTORS)
+        asked, descriptors = requests.receive_descriptors(agent)
         if not asked:
             return
         if os.fork() == 0:
             agent.close()
-            _keep(descriptors)
+            _keep(asked, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _keep(descriptors: list[int]) -> NoReturn:
+def _reset_signals() -> None:
+    """Whatever the agent's parent had ignored or blocked would otherwise reach every task."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, *IGNORED_SIGNALS}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _keep(asked: bytes, descriptors: list[int]) -> NoReturn:
     try:
         os.setsid()
         libc.name_process(b"steppe-keeper")
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        _act(*descriptors)
+        keeper = Keeper()
+        if asked == requests.FOR_TASKS:
+            keeper.serve(socket.socket(fileno=descriptors[0]))
+        else:
+            keeper.take(descriptors)
+        keeper.finish()
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)
-
-
-def _act(agent: int, *handed: int) -> None:
-    try:
-        directory, program, logs = requests.receive(agent)
-    except EOFError:
-        return  # the agent went away before it had asked
-    if program is None:
-        keeper.adopt_task(agent, Launch(directory), logs)
-    elif directory:
-        keeper.keep_task(agent, Launch(directory), program, logs)
-    else:
-        keeper.keep_command(agent, program, handed)

@@ -1,12 +1,18 @@
 """Finding and ending processes, through /proc."""
 
 import contextlib
+import functools
 import os
+import resource
 import signal
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+MARKER = "STEPPE_LAUNCH"  # the variable that holds a mark
+
+_RLIMIT_LOCKS = 10
+_LARGE_PRIME = 2**62 - 57
 _STATE, _PARENT, _THREADS, _BORN = 0, 1, 17, 19  # in /proc/PID/stat, after the name
 _PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 1
@@ -31,15 +37,28 @@ class Process(NamedTuple):
         return False
 
 
+@functools.cache
 def boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def identify(pid: int) -> Process:
+def find(pid: int) -> Process | None:
     """Also one that has ended, until its parent collects it."""
-    if not (fields := _status(pid)):
+    return Process(pid, int(fields[_BORN])) if (fields := _status(pid)) else None
+
+
+def identify(pid: int) -> Process:
+    if not (process := find(pid)):
         raise OSError(f"/proc does not show process {pid}")
-    return Process(pid, int(fields[_BORN]))
+    return process
+
+
+def own_children() -> list[Process]:
+    """At least those of the main thread, which is the one that inherits orphans."""
+    own = os.getpid()
+    if not os.access(listing := f"/proc/{own}/task/{own}/children", os.R_OK):  # a kernel option
+        return [process for process, parent in _everyone() if parent == own]
+    return list(filter(None, map(find, map(int, _read(listing).split()))))
 
 
 def descendants(ancestors: Iterable[Process]) -> list[Process]:
@@ -52,19 +71,38 @@ def descendants(ancestors: Iterable[Process]) -> list[Process]:
     return found
 
 
-def marked(name: str, value: str) -> list[Process]:
-    """Those that started with this in their environment, and their descendants."""
-    entry = os.fsencode(f"{name}={value}")
-    found = [p for p, _ in _everyone() if entry in _read(f"/proc/{p.pid}/environ").split(b"\0")]
+def take_mark(mark: str) -> None:
+    """A daemon may clear its environment, so a mark is also carried by the limit on file locks.
+
+    Every descendant inherits that limit, and Linux has not enforced it since 2.4.
+    """
+    with contextlib.suppress(ValueError):  # the hard limit is lower
+        resource.setrlimit(_RLIMIT_LOCKS, (_as_number(mark), resource.RLIM_INFINITY))
+
+
+def has_mark(process: Process, mark: str) -> bool:
+    if b" %d " % _as_number(mark) in _read(f"/proc/{process.pid}/limits"):
+        return True
+    return os.fsencode(f"{MARKER}={mark}") in _read(f"/proc/{process.pid}/environ").split(b"\0")
+
+
+def marked(mark: str, among: Iterable[Process] | None = None) -> list[Process]:
+    """Those that have the mark, and their descendants."""
+    candidates = (process for process, _ in _everyone()) if among is None else among
+    found = [process for process in candidates if has_mark(process, mark)]
     return list({*found, *descendants(found)}) if found else []
 
 
-def kill_all(find: Callable[[], list[Process]]) -> None:
+def kill_all(remaining: Callable[[], list[Process]]) -> None:
     """Until none is found but those out of reach, such as a child of `sudo`."""
     pause = _PAUSE_SECONDS
-    while sum(map(_kill, find())):
+    while sum(map(_kill, remaining())):
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)  # one may be stuck in the kernel
+
+
+def _as_number(mark: str) -> int:
+    return _LARGE_PRIME + int.from_bytes(os.fsencode(mark)) % _LARGE_PRIME
 
 
 def _kill(process: Process) -> bool:

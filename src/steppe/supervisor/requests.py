@@ -1,17 +1,22 @@
 """What the agent asks of a keeper. Both run the same code, so this carries no version.
 
-The agent hands the launcher some descriptors. The first is a socket to the new keeper, on which it
-sends the request. The keeper answers with one line: empty if the process has started, and
-otherwise an errno and a message.
+The agent hands a keeper some descriptors. The first is a socket, on which it sends the request.
+The keeper answers with one line: empty if the process has started, and otherwise an errno and a
+message.
 """
 
 import marshal
 import os
+import socket
 from typing import NamedTuple
 
 DOCUMENT_DESCRIPTOR = 3
 
+# What the launcher is asked for: a keeper with a line for any number of requests, or with one.
+FOR_TASKS, FOR_COMMAND = b"t", b"c"
+
 _LENGTH_BYTES = 4
+_MOST_DESCRIPTORS = 4
 
 
 class Program(NamedTuple):
@@ -24,7 +29,8 @@ class Program(NamedTuple):
     network: str = ""  # the path of a namespace to join
     document: bytes = b""  # for it to read on DOCUMENT_DESCRIPTOR, so that no disk sees it
     pid_file: str = ""  # set for a runtime that starts the real process, names it here and exits
-    mark: str = ""  # a command's MARKER, where its orphans do not come to the keeper
+    mark: str = ""  # by which its descendants are known
+    open_files: int = 0  # its soft limit, if that is not the keeper's
 
 
 class LogSettings(NamedTuple):
@@ -50,6 +56,11 @@ class Request(NamedTuple):
         return len(body).to_bytes(_LENGTH_BYTES) + body
 
 
+def receive_descriptors(line: socket.socket) -> tuple[bytes, list[int]]:
+    """With the byte that they came with. Both are empty once the agent has hung up."""
+    return socket.recv_fds(line, 1, _MOST_DESCRIPTORS)[:2]
+
+
 def receive(agent: int) -> Request:
     """Raises EOFError."""
     length = int.from_bytes(_read_exactly(agent, _LENGTH_BYTES))
@@ -60,7 +71,7 @@ def receive(agent: int) -> Request:
 
 
 def _read_exactly(descriptor: int, count: int) -> bytes:
-    data = b""  # a buffered file would cost each keeper 90 KB
+    data = b""
     while len(data) < count:
         if not (more := os.read(descriptor, count - len(data))):
             raise EOFError

@@ -50,6 +50,11 @@ class RotatingLog:
                 os.close(directory)
         return self._file
 
+    def close(self) -> None:
+        if (file := self._file) is not None:
+            self._file = None
+            os.close(file)
+
     def _open_newest(self, directory: int) -> int:
         numbers = log_numbers(os.listdir(directory), self._prefix)
         self._number = max([self._number, *numbers])
@@ -66,19 +71,15 @@ class RotatingLog:
         file = self.open()
         status = os.fstat(file)
         if not status.st_nlink:  # someone has deleted it
-            self._close(file)
+            self.close()
             return data
         room = max(self._settings.max_bytes - status.st_size, 0)
-        count = len(data) if len(data) <= room else _cut(data, room, status.st_size)
+        count = len(data) if len(data) < room else _cut(data, room, status.st_size)
         written = os.write(file, data[:count])
         if written == count < len(data):
-            self._close(file)
+            self.close()
             self._number += 1
         return data[written:]
-
-    def _close(self, file: int) -> None:
-        self._file = None
-        os.close(file)
 
 
 def _cut(data: bytes, room: int, size: int) -> int:

@@ -3,41 +3,51 @@
 import errno
 import fcntl
 import os
+import resource
 import signal
 import stat
 import termios
 from collections.abc import Callable, Sequence
 
-from steppe.supervisor import libc
+from steppe.supervisor import libc, processes
 from steppe.supervisor.requests import DOCUMENT_DESCRIPTOR, Program
 
-_CATCHABLE = [int(each) for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+IGNORED_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ  # by Python, which raises errors in their place
 
 
 def spawn(program: Program, stdio: Sequence[int], announce: Callable[[], None]) -> int:
     """Returns the PID once the program runs. The child calls `announce` first. Raises OSError."""
     reading, writing = os.pipe()  # closed by exec; at least `writing` is above the document's
-    if (pid := os.fork()) == 0:
+    try:
         try:
-            os.write(writing, _become(program, stdio, announce))
+            if (pid := os.fork()) == 0:
+                try:
+                    os.write(writing, _become(program, stdio, announce, writing))
+                finally:
+                    os._exit(127)
         finally:
-            os._exit(127)
-    os.close(writing)
-    failure = os.read(reading, 4096)
-    os.close(reading)
+            os.close(writing)
+        failure = os.read(reading, 4096)
+    finally:
+        os.close(reading)
     if failure:
-        os.waitpid(pid, 0)
         number, _, message = os.fsdecode(failure).partition(" ")
         raise OSError(int(number), message)
     return pid
 
 
-def _become(program: Program, stdio: Sequence[int], announce: Callable[[], None]) -> bytes:
+def _become(
+    program: Program, stdio: Sequence[int], announce: Callable[[], None], kept: int
+) -> bytes:
     """Returns only to say what failed."""
     step = "prepare the process"
     try:
         _detach(stdio)
         announce()
+        # Not before, since the lifeline is among them; nor later, since what follows may hang.
+        os.closerange(3, kept)
+        os.closerange(kept + 1, os.sysconf("SC_OPEN_MAX"))
+        _set_limits(program)
         if program.document:
             _offer(program.document)
         if program.oom_score_adj:
@@ -62,16 +72,23 @@ def _become(program: Program, stdio: Sequence[int], announce: Callable[[], None]
 
 
 def _detach(stdio: Sequence[int]) -> None:
-    """Leave behind the keeper's session, descriptors and handling of signals."""
+    """Leave behind the keeper's session, streams and handling of signals."""
     os.setsid()
     signal.set_wakeup_fd(-1)
-    for number in _CATCHABLE:
+    for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number, descriptor in enumerate(stdio):
         os.dup2(descriptor, number)
     if os.isatty(0):
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _set_limits(program: Program) -> None:
+    if program.mark:
+        processes.take_mark(program.mark)
+    if program.open_files:
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(program.open_files, hard), hard))
 
 
 def _offer(document: bytes) -> None:

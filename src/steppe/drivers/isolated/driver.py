@@ -24,7 +24,7 @@ from steppe.model.node import DriverInfo
 from steppe.model.stats import ResourceUsage
 from steppe.model.time import SECOND, Duration
 from steppe.protocol.calls import Answering, Exec
-from steppe.supervisor.launch import MARKER
+from steppe.supervisor.processes import MARKER
 from steppe.supervisor.requests import Program
 
 _KILLED = 128 + signal.SIGKILL
