@@ -11,10 +11,11 @@ from collections.abc import Generator
 from functools import partial
 from typing import NoReturn
 
+from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
-from steppe.model.time import MINUTE, Instant, to_instant
+from steppe.model.time import MILLISECOND, MINUTE, Instant, to_instant
 from steppe.scheduler.budget import within_quota
 from steppe.scheduler.plan import Plan
 from steppe.scheduler.recheck import fits
@@ -39,6 +40,11 @@ class Evaluator:
         self._long_plans: dict[JobKey, bool] = {}  # whether room has appeared meanwhile
         self._long_plan_wanted = asyncio.Event()
         store.subscribe(self._notice)
+
+    @property
+    def long_plans(self) -> set[JobKey]:
+        """The jobs whose evaluations it has begun, and not finished."""
+        return set(self._long_plans)
 
     async def run(self) -> None:
         self._wake_all()
@@ -72,7 +78,8 @@ class Evaluator:
             return None
         if evaluation := _next(tx.state, key, tx.now):
             try:
-                next(_steps(tx, evaluation))
+                with _timed(evaluation):
+                    next(_steps(tx, evaluation))
             except StopIteration as finished:
                 _commit(tx, evaluation, finished.value)
             except Exception as error:  # one job's fault fails only its own evaluation
@@ -101,7 +108,8 @@ class Evaluator:
             return
         try:
             steps = schedule(state, state.jobs.get(key), evaluation, now, self._store.rng)
-            plan = await finish(steps)
+            with _timed(evaluation):
+                plan = await finish(steps)
         except Exception:  # the state moved under it; a fault of its own will show again
             plan = None
         await self._store.transact(partial(_commit_long, evaluation.id, plan, index))
@@ -116,6 +124,10 @@ async def finish(steps: Generator[None, None, Plan]) -> Plan:
             plan: Plan = finished.value
             return plan
         await asyncio.sleep(0)
+
+
+def _timed(evaluation: Evaluation) -> meters.timed:
+    return meters.timed(f"nomad.nomad.worker.invoke_scheduler.{evaluation.type}")
 
 
 def _steps(tx: Transaction, evaluation: Evaluation) -> Generator[None, None, Plan]:
@@ -159,7 +171,11 @@ def _commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
     ]
     for each in redundant:
         plans.cancel(tx, each, f"evaluation {evaluation.id} has done its work")
-    plans.commit(tx, evaluation, plan)
+    if evaluation.status == "pending":
+        waited = tx.now - max(evaluation.create_time, _due_at(evaluation))
+        meters.sample("nomad.nomad.broker.response_time", waited / MILLISECOND)
+    with meters.timed("nomad.nomad.plan.apply"):
+        plans.commit(tx, evaluation, plan)
 
 
 def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:

@@ -14,6 +14,7 @@ from functools import partial
 from random import Random
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
@@ -65,6 +66,11 @@ class Store:
             self._requested.set()
         return reply
 
+    @property
+    def waiting(self) -> int:
+        """How many transactions have yet to run."""
+        return len(self._requests)
+
     def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
         """Have every durable commit passed to `subscriber`, in order. It must not block."""
         self._subscribers.append(subscriber)
@@ -95,7 +101,8 @@ class Store:
             self._requested.clear()
             while self._requests:
                 async with self._writing:
-                    await self._write()
+                    with meters.timed("steppe.store.commit_ms"):
+                        await self._write()
 
     def lead(self, check_current: Callable[[], Awaitable[None]]) -> None:
         """An answer that needed no write waits for `check_current`: it too must not be stale."""
