@@ -8,6 +8,7 @@ import asyncio
 import logging
 from typing import NoReturn
 
+from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND, Duration
 from steppe.server import nodes
@@ -50,6 +51,7 @@ class Liveness:
                 log.warning("cannot record silent nodes: %s", error)
                 self._listened -= self._allowance
                 continue
+            meters.count("steppe.heartbeat.missed", len(silent))
             for node_id in set(silent).intersection(self._overdue()):
                 del self._deadlines[node_id]
 

@@ -54,6 +54,7 @@ class Server:
         self.state = self.store.state
         self.events = Events(self.store)
         self.ready = asyncio.Event()
+        self.evaluator: Evaluator | None = None  # of its latest term
         self._liveness = Liveness(self.store, config)
         self.keyring = Keyring(self.state, wrapping_key)
         self.access = Access(self.store, config.acl)
@@ -83,6 +84,7 @@ class Server:
         self._liveness.start_over()
         with self.store.for_this_term():
             evaluator, controllers = Evaluator(self.store), self._controllers()
+        self.evaluator = evaluator
         with self._sessions.open():
             await self.store.transact(self._bootstrap)
             self.ready.set()
