@@ -23,6 +23,7 @@ from steppe.agent.serving import running, serving
 from steppe.api.app import build_app
 from steppe.api.audit import AuditLog
 from steppe.api.context import AgentInfo, Context
+from steppe.api.metrics.telemetry import Telemetry
 from steppe.api.task_api import task_api
 from steppe.client.client import Client, stop_all_tasks
 from steppe.client.machine import this_machine
@@ -84,7 +85,9 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
             audit=AuditLog(config.audit, config.data_dir) if config.audit.enabled else None,
             allowed_hosts=config.allowed_hosts,
             consul=consul,
+            telemetry=Telemetry(config.telemetry),
         )
+        await stack.enter_async_context(running(context.telemetry.run()))
         if config.server:
             await stack.enter_async_context(serving(config, context))
         if config.client:

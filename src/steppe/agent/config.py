@@ -11,6 +11,8 @@ from steppe.agent.client_config import Placement, read_client, read_consul
 from steppe.agent.identities import read_identities
 from steppe.agent.server_config import read_etcd, read_server
 from steppe.agent.settings import Settings, port, text, texts
+from steppe.agent.telemetry import read_telemetry
+from steppe.api.metrics.telemetry import TelemetrySettings
 from steppe.auth.settings import AclSettings, AuditSettings
 from steppe.client.config import ClientConfig
 from steppe.consul.settings import ConsulSettings
@@ -50,6 +52,7 @@ class AgentConfig:
     acl: AclSettings
     audit: AuditSettings
     ui: UiSettings
+    telemetry: TelemetrySettings
     allowed_hosts: tuple[str, ...]
     dev_mode: bool
     server: ServerConfig | None
@@ -98,6 +101,7 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
         acl=acl,
         audit=settings["audit"].record(AuditSettings),
         ui=settings["ui"].record(UiSettings),
+        telemetry=read_telemetry(settings["telemetry"]),
         allowed_hosts=settings.get("allowed_hosts", (), texts),
         dev_mode=dev_mode,
         server=server,

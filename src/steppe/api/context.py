@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from steppe.api.audit import AuditLog
+from steppe.api.metrics.telemetry import Telemetry
 from steppe.consul.api import ConsulApi
 from steppe.protocol.transport import Transport
 
@@ -38,6 +39,7 @@ class Context:
     audit: AuditLog | None = None
     allowed_hosts: tuple[str, ...] = ()  # other names by which a loopback listener may be called
     consul: ConsulApi | None = None  # judges submitters' tokens
+    telemetry: Telemetry = field(default_factory=Telemetry)
     server_awaits: str = ""  # what keeps the agent's server from starting, while something does
 
     @property

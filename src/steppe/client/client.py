@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from steppe.client.alloc_runner import AllocRunner
 from steppe.client.allocations import Allocations
 from steppe.client.answers import Answers
 from steppe.client.config import ClientConfig
@@ -69,6 +70,14 @@ class Client:
     @property
     def lookups(self) -> Lookups:
         return self._node.lookups
+
+    @property
+    def node(self) -> Node:
+        return self._node
+
+    @property
+    def runners(self) -> list[AllocRunner]:
+        return list(self._allocations)
 
     def use_dns(self, listeners: Listeners) -> None:
         """Before `run`, so that no task starts without it."""
