@@ -25,6 +25,7 @@ PUBLIC = {
     "GET status/leader",
     "GET status/peers",
     "GET regions",
+    "GET metrics",
     "GET /.well-known/jwks.json",
     "GET /.well-known/openid-configuration",
     "PUT acl/bootstrap",

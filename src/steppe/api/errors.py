@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from steppe import meters
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 
 
@@ -46,6 +47,7 @@ def refuse(refusal: Refusal) -> web.Response:
         body=str(refusal).encode(errors="replace"),
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"},
     )
+    meters.count("steppe.api.refusals", status=str(response.status))
     if isinstance(refusal, WrongMethod):
         response.headers["Allow"] = refusal.allowed
     elif isinstance(refusal, Missing):

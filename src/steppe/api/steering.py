@@ -18,7 +18,7 @@ from steppe.state.journal import NotLeader
 Answer: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
 
 _PAUSE_SECONDS = 0.05
-_OWN_VIEW = ("agent/self", "agent/health", "agent/servers", "agent/members", "status/")
+_OWN_VIEW = ("agent/self", "agent/health", "agent/servers", "agent/members", "status/", "metrics")
 _ALWAYS_READS = ("search", "search/fuzzy")
 
 

@@ -36,6 +36,7 @@ from steppe.api.routes import (
     jobs,
     keyring,
     launches,
+    metrics,
     namespaces,
     node_pools,
     nodes,
@@ -92,6 +93,7 @@ _LOCAL = (
     Route("GET", "agent/self", agent.describe, cluster("agent", "read")),
     Route("GET", "agent/health", agent.health, public),
     Route("GET", "agent/servers", agent.servers, cluster("agent", "read")),
+    Route("GET", "metrics", metrics.read, public),
 )
 
 ROUTES = (
@@ -218,7 +220,6 @@ LACKING = (
     *lacking("multi-region deployments", "deployment/unblock/{id}"),
     *lacking("task schedules", "client/allocation/{id}/pause"),
     *lacking("node identities", "client/identity", "client/identity/{rest*}"),
-    *lacking("metrics", "metrics"),
     *lacking("removing keys from the keyring", "operator/keyring/key/{id}"),
     *lacking(
         "changing Raft peers, or autopilot", "operator/raft/{rest*}", "operator/autopilot/{rest*}"
