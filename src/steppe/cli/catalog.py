@@ -102,6 +102,7 @@ COMMANDS = {
     "namespace list": Entry("namespace:list_namespaces", "List namespaces."),
     "namespace status": Entry("namespace:status", "Show a namespace."),
     "operator": _group("Change settings of the whole cluster."),
+    "operator metrics": Entry("metrics:show", "Print an agent's metrics."),
     "operator raft": _group("See which servers could lead."),
     "operator raft list-peers": Entry("cluster:list_peers", "List the living servers."),
     "operator root": _group("Manage the keys that encrypt the state's secrets."),
