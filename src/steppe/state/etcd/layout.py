@@ -1,4 +1,4 @@
-"""What is kept under which name. docs/etcd.md describes it."""
+"""What is kept under which name. docs/high-availability.md describes it."""
 
 import msgspec
 
