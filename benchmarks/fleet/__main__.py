@@ -4,23 +4,20 @@ import argparse
 import contextlib
 import gc
 import json
-import os
 import resource
 import shutil
-import socket
 import sys
 import tempfile
 from pathlib import Path
 
 import uvloop
 
+from benchmarks import sandbox
 from benchmarks.fleet import report, trial
 from benchmarks.fleet.checks import Failed
 from benchmarks.fleet.server import Server
 from steppe.model.time import SECOND
 from steppe.server.config import ServerConfig
-
-ROOT = Path(__file__).resolve().parents[2]
 
 _SPARE_DESCRIPTORS = 1.25  # a node that returns has two connections for a moment
 _MOST_NODES = 60_000
@@ -28,15 +25,13 @@ _MOST_NODES = 60_000
 
 def main():
     options = _options()
-    if options.etcd and "host0" not in dict(socket.if_nameindex()).values():
-        sandbox = ROOT / "tests/acceptance/sandbox"
-        os.execv(sandbox, [sandbox, sys.executable, "-m", __package__, *sys.argv[1:]])
+    if options.etcd:
+        sandbox.enter()
     gc.set_threshold(100_000)  # the nodes must not stall, and they make few cycles
-    runs = []
     try:
-        runs += (_measure(size, options) for size in options.allocations)
-    except* Failed as failures:
-        sys.exit(f"FAILED: {failures.exceptions[0]}")
+        runs = [_measure(size, options) for size in options.allocations]
+    except Failed as failure:
+        sys.exit(f"FAILED: {failure}")
     misses = report.missed(runs, on_etcd=options.etcd)
     if options.json:
         print(json.dumps({"runs": runs, "missed": misses}, indent=2))

@@ -52,11 +52,13 @@ class Fleet:
 
     @contextlib.asynccontextmanager
     async def switched_on(self):
-        async with asyncio.TaskGroup() as tasks:
-            dialling = [tasks.create_task(node.keep_dialling()) for node in self.nodes]
+        dialling = [asyncio.create_task(node.keep_dialling()) for node in self.nodes]
+        try:
             yield
+        finally:
             for task in dialling:
                 task.cancel()
+            await asyncio.wait(dialling)
 
 
 class Node:
@@ -71,12 +73,15 @@ class Node:
         self._reachable.set()
 
     def cut_off(self):
-        """As in a partition, the server sees no end to the connection."""
+        """As in a partition, it falls silent and does not end its connection."""
         self._reachable.clear()
         self._fleet.in_session.discard(self)
         if self._wire:
             self._timer.cancel()
-            self._wire.transport.pause_reading()
+
+    @property
+    def is_connected(self):
+        return self._wire is not None
 
     def come_back(self):
         self._reachable.set()
@@ -119,6 +124,8 @@ class Node:
         self._wire = None
 
     def _receive(self, message):
+        if not self._reachable.is_set():
+            return
         self._heard_at = time.monotonic()
         match message:
             case Assignments():

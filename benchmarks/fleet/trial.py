@@ -92,7 +92,7 @@ class Trial:
         async with self._phase("replace"):
             for node in self._lost:
                 node.cut_off()
-            await self._until_counted("the silence is noticed", stranded, "Lost", "Unknown")
+            await self._until("the silence is noticed", self._all_given_up)
             self.figures["notice_seconds"] = self._elapsed()
             await self._until_counted("the work is replaced", self._total, "Running")
         async with self._phase("settle"):
@@ -104,6 +104,10 @@ class Trial:
 
     async def _all_in_session(self):
         return len(self._fleet.in_session) == len(self._fleet.nodes)
+
+    async def _all_given_up(self):
+        """The server hangs up on a node once it has stored its loss."""
+        return not any(node.is_connected for node in self._lost)
 
     async def _is_settled(self):
         return (

@@ -91,6 +91,8 @@ class Rejected(Record, frozen=True, kw_only=True, tag=True):
 
 
 class Assignment(Record, frozen=True, kw_only=True):
+    """The allocation comes without its metrics, decisions and task states: most of its bulk."""
+
     allocation: Allocation  # to be run only while `is_live`
     paused: bool = False  # its deployment is, so its healthy deadline stands still
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Generic, Protocol
 
 import aiohttp
@@ -28,6 +29,7 @@ _DIAL_SECONDS = 5
 _CLOSE_SECONDS = 1
 
 _encode = msgspec.msgpack.Encoder().encode
+_decoder_of = cache(msgspec.msgpack.Decoder)  # slow to make, and large
 
 
 class Dialer(Protocol):
@@ -43,7 +45,7 @@ class WebSocketChannel(Generic[In, Out]):
         self, socket: web.WebSocketResponse | aiohttp.ClientWebSocketResponse, incoming: Any
     ) -> None:
         self._socket = socket
-        self._decoder: msgspec.msgpack.Decoder[In] = msgspec.msgpack.Decoder(incoming)
+        self._decoder: msgspec.msgpack.Decoder[In] = _decoder_of(incoming)
 
     async def receive(self) -> In:
         frame = await self._socket.receive()
@@ -146,7 +148,10 @@ def _check_version(request: web.Request) -> None:
 async def _accept(request: web.Request) -> web.WebSocketResponse:
     _check_version(request)
     socket = web.WebSocketResponse(max_msg_size=_LARGEST_MESSAGE, compress=False)
-    await socket.prepare(request)
+    try:
+        await socket.prepare(request)
+    except ConnectionError:  # in a crowd, many tire of waiting: it is no fault to be logged
+        raise web.HTTPRequestTimeout from None
     return socket
 
 

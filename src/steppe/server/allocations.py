@@ -32,8 +32,13 @@ def stop(tx: Transaction, alloc_id: str, *, no_shutdown_delay: bool = False) -> 
 
 
 def take_reports(tx: Transaction, node_id: str, reports: Iterable[AllocReport]) -> None:
+    take_reports_of_many(tx, [(node_id, report) for report in reports])
+
+
+def take_reports_of_many(tx: Transaction, reports: Iterable[tuple[str, AllocReport]]) -> None:
+    """Each comes with the ID of the node that made it."""
     state, troubled = tx.state, []
-    for report in reports:
+    for node_id, report in reports:
         old = state.allocations.get(report.id)
         if not old or old.node_id != node_id:
             continue
@@ -45,7 +50,13 @@ def take_reports(tx: Transaction, node_id: str, reports: Iterable[AllocReport]) 
         tx.put(state.allocations, new)
         if _leaves_a_gap(state, old, new):
             troubled.append(new)
-    evaluations.request_for(tx, troubled, "alloc-failure", node_id)
+    request_evaluations(tx, troubled, "alloc-failure")
+
+
+def request_evaluations(tx: Transaction, allocations: Iterable[Allocation], cause: str) -> None:
+    """One for each job among them, which names one of their nodes."""
+    for key, node_id in {each.job_key: each.node_id for each in allocations}.items():
+        evaluations.request(tx, key, cause, node_id=node_id)
 
 
 def reported(allocation: Allocation, report: AllocReport) -> Allocation:

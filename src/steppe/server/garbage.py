@@ -10,6 +10,7 @@ from steppe.model.errors import Unavailable
 from steppe.model.job import Job, JobKey
 from steppe.model.time import SECOND
 from steppe.server import jobs, nodes, versions
+from steppe.server.batches import batches
 from steppe.server.config import ServerConfig
 from steppe.state.store import Store
 from steppe.state.tables import State
@@ -17,7 +18,6 @@ from steppe.state.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-_JOBS_AT_ONCE = 100
 _AT_ANY_AGE = ServerConfig(
     job_gc_threshold=0,
     eval_gc_threshold=0,
@@ -45,9 +45,12 @@ async def collect(store: Store, config: ServerConfig, *, force: bool = False) ->
     state = store.state
     indexes = state.versions_of_job, state.evaluations_of_job, state.deployments_of_job
     keys = list(dict.fromkeys(key for index in indexes for key in index.groups()))
-    for start in range(0, len(keys), _JOBS_AT_ONCE):
-        await store.transact(partial(_collect_jobs, keys[start : start + _JOBS_AT_ONCE], config))
-    await store.transact(partial(_collect_nodes, config))
+    of_job = state.allocations_of_job, *indexes
+    for some_jobs in batches(keys, lambda key: sum(len(index[key]) for index in of_job)):
+        await store.transact(partial(_collect_jobs, some_jobs, config))
+    down = [node.id for node in state.nodes if node.status == "down"]
+    for some_nodes in batches(down, lambda node_id: len(state.allocations_on_node[node_id])):
+        await store.transact(partial(_collect_nodes, some_nodes, config))
 
 
 def _collect_jobs(keys: list[JobKey], config: ServerConfig, tx: Transaction) -> None:
@@ -130,8 +133,8 @@ def _is_disk_awaited(state: State, job: Job, allocation: Allocation) -> bool:
     return heir.is_live and heir.client_status == "pending"
 
 
-def _collect_nodes(config: ServerConfig, tx: Transaction) -> None:
+def _collect_nodes(node_ids: list[str], config: ServerConfig, tx: Transaction) -> None:
     before = (tx.now - config.node_gc_threshold) // SECOND
-    for node in list(tx.state.nodes):
+    for node in filter(None, map(tx.state.nodes.get, node_ids)):
         if node.status == "down" and node.status_updated_at <= before:
             nodes.purge(tx, node.id)

@@ -6,12 +6,15 @@ long plan, a suspended machine) adds next to nothing to it, so it costs no node 
 
 import asyncio
 import logging
+from collections.abc import Iterable
+from functools import partial
 from typing import NoReturn
 
 from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND, Duration
 from steppe.server import nodes
+from steppe.server.batches import batches
 from steppe.server.config import ServerConfig
 from steppe.state.store import Store
 from steppe.state.transaction import Commit, Transaction
@@ -39,32 +42,49 @@ class Liveness:
         self._deadlines[node_id] = self._listened + self._allowance
 
     async def run(self) -> NoReturn:
+        on_node = self._store.state.allocations_on_node
         while True:
             await asyncio.sleep(_TICK / SECOND)
             self._listened += _TICK
-            if not self._overdue():
-                continue
             try:
-                silent = await self._store.transact(self._mark)
+                for batch in batches(self._overdue(self._deadlines), lambda n: len(on_node[n])):
+                    await self._give_up(batch)
             except Unavailable as error:
                 # Nor could a node have joined meanwhile, so this time does not count either.
                 log.warning("cannot record silent nodes: %s", error)
                 self._listened -= self._allowance
-                continue
+
+    async def _give_up(self, node_ids: list[str]) -> None:
+        try:
+            silent = await self._store.transact(partial(self._mark, node_ids))
+        except Unavailable:
+            raise
+        except Exception:  # it would end each leader in turn, as they share the state
+            await self._go_on_after_fault(node_ids)
+        else:
             meters.count("steppe.heartbeat.missed", len(silent))
-            for node_id in set(silent).intersection(self._overdue()):
+            for node_id in self._overdue(silent):
                 del self._deadlines[node_id]
+
+    async def _go_on_after_fault(self, node_ids: list[str]) -> None:
+        if len(node_ids) == 1:
+            log.exception("cannot record the silence of node %s", node_ids[0])
+            self.heard_from(node_ids[0])  # to try again after another deadline
+        else:
+            for node_id in node_ids:
+                await self._give_up([node_id])
 
     def _notice(self, commit: Commit) -> None:
         if commit.is_restore:
             self.start_over()
 
-    def _overdue(self) -> list[str]:
-        return [node_id for node_id, due in self._deadlines.items() if due < self._listened]
+    def _overdue(self, node_ids: Iterable[str]) -> list[str]:
+        now, deadlines = self._listened, self._deadlines
+        return [each for each in node_ids if deadlines.get(each, now) < now]
 
-    def _mark(self, tx: Transaction) -> list[str]:
-        silent = self._overdue()  # again: one may have been heard while this waited its turn
+    def _mark(self, node_ids: list[str], tx: Transaction) -> list[str]:
+        silent = self._overdue(node_ids)  # again: one may have been heard while this waited
+        nodes.mark_silent(tx, *silent)
         for node_id in silent:
             log.warning("node %s missed its heartbeats", node_id)
-            nodes.mark_silent(tx, node_id)
         return silent

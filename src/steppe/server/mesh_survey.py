@@ -48,12 +48,14 @@ async def _activate_once_trusted(
 
     pause, longest_pause = _POLL_SECONDS
     while not is_over():
-        statuses = await survey(sessions, all_members(store.state))
-        if not any(holds_up(root_id, each) for each in statuses):
-            try:
+        try:
+            statuses = await survey(sessions, all_members(store.state))
+            if not any(holds_up(root_id, each) for each in statuses):
                 await store.transact(partial(authority.activate, root_id))
-            except Unavailable as error:
-                log.warning("the mesh's new root must wait: %s", error)
+        except Unavailable as error:
+            log.warning("the mesh's new root must wait: %s", error)
+        except Exception:  # it would end each leader in turn, as they share the state
+            log.exception("cannot activate the mesh's new root")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await store.wait_for([store.state.mesh_roots], is_over)

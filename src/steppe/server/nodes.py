@@ -5,6 +5,7 @@ import hmac
 
 from msgspec.structs import asdict, replace
 
+from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOL, NodePool
 from steppe.model.consul import CONSUL_PROBLEM
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound
@@ -77,18 +78,22 @@ def evaluate(tx: Transaction, node_id: str) -> list[Evaluation]:
     ]
 
 
-def mark_silent(tx: Transaction, node_id: str) -> None:
+def mark_silent(tx: Transaction, *node_ids: str) -> None:
+    found = filter(None, map(tx.state.nodes.get, node_ids))
+    marked = [each for node in found if node.status == "ready" for each in _silence(tx, node)]
+    allocations.request_evaluations(tx, marked, "node-update")
+
+
+def _silence(tx: Transaction, node: Node) -> list[Allocation]:
     state = tx.state
-    if not (node := state.nodes.get(node_id)) or node.status != "ready":
-        return
-    unfinished = [each for each in state.allocations_on_node[node_id] if not each.has_ended]
+    unfinished = [each for each in state.allocations_on_node[node.id] if not each.has_ended]
     marked = [allocations.silenced(state, each, tx.now) for each in unfinished]
     for allocation in marked:
         tx.put(state.allocations, allocation)
     awaited = any(each.client_status == "unknown" for each in marked)
     status: NodeStatus = "disconnected" if awaited else "down"
-    evaluations.request_for(tx, marked, "node-update", node_id)
     save(tx, _with_status(node, status, "Node heartbeat missed", tx.now))
+    return marked
 
 
 def newly_disconnected(state: State, commit: Commit) -> list[str]:

@@ -90,6 +90,7 @@ class Server:
             self.ready.set()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(evaluator.run())
+                tasks.create_task(self._sessions.run())
                 tasks.create_task(self._liveness.run())
                 tasks.create_task(garbage.keep_collecting(self.store, self.config))
                 tasks.create_task(

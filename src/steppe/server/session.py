@@ -4,7 +4,9 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
+
+from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Unavailable
@@ -12,20 +14,22 @@ from steppe.model.node import Fingerprint
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.lookups import Watch
 from steppe.protocol.session import (
-    AllocReport,
     Assignment,
     Assignments,
     CallRequest,
+    FromNode,
     Heartbeat,
     NodeChanged,
     Peers,
     Reports,
     ServerSession,
 )
-from steppe.server import allocations, nodes
+from steppe.server import nodes
 from steppe.server.access import Access
+from steppe.server.inbox import Inbox
 from steppe.server.liveness import Liveness
 from steppe.server.node_watches import NodeWatches
+from steppe.server.turns import Turns
 from steppe.server.watches import Watches
 from steppe.state.store import Store
 from steppe.state.tables import State
@@ -34,42 +38,47 @@ from steppe.state.transaction import Transaction
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
+_EFFORT_OF_A_MESSAGE = 8  # it costs as much as so many more allocations in it
+
+
+class Shared(NamedTuple):
+    """What all of a server's sessions use."""
+
+    store: Store
+    liveness: Liveness
+    watches: Watches
+    access: Access
+    inbox: Inbox
+    turns: Turns
 
 
 class Session:
     """Receiving never waits for the disk or for sending, so neither can starve a heartbeat."""
 
     def __init__(
-        self,
-        node_id: str,
-        channel: ServerSession,
-        store: Store,
-        liveness: Liveness,
-        watches: Watches,
-        access: Access,
-        *,
-        spares_strangers: bool,
+        self, node_id: str, channel: ServerSession, shared: Shared, *, spares_strangers: bool
     ) -> None:
         """With `spares_strangers`, the node is not told to stop what this server does not know.
 
         Nor are its lookups answered: it keeps the services, variables and roots that it has.
         """
-        self.node_id, self._channel = node_id, channel
-        self._store, self._liveness = store, liveness
-        self._access, self.spares_strangers = access, spares_strangers
-        self._ended = False
+        self.node_id, self.spares_strangers = node_id, spares_strangers
+        self._channel, self._shared, self._state = channel, shared, shared.store.state
+        self._is_dismissed = False
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unsent: dict[str, None] = {}  # allocation IDs
         self._outbox: list[Heartbeat | CallRequest | Peers] = []
         self._sendable = asyncio.Event()
-        self._watches = NodeWatches(node_id, store.state, access, watches, self._sendable.set)
-        self._reports: dict[str, AllocReport] = {}
-        self._fingerprint: Fingerprint | None = None
-        self._storable = asyncio.Event()
+        self._is_in_line = False
+        self._watches = NodeWatches(
+            node_id, self._state, shared.access, shared.watches, self._ask_for_turn
+        )
+        self._fingerprint: Fingerprint | None = None  # while one is being stored, the newest
 
     def assign(self, alloc_id: str) -> None:
         self._unsent[alloc_id] = None
         self._watches.reconsider()
-        self._sendable.set()
+        self._ask_for_turn()
 
     def post(self, message: Heartbeat | CallRequest | Peers) -> None:
         if message not in self._outbox:
@@ -77,51 +86,79 @@ class Session:
         self._sendable.set()
 
     def end(self) -> None:
-        self._ended = True
-        self._storable.set()
+        self._is_dismissed = True
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def speaks_for_node(self) -> bool:
+        """Only a full report may speak for a node that was given up."""
+        node = self._state.nodes.get(self.node_id)
+        return not self._is_dismissed and node is not None and node.status == "ready"
 
     async def run(self) -> None:
         try:
-            with self._access.listening(self._watches.reconsider):
+            with self._shared.access.listening(self._watches.reconsider):
                 async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._receive())
+                    tasks.create_task(self._receive(tasks))
                     tasks.create_task(self._send())
-                    tasks.create_task(self._keep_stored())
+                    await self._ended
+                    raise ChannelClosed("the node must join again")
         except* ChannelClosed as closed:
             log.info("session of node %s ended: %s", self.node_id, closed.exceptions[0])
         finally:
             self._watches.close()
 
-    async def _receive(self) -> NoReturn:
+    async def _receive(self, tasks: asyncio.TaskGroup) -> NoReturn:
         while True:
-            message = await self._channel.receive()
-            self._liveness.heard_from(self.node_id)
-            match message:
-                case Heartbeat():
-                    self.post(message)
-                case Reports(reports=reports):
-                    self._hold(reports)
-                case NodeChanged(node=node) if node.id == self.node_id:
-                    self._fingerprint = node
-                    self._storable.set()
-                case Watch():
-                    if not self.spares_strangers:
-                        self._watches.change(message)
-                case _:
-                    raise ChannelClosed(f"unexpected {type(message).__name__}")
+            self._take(await self._channel.receive(), tasks)
 
-    def _hold(self, reports: Iterable[AllocReport]) -> None:
-        for report in reports:
-            if report.sequence >= self._reports.get(report.id, report).sequence:
-                self._reports[report.id] = report
-        self._storable.set()
+    def _take(self, message: FromNode, tasks: asyncio.TaskGroup) -> None:
+        self._shared.liveness.heard_from(self.node_id)
+        match message:
+            case Heartbeat():
+                self.post(message)
+            case Reports(reports=reports):
+                for report in reports:
+                    self._shared.inbox.hold(self, report)
+            case NodeChanged(node=node) if node.id == self.node_id:
+                if not self._fingerprint:
+                    tasks.create_task(self._store_fingerprint())
+                self._fingerprint = node
+            case Watch():
+                if not self.spares_strangers:
+                    self._watches.change(message)
+            case _:
+                raise ChannelClosed(f"unexpected {type(message).__name__}")
+
+    async def _store_fingerprint(self) -> None:
+        while fingerprint := self._fingerprint:
+            try:
+                await self._shared.store.transact(partial(self._describe, fingerprint))
+            except Unavailable as error:
+                log.warning("news of node %s must wait: %s", self.node_id, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                if self._fingerprint is fingerprint:
+                    self._fingerprint = None
+
+    def _describe(self, fingerprint: Fingerprint, tx: Transaction) -> None:
+        if self.speaks_for_node():
+            nodes.describe(tx, fingerprint)
+
+    def _ask_for_turn(self) -> None:
+        """On a busy server the wait is longer, and more goes in one message."""
+        if not self._is_in_line:
+            self._is_in_line = True
+            self._shared.turns.ask(self._take_turn)
+
+    def _take_turn(self) -> int:
+        self._is_in_line = False
+        self._sendable.set()
+        return _EFFORT_OF_A_MESSAGE + len(self._unsent)
 
     async def _send(self) -> NoReturn:
-        state = self._store.state
-        everything = [each.id for each in state.allocations_on_node[self.node_id]]
-        await self._channel.send(
-            _assignments(state, everything, complete=not self.spares_strangers)
-        )
+        self._unsent = dict.fromkeys(a.id for a in self._state.allocations_on_node[self.node_id])
+        await self._send_assignments(complete=not self.spares_strangers)
         while True:
             await self._sendable.wait()
             self._sendable.clear()
@@ -131,34 +168,11 @@ class Session:
             for found in self._watches.answers():
                 await self._channel.send(found)
             if self._unsent:
-                unsent, self._unsent = self._unsent, {}
-                await self._channel.send(_assignments(state, unsent, complete=False))
+                await self._send_assignments(complete=False)
 
-    async def _keep_stored(self) -> NoReturn:
-        while True:
-            await self._storable.wait()
-            self._storable.clear()
-            if self._ended:
-                raise ChannelClosed("the node must join again")
-            reports, self._reports = list(self._reports.values()), {}
-            fingerprint, self._fingerprint = self._fingerprint, None
-            try:
-                await self._store.transact(partial(self._store_news, reports, fingerprint))
-            except Unavailable as error:
-                log.warning("reports of node %s must wait: %s", self.node_id, error)
-                self._fingerprint = self._fingerprint or fingerprint
-                self._hold(reports)
-                await asyncio.sleep(_RETRY_SECONDS)
-
-    def _store_news(
-        self, reports: list[AllocReport], fingerprint: Fingerprint | None, tx: Transaction
-    ) -> None:
-        node = tx.state.nodes.get(self.node_id)
-        if self._ended or not node or node.status != "ready":
-            return  # only a full report may speak for a node that was given up
-        allocations.take_reports(tx, node.id, reports)
-        if fingerprint:
-            nodes.describe(tx, fingerprint)
+    async def _send_assignments(self, *, complete: bool) -> None:
+        unsent, self._unsent = self._unsent, {}
+        await self._channel.send(_assignments(self._state, unsent, complete=complete))
 
 
 def concerns_node(old: Allocation | None, new: Allocation | None) -> bool:
@@ -183,7 +197,8 @@ def _assignments(state: State, alloc_ids: Iterable[str], *, complete: bool) -> A
         if allocation := state.allocations.get(alloc_id):
             deployment = state.deployments.get(allocation.deployment_id)
             paused = deployment is not None and deployment.status == "paused"
-            assigned.append(Assignment(allocation=allocation, paused=paused))
+            lean = replace(allocation, metrics=None, decisions=(), task_states={})
+            assigned.append(Assignment(allocation=lean, paused=paused))
             jobs[allocation.job_key, allocation.job_modify_index] = state.job_of(allocation)
         else:
             removed.append(alloc_id)

@@ -16,8 +16,10 @@ from steppe.protocol.session import CallRequest, Hello, Peers, Rejected, ServerS
 from steppe.server import nodes
 from steppe.server.access import Access
 from steppe.server.config import ServerConfig
+from steppe.server.inbox import Inbox
 from steppe.server.liveness import Liveness
-from steppe.server.session import Session, concerns_node
+from steppe.server.session import Session, Shared, concerns_node
+from steppe.server.turns import Turns
 from steppe.server.watches import Watches
 from steppe.state.store import Store
 from steppe.state.transaction import Commit, Transaction
@@ -45,7 +47,7 @@ class Sessions:
         access: Access,
     ) -> None:
         self._store, self._config, self._liveness = store, config, liveness
-        self._watches, self._access = watches, access
+        self._shared = Shared(store, liveness, watches, access, Inbox(store), Turns())
         self._sessions: dict[str, Session] = {}
         self._tickets: dict[str, _Ticket] = {}
         self.peers: tuple[str, ...] = ()  # empty where a server stands alone
@@ -67,6 +69,11 @@ class Sessions:
             self._is_open = False
             while self._sessions:
                 self._sessions.popitem()[1].end()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._shared.inbox.run())
+            tasks.create_task(self._shared.turns.run())
 
     def tell_of(self, peers: tuple[str, ...]) -> None:
         self.peers = peers
@@ -138,8 +145,8 @@ class Sessions:
             peers=self.peers,
         )
         await channel.send(welcome)
-        parts = self._store, self._liveness, self._watches, self._access
-        return Session(hello.node.id, channel, *parts, spares_strangers=self._awaits_restore(hello))
+        spares_strangers = self._awaits_restore(hello)
+        return Session(hello.node.id, channel, self._shared, spares_strangers=spares_strangers)
 
     def _awaits_restore(self, hello: Hello) -> bool:
         """A server that has never had a job may be new, in place of the one that placed these."""

@@ -1,0 +1,20 @@
+"""Cutting a long piece of work into transactions that each hold up the server only briefly."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_RECORDS = 500
+
+
+def batches(items: Iterable[T], records_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch, records = [], 0
+    for item in items:
+        batch.append(item)
+        records += 1 + records_of(item)
+        if records >= _RECORDS:
+            yield batch
+            batch, records = [], 0
+    if batch:
+        yield batch
