@@ -13,6 +13,7 @@ import uvloop
 from steppe import __version__
 from steppe.agent import data_dir
 from steppe.agent.client_config import NODE_DIRECTORY
+from steppe.agent.collector import keep_collecting_cycles
 from steppe.agent.config import AgentConfig
 from steppe.agent.consul import keep_advertised
 from steppe.agent.dns import serving_dns
@@ -87,6 +88,7 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
             consul=consul,
             telemetry=Telemetry(config.telemetry),
         )
+        await stack.enter_async_context(running(keep_collecting_cycles()))
         await stack.enter_async_context(running(context.telemetry.run()))
         if config.server:
             await stack.enter_async_context(serving(config, context))
