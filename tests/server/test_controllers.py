@@ -152,13 +152,14 @@ async def test_collection_takes_what_has_ended_and_never_reruns_finished_work(cl
 @scenario
 async def test_events_replay_from_an_index_and_a_reader_that_falls_behind_is_told(cluster):
     index = (await cluster.run("web")).job.modify_index
-    reader = cluster.server.server.events.follow(index)
-    found_at, told = await anext(reader)
+    buffer = cluster.server.server.events
+    found_at = await anext(reader := buffer.follow(index))
+    [(told, _)] = buffer.slices(found_at)
     assert (found_at, [each.type for each in told]) == (
         index,
         ["JobRegistered", "EvaluationUpdated"],
     )
-    with mock.patch.object(events, "CHANGES_KEPT", 1):
+    with mock.patch.multiple(events, CHANGES_KEPT=1, COMMITS_KEPT=1):
         await sleep(15)
     with pytest.raises(Unavailable, match="fell behind"):
         await anext(reader)

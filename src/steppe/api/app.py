@@ -1,25 +1,25 @@
 """The aiohttp application: one handler that routes, forwards and refuses."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
 from steppe.api.authorization import authorized
-from steppe.api.browsers import refuse_pages
+from steppe.api.browsers import PageGuard
 from steppe.api.context import Context
 from steppe.api.errors import refuse
-from steppe.api.request import MAX_BODY_BYTES, WORKERS, Request
+from steppe.api.request import Request
 from steppe.api.router import PREFIX, Route, Router
 from steppe.api.steering import steer
 from steppe.api.table import LACKING, ROUTES
 from steppe.model.errors import Invalid, Refusal
 
 MAX_URL_BYTES = 64 * 2**10
-
-_WORKER_THREADS = 2
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -31,45 +31,64 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 log = logging.getLogger(__name__)
 log.addFilter(_is_our_fault)
 
+# Without cancellation, a blocking query or a stream would outlive a caller that has left.
+CONNECTION_OPTIONS: dict[str, Any] = {
+    "handler_cancellation": True,
+    "max_line_size": MAX_URL_BYTES,
+    "logger": log,
+    "access_log": None,
+}
 
-def build_app(context: Context) -> web.Application:
-    router = Router([*ROUTES, *LACKING])
 
-    async def handle(http: web.Request) -> web.StreamResponse:
+class Api:
+    def __init__(self, context: Context) -> None:
+        self._context, self._router = context, Router([*ROUTES, *LACKING])
+        self.objection = PageGuard(context).objection
+
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        """For a request to which there is no `objection`."""
         try:
             if not http.raw_path.isprintable():
                 raise Invalid("the URL is not printable UTF-8: percent-encode it")
-            route, path = router.resolve(http.method, http.rel_url.raw_path)
-            request = Request(http, context, path)
-            _check_region(request)
-            return await steer(request, route, partial(_answer, request, route))
+            route, path = self._router.resolve(http.method, http.rel_url.raw_path)
+            request = Request(http, self._context, path)
+            try:
+                _check_region(request)
+                return await steer(request, route, partial(_answer, request, route))
+            finally:
+                request.release()
         except Refusal as refusal:
             return refuse(refusal)
 
-    app = web.Application(
-        middlewares=[refuse_pages(context)],
-        client_max_size=MAX_BODY_BYTES,
-        # Without cancellation, a blocking query or a stream would outlive a caller that has left.
-        handler_args={"handler_cancellation": True, "max_line_size": MAX_URL_BYTES, "logger": log},
-    )
-    app.router.add_route("*", PREFIX + r"{path:[\s\S]*}", handle)
-    app.router.add_route("*", "/.well-known/{name}", handle)
-    app[WORKERS] = ThreadPoolExecutor(_WORKER_THREADS, thread_name_prefix="api")
-    app.on_cleanup.append(_stop_workers)
+
+API = web.AppKey("api", Api)
+
+
+def build_app(context: Context) -> web.Application:
+    api = Api(context)
+
+    @web.middleware
+    async def refuse_pages(http: web.Request, handler: Handler) -> web.StreamResponse:
+        return refuse(refusal) if (refusal := api.objection(http)) else await handler(http)
+
+    async def stop_workers(_: web.Application) -> None:
+        context.workers.shutdown(wait=False, cancel_futures=True)
+
+    app = web.Application(middlewares=[refuse_pages], handler_args=CONNECTION_OPTIONS)
+    app.router.add_route("*", PREFIX + r"{path:[\s\S]*}", api.handle)
+    app.router.add_route("*", "/.well-known/{name}", api.handle)
+    app[API] = api
+    app.on_cleanup.append(stop_workers)
     return app
 
 
-async def _answer(request: Request, route: Route) -> web.StreamResponse:
+def _answer(request: Request, route: Route) -> Awaitable[web.StreamResponse]:
     if request.context.checks_tokens or request.context.audit:
-        return await authorized(request, route)
-    return await route.handler(request)
+        return authorized(request, route)
+    return route.handler(request)
 
 
 def _check_region(request: Request) -> None:
     own = request.context.agent.region
     if (region := request.query.get("region") or own) != own:
         raise Invalid(f'No path to region "{region}": this cluster is the region "{own}"')
-
-
-async def _stop_workers(app: web.Application) -> None:
-    app[WORKERS].shutdown(wait=False, cancel_futures=True)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Sequence
 from operator import attrgetter
+from time import thread_time
 from typing import Any, TypeVar
 
 from steppe.api.errors import Missing
@@ -13,6 +14,9 @@ from steppe.state.table import Table
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R", bound=Record)
+
+_COSTLY_SECONDS = 0.0005
+_REST_FACTOR = 20
 
 _modify_index: Callable[[Any], int] = attrgetter("modify_index")
 
@@ -66,10 +70,32 @@ async def _watch(
     seen, seconds = request.integer("index"), request.wait_seconds
     request.flag("stale")  # checked only: the one server is never stale
     if seen and index() <= seen:
-        before = mark()
-        with contextlib.suppress(TimeoutError):
+        with request.context.load.blocking_queries, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await request.server.store.wait_for(
-                    tables, lambda: mark() != before and index() > seen
-                )
+                await _wait(request, tables, mark, lambda: index() > seen)
     return index()
+
+
+async def _wait(
+    request: Request,
+    tables: Sequence[Table[Any, Any]],
+    mark: Callable[[], object],
+    is_newer: Callable[[], bool],
+) -> None:
+    """A mark over many records is slow to take, so it is taken less often."""
+
+    def indexes() -> list[int]:
+        return [table.index for table in tables]
+
+    def has_moved() -> bool:
+        return indexes() != looked_at
+
+    before, looked_at = mark(), indexes()
+    while True:
+        await request.server.store.wait_for(tables, has_moved)
+        await request.context.pacer.pace()
+        looked_at, began = indexes(), thread_time()
+        if mark() != before and is_newer():
+            return
+        if (cost := thread_time() - began) > _COSTLY_SECONDS:
+            await asyncio.sleep(cost * _REST_FACTOR)

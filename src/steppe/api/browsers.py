@@ -5,32 +5,28 @@ import socket
 from functools import lru_cache
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
 from steppe.api.context import Context
-from steppe.api.errors import refuse
 from steppe.api.router import PREFIX
 from steppe.model.errors import Forbidden
 
 
-def refuse_pages(context: Context) -> Middleware:
-    agent = context.agent
-    own = ("localhost", socket.gethostname(), agent.http_address, agent.rpc_address)
-    names = frozenset(map(_name_in, (*own, *context.allowed_hosts)))
+class PageGuard:
+    def __init__(self, context: Context) -> None:
+        agent = context.agent
+        own = ("localhost", socket.gethostname(), agent.http_address, agent.rpc_address)
+        self._names = frozenset(map(_name_in, (*own, *context.allowed_hosts)))
 
-    @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if _is_from_another_site(request):
-            return refuse(Forbidden("a page of another site may not call this agent"))
-        if _may_be_rebound(request, names):
+    def objection(self, http: web.BaseRequest) -> Forbidden | None:
+        if _is_from_another_site(http):
+            return Forbidden("a page of another site may not call this agent")
+        if _may_be_rebound(http, self._names):
             cause = "this agent does not go by the name in the Host header"
-            return refuse(Forbidden(f"{cause}: use its IP address, or list it in allowed_hosts"))
-        return await handler(request)
-
-    return check
+            return Forbidden(f"{cause}: use its IP address, or list it in allowed_hosts")
+        return None
 
 
-def _is_from_another_site(http: web.Request) -> bool:
+def _is_from_another_site(http: web.BaseRequest) -> bool:
     site = http.headers.get("Sec-Fetch-Site")
     if site == "same-origin":  # which holds behind a proxy that changes Host
         return False
@@ -40,7 +36,7 @@ def _is_from_another_site(http: web.Request) -> bool:
     return site in ("cross-site", "same-site") and http.raw_path.startswith(PREFIX)
 
 
-def _may_be_rebound(http: web.Request, names: frozenset[str]) -> bool:
+def _may_be_rebound(http: web.BaseRequest, names: frozenset[str]) -> bool:
     """A page's own name can be pointed at loopback, but has no certificate there."""
     name = _name_in(http.headers.get("Host", "localhost"))
     if name in names or name.endswith(".localhost") or _address(name) or http.secure:
@@ -50,6 +46,7 @@ def _may_be_rebound(http: web.Request, names: frozenset[str]) -> bool:
     return bool(address and address.is_loopback)
 
 
+@lru_cache(64)
 def _name_in(host: str) -> str:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     return name.lower().removesuffix(".")

@@ -1,14 +1,19 @@
 """What the routes are given: the agent's server, its node, and the facts about itself."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from steppe.api.audit import AuditLog
+from steppe.api.load import Load
 from steppe.api.metrics.telemetry import Telemetry
+from steppe.api.pacing import Pacer
+from steppe.api.rows import RowCache
 from steppe.consul.api import ConsulApi
 from steppe.protocol.transport import Transport
 
 if TYPE_CHECKING:
+    from steppe.api.catalog import Catalog
     from steppe.client.client import Client
     from steppe.server.server import Server
 
@@ -41,6 +46,11 @@ class Context:
     consul: ConsulApi | None = None  # judges submitters' tokens
     telemetry: Telemetry = field(default_factory=Telemetry)
     server_awaits: str = ""  # what keeps the agent's server from starting, while something does
+    load: Load = field(default_factory=Load)
+    pacer: Pacer = field(default_factory=Pacer)
+    workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
+    catalogs: "dict[object, Catalog[Any]]" = field(default_factory=dict)  # by table and order
+    row_cache: RowCache = field(default_factory=RowCache)
 
     @property
     def checks_tokens(self) -> bool:

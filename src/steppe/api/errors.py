@@ -10,6 +10,14 @@ class TooLarge(Invalid):
     """The request body is past the limit."""
 
 
+class Overloaded(Unavailable):
+    """The agent has as much of this kind of work as it takes."""
+
+
+class TooMany(Overloaded):
+    """This one caller has more than its share."""
+
+
 class WrongMethod(Invalid):
     def __init__(self, method: str, allowed: list[str]) -> None:
         self.allowed = ", ".join(allowed)
@@ -35,6 +43,7 @@ _STATUSES: dict[type, int] = {
     WrongMethod: 405,
     Conflict: 409,
     TooLarge: 413,
+    TooMany: 429,
     Unsupported: 501,
     Unavailable: 503,
     Refusal: 400,
@@ -50,6 +59,8 @@ def refuse(refusal: Refusal) -> web.Response:
     meters.count("steppe.api.refusals", status=str(response.status))
     if isinstance(refusal, WrongMethod):
         response.headers["Allow"] = refusal.allowed
+    elif isinstance(refusal, Overloaded):
+        response.headers["Retry-After"] = "1"
     elif isinstance(refusal, Missing):
         response.headers["X-Nomad-Index"] = str(max(refusal.index, 1))
     return response

@@ -24,7 +24,9 @@ UNTOUCHED_HEADER = "X-Steppe-Untouched"  # on the refusal of a server that was t
 MAX_HOPS = 3
 
 _ANSWER_SECONDS = 60  # until the answer begins, beyond what a blocking query may wait
-_PASSED_ON = ("allow", "authorization", "content-type", "digest", "x-content-type-options")
+_PASSED_ON = (
+    "allow", "authorization", "content-type", "digest", "retry-after", "x-content-type-options",
+)  # fmt: skip
 _UPLOAD = "/v1/operator/snapshot"  # too large to be held, so it can be sent only once
 _UNSENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 

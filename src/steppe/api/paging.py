@@ -1,71 +1,67 @@
-"""A list in a fixed order, cut into pages. A token names the first record of the next page.
+"""The orders of lists. A page's token names the first record of the next page.
 
 It is a position and not a count, so records that come and go make none repeat or go missing.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import dropwhile, islice
+import heapq
+from collections.abc import Callable, Iterable
+from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
+from steppe.api.pacing import Pacer
 from steppe.model.errors import Invalid
 
 R = TypeVar("R")
 
+_SORTED_AT_ONCE = 4096
+_MERGED_AT_ONCE = 512
 
-@dataclass(frozen=True, slots=True)
+
 class Order:
-    """Fields that tell any two records apart. Only the last may hold a dot."""
+    def __init__(self, *fields: str) -> None:
+        """Fields that tell any two records apart. Only the last may hold a dot."""
+        self.fields = fields
+        self.position: Callable[[Any], Any] = attrgetter(*fields)
 
-    fields: tuple[str, ...]
-
-    def sort(self, records: Iterable[R], reverse: bool) -> list[R]:
-        ordered = list(records)
-        for field in reversed(self.fields):  # quicker than comparing tuples
-            ordered.sort(key=attrgetter(field), reverse=reverse)
+    async def sort(self, records: Iterable[R], pacer: Pacer) -> list[R]:
+        """The records as they are at the call."""
+        unsorted = list(records)
+        if len(unsorted) <= _SORTED_AT_ONCE:
+            return self._sorted(unsorted)
+        runs = []
+        for start in range(0, len(unsorted), _SORTED_AT_ONCE):
+            await pacer.pace()
+            runs.append(self._sorted(unsorted[start : start + _SORTED_AT_ONCE]))
+        ordered: list[R] = []
+        merged = heapq.merge(*runs, key=self.position)
+        while len(ordered) < len(unsorted):
+            await pacer.pace()
+            ordered += islice(merged, _MERGED_AT_ONCE)
         return ordered
-
-    def position(self, record: object) -> list[Any]:
-        return [getattr(record, field) for field in self.fields]
 
     def token(self, record: object) -> str:
         """Escaped, since it travels in a header."""
-        return quote(".".join(map(str, self.position(record))))
+        return quote(".".join(str(getattr(record, field)) for field in self.fields))
 
-    def parse(self, token: str) -> list[Any]:
+    def parse(self, token: str) -> Any:
+        """The position that a token names."""
         parts = unquote(token).split(".", len(self.fields) - 1)
         try:
             pairs = zip(self.fields, parts, strict=True)
-            return [int(part) if field == "create_index" else part for field, part in pairs]
+            values = [int(part) if field == "create_index" else part for field, part in pairs]
         except ValueError as error:
             raise Invalid(f'parameter "next_token": "{token}" is not from this list') from error
+        return tuple(values) if len(values) > 1 else values[0]
+
+    def _sorted(self, records: list[R]) -> list[R]:
+        for field in reversed(self.fields):  # quicker than comparing tuples
+            records.sort(key=attrgetter(field))
+        return records
 
 
-BY_ID = Order(("id",))
-BY_NAME = Order(("name",))
-BY_NAMESPACE = Order(("namespace", "id"))
-BY_AGE = Order(("create_index", "id"))
-
-
-def paginate(
-    records: Iterable[R],
-    order: Order,
-    *,
-    keep: Callable[[R], bool] | None = None,
-    per_page: int = 0,
-    token: str = "",
-    reverse: bool = False,
-) -> tuple[list[R], str]:
-    """One page, or everything if `per_page` is 0, and the token of the next page if any."""
-    rest: Iterator[R] = iter(order.sort(records, reverse))
-    if token:
-        start = order.parse(token)
-        is_before = start.__lt__ if reverse else start.__gt__
-        rest = dropwhile(lambda record: is_before(order.position(record)), rest)
-    if keep:
-        rest = filter(keep, rest)
-    page = list(islice(rest, per_page or None))
-    following = next(rest, None)
-    return page, "" if following is None else order.token(following)
+BY_ID = Order("id")
+BY_NAME = Order("name")
+BY_NAMESPACE = Order("namespace", "id")
+BY_AGE = Order("create_index", "id")

@@ -1,18 +1,15 @@
 """One request, with its parameters and body read into values or refused by name."""
 
 import asyncio
-import codecs
 import re
 from collections.abc import Callable
-from concurrent.futures import Executor
 from typing import TYPE_CHECKING, TypeVar
 
-import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from yarl import URL
 
+from steppe.api.bodies import SMALL_BODY_BYTES, Body, json_object
 from steppe.api.context import Context
-from steppe.api.errors import TooLarge
 from steppe.auth.caller import ANYONE, STRANGER
 from steppe.auth.permissions import Permissions
 from steppe.jobspec import wire
@@ -32,13 +29,10 @@ R = TypeVar("R", bound=Record)
 Word = TypeVar("Word", bound=str)
 
 ALL_NAMESPACES = "*"
-MAX_BODY_BYTES = 16 * 2**20
 DEFAULT_WAIT = 5 * MINUTE
 MAX_WAIT = 10 * MINUTE
 
-WORKERS = web.AppKey("workers", Executor)
-
-_SMALL_BODY_BYTES = 64 * 2**10
+_NO_QUERY = URL().query
 _INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
 _FLAGS = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
@@ -48,14 +42,16 @@ class NeedsServer(Exception):
 
 
 class Request:
-    __slots__ = ("begun", "caller", "context", "http", "noted", "path", "query")
+    __slots__ = ("_body", "begun", "caller", "context", "http", "noted", "path", "query")
 
-    def __init__(self, http: web.Request, context: Context, path: dict[str, str]) -> None:
-        self.http, self.context, self.query = http, context, http.query
+    def __init__(self, http: web.BaseRequest, context: Context, path: dict[str, str]) -> None:
+        self.http, self.context = http, context
+        self.query = http.query if "?" in http.raw_path else _NO_QUERY
         self.path = path  # the values of the route's {names}
         self.caller = STRANGER if context.checks_tokens else ANYONE
         self.begun: web.StreamResponse | None = None  # an answer whose headers have been sent
         self.noted: dict[str, str] = {}  # for the audit log: what the path does not name
+        self._body: Body | None = None
 
     @property
     def may(self) -> Permissions:
@@ -73,12 +69,17 @@ class Request:
 
     async def transact(self, work: Callable[[Transaction], T]) -> tuple[T, int]:
         """The result of `work`, and an index at which its writes can be read."""
-        result, index = await self.server.store.transact(lambda tx: (work(tx), tx.index))
+        with self.context.load.writes:
+            result, index = await self.server.store.transact(lambda tx: (work(tx), tx.index))
         return result, min(index, self.state.index)  # without writes, no index is used up
 
     @property
     def namespace(self) -> str:
         return self.query.get("namespace") or DEFAULT_NAMESPACE
+
+    @property
+    def is_pretty(self) -> bool:
+        return self.query.get("pretty", "0") not in ("0", "false")
 
     @property
     def job_key(self) -> JobKey:
@@ -129,15 +130,19 @@ class Request:
             if value and value != (named := self.path.get(placeholder, value)):
                 raise Invalid(f'the body\'s {field} "{value}" does not match "{named}" in the path')
 
+    def hang_up(self) -> None:
+        """With no clean end, so that the reader cannot take a part for the whole."""
+        if transport := self.http.transport:
+            transport.abort()
+
     async def content(self) -> bytes:
-        try:
-            if (self.http.content_length or 0) <= MAX_BODY_BYTES:
-                return await self.http.read()
-        except web.HTTPRequestEntityTooLarge:
-            pass  # it was chunked or compressed, so its size shows only now
-        except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
-            raise Invalid(f"the request body cannot be read: {error}") from error
-        raise TooLarge(f"the request body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+        self._body = self._body or Body(self.http, self.context.load.body_bytes)
+        return await self._body.read()
+
+    def release(self) -> None:
+        """Once it has been answered."""
+        if self._body:
+            self._body.release()
 
     async def body(self, kind: type[R], *, optional: bool = False) -> R:
         if optional and (await self.content()).strip() in (b"", b"null"):
@@ -145,28 +150,14 @@ class Request:
         return await self.read_json(lambda document: wire.decode(document, kind))
 
     async def read_json(self, reader: Callable[[wire.Document], T]) -> T:
-        content = (await self.content()).removeprefix(codecs.BOM_UTF8)
-        return await self.compute(lambda: reader(_json_object(content)))
+        content = await self.content()
+        return await self.compute(lambda: reader(json_object(content)))
 
     async def compute(self, work: Callable[[], T]) -> T:
         """Do work whose cost grows with the body: a large one must not hold up heartbeats."""
-        if len(await self.content()) < _SMALL_BODY_BYTES:
+        if len(await self.content()) < SMALL_BODY_BYTES:
             return work()
         return await self.compute_aside(work)
 
     async def compute_aside(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self.http.app[WORKERS], work)
-
-
-def _json_object(content: bytes) -> wire.Document:
-    if not content:
-        raise Invalid("the request body is empty: send a JSON object")
-    try:
-        document = msgspec.json.decode(content)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Invalid(f"the request body is not valid JSON: {error}") from error
-    except RecursionError as error:
-        raise Invalid("the request body is nested too deeply") from error
-    if not isinstance(document, dict):
-        raise Invalid("the request body must be a JSON object")
-    return document
+        return await asyncio.get_running_loop().run_in_executor(self.context.workers, work)

@@ -56,7 +56,9 @@ class Router:
             if match := expression.fullmatch(path):
                 if method not in methods:
                     raise WrongMethod(method, sorted(methods))
-                values = {name: unquote(text) for name, text in match.groupdict().items()}
+                values = match.groupdict()
+                if "%" in path:
+                    values = {name: unquote(text) for name, text in values.items()}
                 return methods[method], values
         raise NotFound(f"there is no route {raw_path}")
 

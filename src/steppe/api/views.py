@@ -35,7 +35,7 @@ class JobStub(Record, frozen=True, kw_only=True):
     stop: bool
     status: str
     status_description: str
-    job_summary: JobSummary
+    job_summary: JobSummary | None  # None if it was purged while a long list was on its way
     create_index: int
     modify_index: int
     job_modify_index: int
@@ -59,7 +59,7 @@ def job_stub(state: State, job: Job, *, meta: bool = False) -> JobStub:
         stop=job.stop,
         status=job.status,
         status_description=job.status_description,
-        job_summary=state.summaries[job.namespace, job.id],
+        job_summary=state.summaries.get(job.key),
         create_index=job.create_index,
         modify_index=job.modify_index,
         job_modify_index=job.job_modify_index,
@@ -175,7 +175,7 @@ def allocation_stub(
         node_id=allocation.node_id,
         node_name=allocation.node_name,
         job_id=allocation.job_id,
-        job_type=state.job_of(allocation).type,
+        job_type=_job_type(state, allocation),
         job_version=allocation.job_version,
         task_group=allocation.task_group,
         allocated_resources=allocation.allocated_resources if resources else UNSET,
@@ -196,6 +196,13 @@ def allocation_stub(
         create_time=allocation.create_time,
         modify_time=allocation.modify_time,
     )
+
+
+def _job_type(state: State, allocation: Allocation) -> str:
+    """While a long list is on its way, the version may be pruned and the job purged."""
+    job = state.job_versions.get((*allocation.job_key, allocation.job_modify_index))
+    job = job or state.jobs.get(allocation.job_key)
+    return job.type if job else ""
 
 
 class NodeStub(Record, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_left
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,9 +18,19 @@ from steppe.model.mesh import ANY, Intention
 from steppe.model.node import Node
 from steppe.model.record import Record
 from steppe.state.store import Store
-from steppe.state.transaction import Commit
+from steppe.state.transaction import Change, Commit
 
-CHANGES_KEPT = 10_000  # and always the newest commit, whatever its size
+TOPICS = (
+    "Job", "Allocation", "Evaluation", "Deployment", "Node", "NodePool", "Service", "Intention",
+    "ACLToken", "ACLPolicy", "ACLRole", "ACLAuthMethod", "ACLBindingRule",
+)  # fmt: skip
+
+CHANGES_KEPT = 10_000
+# Large plans come faster than anyone reads them, so the last few commits are kept up to more.
+COMMITS_KEPT = 100
+MAX_CHANGES_KEPT = 100_000
+
+_SLICE = 64
 
 
 class Event(NamedTuple):
@@ -43,37 +53,54 @@ class Events:
         self._grown = asyncio.Event()
         store.subscribe(self._append)
 
-    async def follow(self, index: int = 0) -> AsyncIterator[tuple[int, list[Event]]]:
-        """Each commit's events, from `index` or the oldest kept. Zero is from now.
+    async def follow(self, index: int = 0) -> AsyncIterator[int]:
+        """Each commit's index, from `index` or the oldest kept. Zero is from now.
 
         Raises Unavailable if the reader falls so far behind that it would miss some.
         """
         wanted = max(index, self._dropped + 1) if index else self._state.index + 1
         while True:
-            if wanted <= self._dropped:
-                raise Unavailable("the reader fell behind the event buffer: subscribe again")
-            position = bisect_left(self._commits, wanted, key=attrgetter("index"))
-            if position == len(self._commits):
+            if (position := self._position(wanted)) == len(self._commits):
                 await self._grown.wait()
-                continue
-            commit = self._commits[position]
-            wanted = commit.index + 1
-            if events := _events(commit):
-                yield commit.index, events
+            else:
+                found = self._commits[position].index
+                yield found
+                wanted = found + 1
+
+    def slices(self, index: int) -> Iterator[tuple[list[Event], bool]]:
+        """A commit's events, a few at a time, and whether those are the last. Raises Unavailable.
+
+        The commit is looked up for each, so a reader that stalls does not keep it alive.
+        """
+        size = len(self._changes_at(index))
+        for start in range(0, size, _SLICE):
+            yield _events(self._changes_at(index)[start : start + _SLICE]), start + _SLICE >= size
+
+    def _changes_at(self, index: int) -> Sequence[Change]:
+        return self._commits[self._position(index)].changes
+
+    def _position(self, index: int) -> int:
+        if index <= self._dropped:
+            raise Unavailable("the reader fell behind the event buffer: subscribe again")
+        return bisect_left(self._commits, index, key=attrgetter("index"))
 
     def _append(self, commit: Commit) -> None:
         self._commits.append(commit)
         self._changes += len(commit.changes)
-        while self._changes - len(commit.changes) > CHANGES_KEPT:
+        while self._can_spare_oldest():
             oldest = self._commits.popleft()
             self._changes -= len(oldest.changes)
             self._dropped = oldest.index
         self._grown.set()
         self._grown = asyncio.Event()
 
+    def _can_spare_oldest(self) -> bool:
+        rest = self._changes - len(self._commits[0].changes)
+        return rest >= (CHANGES_KEPT if len(self._commits) > COMMITS_KEPT else MAX_CHANGES_KEPT)
 
-def _events(commit: Commit) -> list[Event]:
-    told = (_TELLERS[t.name](old, new) for t, _, old, new in commit.changes if t.name in _TELLERS)
+
+def _events(changes: Sequence[Change]) -> list[Event]:
+    told = (_TELLERS[t.name](old, new) for t, _, old, new in changes if t.name in _TELLERS)
     return [event for event in told if event]
 
 

@@ -1,6 +1,7 @@
 """Allocations, as the servers know them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -9,8 +10,10 @@ from steppe.api.listing import Listing, in_namespace, of_present_job, order_of_i
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.api.rows import View
 from steppe.api.views import AllocationView, allocation_stub, allocation_view
 from steppe.model.allocation import Allocation
+from steppe.model.errors import Invalid
 from steppe.server import allocations, deployments
 
 
@@ -18,11 +21,12 @@ async def list_all(request: Request) -> web.Response:
     state, listing = request.state, _listing(request)
     resources, task_states = request.flag("resources"), request.flag("task_states", default=True)
     index = await watch_tables(request, state.allocations)
-    return listing.reply(
-        in_namespace(request, state.allocations),
-        index,
+    view: View[Allocation] = View(
         lambda each: allocation_stub(state, each, resources, task_states),
+        lambda _: (resources, task_states),
     )
+    page = await listing.page_of(state.allocations, partial(in_namespace, request))
+    return listing.send(page, index, view)
 
 
 async def of_job(request: Request) -> web.Response:
@@ -54,7 +58,7 @@ async def on_node(request: Request) -> web.Response:
     state, listing, node_id = request.state, _listing(request), request.path["id"]
     on = state.allocations_on_node
     index = await watch_records(request, lambda: on[node_id], state.allocations)
-    return listing.reply(
+    return await listing.reply(
         permitted(request, on[node_id]), index, lambda each: allocation_view(state, each)
     )
 
@@ -74,15 +78,15 @@ async def stop(request: Request) -> web.Response:
 
 
 def _listing(request: Request) -> Listing[Allocation]:
-    return Listing(
-        request,
-        order_of_ids(request),
-        AllocationView,
-        lambda each: allocation_view(request.state, each),
-    )
+    """A filter sees a view, which is slow to make, only if it names a field of the view's own."""
+    order, state = order_of_ids(request), request.state
+    try:
+        return Listing(request, order, Allocation)
+    except Invalid:
+        return Listing(request, order, AllocationView, partial(allocation_view, state))
 
 
 async def _stubs(request: Request, chosen: Callable[[], list[Allocation]]) -> web.Response:
     state, listing = request.state, _listing(request)
     index = await watch_records(request, chosen, state.allocations)
-    return listing.reply(chosen(), index, lambda each: allocation_stub(state, each))
+    return await listing.reply(chosen(), index, lambda each: allocation_stub(state, each))

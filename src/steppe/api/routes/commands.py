@@ -67,8 +67,14 @@ async def _run(
     socket = web.WebSocketResponse(compress=False)
     if not socket.can_prepare(request.http):
         raise Invalid("this route takes only WebSocket connections")
-    await socket.prepare(request.http)
-    request.begun = socket
+    with request.context.load.streams:
+        await socket.prepare(request.http)
+        request.begun = socket
+        await _serve(request, socket, node_id, call)
+    return socket
+
+
+async def _serve(request: Request, socket: web.WebSocketResponse, node_id: str, call: Exec) -> None:
     try:
         async with calling(request, node_id, call) as channel:
             await expect(channel, Started)
@@ -78,7 +84,6 @@ async def _run(
         await socket.close(code=WSCloseCode.INTERNAL_ERROR, message=reason.encode())
     else:
         await socket.close()
-    return socket
 
 
 async def _converse(socket: web.WebSocketResponse, channel: Calling) -> None:

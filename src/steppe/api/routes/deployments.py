@@ -1,6 +1,7 @@
 """Deployments, and an operator's hand in them."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from steppe.api.listing import Listing, in_namespace, of_present_job, order_of_i
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.api.rows import View
 from steppe.model.deployment import Deployment
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
@@ -38,12 +40,13 @@ class HealthRequest(TurnRequest, frozen=True, kw_only=True):
 async def list_all(request: Request) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.deployments)
-    return listing.reply(in_namespace(request, request.state.deployments), index)
+    page = await listing.page_of(request.state.deployments, partial(in_namespace, request))
+    return listing.send(page, index, View())
 
 
 async def of_job(request: Request) -> web.Response:
     listing = _listing(request)
-    return listing.reply(*await _watch_job(request))
+    return await listing.reply(*await _watch_job(request))
 
 
 async def latest_of_job(request: Request) -> web.Response:

@@ -1,5 +1,8 @@
 """Evaluations."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from aiohttp import web
 from msgspec.structs import asdict
 
@@ -7,6 +10,7 @@ from steppe.api.blocking import watch_record, watch_records, watch_tables
 from steppe.api.listing import Listing, in_namespace, order_of_ids
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.api.rows import View
 from steppe.model.evaluation import Evaluation
 from steppe.state.tables import State
 
@@ -18,20 +22,21 @@ class EvaluationView(Evaluation, frozen=True, kw_only=True):
 async def list_all(request: Request) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.evaluations)
-    return listing.reply(_chosen(request), index)
+    page = await listing.page_of(request.state.evaluations, partial(_chosen, request))
+    return listing.send(page, index, View())
 
 
 async def count(request: Request) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.evaluations)
-    found, _ = listing.page(_chosen(request))
-    return reply(request, {"Count": len(found), "Index": index}, index)
+    page = await listing.page_of(request.state.evaluations, partial(_chosen, request))
+    return reply(request, {"Count": page.size, "Index": index}, index)
 
 
 async def of_job(request: Request) -> web.Response:
     state, key, listing = request.state, request.job_key, _listing(request)
     index = await watch_records(request, lambda: state.evaluations_of_job[key], state.evaluations)
-    return listing.reply(state.evaluations_of_job[key], index)
+    return await listing.reply(state.evaluations_of_job[key], index)
 
 
 async def read(request: Request) -> web.Response:
@@ -46,11 +51,11 @@ def _listing(request: Request) -> Listing[Evaluation]:
     return Listing(request, order_of_ids(request), Evaluation)
 
 
-def _chosen(request: Request) -> list[Evaluation]:
+def _chosen(request: Request, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     job_id, status = request.query.get("job", ""), request.query.get("status", "")
     return [
         each
-        for each in in_namespace(request, request.state.evaluations)
+        for each in in_namespace(request, evaluations)
         if job_id in ("", each.job_id) and status in ("", each.status)
     ]
 

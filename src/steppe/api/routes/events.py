@@ -13,31 +13,55 @@ from steppe.auth.permissions import Permissions
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.model.mesh import Intention
-from steppe.server.events import Event
+from steppe.server.events import TOPICS, Event
 from steppe.state.tables import State
 
 _HEARTBEAT_SECONDS = 10
 _ANY = "*"
+# Nomad's, for what Steppe lacks. Tools ask for them along with the rest.
+_SILENT_TOPICS = ("CSIVolume", "CSIPlugin", "HostVolume", "Operator")
 
 
 async def stream(request: Request) -> web.StreamResponse:
     server, is_wanted = request.server, _selection(request)
     first = request.integer("index") or server.state.index + 1
     response = stream_of(JSON)
-    async with streaming(request, response, b"{}\n", _HEARTBEAT_SECONDS):
-        async for index, events in server.events.follow(first):
-            if told := [_view(server.state, each, index) for each in events if is_wanted(each)]:
-                await response.write(encode({"Index": index, "Events": told}) + b"\n")
+    with request.context.load.streams:
+        async with streaming(request, response, b"{}\n", _HEARTBEAT_SECONDS) as unbroken:
+            async for index in server.events.follow(first):
+                async with unbroken:
+                    await _send_commit(request, response, index, is_wanted)
     return response
 
 
+async def _send_commit(
+    request: Request, response: web.StreamResponse, index: int, is_wanted: Callable[[Event], bool]
+) -> None:
+    """One line, written in pieces: a large plan has tens of thousands of events."""
+    state, pacer, is_begun = request.state, request.context.pacer, False
+    await pacer.pace()
+    for events, is_last in request.server.events.slices(index):
+        told = [_view(state, each, index) for each in events if is_wanted(each)]
+        opening = b"," if is_begun else b'{"Index":%d,"Events":[' % index
+        text = opening + encode(told)[1:-1] if told else b""
+        is_begun = is_begun or bool(told)
+        if text := text + b"]}\n" * (is_last and is_begun):
+            await response.write(text)
+        await pacer.pace()
+
+
+def _topic_and_key(text: str) -> tuple[str, str]:
+    topic, *keys = text.split(":")
+    if not topic or len(keys) > 1 or "" in keys:
+        raise Invalid(f'parameter "topic" must be like "Job" or "Job:web", not "{text}"')
+    if topic not in (_ANY, *TOPICS, *_SILENT_TOPICS):
+        raise Invalid(f'parameter "topic": "{topic}" is not * or one of {", ".join(TOPICS)}')
+    return topic, keys[0] if keys else _ANY
+
+
 def _selection(request: Request) -> Callable[[Event], bool]:
-    namespace, pairs = request.namespace, set()
-    for text in request.query.getall("topic", [_ANY]):
-        topic, _, key = text.partition(":")
-        if not topic:
-            raise Invalid(f'parameter "topic" must be like "Job" or "Job:web", not "{text}"')
-        pairs.add((topic, key or _ANY))
+    namespace = request.namespace
+    pairs = set(map(_topic_and_key, request.query.getall("topic", [_ANY])))
 
     def is_wanted(event: Event) -> bool:
         if event.namespace and namespace not in (ALL_NAMESPACES, event.namespace):

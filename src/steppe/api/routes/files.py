@@ -82,11 +82,12 @@ async def logs(request: Request) -> web.StreamResponse:
 async def _send(request: Request, call: ReadFile | ReadLogs, *, plain: bool) -> web.StreamResponse:
     # Always as text: a browser must not run a page that a task has written.
     response = stream_of("text/plain; charset=utf-8" if plain else JSON)
-    async with calling(request, node_of_allocation(request, call.alloc_id), call) as channel:
-        await expect(channel, Started)
-        async with streaming(request, response, b"" if plain else b"{}"):
-            while isinstance(chunk := await receive(channel), Chunk):
-                await response.write(chunk.data if plain else _frame(chunk))
+    with request.context.load.streams:
+        async with calling(request, node_of_allocation(request, call.alloc_id), call) as channel:
+            await expect(channel, Started)
+            async with streaming(request, response, b"" if plain else b"{}"):
+                while isinstance(chunk := await receive(channel), Chunk):
+                    await response.write(chunk.data if plain else _frame(chunk))
     return response
 
 

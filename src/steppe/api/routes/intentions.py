@@ -7,6 +7,7 @@ from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import ALL_NAMESPACES, Request
 from steppe.auth.permissions import Permissions, matches
+from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
 from steppe.model.mesh import ANY, Action, Intention, ServiceName
 from steppe.model.record import Record
@@ -76,7 +77,9 @@ async def check(request: Request) -> web.Response:
     source, destination = _pair(request)
     if ANY in (source.name, destination.name):
         raise Invalid("a check is about one call: name two services, with no *")
-    intentions.check_names(request.state, source, destination)
+    intentions.check_names(
+        request.state, _unhidden(request, source), _unhidden(request, destination)
+    )
     index = await watch_tables(request, request.state.intentions)
     return reply(request, verdict(request, source, destination), index)
 
@@ -94,6 +97,13 @@ def visible(request: Request) -> list[Intention]:
     seen = (each for each in found if sees(request.may, each.destination))
     by_name = sorted(seen, key=lambda each: (str(each.destination), str(each.source)))
     return sorted(by_name, key=lambda each: each.precedence, reverse=True)
+
+
+def _unhidden(request: Request, service: ServiceName) -> ServiceName:
+    """A stand-in, so that a caller learns nothing of a namespace that it may not see."""
+    if service.namespace == ANY or request.may.see_namespace(service.namespace):
+        return service
+    return ServiceName(namespace=DEFAULT_NAMESPACE, name=service.name)
 
 
 def _pair(request: Request) -> tuple[ServiceName, ServiceName]:

@@ -1,6 +1,6 @@
 """Reading, stopping and evaluating stored jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from aiohttp import web
@@ -12,6 +12,7 @@ from steppe.api.paging import BY_NAMESPACE
 from steppe.api.receipts import checked_priority, job_receipt, receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.api.rows import View
 from steppe.api.views import job_stub
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import NotFound
@@ -41,10 +42,16 @@ async def _list(request: Request, pool: str) -> web.Response:
     state, meta = request.state, request.flag("meta")
     listing: Listing[Job] = Listing(request, BY_NAMESPACE, Job, partial(_filtered, request))
     index = await watch_tables(request, state.jobs, state.summaries)
-    found: Iterable[Job] = in_namespace(request, state.jobs, "list-jobs")
-    if pool != ALL_POOL:
-        found = [job for job in found if job.node_pool == pool]
-    return listing.reply(found, index, lambda job: job_stub(state, job, meta=meta))
+
+    def narrow(jobs: Sequence[Job]) -> Iterable[Job]:
+        found = in_namespace(request, jobs, "list-jobs")
+        return found if pool == ALL_POOL else [job for job in found if job.node_pool == pool]
+
+    view: View[Job] = View(
+        lambda job: job_stub(state, job, meta=meta),
+        lambda jobs: (meta, [state.summaries.get(job.key) for job in jobs]),
+    )
+    return listing.send(await listing.page_of(state.jobs, narrow), index, view)
 
 
 def _filtered(request: Request, job: Job) -> Job:

@@ -59,7 +59,9 @@ async def list_methods(request: Request) -> web.Response:
     listing: Listing[MethodStub] = Listing(request, BY_NAME, MethodStub)
     index = await watch_tables(request, table)
     fields = MethodStub.__struct_fields__
-    return listing.reply([MethodStub(**{f: getattr(m, f) for f in fields}) for m in table], index)
+    return await listing.reply(
+        [MethodStub(**{f: getattr(m, f) for f in fields}) for m in table], index
+    )
 
 
 async def read_method(request: Request) -> web.Response:
@@ -95,7 +97,7 @@ async def delete_method(request: Request) -> web.Response:
 async def list_rules(request: Request) -> web.Response:
     listing: Listing[BindingRule] = Listing(request, BY_ID, BindingRule)
     index = await watch_tables(request, request.state.binding_rules)
-    return listing.reply(request.state.binding_rules, index)
+    return await listing.reply(request.state.binding_rules, index)
 
 
 async def read_rule(request: Request) -> web.Response:

@@ -27,7 +27,7 @@ async def list_all(request: Request) -> web.Response:
     listing: Listing[Namespace] = Listing(request, BY_NAME, Namespace)
     index = await watch_tables(request, request.state.namespaces)
     seen = [each for each in request.state.namespaces if request.may.see_namespace(each.name)]
-    return listing.reply(seen, index)
+    return await listing.reply(seen, index)
 
 
 async def read(request: Request) -> web.Response:

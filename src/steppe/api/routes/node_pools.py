@@ -22,7 +22,7 @@ async def list_all(request: Request) -> web.Response:
     listing: Listing[NodePool] = Listing(request, BY_NAME, NodePool)
     index = await watch_tables(request, request.state.node_pools)
     seen = [each for each in request.state.node_pools if request.may.node_pool(each.name, "read")]
-    return listing.reply(seen, index)
+    return await listing.reply(seen, index)
 
 
 async def read(request: Request) -> web.Response:

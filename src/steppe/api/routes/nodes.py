@@ -9,6 +9,7 @@ from steppe.api.listing import Listing
 from steppe.api.paging import BY_ID
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.api.rows import View
 from steppe.api.views import node_stub
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import Invalid
@@ -43,8 +44,13 @@ async def _list(request: Request, pool: str) -> web.Response:
     resources, os = request.flag("resources"), request.flag("os")
     listing: Listing[Node] = Listing(request, BY_ID, Node)
     index = await watch_tables(request, request.state.nodes)
-    found = [node for node in request.state.nodes if pool in (ALL_POOL, node.node_pool)]
-    return listing.reply(found, index, lambda node: node_stub(node, resources=resources, os=os))
+    page = await listing.page_of(
+        request.state.nodes, lambda some: (n for n in some if pool in (ALL_POOL, n.node_pool))
+    )
+    view: View[Node] = View(
+        lambda node: node_stub(node, resources=resources, os=os), lambda _: (resources, os)
+    )
+    return listing.send(page, index, view)
 
 
 async def read(request: Request) -> web.Response:

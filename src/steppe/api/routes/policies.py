@@ -55,7 +55,7 @@ async def delete_policy(request: Request) -> web.Response:
 async def list_roles(request: Request) -> web.Response:
     listing: Listing[Role] = Listing(request, BY_ID, Role)
     index = await watch_tables(request, request.state.roles)
-    return listing.reply(_roles(request), index)
+    return await listing.reply(_roles(request), index)
 
 
 async def read_role(request: Request) -> web.Response:
@@ -88,7 +88,7 @@ async def _list_policies(request: Request, only_own: bool) -> web.Response:
     listing: Listing[Policy] = Listing(request, BY_NAME, Policy)
     index = await watch_tables(request, table)
     found = [each for each in table if not only_own or each.name in request.caller.policies]
-    return listing.reply(found, index, _stub)
+    return await listing.reply(found, index, _stub)
 
 
 def _stub(policy: Policy) -> dict[str, object]:

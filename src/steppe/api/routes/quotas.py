@@ -39,7 +39,7 @@ def may_read(request: Request) -> bool:
 async def list_all(request: Request) -> web.Response:
     listing: Listing[Quota] = Listing(request, BY_NAME, Quota)
     index = await watch_tables(request, request.state.quotas)
-    return listing.reply(_visible(request), index, _view)
+    return await listing.reply(_visible(request), index, _view)
 
 
 async def read(request: Request) -> web.Response:
@@ -50,7 +50,7 @@ async def read(request: Request) -> web.Response:
 async def list_usages(request: Request) -> web.Response:
     listing: Listing[Quota] = Listing(request, BY_NAME, Quota)
     index = await _watch_usage(request)
-    return listing.reply(_visible(request), index, partial(_usage, request.state, index))
+    return await listing.reply(_visible(request), index, partial(_usage, request.state, index))
 
 
 async def read_usage(request: Request) -> web.Response:

@@ -91,7 +91,9 @@ async def list_policies(request: Request) -> web.Response:
     index = await watch_tables(request, state.jobs)
     jobs = in_namespace(request, state.jobs, "list-scaling-policies")
     chosen = (job for job in jobs if not job_id or job.id == job_id)
-    return listing.reply([each for each in policies(chosen) if each.type.startswith(kind)], index)
+    return await listing.reply(
+        [each for each in policies(chosen) if each.type.startswith(kind)], index
+    )
 
 
 def may_read_policy(request: Request) -> bool:

@@ -99,7 +99,7 @@ async def _instances(
         found = healthy(found)
     if choice:
         return reply(request, choose(found, *choice), index)
-    return listing.reply(found, index)
+    return await listing.reply(found, index)
 
 
 def _choice(request: Request) -> tuple[int, str] | None:

@@ -20,8 +20,9 @@ log = logging.getLogger(__name__)
 
 async def save(request: Request) -> web.Response:
     server, index = request.server, request.state.index
-    tables, now = snapshots.capture(server.state, server.keyring), server.store.clock()
-    packed = await request.compute_aside(partial(archive.pack, tables, index, now))
+    with request.context.load.snapshots:
+        tables, now = snapshots.capture(server.state, server.keyring), server.store.clock()
+        packed = await request.compute_aside(partial(archive.pack, tables, index, now))
     digest = await request.compute_aside(lambda: hashlib.sha256(packed).digest())
     headers = {
         "Content-Type": "application/gzip",
@@ -35,8 +36,9 @@ async def save(request: Request) -> web.Response:
 
 async def restore(request: Request) -> web.Response:
     keyring = request.server.keyring
-    snapshot = await request.compute_aside(partial(archive.unpack, await _upload(request)))
-    _, index = await request.transact(lambda tx: snapshots.restore(tx, keyring, snapshot))
+    with request.context.load.snapshots:
+        snapshot = await request.compute_aside(partial(archive.unpack, await _upload(request)))
+        _, index = await request.transact(lambda tx: snapshots.restore(tx, keyring, snapshot))
     log.warning("snapshot %s is restored, at index %d", snapshot.meta.id, index)
     return empty_receipt(index)
 

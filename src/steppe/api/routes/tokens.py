@@ -26,7 +26,7 @@ from steppe.state.transaction import Transaction
 
 RESET_FILE = "server/acl-bootstrap-reset"  # in the data directory
 
-_BY_AGE = Order(("create_index", "accessor_id"))
+_BY_AGE = Order("create_index", "accessor_id")
 
 
 class BootstrapRequest(Record, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ async def list_all(request: Request) -> web.Response:
     listing: Listing[Token] = Listing(request, _BY_AGE, Token)
     index = await watch_tables(request, state.tokens)
     found = [each for each in state.tokens if each.is_global or not only_global]
-    return listing.reply(found, index, lambda each: _with_role_names(state, each))
+    return await listing.reply(found, index, lambda each: _with_role_names(state, each))
 
 
 async def read(request: Request) -> web.Response:

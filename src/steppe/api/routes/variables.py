@@ -20,7 +20,7 @@ from steppe.model.record import Record
 from steppe.model.variable import SealedVariable, Variable, VariableMetadata
 from steppe.server import variables
 
-_BY_PATH = Order(("namespace", "path"))
+_BY_PATH = Order("namespace", "path")
 _LOCK_OPERATIONS = ("lock-acquire", "lock-release", "lock-renew")
 _NO_LOCKS = "Steppe does not support variable locks"
 
@@ -51,7 +51,7 @@ async def list_all(request: Request) -> web.Response:
         return [each for each in listed(request) if each.path.startswith(prefix)]
 
     index = await watch_records(request, matching, table)
-    return listing.reply(matching(), index, variables.metadata)
+    return await listing.reply(matching(), index, variables.metadata)
 
 
 async def read(request: Request) -> web.Response:

@@ -1,0 +1,93 @@
+"""A request's body: read within its limits, and decoded."""
+
+import asyncio
+import codecs
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from steppe.api.errors import TooLarge
+from steppe.api.load import Allowance
+from steppe.jobspec.limits import MAX_VALUES
+from steppe.jobspec.wire import Document
+from steppe.model.errors import Invalid
+
+MAX_BODY_BYTES = 16 * 2**20
+SMALL_BODY_BYTES = 64 * 2**10
+STALL_SECONDS = 60
+
+_COUNTED_AT_ONCE = 2**17
+
+
+class Body:
+    """A large one draws on the allowance until it is released."""
+
+    __slots__ = ("_allowance", "_content", "_http", "_taken")
+
+    def __init__(self, http: web.BaseRequest, allowance: Allowance) -> None:
+        self._http, self._allowance, self._taken = http, allowance, 0
+        self._content: bytes | None = None
+
+    async def read(self) -> bytes:
+        if self._content is None:
+            try:
+                self._content = await self._receive()
+            except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+                raise Invalid(f"the request body cannot be read: {error}") from error
+            except TimeoutError:
+                raise Invalid(f"the request body stalled for {STALL_SECONDS} seconds") from None
+        return self._content
+
+    def release(self) -> None:
+        self._allowance.give_back(self._taken)
+        self._taken, self._content = 0, b""
+
+    async def _receive(self) -> bytes:
+        stream, parts, size = self._http.content, [], 0
+        _check_size(self._http.content_length or 0)
+        while not stream.at_eof():
+            if not (part := stream.read_nowait()):
+                async with asyncio.timeout(STALL_SECONDS):
+                    part = await stream.readany()
+            parts.append(part)
+            _check_size(size := size + len(part))  # chunked or compressed, it shows only now
+            if size > SMALL_BODY_BYTES:
+                self._allowance.take(size - self._taken)
+                self._taken = size
+        return b"".join(parts)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLarge(f"the request body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+
+
+def json_object(content: bytes) -> Document:
+    if not (content := content.removeprefix(codecs.BOM_UTF8)):
+        raise Invalid("the request body is empty: send a JSON object")
+    if len(content) > MAX_VALUES and _count_values(content) > MAX_VALUES:
+        raise Invalid(f"the request body passes the limit of {MAX_VALUES:,} values in one document")
+    try:
+        document = msgspec.json.decode(content)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"the request body is not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise Invalid("the request body is nested too deeply") from error
+    if not isinstance(document, dict):
+        raise Invalid("the request body must be a JSON object")
+    return document
+
+
+def _count_values(content: bytes) -> int:
+    """By the punctuation outside strings. While the decoder runs, no other thread does."""
+    count, is_in_string, escape = 0, False, b""
+    for start in range(0, len(content), _COUNTED_AT_ONCE):
+        text = escape + content[start : start + _COUNTED_AT_ONCE]
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" * text.endswith(b"\\")
+        parts = text.split(b'"')
+        outside = b"".join(parts[is_in_string::2])
+        count += sum(map(outside.count, b",:[{"))
+        is_in_string ^= len(parts) % 2 == 0
+    return count
