@@ -68,8 +68,8 @@ def build_app(context: Context) -> web.Application:
     api = Api(context)
 
     @web.middleware
-    async def refuse_pages(http: web.Request, handler: Handler) -> web.StreamResponse:
-        return refuse(refusal) if (refusal := api.objection(http)) else await handler(http)
+    async def refuse_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+        return refuse(refusal) if (refusal := api.objection(request)) else await handler(request)
 
     async def stop_workers(_: web.Application) -> None:
         context.workers.shutdown(wait=False, cancel_futures=True)

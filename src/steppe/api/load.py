@@ -4,6 +4,8 @@ from types import TracebackType
 
 from steppe.api.errors import Overloaded
 
+CONNECTIONS_PER_CLIENT = 100
+MAX_CONNECTIONS = 10_000
 MAX_WRITES = 1024
 MAX_BLOCKING_QUERIES = 4096
 MAX_STREAMS = 1024

@@ -10,11 +10,9 @@ from aiohttp import web
 
 from steppe.api.app import API, CONNECTION_OPTIONS, Api
 from steppe.api.errors import Overloaded, TooMany, refuse
+from steppe.api.load import MAX_CONNECTIONS
 from steppe.api.router import PREFIX
 from steppe.model.errors import Refusal
-
-CONNECTIONS_PER_CLIENT = 100
-MAX_CONNECTIONS = 10_000
 
 _HEALTH = "/v1/agent/health"
 

@@ -57,6 +57,7 @@ _GAPS = [
     _Gap(Task, "resources disk", lambda task: task.resources.disk_mb, False),
     _Gap(Task, "resources iops", lambda task: task.resources.iops, False),
 ]
+_GAPS_OF = {each.subject: [gap for gap in _GAPS if gap.subject is each.subject] for each in _GAPS}
 
 
 def unsupported(job: Job) -> list[str]:
@@ -79,8 +80,8 @@ def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
     return [
         (record, gap.name.format(quoted(found) if isinstance(found, str) else ""), gap.blocks)
         for record in _records(job, group)
-        for gap in _GAPS
-        if isinstance(record, gap.subject) and (found := gap.used(record))
+        for gap in _GAPS_OF.get(type(record), ())
+        if (found := gap.used(record))
     ]
 
 

@@ -5,7 +5,8 @@ Go writes `null` for an empty list and reads keys in any letter case. msgspec do
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,7 +23,6 @@ Document: TypeAlias = dict[str, Any]
 Extras: TypeAlias = Mapping[type, type[Record]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ANY = inspect.AnyType()
 _LONGEST_STEP = 60
 _SCALARS: dict[type[inspect.Type], type] = {
     inspect.StrType: str,
@@ -64,67 +64,62 @@ class Cleaner:
     def clean(self, document: object, kind: type[Record]) -> Document:
         return self._record(document, kind)
 
-    def _child(self, step: str | int, value: object, shape: inspect.Type) -> object:
-        self._path.append(step)
+    def _child(self, step: str | int, value: object, shape: "_Shape") -> object:
         self._values += VALUES_PER_OBJECT if isinstance(value, dict) else 1
+        if type(value) is shape.scalar and self._values <= MAX_VALUES and _is_plain(value):
+            return value
+        self._path.append(step)
         if self._values > MAX_VALUES:
             raise self._refusal(f"passes the limit of {MAX_VALUES:,} values in one document")
         if len(self._path) > MAX_DEPTH:
             del self._path[10:]
             raise self._refusal(f"passes the limit of {MAX_DEPTH} levels of nesting")
-        cleaned = self._value(value, shape)
+        is_absent = value is None and shape.takes_null
+        cleaned = None if is_absent else shape.read(self, value, shape.of)
         self._path.pop()
         return cleaned
-
-    def _value(self, value: object, shape: inspect.Type) -> object:
-        match shape:
-            case inspect.UnionType(types=options):
-                rest = [each for each in options if not isinstance(each, inspect.NoneType)]
-                only = rest[0] if len(rest) == 1 and value is not None else _ANY
-                return self._value(value, only)
-            case inspect.StructType(cls=kind):
-                return self._record(value, kind)
-            case inspect.CollectionType(item_type=item):
-                return self._list(value, item)
-            case inspect.DictType(value_type=item):
-                return self._map(value, item)
-        if wanted := _SCALARS.get(type(shape)):
-            if wanted is int and isinstance(value, float) and value.is_integer():
-                value = int(value)
-            if type(value) is not wanted:
-                raise self._mismatch(wanted, value)
-        if isinstance(value, list | tuple):
-            return self._list(value, _ANY)
-        return self._map(value, _ANY) if isinstance(value, dict) else self._storable(value)
 
     def _record(self, value: object, kind: type) -> Document:
         if not isinstance(value, dict):
             raise self._mismatch(dict, value)
         fields, cleaned = _fields(kind, self._extras.get(kind)), {}
         for key, item in value.items():
-            if field := fields.get(key.lower()):
-                if item is not None:
-                    cleaned[field.encode_name] = self._child(field.encode_name, item, field.type)
+            if item is None:
+                continue
+            if field := fields.get(key) or fields.get(key.lower()):
+                name, shape = field
+                cleaned[name] = self._child(name, item, shape)
             elif item:
                 self._values += VALUES_PER_OBJECT
                 if self._values <= MAX_VALUES:
                     self.unknown.append(_spell([*self._path, key]))
         return cleaned
 
-    def _list(self, value: object, item: inspect.Type) -> list[object]:
-        if not isinstance(value, list | tuple):
+    def _list(self, value: object, item: "_Shape") -> list[object]:
+        if not isinstance(value, (list, tuple)):
             raise self._mismatch(list, value)
         return [self._child(index, each, item) for index, each in enumerate(value)]
 
-    def _map(self, value: object, item: inspect.Type) -> dict[object, object]:
+    def _map(self, value: object, item: "_Shape") -> dict[object, object]:
         if not isinstance(value, dict):
             raise self._mismatch(dict, value)
-        keeps_null = isinstance(item, inspect.AnyType | inspect.UnionType)
         return {
             self._storable(key): self._child(key, each, item)
             for key, each in value.items()
-            if keeps_null or each is not None
+            if item.takes_null or each is not None
         }
+
+    def _scalar(self, value: object, wanted: type) -> object:
+        if wanted is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not wanted:
+            raise self._mismatch(wanted, value)
+        return self._storable(value)
+
+    def _anything(self, value: object, _: None) -> object:
+        if isinstance(value, (list, tuple)):
+            return self._list(value, _ANY)
+        return self._map(value, _ANY) if isinstance(value, dict) else self._storable(value)
 
     def _storable(self, value: object) -> object:
         if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
@@ -142,12 +137,48 @@ class Cleaner:
         return Invalid(f"{_spell(self._path) or 'the document'} {cause}")
 
 
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """How values of one type are cleaned, worked out once."""
+
+    read: Callable[[Cleaner, object, Any], object]
+    of: object  # the record's class, the items' shape or the scalar's type
+    scalar: type | None = None
+    takes_null: bool = False
+
+
+_ANY = _Shape(Cleaner._anything, None, takes_null=True)
+
+
+def _shape(kind: inspect.Type) -> _Shape:
+    match kind:
+        case inspect.UnionType(types=options):
+            rest = [each for each in options if not isinstance(each, inspect.NoneType)]
+            return replace(_shape(rest[0]), takes_null=True) if len(rest) == 1 else _ANY
+        case inspect.StructType(cls=record):
+            return _Shape(Cleaner._record, record)
+        case inspect.CollectionType(item_type=item):
+            return _Shape(Cleaner._list, _shape(item))
+        case inspect.DictType(value_type=item):
+            return _Shape(Cleaner._map, _shape(item))
+    if wanted := _SCALARS.get(type(kind)):
+        return _Shape(Cleaner._scalar, wanted, scalar=wanted)
+    return replace(_ANY, takes_null=isinstance(kind, inspect.AnyType))
+
+
 @cache
-def _fields(kind: type, extra: type | None) -> dict[str, inspect.Field]:
-    shape = inspect.type_info(kind)
-    assert isinstance(shape, inspect.StructType)
-    own = {field.encode_name.lower(): field for field in shape.fields}
+def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _Shape]]:
+    """Each under its name, and under that in lower case."""
+    record = inspect.type_info(kind)
+    assert isinstance(record, inspect.StructType)
+    own = {each.encode_name: (each.encode_name, _shape(each.type)) for each in record.fields}
+    own |= {name.lower(): field for name, field in own.items()}
     return own | _fields(extra, None) if extra else own
+
+
+def _is_plain(scalar: Any) -> bool:
+    """Whether it is storable at a glance."""
+    return scalar.isascii() if type(scalar) is str else -(2**63) <= int(scalar) < 2**63
 
 
 def _spell(path: list[str | int]) -> str:

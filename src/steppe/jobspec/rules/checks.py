@@ -1,6 +1,7 @@
 """The small checks that rules are made of. A rule yields one sentence for each problem."""
 
 import posixpath
+import re
 import signal
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,10 +12,13 @@ from steppe.model.time import Duration, format_duration
 
 Problems: TypeAlias = Iterator[str]
 
+_BOUNDS = {0: "zero or more", 1: "more than zero"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
 
 def within(kind: str, name: str | None, problems: Iterable[str]) -> Problems:
-    place = kind if name is None else f"{kind} {quoted(name)}"
-    return (f"{place}: {problem}" for problem in problems)
+    for problem in problems:
+        yield f"{kind}: {problem}" if name is None else f"{kind} {quoted(name)}: {problem}"
 
 
 def required(**fields: object) -> Problems:
@@ -42,18 +46,17 @@ def between(least: int, most: int, **fields: int) -> Problems:
 
 
 def lasts(least: Duration, **fields: Duration | None) -> Problems:
-    bound = {0: "zero or more", 1: "more than zero"}.get(
-        least, f"at least {format_duration(least)}"
-    )
     for name, value in fields.items():
         if value is not None and value < least:
+            bound = _BOUNDS.get(least) or f"at least {format_duration(least)}"
             yield f"{name} must be {bound}, not {format_duration(value)}"
 
 
 def unique(kind: str, names: Iterable[str]) -> Problems:
-    for name, count in Counter(names).items():
-        if count > 1:
-            yield f"{kind} {quoted(name)} is defined {count} times"
+    if len(listed := list(names)) > 1:
+        for name, count in Counter(listed).items():
+            if count > 1:
+                yield f"{kind} {quoted(name)} is defined {count} times"
 
 
 def declared(kind: str, name: str, known: Collection[str], remedy: str) -> Problems:
@@ -71,7 +74,7 @@ def readable(kind: str, text: str, read: Callable[[str], object]) -> Problems:
 def plain_name(kind: str, name: str) -> Problems:
     if not name:
         yield f"{kind} is required"
-    elif any(character < " " or character == "\x7f" for character in name):
+    elif _CONTROL.search(name):
         yield f"{kind} must not hold control characters"
 
 
