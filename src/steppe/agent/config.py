@@ -10,8 +10,9 @@ from steppe.agent.addresses import DEFAULT_PORTS, Address, parse_address
 from steppe.agent.client_config import Placement, read_client, read_consul
 from steppe.agent.identities import read_identities
 from steppe.agent.server_config import read_etcd, read_server
-from steppe.agent.settings import Settings, port, text, texts
+from steppe.agent.settings import Settings, number, port, text, texts
 from steppe.agent.telemetry import read_telemetry
+from steppe.api.load import CONNECTIONS_PER_CLIENT
 from steppe.api.metrics.telemetry import TelemetrySettings
 from steppe.auth.settings import AclSettings, AuditSettings
 from steppe.client.config import ClientConfig
@@ -54,6 +55,7 @@ class AgentConfig:
     ui: UiSettings
     telemetry: TelemetrySettings
     allowed_hosts: tuple[str, ...]
+    connections_per_client: int  # on the HTTP port. 0 is no limit
     dev_mode: bool
     server: ServerConfig | None
     etcd: EtcdSettings | None
@@ -103,6 +105,9 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
         ui=settings["ui"].record(UiSettings),
         telemetry=read_telemetry(settings["telemetry"]),
         allowed_hosts=settings.get("allowed_hosts", (), texts),
+        connections_per_client=settings["limits"].get(
+            "http_max_conns_per_client", CONNECTIONS_PER_CLIENT, number
+        ),
         dev_mode=dev_mode,
         server=server,
         etcd=read_etcd(settings["server"]),
@@ -113,14 +118,14 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
 
 def _listener(settings: Settings, name: str) -> tuple[Address, Address]:
     """Where it binds, and where others are told to find it."""
-    number = settings["ports"].get(name, DEFAULT_PORTS[name], port)
+    port_number = settings["ports"].get(name, DEFAULT_PORTS[name], port)
 
     def address(value: Any) -> Address:
         if "{{" not in (written := text(value)) and len(written.split()) > 1:
             raise ValueError('give one address. "0.0.0.0" listens on all of IPv4, and "::" of IPv6')
-        return parse_address(written, number)
+        return parse_address(written, port_number)
 
-    everything = settings.get("bind_addr", Address("127.0.0.1", number), address)
+    everything = settings.get("bind_addr", Address("127.0.0.1", port_number), address)
     bound = settings["addresses"].get(name, everything, address)
     return bound, settings["advertise"].get(name, bound.advertised(), address)
 

@@ -39,10 +39,14 @@ def bind(address: Address, name: str) -> socket.socket:
 
 class Listener:
     def __init__(
-        self, app: web.Application, port: socket.socket, entrance: Callable[[], Entrance]
+        self,
+        app: web.Application,
+        port: socket.socket,
+        entrance: Callable[[], Entrance],
+        runner: Callable[..., web.AppRunner] = web.AppRunner,
     ) -> None:
         self._port, self._entrance = port, entrance
-        self._runner = web.AppRunner(
+        self._runner = runner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
         )
         self._signpost = web.Server(_point_to_tls, access_log=None)

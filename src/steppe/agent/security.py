@@ -5,12 +5,14 @@ import logging
 import socket
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
 from steppe.agent.config import AgentConfig
 from steppe.agent.listener import Entrance, Listener
+from steppe.api.port import HttpRunner
 from steppe.model.errors import Invalid, Refusal
 from steppe.protocol.certificates import Certificates, TlsSettings
 from steppe.protocol.transport import Transport
@@ -27,7 +29,8 @@ class Security:
     def serving_http(
         self, app: web.Application, port: socket.socket
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._serving(Listener(app, port, self._http_entrance))
+        runner = partial(HttpRunner, per_client=self._config.connections_per_client)
+        return self._serving(Listener(app, port, self._http_entrance, runner))
 
     def serving_rpc(
         self, app: web.Application, port: socket.socket
