@@ -6,7 +6,7 @@ from steppe.jobspec.validate import validate_job
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.job import Job, JobKey, TaskGroup
 from steppe.model.job_status import ScalingEvent, ScalingHistory
-from steppe.server import admission, jobs
+from steppe.server import admission, jobs, versions
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
@@ -35,7 +35,9 @@ def scale(
     if count is not None:
         if error:
             raise Invalid("a scaling request that reports an error cannot also set a count")
-        registration = jobs.release(tx, _scaled(tx.state, job, group, count), "job-scaling")
+        scaled = _scaled(tx.state, job, group, count)
+        source = tx.state.submissions.get(versions.key_of(job))
+        registration = jobs.release(tx, scaled, "job-scaling", submission=source)
     event = ScalingEvent(
         time=tx.now,
         previous_count=group.count,
