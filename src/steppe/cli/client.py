@@ -141,8 +141,13 @@ class Client:
             time.sleep(0.25)
 
     def stream(self, path: str, /, **query: object) -> Iterator[bytes]:
+        return self.exchange("GET", path, None, query)
+
+    def exchange(
+        self, method: str, path: str, body: object, query: Mapping[str, object]
+    ) -> Iterator[bytes]:
         """Yield the answer's bytes as they arrive."""
-        with self._send("GET", path, None, query) as response, self._reaching():
+        with self._send(method, path, body, query) as response, self._reaching():
             while chunk := response.read1(8 * io.DEFAULT_BUFFER_SIZE):
                 yield chunk
 

@@ -35,7 +35,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
     if len(arguments) == 1 and arguments[0] in _VERSION:
         arguments = ["version"]
-    name, rest = _split(arguments)
+    name, rest = find_command(arguments)
     failure = 1
     try:
         if not COMMANDS[name].target:
@@ -75,7 +75,7 @@ def load(name: str) -> click.Command:
     return command
 
 
-def _split(arguments: Sequence[str]) -> tuple[str, list[str]]:
+def find_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The longest run of leading words that names a command or a group, and what follows."""
     name, rest = "", list(arguments)
     while rest and rest[0] and (longer := f"{name} {rest[0]}".lstrip()) in COMMANDS:
