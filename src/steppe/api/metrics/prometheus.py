@@ -16,11 +16,10 @@ _QUANTILES = 0.5, 0.9, 0.99
 def exposition(scrape: Scrape) -> bytes:
     families = _Families()
     for name, value, labels, only_rises in scrape.readings:
+        # As a counter its name would end in "_total", which dashboards for Nomad do not expect.
         families.add(name, "unknown" if only_rises else "gauge", labels, value)
     for meter in scrape.counters:
-        # The library ends a counter's name in "_total", which dashboards for Nomad do not expect.
-        kind, suffix = ("unknown", "") if meter.name.startswith("nomad.") else ("counter", "_total")
-        families.add(meter.name, kind, meter.labels, meter.sum, suffix)
+        families.add(meter.name, "counter", meter.labels, meter.sum, "_total")
     for meter in scrape.samples:
         for quantile in _QUANTILES:
             labels = meter.labels | {"quantile": str(quantile)}
