@@ -92,9 +92,12 @@ def agent(
     **given: object,
 ) -> None:
     """Run a server, a node or both. Tasks run on when it stops, and it takes them back."""
-    from steppe.agent.agent import run, shut_down
-    from steppe.agent.config import read_config
-    from steppe.agent.settings import Settings
+    from steppe.agent import loading
+
+    with loading.quickly():
+        from steppe.agent.agent import run, shut_down
+        from steppe.agent.config import read_config
+        from steppe.agent.settings import Settings
 
     flags = {
         tuple(_SETTING_OF_FLAG[name].split(".")): value

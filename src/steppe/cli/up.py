@@ -44,10 +44,13 @@ def up(
     Ctrl-C stops Steppe and leaves the tasks running. The next "up" takes them back, and
     "down" stops everything.
     """
-    from steppe.agent.agent import run
-    from steppe.agent.config import read_config
-    from steppe.agent.data_dir import holder
-    from steppe.agent.settings import Settings
+    from steppe.agent import loading
+
+    with loading.quickly():
+        from steppe.agent.agent import run
+        from steppe.agent.config import read_config
+        from steppe.agent.data_dir import holder
+        from steppe.agent.settings import Settings
 
     files = [reader.load(path) for path in jobs]  # a mistake in one starts nothing
     defaults = ALL_IN_ONE | {("data_dir",): str(_default_directory()), ("log_level",): "WARN"}
