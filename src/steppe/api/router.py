@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
@@ -35,7 +36,7 @@ class Route:
     audited: bool = False  # a read that the audit log records, as it does every write
 
 
-_Path: TypeAlias = tuple[re.Pattern[str], dict[str, Route]]
+_Path: TypeAlias = tuple[str, dict[str, Route]]
 
 
 class Router:
@@ -47,13 +48,13 @@ class Router:
                 by_pattern[route.pattern]["POST"] = route
         self._paths: dict[str, list[_Path]] = {}  # by first segment
         for pattern in sorted(by_pattern, key=_precision, reverse=True):
-            path = _compile(pattern), by_pattern[pattern]
+            path = pattern, by_pattern[pattern]
             self._paths.setdefault(pattern.partition("/")[0], []).append(path)
 
     def resolve(self, method: str, raw_path: str) -> tuple[Route, dict[str, str]]:
         path = raw_path.removeprefix(PREFIX).removesuffix("/")
-        for expression, methods in self._paths.get(path.partition("/")[0], ()):
-            if match := expression.fullmatch(path):
+        for pattern, methods in self._paths.get(path.partition("/")[0], ()):
+            if match := _compile(pattern).fullmatch(path):
                 if method not in methods:
                     raise WrongMethod(method, sorted(methods))
                 values = match.groupdict()
@@ -68,6 +69,7 @@ def _precision(pattern: str) -> tuple[int, int]:
     return len(pattern.partition("{")[0]), len(PLACEHOLDER.sub("", pattern))
 
 
+@cache  # and not beforehand: compiling them all would slow every start
 def _compile(pattern: str) -> re.Pattern[str]:
     def group(name: re.Match[str]) -> str:
         return f"(?P<{name[1]}>{'.+' if name[2] else '[^/]+'})"
