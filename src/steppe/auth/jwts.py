@@ -3,14 +3,16 @@
 import contextlib
 import math
 from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from joserfc import jwk, jws, jwt
 from joserfc.errors import JoseError
 
 from steppe.model.errors import Forbidden, Invalid
 from steppe.model.login import AuthConfig
 from steppe.model.time import MINUTE, SECOND, Instant, parse_duration
+
+if TYPE_CHECKING:  # slow to import, so it waits until a key is needed
+    from joserfc.jwk import Key
 
 Claims: TypeAlias = dict[str, Any]
 
@@ -31,7 +33,9 @@ class Refused(Forbidden):
         super().__init__(f"the login is refused: {cause}")
 
 
-def key_from_pem(text: str) -> jwk.Key:
+def key_from_pem(text: str) -> "Key":
+    from joserfc import jwk
+
     for kind in (jwk.RSAKey, jwk.ECKey, jwk.OKPKey):
         with contextlib.suppress(*_UNUSABLE):
             if not (key := kind.import_key(text.strip())).is_private:
@@ -39,8 +43,10 @@ def key_from_pem(text: str) -> jwk.Key:
     raise Invalid("JWTValidationPubKeys must hold RSA, ECDSA or Ed25519 public keys, in PEM")
 
 
-def keys_from_set(members: Iterable[dict[str, Any]]) -> list[jwk.Key]:
+def keys_from_set(members: Iterable[dict[str, Any]]) -> list["Key"]:
     """A key that Steppe cannot use does not spoil the others."""
+    from joserfc import jwk
+
     keys = []
     for member in members:
         with contextlib.suppress(*_UNUSABLE):
@@ -49,7 +55,7 @@ def keys_from_set(members: Iterable[dict[str, Any]]) -> list[jwk.Key]:
     return keys
 
 
-def verify(token: str, keys: Iterable[jwk.Key], config: AuthConfig, now: Instant) -> Claims:
+def verify(token: str, keys: Iterable["Key"], config: AuthConfig, now: Instant) -> Claims:
     """Raises Refused, which quotes neither the token nor what was expected of it."""
     claims = _signed_claims(token, keys, config.signing_algs or ("RS256",))
     if config.bound_issuer and claims.get("iss") not in config.bound_issuer:
@@ -65,7 +71,9 @@ def is_for(claims: Claims, audiences: Collection[str]) -> bool:
     return any(each in (named if isinstance(named, list) else [named]) for each in audiences)
 
 
-def _signed_claims(token: str, keys: Iterable[jwk.Key], algorithms: Collection[str]) -> Claims:
+def _signed_claims(token: str, keys: Iterable["Key"], algorithms: Collection[str]) -> Claims:
+    from joserfc import jws, jwt
+
     registry = jws.JWSRegistry(algorithms=algorithms, strict_check_header=False)
     registry.max_header_length = _LONGEST_HEADER
     for key in keys:

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from joserfc import jws, jwt
 from joserfc.errors import JoseError
-from joserfc.jwk import RSAKey
 
 from steppe.auth.jwts import Claims, is_for
 from steppe.auth.workloads import Workload
@@ -30,6 +28,8 @@ class Identities:
         self, node_id: str, alloc_id: str, *, task: str, name: str, service: str
     ) -> SignedIdentity:
         """That of the service, or else the task's of that name. One that is stopping has them."""
+        from joserfc import jwt  # slow to import
+
         self._subject(node_id, alloc_id)  # before a stranger can have a key made
         key = await self.keys.active()
         subject, now = self._subject(node_id, alloc_id), self._clock()
@@ -68,6 +68,9 @@ def recognise(state: State, bearer: str) -> Presented | None:
 
 
 def _verified(state: State, bearer: str) -> Claims:
+    from joserfc import jws, jwt
+    from joserfc.jwk import RSAKey
+
     try:
         key = state.signing_keys[jws.extract_compact(bearer.encode()).headers()["kid"]]
         return jwt.decode(bearer, RSAKey.import_key({**key.public}), [ALGORITHM]).claims

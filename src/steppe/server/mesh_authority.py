@@ -6,6 +6,7 @@ has expired. So at no moment does a proxy hold a certificate that a peer would t
 
 import uuid
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,12 +18,14 @@ from steppe.model.time import HOUR, SECOND, Instant, to_datetime
 from steppe.protocol.lookups import SignCertificate
 from steppe.server import intentions
 from steppe.server.keyring import Keyring
-from steppe.server.mesh_certificates import Period, Signer
 from steppe.server.mesh_members import members_of, uses_mesh
 from steppe.server.mesh_settings import MeshSettings
 from steppe.state.store import Store
 from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
+
+if TYPE_CHECKING:  # slow to import, so it waits until the mesh is used
+    from steppe.server.mesh_certificates import Signer
 
 _ROOT_LIFE = 10 * 8760 * HOUR  # it is replaced halfway through
 _WRITING_TIME = 2 * SECOND  # a root goes on signing until its retirement is durable
@@ -63,6 +66,8 @@ class Authority:
         )
 
     def sign(self, node_id: str, asked: SignCertificate) -> Leaf:
+        from steppe.server.mesh_certificates import Period
+
         service, root = self._entitled(node_id, asked), self._active
         life = min(self.settings.certificate_life, root.longest_life)
         now = self._clock()
@@ -121,8 +126,10 @@ class Authority:
         return tx.put(self._state.mesh_roots, self._new_root(tx, f"{uuid.uuid4()}.steppe"))
 
     def _new_root(
-        self, tx: Transaction, trust_domain: str, predecessor: Signer | None = None
+        self, tx: Transaction, trust_domain: str, predecessor: "Signer | None" = None
     ) -> StoredRoot:
+        from steppe.server.mesh_certificates import Period, Signer
+
         signer = Signer(root_id := str(uuid.uuid4()))
         period = Period(to_datetime(tx.now), to_datetime(tx.now + _ROOT_LIFE))
         key_id, ciphertext = self._keyring.seal(signer.secret, _subject(root_id))
@@ -139,7 +146,9 @@ class Authority:
             longest_life=self.settings.certificate_life,
         )
 
-    def _signer(self, root: StoredRoot) -> Signer:
+    def _signer(self, root: StoredRoot) -> "Signer":
+        from steppe.server.mesh_certificates import Signer
+
         assert root.key
         secret = self._keyring.open(root.key.key_id, root.key.ciphertext, _subject(root.id))
         return Signer.load(root.id, secret)

@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from cryptography.hazmat.primitives.serialization import load_der_private_key
-from joserfc.jwk import RSAKey
 from msgspec.structs import replace
 
 from steppe.model.acl import Sealed
@@ -14,6 +13,9 @@ from steppe.server.keyring import Keyring
 from steppe.state.store import Store
 from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
+
+if TYPE_CHECKING:  # slow to import, so it waits until an identity is needed
+    from joserfc.jwk import RSAKey
 
 ALGORITHM = "RS256"
 
@@ -28,6 +30,8 @@ class SigningKeys:
         self._opened: dict[Sealed, RSAKey] = {}  # the active one
 
     async def active(self) -> SigningKey:
+        from joserfc.jwk import RSAKey
+
         async with self._turn:
             while not (key := self._keys.get(self._keyring.active.id)) or key.retire_index:
                 fresh = await asyncio.to_thread(RSAKey.generate_key, _BITS)
@@ -38,7 +42,10 @@ class SigningKeys:
         usage = {"use": "sig", "alg": ALGORITHM}
         return [each.public | usage | {"kid": each.id} for each in self._keys]
 
-    def opened(self, key: SigningKey) -> RSAKey:
+    def opened(self, key: SigningKey) -> "RSAKey":
+        from cryptography.hazmat.primitives.serialization import load_der_private_key
+        from joserfc.jwk import RSAKey
+
         if (sealed := key.private) not in self._opened:
             der = self._keyring.open(sealed.key_id, sealed.ciphertext, _SUBJECT)
             # The seal vouches for it, and the check would hold up the server for 50 ms.
@@ -46,7 +53,7 @@ class SigningKeys:
             self._opened = {sealed: RSAKey.import_key(private)}  # type: ignore[arg-type]
         return self._opened[sealed]
 
-    def _activate(self, fresh: RSAKey, tx: Transaction) -> None:
+    def _activate(self, fresh: "RSAKey", tx: Transaction) -> None:
         key_id, ciphertext = self._keyring.seal(fresh.as_der(private=True), _SUBJECT)
         rotation = self._keyring.active.create_index
         for each in [each for each in self._keys if not each.retire_index]:
