@@ -140,10 +140,9 @@ class Allocations:
         return self._servers == "heard"
 
     def _in_the_way(self, ledger: Ledger) -> Ledger | None:
-        for other in (runner.ledger for runner in self if runner.ledger is not ledger):
-            is_stopping = other.progress.ending and not other.progress.has_ended
-            if is_stopping and lifecycle.must_follow(
-                ledger.orders.allocation, other.orders.allocation
-            ):
+        own = ledger.orders.allocation
+        for other in [runner.ledger for runner in self if runner.ledger.progress.ending]:
+            is_stopping = other is not ledger and not other.progress.has_ended
+            if is_stopping and lifecycle.must_follow(own, other.orders.allocation):
                 return other
         return None

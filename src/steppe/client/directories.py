@@ -8,15 +8,15 @@ Every step looks at what is there and mends it, so each is safe before every lau
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import logging
 import os
+import re
 import shutil
 import stat
 import uuid
 from pathlib import Path
-
-import psutil
 
 from steppe.client.confinement import DIRECTORY, SHARED, Tree, locate
 from steppe.drivers.descriptors import closing
@@ -33,6 +33,8 @@ _SHARED_MODES = {"data": _ANYONE, "logs": _ANYONE, "tmp": _ANYONE}
 _TASK_MODES = {"local": _ANYONE, "private": 0o700, "tmp": _ANYONE | stat.S_ISVTX}
 
 _MOUNT_SOURCE = "steppe-secrets"
+_OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
+_PATHS_KEPT = 256  # a launch asks for them again and again
 
 
 class AllocDirectories:
@@ -45,20 +47,10 @@ class AllocDirectories:
         self._gate_mode = 0o711 if os.geteuid() == 0 else 0o700
 
     def tree(self, alloc_id: str, task: str = "") -> Tree:
-        root = self._base / _file_name(alloc_id)
-        digest = hashlib.sha256(bytes(root)).hexdigest()[:24]
-        return Tree(root, self._memory_dir / f"steppe-{digest}", task)
+        return _tree(self._base, self._memory_dir, alloc_id, task)
 
     def of_task(self, alloc_id: str, task: str) -> TaskDirectories:
-        root = self.tree(alloc_id).root
-        own = root / _file_name(task)
-        return TaskDirectories(
-            task=own,
-            shared=root / SHARED,
-            local=own / "local",
-            secrets=own / "secrets",
-            logs=root / SHARED / "logs",
-        )
+        return _task_directories(self.tree(alloc_id).root, task)
 
     def exists(self, alloc_id: str) -> bool:
         return (self.tree(alloc_id).root / SHARED).is_dir()
@@ -188,19 +180,34 @@ def _give(descriptor: int, owner: tuple[int, int], path: str) -> None:
         ) from None
 
 
+@functools.lru_cache(_PATHS_KEPT)
+def _tree(base: Path, memory_dir: Path, alloc_id: str, task: str) -> Tree:
+    root = base / _file_name(alloc_id)
+    digest = hashlib.sha256(bytes(root)).hexdigest()[:24]
+    return Tree(root, memory_dir / f"steppe-{digest}", task)
+
+
+@functools.lru_cache(_PATHS_KEPT)
+def _task_directories(root: Path, task: str) -> TaskDirectories:
+    own, shared = root / _file_name(task), root / SHARED
+    return TaskDirectories(
+        task=own, shared=shared, local=own / "local", secrets=own / "secrets", logs=shared / "logs"
+    )
+
+
 def _file_name(name: str) -> str:
     if name in ("", ".", "..", SHARED) or "/" in name or "\0" in name:
         raise Invalid(f'"{name}" cannot be the name of a directory')
     return name
 
 
-def _make(path: Path, mode: int) -> None:
+def _make(path: Path | str, mode: int) -> None:
     """A link or file that a task has left in the directory's place gives way."""
     with contextlib.suppress(FileNotFoundError):
-        if stat.S_ISDIR(path.lstat().st_mode):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
             return
-        path.unlink()
-    path.mkdir(0o700)
+        Path(path).unlink()
+    os.mkdir(path, 0o700)  # noqa: PTH102 - making the Path would cost as much as the directory
     with closing(os.open(path, DIRECTORY)) as directory:
         os.fchmod(directory, mode)  # in spite of the umask
 
@@ -208,13 +215,13 @@ def _make(path: Path, mode: int) -> None:
 def _make_all(parent: Path, modes: dict[str, int]) -> None:
     _make(parent, _ANYONE)
     for name, mode in modes.items():
-        _make(parent / name, mode)
+        _make(f"{parent}/{name}", mode)
 
 
 def _mount(secrets: Path, size_mb: int) -> bool:
     """False if this process may not mount."""
     _make(secrets, _ANYONE)
-    if secrets.is_mount():
+    if os.path.ismount(secrets):
         return True
     with closing(os.open(secrets, DIRECTORY)) as directory, contextlib.suppress(PermissionError):
         target = f"/proc/self/fd/{directory}"  # the name might become a link meanwhile
@@ -225,8 +232,16 @@ def _mount(secrets: Path, size_mb: int) -> bool:
 
 
 def _mounts_within(root: Path) -> list[tuple[str, str]]:
-    mounts = psutil.disk_partitions(all=True)
-    return [(m.device, m.mountpoint) for m in mounts if m.mountpoint.startswith(f"{root}/")]
+    """Sources and mount points. There is a mount for each task, so few lines are parsed."""
+    table, prefix = Path("/proc/self/mounts").read_bytes(), os.fsencode(f"{root}/")
+    hint = re.split(rb"[\s\\#]", prefix)[-1]  # the table escapes those
+    mounts = (line.split(b" ") for line in table.split(b"\n") if hint in line)
+    found = ((_unescaped(source), _unescaped(point)) for source, point, *_ in mounts)
+    return [(source, point) for source, point in found if point.startswith(f"{root}/")]
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(_OCTAL_ESCAPE.sub(lambda digits: bytes([int(digits[1], 8)]), field))
 
 
 def _remove_tree(path: Path) -> None:

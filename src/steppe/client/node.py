@@ -14,6 +14,7 @@ from steppe.client.decisions.environment import DEFAULT_DENYLIST, node_variables
 from steppe.client.lookups import Lookups
 from steppe.client.machine import Machine
 from steppe.client.store import NodeRecord, NodeStore
+from steppe.client.waiting import Turnstile
 from steppe.discovery.listeners import Listeners
 from steppe.model.errors import Invalid, Unavailable
 from steppe.model.identity import SignedIdentity
@@ -38,6 +39,7 @@ class Node:
         self._save(
             replace(record, alloc_dir=str(config.allocations_dir), plugins=dict(config.plugins))
         )
+        self.crowd = Turnstile()  # of tasks that start or end together
         self.lookups = Lookups()
         self.consul = config.consul and ConsulLink(
             config.consul,

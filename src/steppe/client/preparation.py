@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from steppe.client.ledger import Ledger
 from steppe.client.site import Site
-from steppe.client.step import Scope, Steps
+from steppe.client.step import GroupStep, Scope, Steps, TaskStep
 from steppe.client.waiting import persevere
 from steppe.drivers.driver import LaunchSpec
 
@@ -18,6 +18,7 @@ class Preparation:
         self._group_turn = asyncio.Lock()
 
     async def prepare(self, site: Site) -> LaunchSpec:
+        await self._ledger.node.crowd.pass_through()
         async with self._group_turn:
             for shared in self._steps.group:
                 await shared.prepare(self._ledger)
@@ -36,14 +37,14 @@ class Preparation:
 
     async def attend_group(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            for step in self._steps.group:
+            for step in (s for s in self._steps.group if type(s).attend is not GroupStep.attend):
                 tasks.create_task(persevere(self._title(step), partial(step.attend, self._ledger)))
             await _cancellation()
 
     async def attend_task(self, site: Site) -> NoReturn:
         site = Site(site.ledger, site.name, partial(self.describe, site))
         async with asyncio.TaskGroup() as tasks:
-            for step in self._steps.task:
+            for step in (s for s in self._steps.task if type(s).attend is not TaskStep.attend):
                 tasks.create_task(persevere(self._title(step), partial(step.attend, site)))
             await _cancellation()
 
@@ -53,6 +54,7 @@ class Preparation:
                 await step.teardown(site)
 
     async def tear_down(self, scope: Scope) -> None:
+        await self._ledger.node.crowd.pass_through()
         for name in self._ledger.progress.tasks:
             await self.tear_down_task(Site(self._ledger, name), scope)
         for step in reversed(self._steps.group):

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONGEST_SLEEP = MINUTE  # deadlines are on the wall clock, which may jump
+_MOST_IN_A_TURN = 16
 _FIRST_RETRY_SECONDS = 1
 _LAST_RETRY_SECONDS = 30
 
@@ -39,6 +40,17 @@ class Changes:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._next.wait()
+
+
+class Turnstile:
+    """Spreads a crowd over many turns of the event loop, so that heartbeats get theirs."""
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(_MOST_IN_A_TURN)
+
+    async def pass_through(self) -> None:
+        async with self._places:
+            await asyncio.sleep(0)
 
 
 async def first(*works: Coroutine[Any, Any, T]) -> T:

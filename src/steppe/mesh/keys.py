@@ -2,11 +2,6 @@
 
 from typing import NamedTuple
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
 
 class NewKey(NamedTuple):
     private: str  # PEM, like the request
@@ -14,6 +9,11 @@ class NewKey(NamedTuple):
 
 
 def new_key() -> NewKey:
+    from cryptography import x509  # slow to import, and a node without proxies never needs it
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
     key = ec.generate_private_key(ec.SECP256R1())
     nameless = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
     return NewKey(

@@ -7,7 +7,7 @@ from steppe.client.decisions.records import CheckState, HealthWatch, Orders, Pro
 from steppe.client.decisions.roles import Role, runs_for_ever
 from steppe.model.policies import MigrateStrategy, UpdateStrategy
 from steppe.model.task import Task
-from steppe.model.time import Instant, format_duration, to_datetime, to_instant
+from steppe.model.time import SECOND, Instant, format_duration, to_datetime, to_instant
 from steppe.protocol.session import Health
 
 _Policy = UpdateStrategy | MigrateStrategy
@@ -40,8 +40,11 @@ def next_look(orders: Orders, progress: Progress) -> Instant | None:
     if not policy or not watch or watch.verdict or progress.ending:
         return None
     deadline = watch.deadline if watch.paused_at is None else None
-    moments = (deadline, _healthy_at(orders, progress, watch, policy))
-    return min((each for each in moments if each is not None), default=None)
+    healthy_at = _healthy_at(orders, progress, watch, policy)
+    if healthy_at is not None and not watch.deployment_id:
+        # No rollout waits for it, so those that started together may share one write and report.
+        healthy_at += -healthy_at % max(1, min(policy.min_healthy_time // 10, SECOND))
+    return min((each for each in (deadline, healthy_at) if each is not None), default=None)
 
 
 def _policy(orders: Orders) -> _Policy | None:
