@@ -34,6 +34,7 @@ PUBLIC = {
     "PUT acl/oidc/auth-url",
     "PUT acl/oidc/complete-auth",
     "PUT acl/token/onetime/exchange",
+    "GET acl/status",
 }
 # These answer any token, with what is its own.
 PERSONAL = {

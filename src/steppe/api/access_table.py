@@ -1,4 +1,4 @@
-"""The routes of access control itself, which exist only while it is on."""
+"""The routes of access control itself. All but `acl/status` exist only while it is on."""
 
 from dataclasses import replace
 from functools import wraps
@@ -64,4 +64,4 @@ def _while_enabled(route: Route) -> Route:
     return replace(route, handler=handle)
 
 
-ACCESS_ROUTES = tuple(map(_while_enabled, _ROUTES))
+ACCESS_ROUTES = (*map(_while_enabled, _ROUTES), Route("GET", "acl/status", tokens.status, public))

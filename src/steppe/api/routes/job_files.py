@@ -29,6 +29,7 @@ from steppe.server.preview import preview
 class ParseRequest(Record, frozen=True, kw_only=True):
     job_hcl: str = msgspec.field(name="JobHCL", default="")
     variables: str = ""  # the text of a variable file
+    variable_flags: dict[str, str] = {}  # as in a submission
     canonicalize: bool = False
 
 
@@ -63,6 +64,7 @@ async def parse(request: Request) -> web.Response:
         document = parse_job(
             body.job_hcl,
             filename="input.hcl",
+            variables=body.variable_flags,
             variable_files=[("variables.hcl", body.variables)],
             base_dir=None,  # the agent's files are not the caller's to read
         )

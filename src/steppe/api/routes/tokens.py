@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.bearers import Standing
+from steppe.api.bearers import Standing, identify
 from steppe.api.blocking import watch_record, watch_tables
 from steppe.api.listing import Listing
 from steppe.api.paging import Order
@@ -90,6 +90,14 @@ async def permissions(request: Request) -> web.Response:
         token=caller.token,
     )
     return reply(request, standing)
+
+
+async def status(request: Request) -> web.Response:
+    """Whether a token is needed, and whose this one is. It refuses nobody."""
+    enabled = request.context.checks_tokens
+    caller = await identify(request) if enabled else request.caller
+    has_rights = caller.may.management or bool(caller.may.rules)
+    return reply(request, {"Enabled": enabled, "HasRights": has_rights, "Token": caller.token})
 
 
 async def put(request: Request) -> web.Response:
