@@ -45,6 +45,15 @@ async def output_of(url, headers, *command):
     return b"".join(base64.b64decode(each.get("data", "")) for each in frames)
 
 
+def test_each_server_gives_its_own_metrics_and_only_the_leader_the_clusters(servers, alloc):
+    leader = servers.leader()
+    for each in servers:
+        gauges = {g["Name"]: g["Value"] for g in each.api.get("/v1/metrics")["Gauges"]}
+        assert gauges["steppe.server.leader"] == (each is leader)
+        assert gauges["steppe.server.peers"] == 3
+        assert ("nomad.nomad.job_summary.running" in gauges) == (each is leader)
+
+
 @pytest.mark.parametrize("stale", ["", "&stale"])
 @pytest.mark.parametrize("number", range(3))
 def test_a_node_on_a_follower_is_reached_through_each_server(servers, alloc, number, stale):
