@@ -126,7 +126,7 @@ class Cluster:
 
     def _run(self, evaluation):
         plan = finish(self.rehearse(evaluation))
-        assert fits(self.state, plan)
+        assert finish(fits(self.state, plan))
         self.do(plans.commit, evaluation, plan)
         again = finish(self.rehearse(evaluation))
         assert again.changes_nothing, again

@@ -300,10 +300,10 @@ def test_a_plan_no_longer_fits_when(case):
     cluster = Cluster("n1")
     registered = cluster.do(jobs.release, job(group(networks=network(80))), "job-register")
     plan = finish(cluster.rehearse(registered.evaluation))
-    assert fits(cluster.state, plan)
+    assert finish(fits(cluster.state, plan))
     cluster.do(jobs.deregister, registered.job.key)
     SETBACKS[case](cluster)
-    assert not fits(cluster.state, plan)
+    assert not finish(fits(cluster.state, plan))
 
 
 def test_a_long_plan_yields_and_scores_only_the_nodes_that_change(monkeypatch):
@@ -316,5 +316,5 @@ def test_a_long_plan_yields_and_scores_only_the_nodes_that_change(monkeypatch):
     monkeypatch.setattr(Scorer, "own", lambda *args: scored.append(1) or own(*args))
     spec = job(group(count=2000, spreads=(Spread(attribute="${node.datacenter}"),)))
     evaluation = cluster.do(jobs.release, replace(spec, type="batch"), "job-register").evaluation
-    assert len(list(cluster.rehearse(evaluation))) == 12  # 4 to place, 4 to look in each round
+    assert len(list(cluster.rehearse(evaluation))) == 4  # one for every 500 placements
     assert 1000 < len(scored) <= 1000 + 2000

@@ -75,6 +75,8 @@ class Budget:
 
 def within_quota(state: State, namespace: str, plan: Plan) -> bool:
     """Whether the plan keeps to the quota, now that other jobs may have taken from it."""
+    if not state.quota_of(namespace):
+        return True
     stored = (state.allocations.get(each.id) for each in plan.changed if not each.is_live)
     freed = (each for each in stored if each and each.is_live)
     return not Budget(state, namespace).refusals((e for e in plan.placed if e.is_live), freed)

@@ -28,6 +28,11 @@ class Demand:
         self._ports = wanted_ports(group)
         self._cpu = _peak(group.tasks, lambda asked: asked.cpu)
         self.memory_mb = _peak(group.tasks, lambda asked: asked.memory_mb + asked.secrets_mb)
+        self._common: AllocatedResources | None = None  # if no copy has anything of its own
+
+    @property
+    def least_cpu(self) -> int:
+        return 0 if self._cores else self._cpu
 
     def cpu_on(self, node: Node) -> int:
         """In MHz, which for whole cores depends on the node."""
@@ -49,6 +54,12 @@ class Demand:
 
     def assign(self, node: Node, usage: NodeUsage, rng: Random) -> AllocatedResources:
         """Only for a node with no shortage."""
+        if self._cores or self._ports:
+            return self._assign(node, usage, rng)
+        self._common = self._common or self._assign(node, usage, rng)
+        return self._common
+
+    def _assign(self, node: Node, usage: NodeUsage, rng: Random) -> AllocatedResources:
         cores = iter(_free_cores(node, usage) if self._cores else ())
         tasks = {}
         for task in self._tasks:

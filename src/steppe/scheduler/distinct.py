@@ -41,11 +41,15 @@ class Distinct:
 
     def add(self, group: str, node: Node, times: int = 1) -> None:
         """Count a copy of one of the job's groups. With `times=-1`, forget it."""
+        if not self._rules:
+            return
         for rule, share in zip(self._rules, self.shares(node), strict=True):
             if rule.whole_job or group == self._group:
                 self._used[share] += times
 
     def refusal(self, node: Node) -> Refusal | None:
+        if not self._rules:
+            return None
         for rule, share in zip(self._rules, self.shares(node), strict=True):
             value, used = share[1], self._used[share]
             if value is None:

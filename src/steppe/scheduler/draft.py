@@ -16,8 +16,11 @@ from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.model.time import SECOND, Instant, to_datetime
 from steppe.scheduler.budget import Budget
-from steppe.scheduler.feasibility import Feasibility
+from steppe.scheduler.feasibility import Feasibility, Survey
+from steppe.scheduler.pace import GLANCE, Pace
 from steppe.scheduler.plan import DesiredUpdates, Plan
+from steppe.scheduler.settled import sift
+from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
 
@@ -31,12 +34,12 @@ class Draft:
         self.state, self.job, self.evaluation, self.now, self.rng = state, job, evaluation, now, rng
         self.per_node = job.type in ("system", "sysbatch")
         self.runs_once = job.type in ("batch", "sysbatch")
-        self.stored = list(state.allocations_of_job[job.key])  # a purged namesake's too
+        self.stored, self.settled = sift(state, job)  # a purged namesake's are stored too
         self.deployment: Deployment | None = None  # of the job's current version
         self.cancelled: list[Deployment] = []
         self.budget = Budget(state, job.namespace)
-        self.revision = 0  # rises with each change to an allocation
-        self.attempts = 0  # at a placement
+        self.edits = self.placements = 0  # in this round
+        self.pace = Pace()
 
         # What remains undone. Each round finds it anew.
         self.failed: dict[str, AllocMetric] = {}
@@ -46,17 +49,23 @@ class Draft:
         self._versions = {each.job_modify_index: each for each in state.versions_of_job[job.key]}
         self._versions[job.job_modify_index] = job
         self._groups: dict[str, dict[str, Allocation]] = defaultdict(dict)
-        for each in self.stored:
-            if self.owns(each):
-                self._groups[each.task_group][each.id] = each
         self._edited: dict[str, Allocation] = {}
         self._placed: dict[str, Allocation] = {}
         self._placed_kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
+        self._preemptions: Counter[str] = Counter()
         self._usage: dict[str, NodeUsage] = {}
         self._follow_ups: list[Evaluation] = []
         self._alarms = {each.wait_until: each.id for each in state.pending_evaluations[job.key]}
         self._feasibility: dict[tuple[int, str], Feasibility] = {}
+        self._surveys: dict[tuple[int, str], Survey] = {}
         self._differences: dict[tuple[int, str], bool] = {}
+
+    def gather(self) -> Steps[None]:
+        """Before anything else."""
+        for part in slices(self.stored):
+            for each in filter(self.owns, part):
+                self._groups[each.task_group][each.id] = each
+            yield from self.pace.spend(GLANCE * len(part))
 
     def owns(self, allocation: Allocation) -> bool:
         job = self.job
@@ -66,13 +75,27 @@ class Draft:
         return (each for group in self._groups.values() for each in group.values())
 
     def copies(self, group: str) -> list[Allocation]:
+        """But for the settled ones."""
         return list(self._groups[group].values())
+
+    def group_names(self) -> list[str]:
+        return list(self._groups | self.settled)
+
+    def live_by_node(self, group: str) -> Counter[str]:
+        """How many copies each node has, settled ones included."""
+        settled = self.settled.get(group)
+        counts = Counter(settled.on_node if settled else ())
+        counts.update(each.node_id for each in self._groups[group].values() if each.is_live)
+        return counts
 
     def current(self, allocation: Allocation) -> Allocation:
         return self._edited.get(allocation.id) or self._placed.get(allocation.id) or allocation
 
     def usage(self, node_id: str) -> NodeUsage:
         return self._usage.get(node_id) or self.state.usage[node_id]
+
+    def touched_nodes(self) -> list[str]:
+        return list(self._usage)
 
     def version_of(self, allocation: Allocation) -> Job:
         return self._versions[allocation.job_modify_index]
@@ -93,16 +116,32 @@ class Draft:
     def feasibility(self, job: Job, group: TaskGroup) -> Feasibility:
         key = job.job_modify_index, group.name
         if key not in self._feasibility:
-            self._feasibility[key] = Feasibility(job, group, self.state.nodes)
+            self._feasibility[key] = Feasibility(job, group)
         return self._feasibility[key]
+
+    def take_survey(self, job: Job, group: TaskGroup) -> Steps[Survey]:
+        """Once for the whole plan."""
+        key = job.job_modify_index, group.name
+        if key not in self._surveys:
+            feasibility = self.feasibility(job, group)
+            shortlist = feasibility.shortlist(self.state)
+            yield from shortlist.catch_up(self.state)
+            self._surveys[key] = feasibility.survey(shortlist)
+        return self._surveys[key]
+
+    def survey(self, group: TaskGroup) -> Survey:
+        """Of a system job, whose surveys are taken at the start."""
+        return self._surveys[self.job.job_modify_index, group.name]
 
     def place(self, allocation: Allocation, kind: Kind) -> None:
         self._placed[allocation.id] = self._groups[allocation.task_group][allocation.id] = (
             allocation
         )
         self._placed_kinds[allocation.task_group][kind] += 1
+        if allocation.preempted_allocations:
+            self._preemptions[allocation.task_group] += len(allocation.preempted_allocations)
         self.hold(allocation)
-        self.revision += 1
+        self.placements += 1
 
     def edit(self, allocation: Allocation, reason: str = "", **changes: object) -> None:
         old = self.current(allocation)
@@ -117,7 +156,7 @@ class Draft:
             self._groups[old.task_group][old.id] = new
         if old.is_live and not new.is_live:
             self.hold(old, -1)
-        self.revision += 1
+        self.edits += 1
 
     def stop(self, allocation: Allocation, description: str, reason: str) -> None:
         """One that has ended needs no reason: it only gives up its claim to the slot."""
@@ -135,7 +174,8 @@ class Draft:
         if node_id not in self._usage:
             self._usage[node_id] = self.state.usage[node_id].copy()
         self._usage[node_id].add(allocation.allocated_resources, times)
-        self.budget.hold(allocation, times)
+        if self.budget.quota:
+            self.budget.hold(allocation, times)
 
     def follow_up(self, due: Instant) -> str:
         """The ID of an evaluation for then. Those that fall in the same second are one."""
@@ -158,11 +198,18 @@ class Draft:
         return self._alarms[wait_until]
 
     def begin_round(self) -> None:
+        self.edits = self.placements = 0
         self.failed.clear()
         self.unplaced.clear()
         self.waiting.clear()
 
-    def plan(self) -> Plan:
+    @property
+    def may_go_further(self) -> bool:
+        """One round can open the way for another, as when it frees room that a group had lacked."""
+        return bool(self.edits or (self.placements and self.waiting))
+
+    def plan(self) -> Steps[Plan]:
+        updates = yield from self._updates()
         deployments, deployment = list(self.cancelled), self.deployment
         if deployment and deployment != self.state.deployments.get(deployment.id):
             deployments.append(deployment)
@@ -176,19 +223,24 @@ class Draft:
             failed=self.failed,
             held_by_quota=self.budget.quota if is_held else "",
             queued={each.name: self.unplaced[each.name].total() for each in self.job.task_groups},
-            updates=self._updates(),
+            updates=updates,
             waiting=tuple(self.waiting),
         )
 
-    def _updates(self) -> dict[str, DesiredUpdates]:
-        counts: dict[str, Counter[str]] = defaultdict(Counter)
+    def _updates(self) -> Steps[dict[str, DesiredUpdates]]:
+        counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for group in self.job.task_groups:
-            counts[group.name].update(self._placed_kinds[group.name] + self.unplaced[group.name])
-        for each in self._placed.values():
-            counts[each.task_group]["preemptions"] += len(each.preempted_allocations)
-        for old in self.stored:
-            if old.is_live and (fate := self._fate(old)):
-                counts[old.task_group][fate] += 1
+            name, of_group = group.name, counts[group.name]
+            for kind, count in (*self._placed_kinds[name].items(), *self.unplaced[name].items()):
+                of_group[kind] += count
+            of_group["preemptions"] = self._preemptions[name]
+        for name, settled in self.settled.items():
+            counts[name]["ignore"] = sum(settled.on_node.values())
+        for part in slices(self.stored):
+            for old in part:
+                if old.is_live and (fate := self._fate(old)):
+                    counts[old.task_group][fate] += 1
+            yield from self.pace.spend(GLANCE * len(part))
         return {name: DesiredUpdates(**count) for name, count in counts.items()}
 
     def _fate(self, old: Allocation) -> str | None:

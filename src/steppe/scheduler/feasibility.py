@@ -1,10 +1,11 @@
 """Which nodes could take a group, leaving aside how full they are."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import partial
 from typing import NamedTuple
+
+import msgspec
 
 from steppe.jobspec.support import blockers
 from steppe.model.cluster import ALL_POOL
@@ -13,11 +14,13 @@ from steppe.model.metrics import AllocMetric
 from steppe.model.network import problem_attribute
 from steppe.model.node import Node
 from steppe.model.proxies import SERVES_CONSUL_JOBS, node_picks_driver
-from steppe.scheduler.constraints import DISTINCT, group_constraints, meets
+from steppe.scheduler.constraints import DISTINCT, affinities, group_constraints, meets, reader
 from steppe.scheduler.consul import consul_constraints
 from steppe.scheduler.ports import address_of, wanted_ports
+from steppe.scheduler.shortlist import Shortlist, Verdict, recall
 from steppe.scheduler.vault import vault_constraints
 from steppe.scheduler.volumes import MISSING_VOLUMES, has_volumes
+from steppe.state.tables import State
 
 _ON_EVERY_NODE = ("", "host", "none")  # network modes
 
@@ -25,11 +28,12 @@ _ON_EVERY_NODE = ("", "host", "none")  # network modes
 class Survey(NamedTuple):
     nodes: dict[str, Node]  # the feasible ones, by ID
     metric: AllocMetric  # why the others are not
+    shortlist: Shortlist
 
 
 class Feasibility:
-    def __init__(self, job: Job, group: TaskGroup, nodes: Iterable[Node]) -> None:
-        self._job, self._nodes = job, nodes
+    def __init__(self, job: Job, group: TaskGroup) -> None:
+        self._job = job
         constraints = [*job.constraints, *group_constraints(group), *vault_constraints(group)]
         self._constraints = [each for each in constraints if each.operand not in DISTINCT]
         self._group = group
@@ -37,6 +41,8 @@ class Feasibility:
         self._modes = [each.mode for each in group.networks if each.mode not in _ON_EVERY_NODE]
         self._ports = [wanted.port for wanted in wanted_ports(group)]
         self._volumes = list(group.volumes.values())
+        self._affinities = affinities(job, group)
+        self._spread_over = [each.attribute for each in (*job.spreads, *group.spreads)]
         self._datacenters: dict[str, bool] = {}
         self.blockers = list(blockers(job, group))
 
@@ -44,33 +50,38 @@ class Feasibility:
         """Whether a copy may stay there. A sick driver or an ineligible node evicts nothing."""
         return self._in_pool(node) and self._in_datacenters(node) and not self._unmet(node)
 
-    @cached_property
-    def survey(self) -> Survey:
-        return self.survey_for(None)
-
-    def survey_for(self, index: int | None) -> Survey:
+    def shortlist(self, state: State, index: int | None = None) -> Shortlist:
         """The copy with that index also needs its own `per_alloc` volumes."""
-        in_pool = [node for node in self._nodes if node.takes_work and self._in_pool(node)]
-        available = [node for node in in_pool if self._in_datacenters(node)]
-        feasible: dict[str, Node] = {}
-        reasons: Counter[str] = Counter()
-        classes: Counter[str] = Counter()
-        for node in available:
-            if self.blockers or (refusal := self._unmet(node) or self._lack(node, index)):
-                reasons.update(self.blockers or [refusal])
-                classes.update([node.node_class] if node.node_class else [])
-            else:
-                feasible[node.id] = node
-        metric = AllocMetric(
-            node_pool=self._job.node_pool,
-            nodes_in_pool=len(in_pool),
-            nodes_available=dict(Counter(node.datacenter for node in available)),
-            nodes_evaluated=len(available),
-            nodes_filtered=len(available) - len(feasible),
-            class_filtered=dict(classes),
-            constraint_filtered=dict.fromkeys(self.blockers, 0) | dict(reasons),
-        )
-        return Survey(feasible, metric)
+        make = partial(Shortlist, partial(self._judge, index), self._traits)
+        return recall(state, self._kind(), make) if index is None else make()
+
+    def survey(self, shortlist: Shortlist) -> Survey:
+        metric = shortlist.metric(self._job.node_pool, self.blockers)
+        return Survey(shortlist.nodes, metric, shortlist)
+
+    def _kind(self) -> bytes:
+        """All that `_judge` and `_traits` read of the job."""
+        job, group = self._job, self._group
+        has_proxy = any(service.connect for service in group.services)
+        drivers = group if has_proxy else [task.driver for task in group.tasks]
+        place = job.node_pool, job.datacenters, self._constraints, self._of_consul
+        needs = drivers, self._modes, self._ports, self._volumes, self.blockers
+        return msgspec.msgpack.encode((place, needs, self._affinities, self._spread_over))
+
+    def _judge(self, index: int | None, node: Node) -> Verdict | None:
+        if not (node.takes_work and self._in_pool(node)):
+            return None
+        if not self._in_datacenters(node):
+            return Verdict(None)
+        if self.blockers or (refusal := self._unmet(node) or self._lack(node, index)):
+            return Verdict(node.datacenter, tuple(self.blockers or [refusal]), node.node_class)
+        return Verdict(node.datacenter)
+
+    def _traits(self, node: Node) -> Hashable:
+        cpu = node.node_resources.cpu
+        met = [meets(node, each) for each in self._affinities]
+        values = [reader(each)(node) for each in self._spread_over]
+        return cpu.cpu_shares, cpu.total_cores, *met, *values
 
     def _in_pool(self, node: Node) -> bool:
         return self._job.node_pool in (ALL_POOL, node.node_pool)

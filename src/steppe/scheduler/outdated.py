@@ -6,6 +6,8 @@ from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.scheduler.distinct import Distinct
 from steppe.scheduler.draft import Draft
+from steppe.scheduler.pace import GLANCE
+from steppe.state.steps import Steps, slices
 
 
 class Outdated(NamedTuple):
@@ -16,32 +18,39 @@ class Outdated(NamedTuple):
 def needs_destructive_update(draft: Draft, group: TaskGroup, allocation: Allocation) -> bool:
     if draft.is_current(allocation):
         return False
+    if draft.runs_other_tasks(allocation):
+        return True
     feasibility, node = (
         draft.feasibility(draft.job, group),
         draft.state.nodes.get(allocation.node_id),
     )
-    may_stay = node is not None and feasibility.allows(node) and not feasibility.blockers
-    return draft.runs_other_tasks(allocation) or not may_stay
+    return node is None or not feasibility.allows(node) or bool(feasibility.blockers)
 
 
-def find_outdated(draft: Draft, group: TaskGroup) -> Outdated:
-    found = Outdated([], [])
-    old = [each for each in draft.copies(group.name) if each.is_live and not draft.is_current(each)]
+def find_outdated(draft: Draft, group: TaskGroup) -> Steps[Outdated]:
+    old: list[tuple[int, int, str, Allocation]] = []
+    for part in slices(draft.copies(group.name)):
+        stale = (each for each in part if not draft.is_current(each) and each.is_live)
+        old += [(each.index, each.create_index, each.id, each) for each in stale]
+        yield from draft.pace.spend(GLANCE * len(part))
     if not old:
-        return found
+        return Outdated([], [])
     nodes, distinct = draft.state.nodes, Distinct(draft.job, group)
     for each in draft.own() if distinct else ():
         if _counts(each) and draft.is_current(each):
             distinct.add(each.task_group, nodes[each.node_id])
-    for each in sorted(old, key=lambda each: (each.index, each.create_index, each.id)):
+    in_place: list[Allocation] = []
+    idle: list[Allocation] = []
+    serving: list[Allocation] = []
+    for *_, each in sorted(old):
         if needs_destructive_update(draft, group, each) or distinct.refusal(nodes[each.node_id]):
-            found.destructive.append(each)
+            (serving if each.client_status == "running" and each.healthy else idle).append(each)
         else:
-            found.in_place.append(each)
+            in_place.append(each)
             distinct.add(group.name, nodes[each.node_id], int(_counts(each)))
-    # Replacing one that does not serve costs nothing.
-    found.destructive.sort(key=lambda each: each.client_status == "running" and bool(each.healthy))
-    return found
+        if draft.pace.is_due(GLANCE):
+            yield
+    return Outdated(in_place, idle + serving)  # replacing one that does not serve costs nothing
 
 
 def _counts(allocation: Allocation) -> bool:

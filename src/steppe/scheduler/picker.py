@@ -1,9 +1,14 @@
-"""Choosing nodes for one version of a group. Only a node whose load changes is scored again."""
+"""Choosing nodes for one version of a group. Only a node whose load changes is scored again.
+
+Of a set of peers, one at a time is ranked, with the most that any of them could score. A node is
+scored for itself only when it comes to the top.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
@@ -14,45 +19,52 @@ from steppe.model.node import Node
 from steppe.scheduler.demand import Demand
 from steppe.scheduler.distinct import Distinct, Share
 from steppe.scheduler.draft import Draft
+from steppe.scheduler.feasibility import Survey
 from steppe.scheduler.preemption import find_victims, harm, may_preempt
 from steppe.scheduler.ranking import Ranking
 from steppe.scheduler.scoring import RESCHEDULE_PENALTY, Scorer
+from steppe.scheduler.spread import Values
 from steppe.state.tables import State
 
 
-class Pick(NamedTuple):
+class Pick(msgspec.Struct, frozen=True, gc=False):
     node: Node
     victims: Sequence[Allocation] = ()
+
+
+class _Queue(NamedTuple):
+    """Peers that wait behind the one of them that is ranked."""
+
+    node_ids: Iterator[str]
+    values: Values
+    ceiling: float
 
 
 class Picker:
     """While it is in use, it must hear through `count` of every copy that comes or goes."""
 
-    def __init__(self, draft: Draft, job: Job, group: TaskGroup, index: int | None = None) -> None:
-        """With an index, it chooses for that copy alone."""
+    def __init__(self, draft: Draft, job: Job, group: TaskGroup, survey: Survey) -> None:
         self._draft, self._group = draft, group.name
         self._preempts = may_preempt(draft)
-        feasibility = draft.feasibility(job, group)
-        survey = feasibility.survey if index is None else feasibility.survey_for(index)
-        self.nodes, self.metric = survey
+        self.nodes, self.metric, self._shortlist = survey
         algorithm, oversubscribe = _settings(draft.state, job)
         self.demand = Demand(group, oversubscribe=oversubscribe)
-        self.scorer = Scorer(job, group, self.demand, algorithm, self.nodes.values())
+        samples = (self.nodes.get(each[0]) for each in self._shortlist.peers.values())
+        self.scorer = Scorer(job, group, self.demand, algorithm, filter(None, samples))
         self._distinct = Distinct(job, group)
         self._with_room: Ranking | None = None  # each is built when it is first needed
         self._by_eviction: Ranking | None = None
         self._refused: dict[Share, list[str]] = defaultdict(list)
-        for each in draft.own() if self._distinct else draft.copies(group.name):
-            if each.is_live:
-                self.count(each)
+        self._queues: dict[str, _Queue] = {}  # by the node that stands for them
+        self._rated: set[str] = set()
+        for name in draft.group_names() if self._distinct else [group.name]:
+            for node_id, copies in draft.live_by_node(name).items():
+                self._add(name, node_id, copies)
 
     def count(self, allocation: Allocation, times: int = 1) -> None:
         """With `times=-1`, forget it. The draft's usage must already be up to date."""
-        if not (node := self._draft.state.nodes.get(allocation.node_id)):
+        if not (node := self._add(allocation.task_group, allocation.node_id, times)):
             return
-        self._distinct.add(allocation.task_group, node, times)
-        if allocation.task_group == self._group:
-            self.scorer.add(node, times)
         self._rate(node.id)
         if times < 0:
             for share in self._distinct.shares(node):
@@ -79,7 +91,11 @@ class Picker:
 
     def best(self, shunned: Collection[str]) -> Pick | None:
         """A shunned node is chosen only if it is the best in spite of its penalty."""
-        node_id = self._best_with_room(shunned) or self._best_by_eviction()
+        while node_id := self._best_with_room(shunned):
+            if self.has_room(node_id):
+                return Pick(self.nodes[node_id])
+            self._rate(node_id)  # another plan has taken its room
+        node_id = self._best_by_eviction()
         return self.on(node_id) if node_id else None
 
     def failure(self, node_ids: Iterable[str]) -> AllocMetric:
@@ -90,14 +106,14 @@ class Picker:
         class_exhausted: Counter[str] = Counter()
         refused = 0
         for node in map(self.nodes.__getitem__, node_ids):
-            classes = [node.node_class] if node.node_class else []
             if refusal := self._distinct.refusal(node):
                 refused += 1
                 filtered[refusal.reason] += 1
-                class_filtered.update(classes)
+                class_filtered[node.node_class] += 1
             elif shortage := self.demand.shortage(node, self._draft.usage(node.id)):
                 exhausted[shortage] += 1
-                class_exhausted.update(classes)
+                class_exhausted[node.node_class] += 1
+        del class_filtered[""], class_exhausted[""]
         return replace(
             base,
             nodes_filtered=base.nodes_filtered + refused,
@@ -108,14 +124,42 @@ class Picker:
             class_exhausted=dict(class_exhausted),
         )
 
+    def _add(self, group: str, node_id: str, times: int) -> Node | None:
+        if node := self._draft.state.nodes.get(node_id):
+            self._distinct.add(group, node, times)
+            if group == self._group:
+                self.scorer.add(node, times)
+        return node
+
+    def _rank_by_room(self) -> Ranking:
+        ranking, state = Ranking(self.scorer.spreads.score), self._draft.state
+        for _ in self._shortlist.catch_up(state):
+            pass  # it is behind only by what has changed during this plan
+        for node in filter(None, map(self.nodes.get, self._draft.touched_nodes())):
+            self._rate_room(ranking, node)
+        cpu, memory_mb = self.demand.least_cpu, self.demand.memory_mb
+        for (spare_cpu, spare_memory_mb, _), peers in self._shortlist.peers.items():
+            if spare_cpu >= cpu and spare_memory_mb >= memory_mb:
+                node = state.nodes[peers[0]]
+                ceiling = self.scorer.ceiling(node, state.usage[node.id])
+                values = self.scorer.spreads.values(node)
+                self._advance(ranking, _Queue(iter(peers.copy()), values, ceiling))
+        return ranking
+
+    def _advance(self, ranking: Ranking, queue: _Queue) -> None:
+        for node_id in queue.node_ids:
+            if node_id not in self._rated and node_id in self.nodes:
+                self._queues[node_id] = queue
+                ranking.put(node_id, queue.values, queue.ceiling)
+                return
+
     def _best_with_room(self, shunned: Collection[str]) -> str | None:
         if not self._with_room:
-            self._with_room = Ranking(self.scorer.spreads.score)
-            for node in self.nodes.values():
-                self._rate_room(self._with_room, node)
+            self._with_room = self._rank_by_room()
         if not shunned:
             return self._first_admitted(self._with_room)
         for node_id in shunned:
+            self._rate(node_id)
             self._with_room.drop(node_id)
         favourite = self._first_admitted(self._with_room)
         for node_id in shunned:
@@ -136,11 +180,14 @@ class Picker:
         return self._first_admitted(self._by_eviction)
 
     def _first_admitted(self, ranking: Ranking) -> str | None:
-        while (node_id := ranking.best()) and (
-            refusal := self._distinct.refusal(self.nodes[node_id])
-        ):
-            ranking.drop(node_id)
-            self._refused[refusal.share].append(node_id)
+        while node_id := ranking.best():
+            if node_id in self._queues:
+                self._rate(node_id)
+            elif refusal := self._distinct.refusal(self.nodes[node_id]):
+                ranking.drop(node_id)
+                self._refused[refusal.share].append(node_id)
+            else:
+                break
         return node_id
 
     def _score(self, node_id: str) -> float:
@@ -154,6 +201,9 @@ class Picker:
                 self._rate_eviction(self._by_eviction, node)
 
     def _rate_room(self, ranking: Ranking, node: Node) -> None:
+        self._rated.add(node.id)
+        if queue := self._queues.pop(node.id, None):
+            self._advance(ranking, queue)
         usage = self._draft.usage(node.id)
         if self.demand.shortage(node, usage):
             ranking.drop(node.id)

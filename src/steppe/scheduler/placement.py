@@ -1,9 +1,10 @@
 """Turning requests for a copy into allocations on nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from operator import attrgetter
 
+import msgspec
 from msgspec.structs import replace
 
 from steppe.model.allocation import (
@@ -16,17 +17,19 @@ from steppe.model.allocation import (
 from steppe.model.ids import new_id
 from steppe.model.job import Job, TaskGroup
 from steppe.scheduler.draft import Draft, Kind
+from steppe.scheduler.feasibility import Survey
+from steppe.scheduler.pace import ATTEMPT, GLANCE
 from steppe.scheduler.picker import Pick, Picker
 from steppe.scheduler.slots import Slot
 from steppe.scheduler.volumes import is_per_alloc
 from steppe.scheduler.wording import counted, named
 from steppe.state.consumption import Charge
+from steppe.state.steps import Steps
 
-ATTEMPTS_PER_STEP = 500
+_id = attrgetter("id")
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True, gc=False):
     slot: Slot
     job: Job  # the version to run
     kind: Kind
@@ -48,7 +51,7 @@ class Request:
 
 def place(
     draft: Draft, name: str, requests: Sequence[Request], limit: int | None = None
-) -> Iterator[None]:
+) -> Steps[None]:
     """Place as many as find a node, up to `limit` of each version."""
     by_version: dict[int, list[Request]] = defaultdict(list)
     for request in requests:
@@ -56,37 +59,42 @@ def place(
     for batch in by_version.values():
         group = batch[0].job.group(name)
         assert group
-        yield from _Placer(draft, batch[0].job, group).place(batch, limit or len(batch))
+        survey = yield from draft.take_survey(batch[0].job, group)
+        yield from _Placer(draft, batch[0].job, group, survey).place(batch, limit or len(batch))
 
 
 class _Placer:
-    def __init__(self, draft: Draft, job: Job, group: TaskGroup) -> None:
+    def __init__(self, draft: Draft, job: Job, group: TaskGroup, survey: Survey) -> None:
         self._draft, self._job, self._group = draft, job, group
-        self._picker = Picker(draft, job, group)
+        self._picker = Picker(draft, job, group, survey)
         self._is_per_alloc = is_per_alloc(group)
         self._over_quota: list[str] = []  # the limits that first held a copy back
 
-    def place(self, requests: Sequence[Request], limit: int) -> Iterator[None]:
+    def place(self, requests: Sequence[Request], limit: int) -> Steps[None]:
         missed = []
         for request in requests:
             if not limit:
                 return
-            self._turn_to(request)
+            if self._is_per_alloc:
+                yield from self._turn_to(request)
             if self._attempt(request):
                 limit -= 1
             elif not request.slot.node_id or self._is_entitled(request):
                 missed.append(request)
-            self._draft.attempts += 1
-            if self._is_per_alloc or self._draft.attempts % ATTEMPTS_PER_STEP == 0:
+            if self._draft.pace.is_due(ATTEMPT):
                 yield
         if missed := missed[:limit]:
-            self._turn_to(missed[0])
+            if self._is_per_alloc:
+                yield from self._turn_to(missed[0])
             self._report(missed)
 
-    def _turn_to(self, request: Request) -> None:
+    def _turn_to(self, request: Request) -> Steps[None]:
         """With `per_alloc` volumes, each copy has its own choice of nodes."""
-        if self._is_per_alloc:
-            self._picker = Picker(self._draft, self._job, self._group, request.slot.number)
+        draft, feasibility = self._draft, self._draft.feasibility(self._job, self._group)
+        shortlist = feasibility.shortlist(draft.state, request.slot.number)
+        yield from shortlist.catch_up(draft.state)
+        self._picker = Picker(draft, self._job, self._group, feasibility.survey(shortlist))
+        yield from draft.pace.spend(ATTEMPT * len(draft.state.nodes) + GLANCE * draft.placements)
 
     def _is_entitled(self, request: Request) -> bool:
         """A node that constraints rule out is not owed a copy of a system job."""
@@ -96,7 +104,8 @@ class _Placer:
     def _attempt(self, request: Request) -> bool:
         draft, picker, ousted = self._draft, self._picker, request.ousted
         # A copy is not kept away from those whose place it takes.
-        replaced = [each for each in map(draft.current, request.slot.copies) if each.is_live]
+        copies = request.slot.copies
+        replaced = [each for each in map(draft.current, copies) if each.is_live] if copies else ()
         if ousted:
             draft.hold(ousted, -1)
         for each in replaced:
@@ -135,7 +144,7 @@ class _Placer:
         if request.slot.node_id:
             return picker.on(request.slot.node_id)
         home = self._home(request)
-        if picker.admits(home) and picker.has_room(home):
+        if home and picker.admits(home) and picker.has_room(home):
             return picker.on(home)
         return picker.best(request.shunned)
 
@@ -174,7 +183,7 @@ class _Placer:
             deployment_status=AllocDeploymentStatus(canary=True) if request.canary else None,
             previous_allocation=request.previous.id if request.previous else "",
             reschedule_tracker=request.tracker,
-            preempted_allocations=tuple(victim.id for victim in pick.victims),
+            preempted_allocations=tuple(map(_id, pick.victims)),
         )
 
     def _why(self, request: Request, pick: Pick) -> str:
@@ -182,7 +191,7 @@ class _Placer:
             return f"by evicting {counted(len(pick.victims), 'allocation')} of lower priority"
         if request.slot.node_id:
             return "which meets the job's constraints"
-        if pick.node.id == self._home(request):
+        if request.previous and pick.node.id == self._home(request):
             return "to stay with its sticky disk"
         if (feasible := len(self._picker.nodes)) == 1:
             return "the only one that meets the job's constraints"

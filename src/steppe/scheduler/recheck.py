@@ -1,35 +1,34 @@
 """Whether a plan's placements still fit, now that the cluster may have moved on."""
 
-from collections import defaultdict
-
 from steppe.model.allocated import AllocatedResources
-from steppe.model.allocation import Allocation
 from steppe.model.node import Node
 from steppe.scheduler.demand import usable_cores
 from steppe.scheduler.plan import Plan
 from steppe.scheduler.ports import reserved_ports
+from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
 
 
-def fits(state: State, plan: Plan) -> bool:
-    freed: dict[str, list[Allocation]] = defaultdict(list)
-    for each in plan.changed:
-        stored = state.allocations.get(each.id)
-        if stored and stored.is_live and not each.is_live:
-            freed[each.node_id].append(stored)
+def fits(state: State, plan: Plan) -> Steps[bool]:
     usages: dict[str, NodeUsage] = {}
-    for allocation in (each for each in plan.placed if each.is_live):
-        node = state.nodes.get(allocation.node_id)
-        if not node or not node.takes_work:
-            return False
-        if node.id not in usages:
-            usages[node.id] = state.usage[node.id].copy()
-            for each in freed[node.id]:
-                usages[node.id].add(each.allocated_resources, -1)
-        if not _has_room(node, usages[node.id], allocation.allocated_resources):
-            return False
-        usages[node.id].add(allocation.allocated_resources)
+
+    def usage_of(node_id: str) -> NodeUsage:
+        return usages.get(node_id) or usages.setdefault(node_id, state.usage[node_id].copy())
+
+    for part in slices(plan.changed):
+        for each in part:
+            stored = state.allocations.get(each.id)
+            if stored and stored.is_live and not each.is_live:
+                usage_of(each.node_id).add(stored.allocated_resources, -1)
+        yield
+    for part in slices(each for each in plan.placed if each.is_live):
+        for each in part:
+            node, usage = state.nodes.get(each.node_id), usage_of(each.node_id)
+            if not (node and node.takes_work and _has_room(node, usage, each.allocated_resources)):
+                return False
+            usage.add(each.allocated_resources)
+        yield
     return True
 
 

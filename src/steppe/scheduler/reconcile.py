@@ -1,54 +1,58 @@
 """Bringing one group in line with its job, in stages: clear, fill, update."""
 
-from collections.abc import Iterator
+from itertools import chain
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.scheduler.draft import Draft
 from steppe.scheduler.outdated import find_outdated
-from steppe.scheduler.placement import ATTEMPTS_PER_STEP, Request, place
+from steppe.scheduler.pace import EDIT, GLANCE
+from steppe.scheduler.placement import Request, place
 from steppe.scheduler.rollout import Rollout
 from steppe.scheduler.slots import NOT_NEEDED, Slot, canary_slots, is_reachable, regular_slots
 from steppe.scheduler.survivor import Contest
 from steppe.scheduler.vacancy import Vacancies
 from steppe.scheduler.wording import counted, named, obstacles
+from steppe.state.steps import Steps, slices
 
 
-def reconcile(draft: Draft, group: TaskGroup) -> Iterator[None]:
+def reconcile(draft: Draft, group: TaskGroup) -> Steps[None]:
     rollout = Rollout(draft, group)
-    _stop_leavers(draft, group)
-    slots = regular_slots(draft, group)
+    yield from _stop_leavers(draft, group)
+    slots = yield from regular_slots(draft, group)
     if rollout.canaries and not draft.per_node:
-        outdated = find_outdated(draft, group).destructive
-        slots += canary_slots(draft, group, rollout.canaries, outdated)
+        outdated = yield from find_outdated(draft, group)
+        slots = chain(slots, canary_slots(draft, group, rollout.canaries, outdated.destructive))
 
     vacancies, requests = Vacancies(draft, group, rollout), []
     held: dict[str, Slot] = {}  # by the ID of the copy that holds it
-    for seen, slot in enumerate(slots, 1):
-        if seen % ATTEMPTS_PER_STEP == 0:
+    for slot in slots:
+        if draft.pace.is_due(2 * GLANCE):
             yield
-        if holder := _sole_holder(draft, group, slot):
+        if slot.copies and (holder := _sole_holder(draft, group, slot)):
             held[holder.id] = slot
         elif request := vacancies.request(slot):
             requests.append(request)
     yield from place(draft, group.name, requests)
 
     # A silent copy is left as its node knows it.
-    in_place, destructive = find_outdated(draft, group)
+    in_place, destructive = yield from find_outdated(draft, group)
     replaceable = [(held[each.id], each) for each in destructive if each.id in held]
     yield from _replace_outdated(draft, group, rollout, replaceable)
     for each in in_place:
         if each.id in held:
             _update_in_place(draft, rollout, each)
+            yield from draft.pace.spend(EDIT)
     _report_failure(draft, group)
 
 
-def _stop_leavers(draft: Draft, group: TaskGroup) -> None:
+def _stop_leavers(draft: Draft, group: TaskGroup) -> Steps[None]:
     """They go whether or not there is room elsewhere."""
     for each in draft.copies(group.name):
-        if each.is_live and each.desired_transition.migrate:
+        if each.desired_transition.migrate and each.is_live:
             draft.stop(each, "alloc is being migrated", "It was stopped, as asked.")
+            yield from draft.pace.spend(EDIT)
 
 
 def _sole_holder(draft: Draft, group: TaskGroup, slot: Slot) -> Allocation | None:
@@ -67,14 +71,17 @@ def _sole_holder(draft: Draft, group: TaskGroup, slot: Slot) -> Allocation | Non
 
 def _replace_outdated(
     draft: Draft, group: TaskGroup, rollout: Rollout, outdated: list[tuple[Slot, Allocation]]
-) -> Iterator[None]:
+) -> Steps[None]:
     if not outdated:
         return
     # A system job's canaries take the place of old copies, since a node runs only one.
     obstacle = rollout.halt if draft.per_node else rollout.hold
     allowance = 0 if obstacle else rollout.allowance()
     if allowance != 0:
-        requests = [_update(draft, rollout, slot, each) for slot, each in outdated]
+        requests: list[Request] = []
+        for part in slices(outdated):
+            requests += [_update(draft, rollout, slot, each) for slot, each in part]
+            yield from draft.pace.spend(GLANCE * len(part))
         yield from place(draft, group.name, requests, allowance)
     if left := sum(draft.current(each).is_live for _, each in outdated):
         unplaceable = "no node can take the new version"
@@ -116,7 +123,7 @@ def _update_in_place(draft: Draft, rollout: Rollout, allocation: Allocation) -> 
 def _report_failure(draft: Draft, group: TaskGroup) -> None:
     name = group.name
     if draft.per_node and group.count and name not in draft.failed:
-        nodes, metric = draft.feasibility(draft.job, group).survey
+        nodes, metric, _ = draft.survey(group)
         blocked = draft.feasibility(draft.job, group).blockers
         if blocked or not (nodes or any(each.is_wanted for each in draft.copies(name))):
             draft.failed[name] = metric

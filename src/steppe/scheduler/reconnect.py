@@ -7,9 +7,11 @@ from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.policies import DisconnectStrategy
 from steppe.scheduler.draft import Draft
+from steppe.scheduler.pace import ATTEMPT, GLANCE
 from steppe.scheduler.slots import slot_key
 from steppe.scheduler.survivor import Contest
 from steppe.scheduler.wording import named
+from steppe.state.steps import Steps, slices
 
 _LOST_THE_CONTEST = "alloc not needed due to disconnected client reconnect"
 
@@ -19,13 +21,15 @@ def rivals(returning: Allocation, slot: Iterable[Allocation]) -> list[Allocation
     return [each for each in slot if each.is_wanted and each.id != returning.id]
 
 
-def settle_returning(draft: Draft, group: TaskGroup) -> None:
+def settle_returning(draft: Draft, group: TaskGroup) -> Steps[None]:
     copies = draft.copies(group.name)
     if not (returning := [each for each in copies if each.returning]):
         return
     slots: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
-    for each in copies:
-        slots[slot_key(draft, each)].append(each)
+    for part in slices(copies):
+        for each in part:
+            slots[slot_key(draft, each)].append(each)
+        yield from draft.pace.spend(GLANCE * len(part))
     contest = Contest(draft, group, (group.disconnect or DisconnectStrategy()).reconcile)
     for allocation in map(draft.current, returning):
         if not allocation.returning:
@@ -35,6 +39,7 @@ def settle_returning(draft: Draft, group: TaskGroup) -> None:
             _keep_one(draft, contest, allocation, others)
         else:
             _drop_ended(draft, allocation, others)
+        yield from draft.pace.spend(ATTEMPT)
 
 
 def _keep_one(

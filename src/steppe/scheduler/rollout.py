@@ -13,6 +13,7 @@ from steppe.model.job import Job, TaskGroup
 from steppe.scheduler.draft import Draft
 from steppe.scheduler.outdated import find_outdated
 from steppe.scheduler.slots import is_reachable
+from steppe.state.steps import Steps
 
 
 def cancel_superseded(draft: Draft) -> None:
@@ -27,22 +28,21 @@ def cancel_superseded(draft: Draft) -> None:
             draft.cancelled.append(replace(ended, status_description=f"Cancelled {why}"))
 
 
-def open_deployment(draft: Draft) -> None:
+def open_deployment(draft: Draft) -> Steps[None]:
     """Each version gets one at most, so a copy that turns up after its end starts no other."""
     job = draft.job
     if draft.deployment or draft.runs_once:
         return
-    groups = {
-        group.name: DeploymentState(
-            desired_total=group.count,
-            desired_canaries=_canaries(draft, group, group.update.canary),
-            auto_revert=group.update.auto_revert,
-            auto_promote=group.update.auto_promote,
-            progress_deadline=group.update.progress_deadline,
-        )
-        for group in job.task_groups
-        if group.count and group.update and group.update.max_parallel
-    }
+    groups = {}
+    for group in job.task_groups:
+        if group.count and group.update and group.update.max_parallel:
+            groups[group.name] = DeploymentState(
+                desired_total=group.count,
+                desired_canaries=(yield from _canaries(draft, group, group.update.canary)),
+                auto_revert=group.update.auto_revert,
+                auto_promote=group.update.auto_promote,
+                progress_deadline=group.update.progress_deadline,
+            )
     if groups:
         draft.deployment = Deployment(
             id=new_id(draft.rng),
@@ -71,19 +71,19 @@ def follow_nodes(draft: Draft) -> None:
         draft.deployment = None  # there is nothing to follow yet
 
 
-def _canaries(draft: Draft, group: TaskGroup, setting: int) -> int:
+def _canaries(draft: Draft, group: TaskGroup, setting: int) -> Steps[int]:
     """In a system job the setting is a percentage of the nodes."""
-    if not setting or not (outdated := find_outdated(draft, group).destructive):
+    if not setting or not (outdated := (yield from find_outdated(draft, group)).destructive):
         return 0
     if not draft.per_node:
         return setting
-    nodes = draft.feasibility(draft.job, group).survey.nodes
+    nodes = draft.survey(group).nodes
     return min(ceil(setting * len(nodes) / 100), sum(each.node_id in nodes for each in outdated))
 
 
 def _resized(draft: Draft, group: TaskGroup, deployment: Deployment) -> DeploymentState:
     part = deployment.task_groups[group.name]
-    feasible = draft.feasibility(draft.job, group).survey.nodes
+    feasible = draft.survey(group).nodes
 
     def takes_part(copy: Allocation) -> bool:
         if copy.node_id in feasible:

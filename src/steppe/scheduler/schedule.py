@@ -1,6 +1,5 @@
 """The scheduler: from the state and one job to a plan. It changes nothing itself."""
 
-from collections.abc import Generator
 from random import Random
 
 from steppe.model.evaluation import Evaluation
@@ -12,6 +11,7 @@ from steppe.scheduler.reconcile import reconcile
 from steppe.scheduler.reconnect import settle_returning
 from steppe.scheduler.rollout import cancel_superseded, follow_nodes, open_deployment
 from steppe.scheduler.slots import stop_surplus
+from steppe.state.steps import Steps
 from steppe.state.tables import State
 
 _MOST_ROUNDS = 16
@@ -19,26 +19,27 @@ _MOST_ROUNDS = 16
 
 def schedule(
     state: State, job: Job | None, evaluation: Evaluation, now: Instant, rng: Random
-) -> Generator[None, None, Plan]:
+) -> Steps[Plan]:
     """Yields between the steps of a long plan. If the state changes then, check it with `fits`."""
     job = job or Job(namespace=evaluation.namespace, id=evaluation.job_id, stop=True)
     draft = Draft(state, job, evaluation, now, rng)
     groups = () if job.stop or job.is_template else job.task_groups
+    yield from draft.gather()
+    for group in groups if draft.per_node else ():
+        yield from draft.take_survey(job, group)
     for group in groups:
-        settle_returning(draft, group)
+        yield from settle_returning(draft, group)
     cancel_superseded(draft)
-    stop_surplus(draft)
+    yield from stop_surplus(draft)
     if not groups:
-        return draft.plan()
+        return (yield from draft.plan())
 
-    open_deployment(draft)
-    # One round can open the way for another, as when it frees room that a group had lacked.
+    yield from open_deployment(draft)
     for _ in range(_MOST_ROUNDS):
-        revision = draft.revision
         draft.begin_round()
         for group in groups:
             yield from reconcile(draft, group)
-        if draft.revision == revision:
+        if not draft.may_go_further:
             break
     follow_nodes(draft)
-    return draft.plan()
+    return (yield from draft.plan())

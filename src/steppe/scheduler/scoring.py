@@ -1,7 +1,6 @@
 """How good a node is for the next copy of a group. The higher the sum of its terms, the better."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from steppe.model.cluster import Algorithm
 from steppe.model.job import Job, TaskGroup
@@ -22,22 +21,29 @@ class Scorer:
         group: TaskGroup,
         demand: Demand,
         algorithm: Algorithm,
-        nodes: Collection[Node],
+        nodes: Iterable[Node],
     ) -> None:
         self._demand, self._algorithm, self._count = demand, algorithm, max(group.count, 1)
         self._affinities = affinities(job, group)
         self._weights = sum(abs(each.weight) for each in self._affinities)
-        self._copies: Counter[str] = Counter()  # by node
+        self._copies: dict[str, int] = {}  # by node
         self.spreads = Spreads([*job.spreads, *group.spreads], group.count, nodes)
+        self._is_spread = bool(self.spreads)
+        # The same divisor on every node, so that the scores of two copies can be compared.
+        self._rewards = 1 + bool(self._weights) + self._is_spread
 
     def add(self, node: Node, times: int = 1) -> None:
         """Count a copy of the group. With `times=-1`, forget it."""
-        self._copies[node.id] += times
+        self._copies[node.id] = self._copies.get(node.id, 0) + times
         self.spreads.add(node, times)
 
     def own(self, node: Node, usage: NodeUsage) -> float:
         """The terms that copies on other nodes do not change."""
         return self._fullness(node, usage) + self._crowding(node) + self._affinity(node)
+
+    def ceiling(self, node: Node, usage: NodeUsage) -> float:
+        """What those would be with no copy on the node."""
+        return self._fullness(node, usage) + self._affinity(node)
 
     def total(self, node: Node, usage: NodeUsage) -> float:
         return self.own(node, usage) + self.spreads.score(self.spreads.values(node))
@@ -49,11 +55,9 @@ class Scorer:
             "node-affinity": self._affinity(node),
             "node-reschedule-penalty": RESCHEDULE_PENALTY if penalized else 0.0,
         }
-        if self.spreads:
+        if self._is_spread:
             scores["allocation-spread"] = _clamp(self.spreads.score(self.spreads.values(node)))
-        # The same divisor on every node, so that the scores of two copies can be compared.
-        rewards = 1 + bool(self._weights) + bool(self.spreads)
-        overall = _clamp(sum(scores.values()) / rewards)
+        overall = _clamp(sum(scores.values()) / self._rewards)
         return NodeScore(node_id=node.id, norm_score=overall, scores=scores)
 
     def _fullness(self, node: Node, usage: NodeUsage) -> float:
@@ -74,4 +78,4 @@ class Scorer:
 
 
 def _clamp(score: float) -> float:
-    return max(-1.0, min(score, 1.0))
+    return -1.0 if score < -1 else 1.0 if score > 1 else score

@@ -5,17 +5,20 @@ of its own beside the regular one of its index, until promotion merges the two.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.scheduler.draft import Draft
+from steppe.scheduler.pace import EDIT, GLANCE
+from steppe.state.steps import Steps, slices
 
 NOT_NEEDED = "alloc not needed due to job update"
 
 
-class Slot(NamedTuple):
+class Slot(msgspec.Struct, frozen=True, gc=False):
     copies: Sequence[Allocation]  # in any state
     number: int = 0
     node_id: str = ""  # in a system job
@@ -34,20 +37,23 @@ def is_reachable(allocation: Allocation) -> bool:
     return allocation.is_live and allocation.client_status != "unknown"
 
 
-def regular_slots(draft: Draft, group: TaskGroup) -> list[Slot]:
-    copies = draft.copies(group.name)
-    if not draft.per_node:
-        found = _by_index(each for each in copies if not each.is_canary)
-        return [Slot(found.get(index, ()), index) for index in range(group.count)]
-    feasible = draft.feasibility(draft.job, group).survey.nodes if group.count else {}
-    by_node: dict[str, list[Allocation]] = {node_id: [] for node_id in feasible}
-    for each in copies:
-        by_node.setdefault(each.node_id, []).append(each)
-    return [
-        Slot(found.get(index, ()), index, node_id)
-        for node_id, found in zip(by_node, map(_by_index, by_node.values()), strict=True)
-        for index in range(group.count)
-    ]
+def regular_slots(draft: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
+    """But for those that are settled."""
+    by_node: dict[str, dict[int, list[Allocation]]] = defaultdict(dict)
+    for part in slices(draft.copies(group.name)):
+        for each in part:
+            if draft.per_node or not each.is_canary:
+                found = by_node[each.node_id if draft.per_node else ""]
+                found.setdefault(each.index, []).append(each)
+        yield from draft.pace.spend(GLANCE * len(part))
+    settled = draft.settled.get(group.name)
+    indexes = settled.open_indexes if settled else range(group.count)
+    node_ids = draft.survey(group).nodes | by_node if draft.per_node else [""]
+    return (
+        Slot(by_node[node_id].get(index, ()), index, node_id)
+        for node_id in node_ids
+        for index in indexes
+    )
 
 
 def canary_slots(
@@ -63,12 +69,15 @@ def canary_slots(
     return [Slot(found.get(index, ()), index, canary=True) for index in list(indexes)[:wanted]]
 
 
-def stop_surplus(draft: Draft) -> None:
+def stop_surplus(draft: Draft) -> Steps[None]:
     """Stop every allocation whose slot is gone."""
     groups = {group.name: group for group in draft.job.task_groups}
-    for each in map(draft.current, draft.stored):
-        if each.is_wanted and (why := _why_surplus(draft, groups.get(each.task_group), each)):
-            draft.stop(each, NOT_NEEDED, f"It was stopped because {why}.")
+    for part in slices(draft.stored):
+        edits = draft.edits
+        for each in map(draft.current, part):
+            if each.is_wanted and (why := _why_surplus(draft, groups.get(each.task_group), each)):
+                draft.stop(each, NOT_NEEDED, f"It was stopped because {why}.")
+        yield from draft.pace.spend(GLANCE * len(part) + EDIT * (draft.edits - edits))
 
 
 def _why_surplus(draft: Draft, group: TaskGroup | None, allocation: Allocation) -> str | None:

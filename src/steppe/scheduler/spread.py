@@ -4,8 +4,8 @@ A value's score depends only on the copies that it has, and falls with each. Tha
 ranking look again at the best few values only.
 """
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from steppe.model.node import Node
@@ -19,14 +19,14 @@ _STEP = 2.0  # for each copy in an even spread: more than fullness and crowding 
 
 
 class _Block:
-    def __init__(self, spread: Spread, share: float, count: int, nodes: Collection[Node]) -> None:
+    def __init__(self, spread: Spread, share: float, count: int, nodes: Iterable[Node]) -> None:
         self._read = reader(spread.attribute)
         self._share, self._count = share, count
         self._fair = count / max(len({self._read(node) for node in nodes}), 1)
         self._targets = {each.value: each.percent * count / 100 for each in spread.spread_target}
         if self._targets:
             self._targets.setdefault(_OTHERS, count - sum(self._targets.values()))
-        self.used: Counter[str] = Counter()
+        self.used: dict[str, int] = defaultdict(int)
 
     def value(self, node: Node) -> str:
         value = self._read(node) or ""
@@ -44,19 +44,26 @@ class _Block:
 
 
 class Spreads:
-    def __init__(self, spreads: Sequence[Spread], count: int, nodes: Collection[Node]) -> None:
+    def __init__(self, spreads: Sequence[Spread], count: int, nodes: Iterable[Node]) -> None:
+        """Between them, `nodes` have every value."""
+        samples = list(nodes) if spreads else []
         total = sum(each.weight for each in spreads) or 1
-        self._blocks = [_Block(each, each.weight / total, count, nodes) for each in spreads]
+        self._blocks = [_Block(each, each.weight / total, count, samples) for each in spreads]
+        self._values: dict[str, Values] = {}  # by node
 
     def __bool__(self) -> bool:
         return bool(self._blocks)
 
     def values(self, node: Node) -> Values:
-        return tuple([block.value(node) for block in self._blocks])
+        if not self._blocks:
+            return ()
+        if not (values := self._values.get(node.id)):
+            values = self._values[node.id] = tuple([each.value(node) for each in self._blocks])
+        return values
 
     def add(self, node: Node, times: int = 1) -> None:
         for block in self._blocks:
             block.used[block.value(node)] += times
 
     def score(self, values: Values) -> float:
-        return sum(block.score(value) for block, value in zip(self._blocks, values, strict=True))
+        return sum(map(_Block.score, self._blocks, values))

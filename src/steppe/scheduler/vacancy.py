@@ -1,6 +1,6 @@
 """A slot with no copy that answers: whether to fill it, when, and with which version."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation, allocation_name
 from steppe.model.job import Job, TaskGroup
@@ -26,7 +26,8 @@ class Vacancies:
 
     def request(self, slot: Slot) -> Request | None:
         """None if it stays empty for now. The draft is then told what it waits for."""
-        draft, rollout, previous = self._draft, self._rollout, _predecessor(slot)
+        draft, rollout = self._draft, self._rollout
+        previous = _predecessor(slot) if slot.copies else None
         if self._has_had_its_run(slot) or self._is_off_limits(slot, previous):
             return None
         if slot.canary:
@@ -39,7 +40,7 @@ class Vacancies:
         request = self._request(slot, job, previous)
         if previous and _follows_policy(previous, job):
             return self._rescheduled(request, previous)
-        return self._when_due(request, 0)
+        return self._when_due(request, 0) if slot.copies else request
 
     def _has_had_its_run(self, slot: Slot) -> bool:
         draft = self._draft
@@ -59,9 +60,7 @@ class Vacancies:
         if previous and previous.is_live:
             self._wait(slot, f"waits for node {previous.node_name} to answer again")
             return True
-        return (
-            slot.node_id not in self._draft.feasibility(self._draft.job, self._group).survey.nodes
-        )
+        return slot.node_id not in self._draft.survey(self._group).nodes
 
     def _request(self, slot: Slot, job: Job, previous: Allocation | None) -> Request:
         rollout, current = self._rollout, job is self._draft.job

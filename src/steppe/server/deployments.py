@@ -42,37 +42,29 @@ def members(state: State, deployment: Deployment) -> list[Allocation]:
     return [each for each in of_job if each.deployment_id == deployment.id]
 
 
-def healthy_canaries(allocations: Collection[Allocation], group: str) -> int:
-    ready = (each for each in allocations if each.is_canary and each.healthy and each.is_live)
-    return len({(each.name, each.node_id) for each in ready if each.task_group == group})
-
-
 def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -> Turn:
     """With no groups named, promote every one that has canaries."""
     deployment = find_active(tx.state, deployment_id)
-    states, own = dict(deployment.task_groups), members(tx.state, deployment)
+    states = dict(deployment.task_groups)
     if unknown := sorted(set(groups) - states.keys()):
         raise Invalid(f"the deployment has no group named {', '.join(unknown)}")
     chosen = [name for name in groups or states if states[name].awaits_promotion]
     if not chosen:
         raise Conflict("the deployment has no canaries to promote")
     for name in chosen:
-        group = states[name]
-        if (healthy := healthy_canaries(own, name)) < group.desired_canaries:
+        group, progress = states[name], tx.state.progress[deployment.id, name]
+        if (healthy := progress.healthy_canaries) < group.desired_canaries:
             raise Conflict(
                 f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries'
             )
         states[name] = with_fresh_deadline(
             replace(group, promoted=True), deployment.paused_at or tx.now
         )
-    for allocation in own:
-        if (
-            allocation.task_group in chosen
-            and allocation.is_canary
-            and allocation.deployment_status
-        ):
-            status = replace(allocation.deployment_status, canary=False)
-            promoted = replace(allocation, deployment_status=status)
+        for canary in list(progress.canaries.values()):
+            assert canary.deployment_status
+            promoted = replace(
+                canary, deployment_status=replace(canary.deployment_status, canary=False)
+            )
             tx.put(tx.state.allocations, promoted.because("It was promoted from canary.", tx.now))
     if deployment.status == "running":
         deployment = replace(deployment, status_description=running_description(states))
@@ -125,7 +117,8 @@ def set_health(
 ) -> Turn:
     """An operator's verdict, for `health_check = "manual"`. An unhealthy one fails the rollout."""
     deployment = find_active(tx.state, deployment_id)
-    own = {each.id: each for each in members(tx.state, deployment)}
+    named = filter(None, map(tx.state.allocations.get, [*healthy, *unhealthy]))
+    own = {each.id: each for each in named if each.deployment_id == deployment.id}
     if strangers := sorted({*healthy, *unhealthy} - own.keys()):
         raise Invalid(f"not part of the deployment: {', '.join(strangers)}")
     for alloc_id in dict.fromkeys([*healthy, *unhealthy]):

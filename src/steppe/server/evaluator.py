@@ -5,9 +5,8 @@ made outside, yielding to the event loop, and is checked again when it is commit
 """
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Generator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
@@ -22,15 +21,17 @@ from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import schedule
 from steppe.server import plans
 from steppe.server.controller import Controller
+from steppe.state.steps import Steps, gently
 from steppe.state.store import Store
 from steppe.state.tables import State
-from steppe.state.transaction import Commit, Transaction
+from steppe.state.transaction import Bulk, Commit, Transaction
 
 log = logging.getLogger(__name__)
 
 # Someone may be following one of these by its ID, so none is dropped as redundant.
 _FOLLOWED = frozenset({"job-register", "job-deregister", "job-scaling", "alloc-stop"})
 _RETRY_FAILED = MINUTE
+_RETRY_SECONDS = 2
 
 
 class Evaluator:
@@ -56,7 +57,7 @@ class Evaluator:
         state = self._state
         rules = state.settings, state.node_pools, state.quotas, state.namespaces
         is_awaited = state.blocked_evaluations.groups() or self._long_plans
-        if commit.is_restore or any(each.table in rules for each in commit.changes):
+        if commit.is_restore or any(table in rules for table in commit.by_table):
             self._long_plans |= dict.fromkeys(self._long_plans, True)
             self._wake_all()
         elif is_awaited and _frees_capacity(state, commit):
@@ -81,7 +82,7 @@ class Evaluator:
                 with _timed(evaluation):
                     next(_steps(tx, evaluation))
             except StopIteration as finished:
-                _commit(tx, evaluation, finished.value)
+                _finish(plans.commit, evaluation, finished.value, tx)
             except Exception as error:  # one job's fault fails only its own evaluation
                 _fail(tx, evaluation, error)
             else:
@@ -94,8 +95,11 @@ class Evaluator:
         while True:
             await self._long_plan_wanted.wait()
             key = next(iter(self._long_plans))
-            with contextlib.suppress(Unavailable):  # the next pass finds it still due
+            try:
                 await self._make_long_plan(key)
+            except Exception as error:  # nothing could be stored; the next pass finds it due
+                log.warning("scheduler: %s must wait: %s", key, error)
+                await asyncio.sleep(_RETRY_SECONDS)
             is_stale = self._long_plans.pop(key)
             if not self._long_plans:
                 self._long_plan_wanted.clear()
@@ -109,61 +113,64 @@ class Evaluator:
         try:
             steps = schedule(state, state.jobs.get(key), evaluation, now, self._store.rng)
             with _timed(evaluation):
-                plan = await finish(steps)
+                plan = await gently(steps)
         except Exception:  # the state moved under it; a fault of its own will show again
             plan = None
-        await self._store.transact(partial(_commit_long, evaluation.id, plan, index))
-
-
-async def finish(steps: Generator[None, None, Plan]) -> Plan:
-    """Run the scheduler to its end, letting other work in between its steps."""
-    while True:
         try:
-            next(steps)
-        except StopIteration as finished:
-            plan: Plan = finished.value
-            return plan
-        await asyncio.sleep(0)
+            await self._store.transact_long(partial(_commit_long, evaluation.id, plan, index))
+        except Unavailable:
+            raise
+        except Exception as error:  # one job's fault fails only its own evaluation
+            await self._store.transact(partial(_fail_if_open, evaluation.id, error))
 
 
 def _timed(evaluation: Evaluation) -> meters.timed:
     return meters.timed(f"nomad.nomad.worker.invoke_scheduler.{evaluation.type}")
 
 
-def _steps(tx: Transaction, evaluation: Evaluation) -> Generator[None, None, Plan]:
+def _steps(tx: Transaction, evaluation: Evaluation) -> Steps[Plan]:
     return schedule(tx.state, tx.state.jobs.get(evaluation.job_key), evaluation, tx.now, tx.rng)
 
 
-def _commit_long(evaluation_id: str, plan: Plan | None, made_at: int, tx: Transaction) -> None:
-    if not (evaluation := tx.state.evaluations.get(evaluation_id)) or not evaluation.is_open:
-        return  # a snapshot was restored meanwhile
-    if plan and _still_holds(tx.state, evaluation.job_key, plan, made_at):
-        _commit(tx, evaluation, plan)
-        return
-    # Plan again without yielding, so that a busy job cannot be put off for ever.
-    steps = _steps(tx, evaluation)
-    try:
-        while True:
-            next(steps)
-    except StopIteration as finished:
-        _commit(tx, evaluation, finished.value)
-    except Exception as error:
-        _fail(tx, evaluation, error)
+def _commit_long(
+    evaluation_id: str, plan: Plan | None, made_at: int, bulk: Bulk
+) -> Steps[Callable[[Transaction], None]]:
+    state = bulk.state
+    if not (evaluation := _if_open(state, evaluation_id)):
+        return lambda _: None
+    if not (plan and (yield from _still_holds(state, evaluation.job_key, plan, made_at))):
+        # Plan again while the state stands still, so that a busy job cannot be put off for ever.
+        plan = yield from _steps(bulk, evaluation)
+    yield from plans.write_allocations(bulk, plan)
+    return partial(_finish, plans.conclude, evaluation, plan)
 
 
-def _still_holds(state: State, key: JobKey, plan: Plan, made_at: int) -> bool:
+def _if_open(state: State, evaluation_id: str) -> Evaluation | None:
+    """A snapshot may have been restored while it was planned."""
+    evaluation = state.evaluations.get(evaluation_id)
+    return evaluation if evaluation and evaluation.is_open else None
+
+
+def _still_holds(state: State, key: JobKey, plan: Plan, made_at: int) -> Steps[bool]:
     """Whatever bears on a job asks for an evaluation, so a new one means that it has moved on."""
-    stored = [state.allocations.get(each.id) for each in plan.changed]
+    if state.index == made_at:
+        return True
+    stored = (state.allocations.get(each.id) for each in plan.changed)
     return (
         all(each.create_index <= made_at for each in state.pending_evaluations[key])
         and all(each and each.modify_index <= made_at for each in stored)
         and all(each.modify_index <= made_at for each in state.deployments_of_job[key])
-        and fits(state, plan)
+        and (yield from fits(state, plan))
         and within_quota(state, key[0], plan)
     )
 
 
-def _commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
+def _finish(
+    store: Callable[[Transaction, Evaluation, Plan], None],
+    evaluation: Evaluation,
+    plan: Plan,
+    tx: Transaction,
+) -> None:
     redundant = [
         each
         for each in tx.state.pending_evaluations[evaluation.job_key]
@@ -175,7 +182,12 @@ def _commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
         waited = tx.now - max(evaluation.create_time, _due_at(evaluation))
         meters.sample("nomad.nomad.broker.response_time", waited / MILLISECOND)
     with meters.timed("nomad.nomad.plan.apply"):
-        plans.commit(tx, evaluation, plan)
+        store(tx, evaluation, plan)
+
+
+def _fail_if_open(evaluation_id: str, error: Exception, tx: Transaction) -> None:
+    if evaluation := _if_open(tx.state, evaluation_id):
+        _fail(tx, evaluation, error)
 
 
 def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:
@@ -183,7 +195,7 @@ def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:
     plans.fail(tx, evaluation, f"the scheduler failed: {error!r}", tx.now + _RETRY_FAILED)
 
 
-def _open(state: State) -> Generator[Evaluation, None, None]:
+def _open(state: State) -> Iterator[Evaluation]:
     for index in (state.pending_evaluations, state.blocked_evaluations):
         for key in index.groups():
             yield from index[key]

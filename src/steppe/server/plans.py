@@ -7,20 +7,34 @@ from steppe.model.ids import new_id
 from steppe.model.time import Instant, to_datetime
 from steppe.scheduler.plan import Plan
 from steppe.server import evaluations
-from steppe.state.transaction import Transaction
+from steppe.state.steps import Steps, slices
+from steppe.state.transaction import Bulk, Transaction
 
 
 def commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
-    """A job keeps exactly one blocked evaluation while any of its work has found no node."""
+    for allocation in (*plan.changed, *plan.placed):
+        tx.put(tx.state.allocations, allocation)
+    conclude(tx, evaluation, plan)
+
+
+def write_allocations(bulk: Bulk, plan: Plan) -> Steps[None]:
+    for part in slices((*plan.changed, *plan.placed)):
+        for allocation in part:
+            bulk.put(bulk.state.allocations, allocation)
+        yield
+
+
+def conclude(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
+    """All but the allocations. A job keeps one blocked evaluation while work has found no node."""
     state = tx.state
     for deployment in plan.deployments:
         tx.put(state.deployments, deployment)
-    for allocation in (*plan.changed, *plan.placed):
-        tx.put(state.allocations, allocation)
     for follow_up in plan.follow_ups:
         tx.put(state.evaluations, follow_up)
-    evicted = (each for each in plan.changed if each.job_key != evaluation.job_key)
-    evaluations.request_for(tx, evicted, "preemption")
+    evicted = (each for each in plan.changed if each.preempted_by_allocation)
+    evaluations.request_for(
+        tx, (each for each in evicted if each.job_key != evaluation.job_key), "preemption"
+    )
 
     outcome = replace(
         evaluation,

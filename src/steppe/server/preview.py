@@ -13,7 +13,7 @@ from steppe.model.time import Instant
 from steppe.scheduler.plan import DesiredUpdates, Plan
 from steppe.scheduler.schedule import schedule
 from steppe.server import admission, versions
-from steppe.server.evaluator import finish
+from steppe.state.steps import gently
 from steppe.state.store import Store
 
 
@@ -51,7 +51,7 @@ async def rehearse(store: Store, job: Job) -> Plan:
         priority=job.priority,
         triggered_by="job-register",
     )
-    return await finish(schedule(store.state, job, evaluation, store.clock(), store.rng))
+    return await gently(schedule(store.state, job, evaluation, store.clock(), store.rng))
 
 
 def _labelled(updates: DesiredUpdates) -> dict[str, int]:

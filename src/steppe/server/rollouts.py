@@ -1,8 +1,5 @@
 """The controller that follows each active deployment to its end."""
 
-from collections import defaultdict
-from collections.abc import Collection
-
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
@@ -16,10 +13,12 @@ from steppe.state.transaction import Commit, Transaction
 
 def concerns(state: State, commit: Commit) -> list[JobKey]:
     keys = [new.job_key for _, new in commit.of(state.deployments) if new and new.is_active]
-    for old, new in commit.of(state.allocations):
-        if new and new.deployment_id and (not old or _standing(old) != _standing(new)):
-            keys.append(new.job_key)
-    return keys
+    moved = {
+        new.deployment_id: new
+        for _, _, old, new in commit.by_table.get(state.allocations, ())
+        if new and new.deployment_id and (not old or _standing(old) != _standing(new))
+    }
+    return keys + [each.job_key for each in moved.values()]
 
 
 def _standing(allocation: Allocation) -> tuple[object, ...]:
@@ -31,9 +30,8 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     stored = state.latest_deployment(key)
     if not stored or not stored.is_active or not deployments.is_current(state, stored):
         return None  # the scheduler cancels one whose job has moved on
-    own = deployments.members(state, stored)
-    deployment = _recounted(stored, own, state.jobs[key].type == "system", tx.now)
-    if _verdicts(deployment) != _verdicts(stored):
+    deployment = _recounted(state, stored, tx.now)
+    if _verdicts(deployment) != _verdicts(stored) and _may_hold_back(state, deployment):
         deployments.store(tx, deployment)
     elif deployment != stored:
         tx.put(state.deployments, deployment)
@@ -45,7 +43,7 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     ripe = {
         name
         for name, group in unpromoted.items()
-        if deployments.healthy_canaries(own, name) >= group.desired_canaries
+        if state.progress[deployment.id, name].healthy_canaries >= group.desired_canaries
     }
     if unpromoted and all(
         name in ripe and group.auto_promote for name, group in unpromoted.items()
@@ -73,32 +71,24 @@ def _verdicts(deployment: Deployment) -> list[tuple[int, int]]:
     return [(group.healthy_allocs, group.unhealthy_allocs) for group in groups]
 
 
-def _recounted(
-    deployment: Deployment, own: Collection[Allocation], per_node: bool, now: Instant
-) -> Deployment:
-    by_group: dict[str, list[Allocation]] = defaultdict(list)
-    for allocation in own:
-        by_group[allocation.task_group].append(allocation)
-    groups = {}
+def _may_hold_back(state: State, deployment: Deployment) -> bool:
+    """Verdicts pace the replacing of outdated copies."""
+    key, version = deployment.job_key, deployment.job_modify_index
+    return any(each != version for _, each in state.rosters[key].live)
+
+
+def _recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
+    per_node, groups = state.jobs[deployment.job_key].type == "system", {}
     for name, old in deployment.task_groups.items():
-        placed = by_group[name]
-        # By slot: a disconnected allocation and its replacement are one copy, not two.
-        slots = {
-            each.node_id if per_node else each.name
-            for each in placed
-            if each.healthy and each.is_live
-        }
-        canaries = dict.fromkeys(
-            [*old.placed_canaries, *(each.id for each in placed if each.is_canary)]
-        )
+        progress = state.progress[deployment.id, name]
         new = replace(
             old,
-            placed_allocs=len(placed),
-            healthy_allocs=len(slots),
-            unhealthy_allocs=sum(each.healthy is False for each in placed),
-            placed_canaries=tuple(canaries),
+            placed_allocs=progress.placed,
+            healthy_allocs=len(progress.healthy_nodes if per_node else progress.healthy_names),
+            unhealthy_allocs=progress.unhealthy,
+            placed_canaries=tuple(dict.fromkeys([*old.placed_canaries, *progress.canaries])),
         )
-        began = placed and not old.require_progress_by
+        began = progress.placed and not old.require_progress_by
         # A group that had been waiting for others gets a new deadline if it loses a copy.
         relapsed = new.healthy_allocs < old.healthy_allocs and _was_waiting(old)
         if began or relapsed or new.healthy_allocs > old.healthy_allocs:

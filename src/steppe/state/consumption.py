@@ -8,7 +8,9 @@ from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace
 from steppe.model.variable import SealedVariable
+from steppe.state.counts import shift
 from steppe.state.table import Index, Table
+from steppe.state.usage import holds_the_same
 
 
 class Charge(NamedTuple):
@@ -48,41 +50,45 @@ class Consumption:
         self.namespaces_of: Index[str, Namespace] = Index(
             namespaces, lambda each: each.quota or None
         )
-        self._charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by namespace and pool
+        # How many allocations have each charge, by namespace. Few are ever added up.
+        self._charges: dict[str, dict[tuple[str, Charge], int]] = defaultdict(dict)
+        self._latest = AllocatedResources(), Charge()  # a group's copies share their resources
         self._variable_bytes: Counter[str] = Counter()
-        allocations.observe(self._count_allocation)
-        variables.observe(self._count_variable)
+        self._of_allocations = allocations.observe(self._count_allocation)
+        self._of_variables = variables.observe(self._count_variable)
 
     def charge(self, quota: str, pool: str | None = None) -> Charge:
         """Of the live allocations under the quota: in one node pool, or in all."""
+        self._of_allocations.catch_up()
         total = Charge()
         for namespace in self._names(quota):
-            for name, charge in self._charges[namespace].items():
+            for (name, charge), times in self._charges[namespace].items():
                 if pool in (None, name):
-                    total = total.plus(charge)
+                    total = total.plus(charge, times)
         return total
 
     def variable_bytes(self, quota: str) -> int:
+        self._of_variables.catch_up()
         return sum(self._variable_bytes[namespace] for namespace in self._names(quota))
 
     def _names(self, quota: str) -> Iterable[str]:
         return (each.name for each in self.namespaces_of[quota])
 
     def _count_allocation(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
-        if old and new and _footprint(old) == _footprint(new):
-            return  # as with nearly every report
-        for each, times in ((old, -1), (new, 1)):
-            if each and each.is_live:
-                charges, pool = self._charges[each.namespace], pool_of(each)
-                charge = Charge.of(each.allocated_resources)
-                charges[pool] = charges.get(pool, Charge()).plus(charge, times)
+        if old and new and holds_the_same(old, new):
+            return
+        if old and old.is_live:
+            self._count(old, -1)
+        if new and new.is_live:
+            self._count(new, 1)
+
+    def _count(self, allocation: Allocation, times: int) -> None:
+        if (held := allocation.allocated_resources) is not self._latest[0]:
+            self._latest = held, Charge.of(held)
+        shift(self._charges[allocation.namespace], (pool_of(allocation), self._latest[1]), times)
 
     def _count_variable(
         self, key: tuple[str, str], old: SealedVariable | None, new: SealedVariable | None
     ) -> None:
         before, after = (len(each.ciphertext) if each else 0 for each in (old, new))
         self._variable_bytes[key[0]] += after - before
-
-
-def _footprint(allocation: Allocation) -> object:
-    return allocation.is_live, allocation.allocated_resources

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.sharing import Sharing
+from steppe.state.steps import SLICE, slices
 from steppe.state.table import Table
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit
-
-SLICE = 500  # records between two turns of the event loop
 
 INDEX = "index"  # under the key "", that of the state; under a table's name, the table's
 _RESTORE = Entry("restore", "", None)  # a deletion, so it leaves no record
@@ -33,13 +33,17 @@ async def encode_gently(commit: Commit) -> list[Entry]:
 
 
 def load(entries: Iterable[Entry]) -> State:
-    state, indexes = State(), {}
-    for entry in entries:
-        if entry.table == INDEX:
-            indexes[entry.key] = _decode(entry, int)
-        else:
-            table, key, _, record = _change(state, entry)
-            table.set(key, record)
+    state, indexes, sharing = State(), {}, Sharing()
+    for part in slices(entries):
+        for entry in part:
+            if entry.table == INDEX:
+                indexes[entry.key] = _decode(entry, int)
+            else:
+                table, key, _, record = _change(state, entry, sharing)
+                table.set(key, record)
+        for table in state.tables.values():
+            for feed in table.feeds:
+                feed.catch_up()
     state.index = indexes.get("", 0)
     for name, table in state.tables.items():
         table.index = indexes.get(name, 0)
@@ -90,26 +94,29 @@ def _entry(change: Change) -> Entry:
 def _marks(commit: Commit) -> list[Entry]:
     if not commit.changes:
         return []
-    index, names = _encode(commit.index), sorted({each.table.name for each in commit.changes})
+    index, names = _encode(commit.index), [table.name for table in commit.by_table]
     return [_RESTORE] * commit.is_restore + [Entry(INDEX, name, index) for name in (*names, "")]
 
 
 async def _changes(state: State, entries: Sequence[Entry]) -> list[Change]:
-    changes = []
+    changes, sharing = [], Sharing()
     for count, entry in enumerate(entries, 1):
         if entry.table not in (INDEX, _RESTORE.table):
-            changes.append(_change(state, entry))
+            changes.append(_change(state, entry, sharing))
         if not count % SLICE:
             await asyncio.sleep(0)
     return changes
 
 
-def _change(state: State, entry: Entry) -> Change:
+def _change(state: State, entry: Entry, sharing: Sharing) -> Change:
     if (table := state.tables.get(entry.table)) is None:
         raise UnusableJournal(f'the state has a table "{entry.table}" that is new: upgrade Steppe')
-    new = None if entry.value is None else _decode(entry, table.kind)
-    key = _deleted_key(table, entry.key) if new is None else table.key_of(new)
-    return Change(table, key, table.get(key), new)
+    if entry.value is None:
+        key = _deleted_key(table, entry.key)
+        return Change(table, key, table.get(key), None)
+    new = _decode(entry, table.kind)
+    old = table.get(key := table.key_of(new))
+    return Change(table, key, old, sharing.of(new, old))
 
 
 def _deleted_key(table: Table[Any, Any], text: str) -> Hashable:

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.discovery import ServiceInstance, ServiceRegistration
-from steppe.state.transaction import Transaction
+from steppe.state.transaction import Change, Transaction
 
 
 def register(tx: Transaction, allocation: Allocation, instances: Iterable[ServiceInstance]) -> None:
@@ -31,12 +31,12 @@ def register(tx: Transaction, allocation: Allocation, instances: Iterable[Servic
         tx.delete(table, instance_id)
 
 
-def refresh(tx: Transaction) -> None:
+def refresh(tx: Transaction, of_allocations: Iterable[Change]) -> None:
     """Whatever stops an allocation withdraws its instances, before its node hears of it."""
     state = tx.state
     if not state.registrations:
         return
-    for old, new in tx.commit().of(state.allocations):
+    for _, _, old, new in of_allocations:
         for instance in tuple(state.instances_of_allocation[old.id] if old else ()):
             if not new or not new.is_live:
                 tx.delete(state.registrations, instance.id)

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 from steppe.model.errors import Unavailable
@@ -17,8 +18,20 @@ _SCHEMA = """
     PRAGMA user_version = {format_version};
     COMMIT;
 """
-_PUT = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-_DELETE = "DELETE FROM records WHERE kind = ? AND key = ?"
+# A thread waits for the interpreter's lock after each statement, and a busy event loop is slow to
+# give it up. Through this view one statement makes many puts and deletes.
+_ENTRIES = """
+    CREATE TEMP VIEW entries (kind, key, value) AS SELECT NULL, NULL, NULL;
+    CREATE TEMP TRIGGER put INSTEAD OF INSERT ON entries WHEN new.value NOT NULL BEGIN
+        INSERT INTO records VALUES (new.kind, new.key, new.value)
+        ON CONFLICT DO UPDATE SET value = excluded.value;
+    END;
+    CREATE TEMP TRIGGER remove INSTEAD OF INSERT ON entries WHEN new.value IS NULL BEGIN
+        DELETE FROM records WHERE kind = new.kind AND key = new.key;
+    END;
+"""
+_ROWS = 1024  # in one statement
+_CACHE_KB = 32 * 1024  # keys are random, so a large write touches most pages of their index
 
 
 class SqliteJournal:
@@ -47,6 +60,9 @@ class SqliteJournal:
         self._db.execute("PRAGMA synchronous = FULL")
         if not found:
             self._db.executescript(_SCHEMA.format(format_version=format_version))
+        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
+        self._db.execute("PRAGMA temp_store = MEMORY")
+        self._db.executescript(_ENTRIES)
 
     def load(self) -> Iterator[Entry]:
         try:
@@ -61,11 +77,20 @@ class SqliteJournal:
             raise Unavailable(f"cannot write to {self._path}: {error}") from error
 
     def _write(self, entries: Sequence[Entry]) -> None:
-        final = {entry[:2]: entry for entry in entries}.values()
+        final = list({entry[:2]: entry for entry in entries}.values())
+        if len(final) <= _ROWS:
+            self._insert(final)
+            return
         with self._db:  # commits, or rolls back
             self._db.execute("BEGIN")
-            self._db.executemany(_DELETE, [entry[:2] for entry in final if entry.value is None])
-            self._db.executemany(_PUT, [entry for entry in final if entry.value is not None])
+            for start in range(0, len(final), _ROWS):
+                self._insert(final[start : start + _ROWS])
+
+    def _insert(self, entries: list[Entry]) -> None:
+        """Padded to a power of two with deletions of nothing, so that few statements are needed."""
+        rows = 1 << (len(entries) - 1).bit_length()
+        values = [*chain.from_iterable(entries), *[None] * 3 * (rows - len(entries))]
+        self._db.execute("INSERT INTO entries VALUES " + ",".join(["(?,?,?)"] * rows), values)
 
     def close(self) -> None:
         self._writer.shutdown()

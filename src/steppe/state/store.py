@@ -2,6 +2,7 @@
 
 Waiting transactions run one after another on the real tables, without yielding, so each sees the
 ones before it. They are then undone, written to the journal under one fsync, and applied again.
+A long one has the writer to itself, and builds most of its writes aside while readers carry on.
 
 Where servers share a journal, one store leads. The others refuse writes and replay its commits.
 """
@@ -16,24 +17,27 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from steppe import meters
 from steppe.model.errors import Unavailable
-from steppe.model.time import Clock
+from steppe.model.time import MILLISECOND, Clock
 from steppe.state import entries as codec
 from steppe.state import registry, summaries
 from steppe.state.journal import Entry, Journal, NotLeader
+from steppe.state.steps import SLICE, Steps, gently, slices
 from steppe.state.table import Table
-from steppe.state.transaction import Commit, Transaction, apply, undo
+from steppe.state.transaction import Bulk, Commit, Transaction, apply, undo
 
 T = TypeVar("T")
 
 # Raise it, with a migration, for any change to a stored record but a new field with a default.
 FORMAT_VERSION = 1
 
-_BATCH = 128  # transactions between two turns of the event loop
+# A batch holds the event loop while it runs. Once it has a few transactions, it ends on time too.
+_FEWEST, _MOST, _LONGEST = 4, 256, 15 * MILLISECOND
 
 
 class _Request(NamedTuple):
-    work: Callable[[Transaction], Any]
+    work: Callable[[Any], Any]
     reply: asyncio.Future[Any]
+    is_long: bool
 
 
 class _Staged(NamedTuple):
@@ -58,11 +62,23 @@ class Store:
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
-        reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        return self._request(work, is_long=False)
+
+    def transact_long(
+        self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
+    ) -> asyncio.Future[T]:
+        """One commit of what `prepare` writes in steps, and of the work that it returns.
+
+        The state stands still meanwhile. The work cannot see the bulk, and writes other records.
+        """
+        return self._request(prepare, is_long=True)
+
+    def _request(self, work: Callable[[Any], Any], *, is_long: bool) -> asyncio.Future[Any]:
+        reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._why_not:
             reply.set_exception(NotLeader(self._why_not()))
         else:
-            self._requests.append(_Request(work, reply))
+            self._requests.append(_Request(work, reply, is_long))
             self._requested.set()
         return reply
 
@@ -102,7 +118,10 @@ class Store:
             while self._requests:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
-                        await self._write()
+                        if self._requests and self._requests[0].is_long:
+                            await self._write_long(self._requests.popleft())
+                        else:
+                            await self._write()
 
     def lead(self, check_current: Callable[[], Awaitable[None]]) -> None:
         """An answer that needed no write waits for `check_current`: it too must not be stale."""
@@ -124,8 +143,7 @@ class Store:
         """Apply what the leader appended."""
         for entries in codec.split(batch):
             commit = await codec.decode(self.state, entries)
-            apply(self.state, commit)
-            self._tell(commit)
+            await self._publish([commit])
 
     async def skip_to(self, entries: Sequence[Entry]) -> None:
         """Reach a later state, given whole, in one commit: those between are not to be had."""
@@ -135,12 +153,16 @@ class Store:
             table.index = indexes.get(name, 0)
         self._tell(commit)
         self._wake(self._watchers)
+        await self._digest([commit])
 
     async def _write(self) -> None:
         commits: list[Commit] = []
         entries: list[Entry] = []
         staged: list[_Staged] = []
-        while self._requests and len(staged) < _BATCH and not _ends_large(commits):
+        deadline = self.clock() + _LONGEST
+        while self._requests and not self._requests[0].is_long and not _ends_large(commits):
+            if len(staged) >= (_FEWEST if self.clock() > deadline else _MOST):
+                break
             if not (request := self._requests.popleft()).reply.done():
                 staged.append(self._stage(request, commits, entries))
         for commit in reversed(commits):
@@ -151,27 +173,38 @@ class Store:
             except Exception as error:  # it came last, so nothing rests on it
                 commits.pop()
                 staged[-1] = _Staged(staged[-1].reply, None, error)
+        await self._persist(commits, entries, staged)
+
+    async def _write_long(self, request: _Request) -> None:
+        if request.reply.done():
+            return
+        try:
+            result, commit = await gently(self._stage_long(request.work))
+            entries = await codec.encode_gently(commit)
+        except Exception as error:
+            await self._persist([], [], [_Staged(request.reply, None, error)])
+        else:
+            commits = [commit] if commit.changes else []
+            await self._persist(commits, entries, [_Staged(request.reply, result, None)])
+
+    async def _persist(
+        self, commits: list[Commit], entries: list[Entry], staged: list[_Staged]
+    ) -> None:
         try:
             await (self._journal.append(entries) if commits else self._check_current())
         except Unavailable as error:
             # A refusal too may have rested on a write that is now gone.
-            staged = [_Staged(each.reply, None, type(error)(str(error))) for each in staged]
+            for each in staged:
+                _answer(_Staged(each.reply, None, type(error)(str(error))))
         else:
-            for commit in commits:
-                apply(self.state, commit)
-                self._tell(commit)
-        for each in staged:
-            _answer(each)
+            await self._publish(commits, staged)
 
     def _stage(self, request: _Request, commits: list[Commit], entries: list[Entry]) -> _Staged:
         tx = Transaction(self.state, self.clock(), self.rng)
         try:
-            result = request.work(tx)
-            if not tx.is_restore:
-                registry.refresh(tx)
-                summaries.refresh(tx)
+            result = _run(request.work, tx, summaries.Shifts(self.state))
             commit = tx.commit()
-            if not _ends_large([commit]):
+            if len(commit.changes) <= SLICE:
                 entries += codec.encode(commit)
         except Exception as error:  # it belongs to this caller, not to the writer
             undo(self.state, tx.commit())
@@ -181,10 +214,44 @@ class Store:
             self.state.index = commit.index
         return _Staged(request.reply, result, None)
 
+    def _stage_long(
+        self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
+    ) -> Steps[tuple[T, Commit]]:
+        state = self.state
+        bulk, shifts = Bulk(state, self.clock(), self.rng), summaries.Shifts(state)
+        work = yield from prepare(bulk)
+        for changes in slices(bulk.changes_to(state.allocations)):
+            registry.refresh(bulk, changes)
+            shifts.add(changes)
+            yield
+        tx = Transaction(state, bulk.now, self.rng)
+        try:
+            result = _run(work, tx, shifts)
+        finally:
+            undo(state, tx.commit())
+        return result, tx.commit(beside=bulk)
+
+    async def _publish(self, commits: list[Commit], staged: Iterable[_Staged] = ()) -> None:
+        for commit in commits:
+            apply(self.state, commit)
+            self._tell(commit)
+        for each in staged:
+            _answer(each)
+        await self._digest(commits)
+
+    async def _digest(self, commits: list[Commit]) -> None:
+        """Bring the indexes up to date, so that no reader has to."""
+        for table in dict.fromkeys(table for commit in commits for table in commit.by_table):
+            for feed in table.feeds:
+                while len(feed.behind) > 4 * SLICE:
+                    await asyncio.sleep(0)
+                    feed.catch_up(4 * SLICE)
+                feed.catch_up()
+
     def _tell(self, commit: Commit) -> None:
         for subscriber in (*self._subscribers, *self._term_subscribers):
             subscriber(commit)
-        self._wake({change.table.name for change in commit.changes})
+        self._wake(table.name for table in commit.by_table)
 
     def _wake(self, tables: Iterable[str]) -> None:
         for name in tables:
@@ -192,9 +259,17 @@ class Store:
                 changed.set()
 
 
+def _run(work: Callable[[Transaction], T], tx: Transaction, shifts: summaries.Shifts) -> T:
+    result = work(tx)
+    if not tx.is_restore:
+        registry.refresh(tx, tx.changes_to(tx.state.allocations))
+        summaries.refresh(tx, shifts)
+    return result
+
+
 def _ends_large(commits: list[Commit]) -> bool:
     """A large commit ends its batch, and is encoded between turns of the event loop."""
-    return bool(commits) and len(commits[-1].changes) > codec.SLICE
+    return bool(commits) and len(commits[-1].changes) > SLICE
 
 
 def _answer(staged: _Staged) -> None:

@@ -1,39 +1,64 @@
 """Each job's summary and status, kept in step inside the transaction that changes them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import Job, JobKey
 from steppe.model.job_status import ChildrenSummary, GroupSummary, JobSummary
+from steppe.state.counts import shift
 from steppe.state.tables import State
-from steppe.state.transaction import Commit, Transaction
-
-_Shifts: TypeAlias = Counter[tuple[str, str]]  # by group and column
+from steppe.state.transaction import Change, Transaction
 
 
-def refresh(tx: Transaction) -> None:
-    state, commit = tx.state, tx.commit()
-    shifts = _shifts(state, commit)
-    queued = {
-        new.job_key: new.queued_allocations
-        for _, new in commit.of(state.evaluations)
-        if new and new.queued_allocations
-    }
-    touched = [
-        *shifts,
-        *(new.job_key for _, new in commit.of(state.evaluations) if new),
-        *(new.key for _, new in commit.of(state.jobs) if new),
-    ]
-    for key in dict.fromkeys(touched):
-        if job := state.jobs.get(key):
-            _count(tx, job, shifts.get(key) or Counter(), queued.get(key, {}))
-            if (status := _status(state, job)) != job.status:
+class Shifts:
+    """What changes to allocations do to their jobs' counts."""
+
+    def __init__(self, state: State) -> None:
+        self._jobs = state.jobs
+        self.columns: dict[JobKey, dict[tuple[str, str], int]] = {}  # by group and column
+        self.live: dict[JobKey, int] = {}
+
+    def add(self, of_allocations: Iterable[Change]) -> None:
+        for _, _, old, new in of_allocations:
+            allocation = new or old
+            job = self._jobs.get(key := allocation.job_key)
+            if not job or job.create_index != allocation.job_create_index:
+                continue
+            columns = self.columns.setdefault(key, {})
+            if old and (new or not old.has_ended):
+                shift(columns, (old.task_group, _column(old)), -1)
+            if new:
+                shift(columns, (new.task_group, _column(new)), 1)
+            if growth := bool(new and new.is_live) - bool(old and old.is_live):
+                shift(self.live, key, growth)
+
+
+def refresh(tx: Transaction, shifts: Shifts) -> None:
+    """`shifts` are those of a bulk that goes with the transaction, which the tables do not show."""
+    state, unseen = tx.state, dict(shifts.live)
+    shifts.add(tx.changes_to(state.allocations))
+    evaluations = [each.new for each in tx.changes_to(state.evaluations) if each.new]
+    queued = {each.job_key: asked for each in evaluations if (asked := each.queued_allocations)}
+    stirred = dict.fromkeys(
+        [
+            *shifts.live,
+            *(each.job_key for each in evaluations),
+            *(each.new.key for each in tx.changes_to(state.jobs) if each.new),
+        ]
+    )
+    for key in shifts.columns | stirred:
+        if not (job := state.jobs.get(key)):
+            continue
+        _count(tx, job, shifts.columns.get(key, {}), queued.get(key, {}))
+        if key in stirred:
+            has_grown = shifts.live.get(key, 0) > 0
+            status = "running" if has_grown else _status(state, job, unseen.get(key, 0))
+            if status != job.status:
                 tx.put(state.jobs, replace(job, status=status))
-    for old, new in tx.commit().of(state.jobs):
+    for _, _, old, new in tx.changes_to(state.jobs):
         _count_child(tx, old, new)
 
 
@@ -56,30 +81,16 @@ def _column(allocation: Allocation) -> str:
     return "starting" if allocation.client_status == "pending" else allocation.client_status
 
 
-def _shifts(state: State, commit: Commit) -> dict[JobKey, _Shifts]:
-    shifts: dict[JobKey, _Shifts] = defaultdict(Counter)
-    for old, new in commit.of(state.allocations):
-        allocation = new or old
-        assert allocation
-        job = state.jobs.get(allocation.job_key)
-        if not job or job.create_index != allocation.job_create_index:
-            continue
-        of_job = shifts[allocation.job_key]
-        if old and (new or not old.has_ended):
-            of_job[old.task_group, _column(old)] -= 1
-        if new:
-            of_job[new.task_group, _column(new)] += 1
-    return shifts
-
-
-def _count(tx: Transaction, job: Job, shifts: _Shifts, queued: dict[str, int]) -> None:
+def _count(
+    tx: Transaction, job: Job, shifts: Mapping[tuple[str, str], int], queued: dict[str, int]
+) -> None:
     old = tx.state.summaries.get(job.key)
     groups = dict(old.summary) if old else {}
     for group in job.task_groups:
         groups.setdefault(group.name, GroupSummary())
-    for (name, column), shift in shifts.items():
+    for (name, column), by in shifts.items():
         row = groups.get(name, GroupSummary())
-        groups[name] = replace(row, **{column: getattr(row, column) + shift})
+        groups[name] = replace(row, **{column: getattr(row, column) + by})
     for name, row in groups.items():
         if name in queued or job.stop:
             groups[name] = replace(row, queued=0 if job.stop else queued[name])
@@ -91,10 +102,11 @@ def _count(tx: Transaction, job: Job, shifts: _Shifts, queued: dict[str, int]) -
         tx.put(tx.state.summaries, replace(old, summary=groups))
 
 
-def _status(state: State, job: Job) -> str:
+def _status(state: State, job: Job, unseen_live: int) -> str:
     if not job.stop and (job.is_template or job.type == "system"):
         return "running"
-    if any(each.is_live for each in _own(job, state.allocations_of_job[job.key])):
+    live = state.rosters[job.key].live.items()
+    if unseen_live + sum(count for (created, _), count in live if created == job.create_index):
         return "running"
     if not job.stop and (state.pending_evaluations[job.key] or state.blocked_evaluations[job.key]):
         return "pending"
@@ -104,6 +116,8 @@ def _status(state: State, job: Job) -> str:
 def _count_child(tx: Transaction, old: Job | None, new: Job | None) -> None:
     child = new or old
     assert child
+    if not child.parent_id:
+        return
     before, after = old.status if old else None, new.status if new else "dead"
     summary = tx.state.summaries.get((child.namespace, child.parent_id))
     if not summary or before == after:

@@ -18,6 +18,8 @@ from steppe.model.node import Node, NodeCredential
 from steppe.model.quota import Quota
 from steppe.model.variable import SealedVariable, WrappedKey
 from steppe.state.consumption import Consumption
+from steppe.state.progress import Progress
+from steppe.state.rosters import Rosters
 from steppe.state.table import Index, Table
 from steppe.state.usage import Usage
 
@@ -127,7 +129,9 @@ class State:
         self.intentions_into: Index[str, Intention] = Index(
             self.intentions, attrgetter("destination.namespace")
         )
-        self.usage = Usage(self.allocations)
+        self.usage = Usage(self.nodes, self.allocations)
+        self.rosters = Rosters(self.allocations)
+        self.progress = Progress(self.allocations)
         self.consumption = Consumption(self.namespaces, self.allocations, self.variables)
 
     @property

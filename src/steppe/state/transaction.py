@@ -1,13 +1,16 @@
 """A batch of puts and deletes under one index, which can be undone and done again."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from random import Random
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from steppe.model.time import Instant
+from steppe.state.steps import SLICE
 from steppe.state.table import K, R, Table
 from steppe.state.tables import State
 
@@ -19,15 +22,25 @@ class Change(NamedTuple):
     new: Any  # None if it is deleted
 
 
+_table, _key_and_new, _old_and_new = itemgetter(0), itemgetter(1, 3), itemgetter(2, 3)
+
+
 @dataclass(frozen=True, slots=True)
 class Commit:
     index: int
     changes: tuple[Change, ...]
     follows: int = 0  # the index before it
     is_restore: bool = False
+    by_table: dict[Table[Any, Any], list[Change]] = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "by_table", {})
+        for table, changes in groupby(self.changes, _table):
+            self.by_table.setdefault(table, []).extend(changes)
 
     def of(self, table: Table[K, R]) -> list[tuple[R | None, R | None]]:
-        return [(change.old, change.new) for change in self.changes if change.table is table]
+        changes = self.by_table.get(table)
+        return list(map(_old_and_new, changes)) if changes else []
 
 
 class Transaction:
@@ -37,18 +50,19 @@ class Transaction:
         self.state, self.now, self.rng = state, now, rng
         self.index, self._follows = state.index + 1, state.index
         self.is_restore = False
-        self._changes: dict[tuple[str, Hashable], Change] = {}
+        self._changes: dict[Table[Any, Any], dict[Hashable, Change]] = {}
 
     def put(self, table: Table[K, R], record: R) -> R:
         """Store the record with its indexes and times filled in, and return it so."""
         key = table.key_of(record)
-        stamped: R = self._stamp(record, table.get(key))
-        self._set(table, key, stamped)
+        old = table.get(key)
+        stamped: R = self._stamp(record, old)
+        self._set(table, key, old, stamped)
         return stamped
 
     def delete(self, table: Table[K, R], key: K) -> None:
-        if key in table:
-            self._set(table, key, None)
+        if (old := table.get(key)) is not None:
+            self._set(table, key, old, None)
 
     def begin_restore(self, index: int) -> None:
         """Rise above a snapshot's index. The caller keeps summaries and registrations in step."""
@@ -58,28 +72,51 @@ class Transaction:
         """Make these the table's records, with the times and the create index that they have."""
         wanted: dict[K, Any] = {table.key_of(record): record for record in records}
         for key in [key for key in map(table.key_of, table) if key not in wanted]:
-            self._set(table, key, None)
+            self.delete(table, key)
         for key, record in wanted.items():
-            if record != table.get(key):
-                self._set(table, key, replace(record, modify_index=self.index))
+            if record != (old := table.get(key)):
+                self._set(table, key, old, replace(record, modify_index=self.index))
 
-    def commit(self) -> Commit:
+    def changes_to(self, table: Table[Any, Any]) -> list[Change]:
+        changes = self._changes.get(table)
+        return list(changes.values()) if changes else []
+
+    def commit(self, beside: "Transaction | None" = None) -> Commit:
         """What has changed so far."""
-        changes = (c for c in self._changes.values() if c.old is not None or c.new is not None)
+        changes = list(beside.commit().changes) if beside else []
+        for of_table in self._changes.values():
+            changes += of_table.values()
         return Commit(self.index, tuple(changes), self._follows, self.is_restore)
 
-    def _set(self, table: Table[K, R], key: K, record: R | None) -> None:
-        earlier = self._changes.get((table.name, key))
-        old = earlier.old if earlier else table.get(key)
-        self._changes[table.name, key] = Change(table, key, old, record)
-        table.set(key, record)
+    def _set(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
+        self._note(table, key, old, new)
+        table.set(key, new)
+
+    def _note(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
+        changes = self._changes.setdefault(table, {})
+        if earlier := changes.get(key):
+            old = earlier.old
+        if old is None and new is None:
+            del changes[key]
+        else:
+            changes[key] = Change(table, key, old, new)
 
     def _stamp(self, record: Any, old: Any) -> Any:
-        create_index = record.create_index or (old.create_index if old else self.index)
-        times = {}
-        if hasattr(record, "modify_time"):
-            times = {"create_time": old.create_time if old else self.now, "modify_time": self.now}
-        return replace(record, create_index=create_index, modify_index=self.index, **times)
+        index, now = self.index, self.now
+        created = record.create_index or (old.create_index if old else index)
+        if not hasattr(record, "modify_time"):
+            return replace(record, create_index=created, modify_index=index)
+        began = old.create_time if old else now
+        return replace(
+            record, create_index=created, modify_index=index, create_time=began, modify_time=now
+        )
+
+
+class Bulk(Transaction):
+    """Writes that no read sees, not even its own, so it can be built between turns of the loop."""
+
+    def _set(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
+        self._note(table, key, old, new)
 
 
 def undo(state: State, commit: Commit) -> None:
@@ -89,7 +126,11 @@ def undo(state: State, commit: Commit) -> None:
 
 
 def apply(state: State, commit: Commit) -> None:
-    for table, key, _, new in commit.changes:
-        table.set(key, new)
+    for table, changes in commit.by_table.items():
+        if len(changes) > SLICE:
+            table.set_all(dict(map(_key_and_new, changes)))
+        else:
+            for _, key, _, new in changes:
+                table.set(key, new)
         table.index = commit.index
     state.index = commit.index

@@ -1,10 +1,12 @@
 """What the live allocations of each node hold, kept as running totals."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
+from steppe.model.node import Node
+from steppe.state.counts import shift
 from steppe.state.table import Table
 
 
@@ -14,8 +16,8 @@ class NodeUsage:
     cpu: int = 0
     memory_mb: int = 0
     disk_mb: int = 0
-    ports: Counter[tuple[str, int]] = field(default_factory=Counter)  # by (address, port)
-    cores: Counter[int] = field(default_factory=Counter)
+    ports: dict[tuple[str, int], int] = field(default_factory=dict)  # holders by address and port
+    cores: dict[int, int] = field(default_factory=dict)
 
     def add(self, held: AllocatedResources, times: int = 1) -> None:
         """With `times=-1`, release."""
@@ -24,13 +26,10 @@ class NodeUsage:
         self.memory_mb += times * held.peak_memory_mb
         self.disk_mb += times * held.shared.disk_mb
         for port in held.shared.ports:
-            self.ports[address := (port.host_ip, port.value)] += times
-            if not self.ports[address]:
-                del self.ports[address]
-        for core in held.cores:
-            self.cores[core] += times
-            if not self.cores[core]:
-                del self.cores[core]
+            shift(self.ports, (port.host_ip, port.value), times)
+        for task in held.tasks.values():
+            for core in task.cpu.reserved_cores:
+                shift(self.cores, core, times)
 
     def copy(self) -> "NodeUsage":
         totals = self.allocations, self.cpu, self.memory_mb, self.disk_mb
@@ -41,21 +40,61 @@ _IDLE = NodeUsage()
 
 
 class Usage:
-    def __init__(self, allocations: Table[str, Allocation]) -> None:
+    def __init__(self, nodes: Table[str, Node], allocations: Table[str, Allocation]) -> None:
         self._nodes: dict[str, NodeUsage] = {}
-        allocations.observe(self._update)
+        self._revision = 0
+        self._revisions: dict[str, int] = {}  # of each node's last change, the oldest first
+        self._forgotten = 0  # the revision at which a node was last deleted
+        self._of_nodes = nodes.observe(self._note_node)
+        self._of_allocations = allocations.observe(self._update)
 
     def __getitem__(self, node_id: str) -> NodeUsage:
         """Copy it before adding to it."""
+        self._of_allocations.catch_up()
         return self._nodes.get(node_id, _IDLE)
 
+    def changed_since(self, revision: int) -> tuple[list[str] | None, int]:
+        """The nodes whose record or usage has changed, or None for any, and the revision now."""
+        self._of_nodes.catch_up()
+        self._of_allocations.catch_up()
+        if revision <= self._forgotten:
+            return None, self._advance()
+        revisions = self._revisions
+        recent = takewhile(lambda each: revisions[each] > revision, reversed(revisions))
+        return list(recent), self._revision
+
+    def _advance(self) -> int:
+        self._revision += 1
+        return self._revision
+
+    def _touch(self, node_id: str) -> None:
+        self._revisions.pop(node_id, None)
+        self._revisions[node_id] = self._advance()
+
+    def _note_node(self, node_id: str, _: Node | None, new: Node | None) -> None:
+        self._touch(node_id)
+        if new is None:
+            self._forgotten = self._revisions.pop(node_id)
+
     def _update(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
+        if old and new and holds_the_same(old, new):
+            return
         if new is not None and new.is_live:
-            if new.node_id not in self._nodes:
-                self._nodes[new.node_id] = NodeUsage()
-            self._nodes[new.node_id].add(new.allocated_resources)
+            self._add(new, 1)
         if old is not None and old.is_live:
-            usage = self._nodes[old.node_id]
-            usage.add(old.allocated_resources, -1)
-            if not usage.allocations:
-                del self._nodes[old.node_id]
+            self._add(old, -1)
+
+    def _add(self, allocation: Allocation, times: int) -> None:
+        node_id = allocation.node_id
+        if not (usage := self._nodes.get(node_id)):
+            usage = self._nodes[node_id] = NodeUsage()
+        usage.add(allocation.allocated_resources, times)
+        if not usage.allocations:
+            del self._nodes[node_id]
+        if node_id in self._revisions:
+            self._touch(node_id)
+
+
+def holds_the_same(old: Allocation, new: Allocation) -> bool:
+    """As after nearly every report."""
+    return old.allocated_resources is new.allocated_resources and old.is_live == new.is_live

@@ -5,12 +5,12 @@ import hashlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from steppe.state.entries import SLICE
 from steppe.state.etcd import layout
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, SNAPSHOT, Manifest, Position, numbered
 from steppe.state.etcd.sealing import Sealer, damaged
 from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.steps import SLICE
 
 _PAGE = 128  # batches
 

@@ -10,8 +10,8 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from steppe.state.entries import SLICE
 from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.steps import SLICE
 
 if sys.version_info >= (3, 14):
     from compression import zstd

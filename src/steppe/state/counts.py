@@ -1,0 +1,10 @@
+"""Running counts that hold no zeros, so that they shrink with what they count."""
+
+from steppe.state.table import K
+
+
+def shift(counts: dict[K, int], key: K, by: int) -> None:
+    if count := counts.get(key, 0) + by:
+        counts[key] = count
+    else:
+        counts.pop(key, None)

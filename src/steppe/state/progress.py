@@ -1,0 +1,63 @@
+"""How the allocations of each deployment stand, kept as running totals."""
+
+from dataclasses import dataclass, field
+
+from steppe.model.allocation import Allocation
+from steppe.state.counts import shift
+from steppe.state.table import Table
+
+
+@dataclass(slots=True)
+class GroupProgress:
+    placed: int = 0
+    unhealthy: int = 0
+    # The live and healthy. A disconnected allocation and its replacement are one copy, not two.
+    healthy_names: dict[str, int] = field(default_factory=dict)
+    healthy_nodes: dict[str, int] = field(default_factory=dict)
+    canaries: dict[str, Allocation] = field(default_factory=dict)
+
+    def add(self, allocation: Allocation, times: int) -> None:
+        self.placed += times
+        if not (status := allocation.deployment_status):
+            return
+        if status.healthy is False:
+            self.unhealthy += times
+        elif status.healthy and allocation.is_live:
+            shift(self.healthy_names, allocation.name, times)
+            shift(self.healthy_nodes, allocation.node_id, times)
+        if status.canary and times > 0:
+            self.canaries[allocation.id] = allocation
+        elif status.canary:
+            del self.canaries[allocation.id]
+
+    @property
+    def healthy_canaries(self) -> int:
+        ready = (each for each in self.canaries.values() if each.healthy and each.is_live)
+        return len({(each.name, each.node_id) for each in ready})
+
+
+_NONE = GroupProgress()
+
+
+class Progress:
+    def __init__(self, allocations: Table[str, Allocation]) -> None:
+        self._groups: dict[tuple[str, str], GroupProgress] = {}
+        self._feed = allocations.observe(self._update)
+
+    def __getitem__(self, key: tuple[str, str]) -> GroupProgress:
+        """By deployment ID and group."""
+        self._feed.catch_up()
+        return self._groups.get(key, _NONE)
+
+    def _update(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
+        if old and old.deployment_id:
+            self._add(old, -1)
+        if new and new.deployment_id:
+            self._add(new, 1)
+
+    def _add(self, allocation: Allocation, times: int) -> None:
+        key = allocation.deployment_id, allocation.task_group
+        group = self._groups.get(key) or self._groups.setdefault(key, GroupProgress())
+        group.add(allocation, times)
+        if not group.placed:
+            del self._groups[key]

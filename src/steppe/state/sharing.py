@@ -1,0 +1,58 @@
+"""Records that were made from one another share their parts. Decoded ones must learn to again."""
+
+from collections.abc import Hashable
+from sys import intern
+from typing import Any
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import Allocation
+from steppe.model.job import Job
+from steppe.model.metrics import AllocMetric
+
+
+class Sharing:
+    """Each record borrows what it can from the stored one, or else from the last of its kin."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, Any] = {}
+
+    def of(self, record: Any, stored: Any) -> Any:
+        if isinstance(record, Allocation):
+            kin: Hashable = record.eval_id, record.task_group
+            record = _like(stored or self._last.get(kin, record), record)
+        elif isinstance(record, Job):
+            kin = record.namespace, record.id, record.job_modify_index
+            groups = (stored or self._last.get(kin, record)).task_groups
+            record = replace(record, task_groups=_same(groups, record.task_groups))
+        else:
+            return record
+        self._last[kin] = record
+        return record
+
+
+def _like(model: Allocation, new: Allocation) -> Allocation:
+    return replace(
+        new,
+        namespace=intern(new.namespace),
+        job_id=intern(new.job_id),
+        task_group=intern(new.task_group),
+        node_id=intern(new.node_id),
+        node_name=intern(new.node_name),
+        eval_id=intern(new.eval_id),
+        deployment_id=intern(new.deployment_id),
+        allocated_resources=_same(model.allocated_resources, new.allocated_resources),
+        desired_transition=_same(model.desired_transition, new.desired_transition),
+        metrics=_metrics_like(model.metrics, new.metrics),
+    )
+
+
+def _metrics_like(model: AllocMetric | None, new: AllocMetric | None) -> AllocMetric | None:
+    if not (model and new):
+        return new
+    shared: AllocMetric = _same(replace(model, scores=new.scores), new)
+    return shared
+
+
+def _same(known: Any, new: Any) -> Any:
+    return known if known == new else new
