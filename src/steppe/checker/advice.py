@@ -1,0 +1,94 @@
+"""What to tell someone who comes from Nomad. What Steppe accepts is decided elsewhere."""
+
+from steppe.checker.outline import Path, Step
+
+
+def _at(*types: str) -> Path:
+    return tuple(map(Step, types))
+
+
+_REMOVE = "Remove it."
+_ONE_CLUSTER = 'Remove it, and give the agents that cluster as "default".'
+_NO_OVERRIDE = 'Remove it. The "exec" and "docker" drivers limit a task by its resources block.'
+
+# For each gap of `jobspec.support`: where it is written, and what to do.
+GAPS: dict[str, tuple[Path, str]] = {
+    "multiregion": (_at("multiregion"), "Run the job in each region's cluster, without the block."),
+    "CSI volume": (
+        (Step("volume", "csi"),),
+        'Mount the storage on the node, and use it as a volume of type "host".',
+    ),
+    "sticky volume": (
+        (Step("volume", "True"), Step("sticky")),
+        "Tie the group to its node with a constraint.",
+    ),
+    "network mbits": (_at("mbits"), "Remove it. Nomad has deprecated it too."),
+    "consul namespace": (_at("consul", "namespace"), "Expect its services in Consul's default."),
+    "consul cluster": (_at("cluster"), _ONE_CLUSTER),
+    'connect {} with provider "nomad"': (_at("connect"), 'Use provider = "consul".'),
+    "transparent_proxy": (_at("transparent_proxy"), "List what it calls in upstreams blocks."),
+    "driver {}": (_at("driver"), 'Run the program under "docker", "exec" or "raw_exec".'),
+    "cgroup_v1_override": (_at("config", "cgroup_v1_override"), _NO_OVERRIDE),
+    "cgroup_v2_override": (_at("config", "cgroup_v2_override"), _NO_OVERRIDE),
+    "vault cluster": (_at("vault", "cluster"), _ONE_CLUSTER),
+    "vault policies": (
+        _at("vault", "policies"),
+        "Give the policies to a role of Vault's JWT auth method, and name it in role.",
+    ),
+    "secret": (_at("secret"), "Read the secret in a template block with env = true."),
+    "device": (
+        _at("device"),
+        "Choose the node with a constraint, and pass the device in Docker's config.",
+    ),
+    "csi_plugin": (_at("csi_plugin"), "Leave this job out, and use host volumes."),
+    "schedule": (_at("schedule"), "Use a periodic job, or stop and start this one from outside."),
+    "numa": (_at("numa"), _REMOVE),
+    "resources disk": (_at("resources", "disk"), "Set size in the group's ephemeral_disk."),
+    "resources iops": (_at("resources", "iops"), _REMOVE),
+}
+
+_REVIVED = "Nomad 1.11 ignores it, but Steppe acts on it as on disconnect.{}"
+_DISCONNECT = "Write it in a disconnect block, or remove it."
+
+# What Steppe does, but otherwise than Nomad: how, and what to do.
+DIFFERENCES: dict[str, tuple[str, str]] = {
+    "driver exec": (
+        "exec mounts the host's directories read-only, where Nomad copies them, and gives a user "
+        "other than root no capability but net_bind_service",
+        "Write only to /local, /alloc, /tmp and volumes that the user owns, or set cap_add.",
+    ),
+    "cloud attributes": (
+        "Steppe asks no cloud for its metadata, so no node has the attributes under platform",
+        "Put the value in the node's client.meta, and refer to ${meta.NAME}.",
+    ),
+    "template nomadService": (
+        "nomadService with a count chooses by another hash, so it may pick other instances",
+        "Nothing, unless the very same instances must be chosen.",
+    ),
+    "template pkiCert": (
+        "pkiCert issues a new certificate after a reboot, wherever its file is",
+        "Nothing, unless the certificate must outlast a reboot.",
+    ),
+    "max_client_disconnect": (_REVIVED.format("lost_after"), _DISCONNECT),
+    "stop_after_client_disconnect": (_REVIVED.format("stop_on_client_after"), _DISCONNECT),
+    "prevent_reschedule_on_lost": (_REVIVED.format("replace = false"), _DISCONNECT),
+    "bind_addr": (
+        "bind_addr is not set: Steppe listens on 127.0.0.1, where Nomad listens on 0.0.0.0",
+        "Set bind_addr if other machines must reach this agent.",
+    ),
+}
+
+# For a setting that has no effect, or the block that holds it.
+UNREAD: dict[str, str] = {
+    "server.encrypt": "Remove it: servers do not gossip. The tls block protects their traffic.",
+    "server.server_join": "Remove it: servers find each other through etcd.",
+    "server.retry_join": "Remove it: servers find each other through etcd.",
+    "autopilot": "Remove it: there is no Raft.",
+    "consul.server_auto_join": "Remove it: servers find each other through etcd.",
+    "consul.client_auto_join": "List the servers in client.servers.",
+    "plugin_dir": "Remove it: the drivers are built in.",
+    "log_file": "Have the service manager keep the log, which goes to standard error.",
+    "enable_syslog": "Have the service manager keep the log, which goes to standard error.",
+    "vault.token": "Remove it: tasks log in to Vault with their own identities.",
+    "vault.create_from_role": "Remove it: tasks log in to Vault with their own identities.",
+}

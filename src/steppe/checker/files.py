@@ -1,0 +1,161 @@
+"""Finds the files, tells jobs from configuration by what they hold, and checks each."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from steppe.checker.configuration import check_configuration
+from steppe.checker.findings import Finding, Kind, Report, Verdict, cause_of, line_of
+from steppe.checker.jobs import check_job, declared_variables
+from steppe.hcl.config import Entry, Table, parse_config
+from steppe.hcl.limits import MAX_SOURCE_SIZE
+from steppe.jobspec.json_blocks import is_json
+from steppe.jobspec.variables import Inputs
+from steppe.model.errors import Invalid
+
+
+
+_SUFFIXES = (".hcl", ".nomad", ".job", ".json")
+_JOB = re.compile(r'(?m)^[ \t]*job[ \t]*(?:"[^\n]*"|[\w-]+)?\s*\{')
+_JSON_JOB = re.compile(r'(?i)\A\s*\{\s*"job"\s*:|"TaskGroups"\s*:')
+_OPENS_AS_HCL = re.compile(r"(?s)(?:\s|(?:#|//)[^\n]*|/\*.*?\*/)*+(?:job|variables?|locals)\b")
+_CONFIGURATION = re.compile(r'(?m)^\s*"?(?:(?:server|client)"?[\s:=]*\{|data_dir"?\s*[:=])')
+# Of an agent's top-level settings, those that a policy or a file of variables would not have.
+_AGENT_BLOCKS = {
+    "acl", "addresses", "advertise", "audit", "autopilot", "client", "consul", "dns", "keyring",
+    "limits", "mesh", "plugin", "ports", "reporting", "rpc", "server", "telemetry", "tls", "ui",
+    "vault",
+}  # fmt: skip
+_AGENT_VALUES = {
+    "bind_addr", "data_dir", "disable_update_check", "enable_debug", "enable_syslog",
+    "leave_on_interrupt", "leave_on_terminate", "log_file", "log_json", "plugin_dir",
+}  # fmt: skip
+# Consul's and Vault's configuration looks much like Nomad's.
+_FOREIGN = {"client_addr", "connect", "listener", "node_name", "retry_join", "storage", "ui_config"}
+
+
+class Outcome(NamedTuple):
+    reports: list[Report]
+    declared: set[str]  # the variables of all the jobs
+
+
+def check_paths(paths: Iterable[Path], inputs: Inputs) -> Outcome:
+    """Raises OSError for a path that cannot be read."""
+    reports: dict[Path, Report] = {}
+    declared: set[str] = set()
+    for path in dict.fromkeys(each for given in paths for each in _files(given)):
+        try:
+            text = _read(path)
+        except Invalid as error:
+            reports[path] = _unreadable(path, error)
+            continue
+        kind, findings = _kind_of(text, path), []
+        if kind == "job":
+            findings = check_job(text, path, inputs)
+            declared |= declared_variables(text, path) if inputs.flags else set()
+        elif kind == "configuration":
+            findings = _syntax(text, path)
+        reports[path] = Report(str(path), kind, tuple(findings))
+    sound = [p for p, it in reports.items() if it.kind == "configuration" and not it.findings]
+    for files in _agents(sound):
+        for name, finding in check_configuration(files):
+            report = reports[Path(name)]
+            reports[Path(name)] = report._replace(findings=(*report.findings, finding))
+    return Outcome(list(map(_in_order, reports.values())), declared)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    if not path.is_dir():
+        yield path
+        return
+    for directory, below, names in os.walk(path, onerror=fail):
+        below[:] = sorted(each for each in below if not each.startswith("."))
+        visible = (Path(directory, each) for each in sorted(names) if not each.startswith("."))
+        yield from filter(Path.is_file, visible)
+
+
+def _read(path: Path) -> str:
+    with path.open("rb") as file:
+        content = file.read(MAX_SOURCE_SIZE + 1)
+    if len(content) > MAX_SOURCE_SIZE:
+        raise Invalid(f"the file is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"line {line} is not UTF-8 text") from None
+
+
+def _unreadable(path: Path, error: Invalid) -> Report:
+    """Only its name can tell whether it matters."""
+    if path.suffix not in _SUFFIXES:
+        return Report(str(path), "other")
+    remedy = "Save it as UTF-8, within the limit."
+    finding = Finding(Verdict.INVALID, "unreadable file", str(error), remedy)
+    return Report(str(path), "other", (finding,))
+
+
+def _kind_of(text: str, path: Path) -> Kind:
+    """A broken file is still told by its looks, but a page that quotes a job is not one."""
+    if is_json(text):
+        if _JSON_JOB.search(text):
+            return "job"
+    elif _JOB.search(text) and (path.suffix in _SUFFIXES or _OPENS_AS_HCL.match(text)):
+        return "job"
+    try:
+        entries = parse_config(text, str(path)).entries
+    except Invalid:
+        if path.suffix in (".nomad", ".job"):
+            return "job"
+        is_likely = path.suffix in _SUFFIXES and _CONFIGURATION.search(text)
+        return "configuration" if is_likely else "other"
+    if any(each.key.lower() == "job" and _is_block(each) for each in entries):
+        return "job"
+    is_foreign = any(it.key in _FOREIGN or _is_flag_of_consul(it) for it in entries)
+    return "configuration" if any(map(_is_of_agent, entries)) and not is_foreign else "other"
+
+
+def _is_block(entry: Entry) -> bool:
+    first = entry.value[0] if isinstance(entry.value, tuple) and entry.value else entry.value
+    return isinstance(first, Table)
+
+
+def _is_flag_of_consul(entry: Entry) -> bool:
+    return entry.key == "server" and isinstance(entry.value, bool)
+
+
+def _is_of_agent(entry: Entry) -> bool:
+    if isinstance(entry.value, Table) and any(it.key == "policy" for it in entry.value.entries):
+        return False  # a policy's `plugin` rule
+    return entry.key in (_AGENT_BLOCKS if _is_block(entry) else _AGENT_VALUES)
+
+
+def _syntax(text: str, path: Path) -> list[Finding]:
+    try:
+        parse_config(text, str(path))
+    except Invalid as error:
+        return [Finding(Verdict.INVALID, "syntax", cause_of(error), "Correct it.", line_of(error))]
+    return []
+
+
+def _agents(files: Iterable[Path]) -> Iterator[list[Path]]:
+    """A directory's files are one agent's, as for `-config`, unless several set `data_dir`."""
+    directories: dict[Path, list[Path]] = {}
+    for path in files:
+        directories.setdefault(path.parent, []).append(path)
+    for together in directories.values():
+        roots = [parse_config(_read(each), str(each)) for each in together]
+        if sum(any(it.key == "data_dir" for it in root.entries) for root in roots) > 1:
+            yield from ([each] for each in together)
+        else:
+            yield together
+
+
+def _in_order(report: Report) -> Report:
+    findings = sorted(dict.fromkeys(report.findings), key=lambda each: each.line)
+    return report._replace(findings=tuple(findings))

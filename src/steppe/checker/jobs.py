@@ -1,0 +1,207 @@
+"""Checks a job with the code that admits one, and carries on past each mistake."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from steppe import hcl
+from steppe.checker import outline
+from steppe.checker.advice import DIFFERENCES
+from steppe.checker.findings import Finding, Verdict, cause_of, line_of
+from steppe.checker.outline import Part, Step, locate, split_path
+from steppe.checker.remarks import difference, remarks_on
+from steppe.hcl import Attribute, Block, Body, HclError, Span
+from steppe.jobspec.canonical import read_job
+from steppe.jobspec.inject import with_proxies
+from steppe.jobspec.json_blocks import has_job_block, is_json
+from steppe.jobspec.limits import MAX_REPORTED
+from steppe.jobspec.parse import decode_job, parse_body, parse_json_job
+from steppe.jobspec.schema.shapes import Document
+from steppe.jobspec.validate import validate_job
+from steppe.jobspec.variables import Inputs
+from steppe.model.errors import Invalid
+
+_NO_VALUE = re.compile(r'variable "(.*)" has no value')
+_NO_FILE = re.compile(r'cannot read "|no file exists')
+# Refusals of what Nomad stores. Any other is taken to be Nomad's too.
+_STRICTER = re.compile(
+    r"the limit (?:of|is)|cni/NAME|with no lifecycle block|must name a signal|contradicts"
+    r'|is also set as an argument|cron line ".*\b(?P<first>\d+)-(?P<last>\d+)'
+)
+
+
+def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
+    try:
+        if is_json(text) and not has_job_block(text, str(path)):
+            document = parse_json_job(text, filename=str(path))
+            job = outline.outline_of_api_job(hcl.parse_json(text, str(path)))
+            return list(_judge(document, job, lambda _: True))
+        body = parse_body(text, str(path))
+    except Invalid as error:
+        return [_refusal(cause_of(error), line_of(error))]
+    # A job is run from its own directory or from here, and `file()` starts at the one chosen.
+    readings = (_Reading(body, inputs, base) for base in dict.fromkeys([path.parent, Path()]))
+    return list(min(readings, key=lambda each: len(each.mistakes)).findings())
+
+
+def declared_variables(text: str, path: Path) -> set[str]:
+    try:
+        blocks = parse_body(text, str(path)).blocks
+    except Invalid:
+        return set()
+    single = {name for each in blocks if each.type == "variable" for name in each.labels}
+    return single | {n for each in blocks if each.type == "variables" for n in each.body.attributes}
+
+
+class _Reading:
+    """Decodes a file, each time without what the last attempt stumbled on, until that succeeds."""
+
+    def __init__(self, body: Body, inputs: Inputs, base_dir: Path) -> None:
+        self.mistakes: list[Finding] = []
+        self._whole = self._body = body
+        self._removed: list[Span] = []
+        self._document: Document | None = None
+        while self._document is None and len(self.mistakes) < MAX_REPORTED:
+            try:
+                self._document = decode_job(self._body, inputs, base_dir)
+            except Invalid as error:
+                if not self._set_aside(error):
+                    break
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self.mistakes
+        if self._document is not None:
+            job = outline.outline_of_blocks(self._whole)
+            yield from _judge(self._document, job, self._is_intact)
+
+    def _is_intact(self, part: Part) -> bool:
+        """Whether a problem there is the file's, and not due to what was removed."""
+        if any(each.verdict is Verdict.INCOMPLETE for each in self.mistakes):
+            return False
+        return not any(_holds(part.span, each) for each in self._removed)
+
+    def _set_aside(self, error: Invalid) -> bool:
+        """False if nothing is left to remove."""
+        span = (error.span.source.within or error.span) if isinstance(error, HclError) else None
+        if not span or span.source.name != self._whole.span.source.name:
+            message = str(error).partition("\n")[0]
+            remedy = "Correct the value that was given."
+            self.mistakes.append(Finding(Verdict.INCOMPLETE, "unusable value", message, remedy))
+            return False
+        trail = _trail(self._body, span)
+        is_knock_on = bool(trail) and trail[-1].span == span and self._has_lost_parts(error, span)
+        if not is_knock_on:
+            self.mistakes.append(_refusal(cause_of(error), span.line))
+        if trail:
+            is_variable = isinstance(trail[0], Block) and trail[0].type == "variable"
+            self._remove(trail[0] if is_variable else trail[-1], trail[0])
+        return bool(trail) and any(each.type == "job" for each in self._body.blocks)
+
+    def _has_lost_parts(self, error: Invalid, block: Span) -> bool:
+        return " needs " in str(error) and any(_holds(block, each) for each in self._removed)
+
+    def _remove(self, node: Attribute | Block, top: Attribute | Block) -> None:
+        """With everything that reads it, if it is a variable or a local."""
+        self._removed.append(node.span)
+        self._body = _without(self._body, node.span)
+        match top, node:
+            case Block(type="variable"), Block(labels=[name]):
+                lost = "var", name
+            case Block(type="variables" | "locals" as kind), Attribute(name=name):
+                lost = "local" if kind == "locals" else "var", name
+            case _:
+                return
+        for block in self._body.blocks:
+            for reader in _attributes(block.body):
+                if lost in hcl.references(reader.expression) and reader.span not in self._removed:
+                    self._remove(reader, block)
+
+
+def _holds(outer: Span, inner: Span) -> bool:
+    return outer.start <= inner.start < outer.end
+
+
+def _extent(node: Attribute | Block) -> Span:
+    """In JSON, an argument's own span is only its key's."""
+    if isinstance(node, Block):
+        return node.span
+    return node.span.through(node.expression.span.source.within or node.expression.span)
+
+
+def _trail(body: Body, span: Span) -> list[Attribute | Block]:
+    """What holds the place, from the outside in."""
+    if span == body.span:
+        return []
+    nodes: list[Attribute | Block] = [*body.attributes.values(), *body.blocks]
+    for node in nodes:
+        if _holds(_extent(node), span):
+            return [node, *(_trail(node.body, span) if isinstance(node, Block) else ())]
+    return []
+
+
+def _without(body: Body, span: Span) -> Body:
+    blocks = (
+        replace(each, body=_without(each.body, span)) if _holds(each.span, span) else each
+        for each in body.blocks
+        if each.span != span
+    )
+    attributes = {name: each for name, each in body.attributes.items() if each.span != span}
+    return Body(body.span, attributes, tuple(blocks))
+
+
+def _attributes(body: Body) -> Iterator[Attribute]:
+    yield from body.attributes.values()
+    for block in body.blocks:
+        yield from _attributes(block.body)
+
+
+def _judge(document: Document, file: Part, is_intact: Callable[[Part], bool]) -> Iterator[Finding]:
+    """The steps of `admit`, which would stop at a problem and not say what else it has seen."""
+    try:
+        job, unknown = read_job(document, namespace="", region="")
+    except Invalid as error:
+        if is_intact(place := _place_of(str(error), file)):
+            yield _refusal(str(error), place.span.line)
+        return
+    job = with_proxies(job)
+    for problem in validate_job(job):
+        if is_intact(place := _place_of(problem, file)):
+            yield _refusal(problem, place.span.line)
+    for field in unknown:
+        message = f"{field} is not a field that Steppe knows, and is left out"
+        line = _place_of(f"{field} ", file).span.line
+        yield Finding(Verdict.DIFFERS, "unknown field", message, "Correct it or remove it.", line)
+    for finding, path, lines_down in remarks_on(job):
+        yield finding._replace(line=_line_within(locate(file, path), lines_down, path[-1]))
+    for group in (each for each in file.parts if each.type == "group"):
+        for part in group.parts:
+            if part.type in DIFFERENCES and part.name not in ("0", "False"):
+                yield difference(part.type)._replace(line=part.span.line)
+
+
+def _place_of(problem: str, file: Part) -> Part:
+    if match := re.match(r"(?:\w+(?:\[\d+\])?\.)*[A-Z]\w*(?:\[\d+\])? ", problem):
+        return outline.locate_field(file, match[0].strip())
+    return locate(file, *split_path(problem))
+
+
+def _line_within(part: Part, lines_down: int, sought: Step) -> int:
+    """A heredoc's lines are the file's own."""
+    is_heredoc = part.type == sought.type == "data" and "<<" in part.span.text.partition("\n")[0]
+    return part.span.line + (1 + lines_down if is_heredoc else 0)
+
+
+def _refusal(message: str, line: int) -> Finding:
+    if match := _NO_VALUE.match(message):
+        remedy = f"Pass -var {match[1]}=VALUE or -var-file, as you do to run it."
+        return Finding(Verdict.INCOMPLETE, "variable without a value", match[0], remedy, line)
+    if _NO_FILE.search(message):
+        remedy = "Run the check in the directory from which you run the job."
+        return Finding(Verdict.INCOMPLETE, "file not found", message, remedy, line)
+    reason = re.sub(r"\. Did you mean.*|, not .*|, only .*|[;:] .*", "", split_path(message)[1])
+    if (match := _STRICTER.search(message)) and int(match["first"] or 1) > int(match["last"] or 0):
+        remedy = "Change it: Steppe refuses this, though Nomad stores it."
+        return Finding(Verdict.UNSUPPORTED, reason, message, remedy, line)
+    return Finding(Verdict.INVALID, reason, message, "Correct it.", line)
