@@ -168,6 +168,8 @@ def _judge(document: Document, file: Part, is_intact: Callable[[Part], bool]) ->
     job = with_proxies(job)
     for problem in validate_job(job):
         if is_intact(place := _place_of(problem, file)):
+            has_own_task = any(each.type == "task" for each in place.parts)  # not only a proxy
+            problem = problem if has_own_task else problem.removesuffix(" with no lifecycle block")
             yield _refusal(problem, place.span.line)
     for field in unknown:
         message = f"{field} is not a field that Steppe knows, and is left out"

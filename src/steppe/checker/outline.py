@@ -77,6 +77,7 @@ def locate(job: Part, path: Path, cause: str = "") -> Part:
     words = re.findall(r"\w+", re.sub(r'"[^"]*"', "", cause))
     named = [each for name in quoted for each in inside if each.type == name]
     named += [each for each in inside if each.type in words and each.name in quoted]
+    inside = [each for each in inside if each.type != "name" or each in trail[-1].parts]
     named += [each for word in words for each in inside if each.type == word]
     return next(iter(named), trail[-1])
 

@@ -75,5 +75,15 @@ def _peer_row(peer: Document) -> dict[str, object]:
 
 
 @api_command()
+@switch("servers", "List the servers.")
+def node_config(client: Client, servers: bool) -> None:
+    """List the servers that the agent knows. To change them, edit client.servers and restart it."""
+    if not servers:
+        raise click.UsageError("Pass -servers.")
+    for address in client.get("/agent/servers"):
+        say(address)
+
+
+@api_command()
 def gc(client: Client) -> None:
     client.put("/system/gc")

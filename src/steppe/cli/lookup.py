@@ -1,6 +1,6 @@
 """From the start of a name or an ID to the one record that it means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import click
@@ -74,6 +74,19 @@ def find_node(client: Client, prefix: str | None, is_self: bool) -> Document:
         if not prefix:
             raise Invalid(f"the agent at {client.address} is not a node, so -self names nothing")
     return find(client, NODE, prefix)
+
+
+def search(client: Client, prefix: str, contexts: Iterable[str]) -> tuple[str, str]:
+    """The context, such as "jobs", and the name of the one thing that starts so."""
+    matches = client.put("/search", {"Prefix": prefix, "Context": "all"})["Matches"]
+    found = [(context, name) for context in contexts for name in matches.get(context) or ()]
+    found = [(context, name) for context, name in found if name == prefix][:1] or found
+    if not found:
+        raise NotFound(f'nothing matches "{prefix}"')
+    if len(found) > 1:
+        names = listed([f"{name} ({context})" for context, name in found])
+        raise Invalid(f'more than one thing matches "{prefix}": {names}')
+    return found[0]
 
 
 def _match(client: Client, kind: Kind, prefix: str, filter: str | None = None) -> Document:

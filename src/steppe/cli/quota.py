@@ -10,6 +10,7 @@ from steppe.cli import tables
 from steppe.cli.client import Client, Document, route
 from steppe.cli.flags import api_command, command, shows, switch
 from steppe.cli.lookup import Kind, find
+from steppe.cli.sources import write_new
 from steppe.cli.output import View, complain, pairs, print_json, say, section, table
 from steppe.model.errors import Conflict
 
@@ -109,11 +110,7 @@ def delete(client: Client, name: str) -> None:
 @switch("json", "Write JSON.", to="as_json")
 def init(file: str | None, as_json: bool) -> None:
     path = Path(file or ("spec.json" if as_json else "spec.hcl"))
-    try:
-        with path.open("x") as output:
-            output.write(json.dumps(_EXAMPLE_JSON, indent=2) + "\n" if as_json else _EXAMPLE)
-    except FileExistsError:
-        raise Conflict(f'"{path}" already exists. Give another name.') from None
+    write_new(path, json.dumps(_EXAMPLE_JSON, indent=2) + "\n" if as_json else _EXAMPLE)
     say(f"Example quota specification written to {path}")
 
 

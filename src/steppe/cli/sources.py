@@ -1,9 +1,9 @@
-"""Reading the files that a command is given."""
+"""Reading the files that a command is given, and writing examples."""
 
 import sys
 from pathlib import Path
 
-from steppe.model.errors import Invalid
+from steppe.model.errors import Conflict, Invalid
 
 LARGEST_FILE = 32 * 2**20
 
@@ -32,6 +32,14 @@ def read_text(path: str) -> str:
         raise Invalid(
             f"{display_name(path)}:{line}: this is not UTF-8 text. Save the file as UTF-8."
         ) from None
+
+
+def write_new(path: str | Path, text: str) -> None:
+    try:
+        with Path(path).open("x") as file:
+            file.write(text)
+    except FileExistsError:
+        raise Conflict(f'"{path}" already exists. Give another name.') from None
 
 
 def display_name(path: str) -> str:

@@ -9,11 +9,10 @@ from steppe.cli.alloc import status as allocation
 from steppe.cli.client import Client
 from steppe.cli.flags import api_command, shows
 from steppe.cli.job import status as job
-from steppe.cli.lookup import listed
+from steppe.cli.lookup import search
 from steppe.cli.node import pool
 from steppe.cli.node import status as node
 from steppe.cli.output import View
-from steppe.model.errors import Invalid, NotFound
 
 
 @api_command()
@@ -33,13 +32,5 @@ def status(client: Client, prefix: str | None, view: View) -> None:
         "namespaces": namespace.show,
         "node_pools": pool.show,
     }
-    matches = client.put("/search", {"Prefix": prefix, "Context": "all"})["Matches"]
-    found = [(context, name) for context in shown_by for name in matches.get(context) or ()]
-    found = [(context, name) for context, name in found if name == prefix][:1] or found
-    if not found:
-        raise NotFound(f'nothing matches "{prefix}"')
-    if len(found) > 1:
-        names = listed([f"{name} ({context})" for context, name in found])
-        raise Invalid(f'more than one thing matches "{prefix}": {names}')
-    context, name = found[0]
+    context, name = search(client, prefix, shown_by)
     shown_by[context](client, view, name)

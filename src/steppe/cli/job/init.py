@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from steppe.cli.flags import command, switch
+from steppe.cli.sources import write_new
 from steppe.cli.output import say
 from steppe.model.errors import Conflict
 
@@ -58,9 +59,5 @@ job "example" {
 @click.argument("path", default="example.nomad.hcl", type=Path)
 @switch("short", "Leave out the comments.", to="brief")
 def init(path: Path, brief: bool) -> None:
-    try:
-        with path.open("x") as file:
-            file.write(re.sub(r"(?m)^ *#.*\n", "", _EXAMPLE) if brief else _EXAMPLE)
-    except FileExistsError:
-        raise Conflict(f'"{path}" already exists. Give another name.') from None
+    write_new(path, re.sub(r"(?m)^ *#.*\n", "", _EXAMPLE) if brief else _EXAMPLE)
     say(f"Example job file written to {path}")

@@ -4,9 +4,44 @@ import click
 
 from steppe.cli import tables
 from steppe.cli.client import Client, Document, route
-from steppe.cli.flags import api_command, paged, shows, switch
+from steppe.cli.flags import api_command, command, option, paged, shows, switch
 from steppe.cli.lookup import NODE_POOL, find
 from steppe.cli.output import View, pairs, say, section, sorted_pairs
+from steppe.cli.sources import write_new
+
+_EXAMPLE = """\
+node_pool "example" {
+  description = "Nodes join it with node_pool in their client block, and jobs with node_pool."
+
+  meta {
+    owner = "platform"
+  }
+
+  # Overrides the cluster's settings for the jobs in this pool.
+  scheduler_config {
+    scheduler_algorithm = "spread"
+  }
+}
+"""
+_EXAMPLE_JSON = """\
+{
+  "Name": "example",
+  "Description": "An example",
+  "Meta": {"owner": "platform"},
+  "SchedulerConfiguration": {"SchedulerAlgorithm": "spread"}
+}
+"""
+
+
+@command()
+@click.argument("file", required=False)
+@option("out", "The file's format.", type=click.Choice(["hcl", "json"]), default="hcl")
+@switch("quiet", "Print nothing.")
+def init(file: str | None, out: str, quiet: bool) -> None:
+    path = file or f"pool.nomad.{out}"
+    write_new(path, _EXAMPLE_JSON if out == "json" else _EXAMPLE)
+    if not quiet:
+        say(f"Example node pool specification written to {path}")
 
 
 @api_command()

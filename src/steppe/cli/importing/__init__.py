@@ -1,0 +1,1 @@
+"""`import`: copying what a live Nomad holds."""
