@@ -15,8 +15,6 @@ from steppe.jobspec.json_blocks import is_json
 from steppe.jobspec.variables import Inputs
 from steppe.model.errors import Invalid
 
-
-
 _SUFFIXES = (".hcl", ".nomad", ".job", ".json")
 _JOB = re.compile(r'(?m)^[ \t]*job[ \t]*(?:"[^\n]*"|[\w-]+)?\s*\{')
 _JSON_JOB = re.compile(r'(?i)\A\s*\{\s*"job"\s*:|"TaskGroups"\s*:')

@@ -10,9 +10,8 @@ from steppe.cli import tables
 from steppe.cli.client import Client, Document, route
 from steppe.cli.flags import api_command, command, shows, switch
 from steppe.cli.lookup import Kind, find
-from steppe.cli.sources import write_new
 from steppe.cli.output import View, complain, pairs, print_json, say, section, table
-from steppe.model.errors import Conflict
+from steppe.cli.sources import write_new
 
 _QUOTA = Kind("quota", "/quotas", "/quota", "Name", has_uuid=False)
 _COMPUTE = {"CPU": "CPU", "Cores": "Core", "MemoryMB": "Memory", "MemoryMaxMB": "Memory Max"}

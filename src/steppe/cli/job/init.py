@@ -6,9 +6,8 @@ from pathlib import Path
 import click
 
 from steppe.cli.flags import command, switch
-from steppe.cli.sources import write_new
 from steppe.cli.output import say
-from steppe.model.errors import Conflict
+from steppe.cli.sources import write_new
 
 _EXAMPLE = """\
 # Run this with "steppe job run FILE". "steppe job plan FILE" previews a change.
