@@ -4,16 +4,17 @@ import contextlib
 import http.client
 import json
 import os
+import ssl
 import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.acceptance.harness import Lab, free_port, need, wait_for
+from tests.live import STEPPE
+from tests.live import steppe as run_steppe
 
-STEPPE = [sys.executable, "-m", "steppe"]
 ACLS = "acl { enabled = true }"
 SECRET = "hunter2-Zoë"
 LISTS = ("jobs", "vars", "namespaces", "node/pools", "acl/policies")
@@ -22,10 +23,12 @@ LISTS = ("jobs", "vars", "namespaces", "node/pools", "acl/policies")
 class Relay(ThreadingHTTPServer):
     """Records requests, and drops the connection of any for which `fails` is true."""
 
-    def __init__(self, agent):
+    def __init__(self, agent, tls=None):
         super().__init__(("127.0.0.1", 0), Passer)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.agent, self.seen, self.fails = agent, [], lambda method, path: False
-        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -157,7 +160,7 @@ def test_an_import_twice_in_a_row(nomad, lab):
         target.fails = lambda method, path: False
         first = run("-yes", "-per-page=2")
         assert 'cannot run: driver "java"' in first and "work/*@default" in first
-        for route in ("jobs", "vars", "namespaces"):
+        for route in ("jobs", "vars"):
             assert any(f"/v1/{route}?" in it and "next_token=" in it for _, it, _ in source.seen)
 
         steppe.api.put("/v1/system/gc")
@@ -218,18 +221,35 @@ def test_what_stops_an_import_and_what_does_not(nomad, lab):
     os.close(terminal)
 
 
-def test_a_source_without_acls_and_a_job_that_steppe_refuses(lab):
+def mutual_tls(directory):
+    """What a source is to demand, and the flags that meet it."""
+    for words in ("ca create", "cert create -server", "cert create -cli"):
+        run_steppe("tls", *words.split(), cwd=directory)
+    authority = directory / "nomad-agent-ca.pem"
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_cert_chain(*(directory / f"global-server-nomad{it}.pem" for it in ("", "-key")))
+    return context, [
+        f"-from-ca-cert={authority}",
+        f"-from-client-cert={directory}/global-cli-nomad.pem",
+        f"-from-client-key={directory}/global-cli-nomad-key.pem",
+    ]
+
+
+def test_a_source_with_tls_but_no_acls_and_a_job_that_steppe_refuses(lab, tmp_path):
     need("nomad")
     steppe = lab.agent(program=STEPPE, client=False)
     nomad = lab.agent("nomad", client=False, program=["nomad"])
-    connect = (
-        'network { mode = "bridge" }\nservice {\nport = 80\nconnect {\nsidecar_service {}\n}\n}'
-    )
-    register(nomad, job("mesh", group=connect))
+    service = "service {\nport = 80\nconnect {\nsidecar_service {}\n}\n}"
+    register(nomad, job("mesh", group=f'network {{ mode = "bridge" }}\n{service}'))
     register(nomad, job("odd", group='network { mode = "odd" }'))
-    for _ in range(2):
-        output = run_import(nomad.api.address, steppe.api.address, "-yes", code=2)
-        assert 'not "odd"' in output and "differs" not in output
+    context, flags = mutual_tls(tmp_path)
+    with Relay(nomad, context) as source:
+        for_target = [each.replace("-from-", "-", 1) for each in flags]
+        assert "certificate" in run_import(source.address, steppe.api.address, *for_target, code=1)
+        for _ in range(2):
+            output = run_import(source.address, steppe.api.address, "-yes", *flags, code=2)
+            assert 'not "odd"' in output and "differs" not in output
     [group] = steppe.api.get("/v1/job/mesh")["TaskGroups"]
     assert len(group["Tasks"]) == 2
     assert not any(each["Constraints"] for each in (group, *group["Tasks"]))

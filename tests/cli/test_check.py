@@ -63,7 +63,7 @@ JOBS = {
         task='kill_timeout = "soon" # invalid\nservice {\nport = "http" # invalid\n}',
     ),
     "what Nomad would store is not invalid": job(
-        top='type = "batch"\nperiodic {\ncrons = ["0 22-2 * * *"] # unsupported\n}',
+        top='type = "batch"\nperiodic { # unsupported\ncrons = ["0 22-2 * * *"]\n}',
         group='network {\nmode = "odd" # unsupported\n}',
     ),
     "a wrong setting of a driver": job().replace('{ image = "x" }', "{\nimgae = 1 # invalid\n}"),
@@ -190,7 +190,7 @@ def test_variables_and_files_complete_a_job(steppe, tmp_path):
     (tmp_path / "jobs").mkdir()
     (tmp_path / "jobs/motd").write_text("hello")
     text = job('env { A = "${var.a}${var.b}${file("motd")}" }', before='variable "a" {}')
-    (tmp_path / "jobs/a.hcl").write_text('variable "b" {}' + text)
+    (tmp_path / "jobs/a.hcl").write_text('variable "b" {}\n' + text)
     (tmp_path / "values").write_text('b = 1\nof_another_job = "x"')
     assert "-var b=VALUE" in steppe("check", "-var=a=1", "jobs", code=1).out
     done = steppe("check", "-var=a=1", "-var=typo=1", "-var-file=values", "jobs")

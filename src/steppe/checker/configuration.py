@@ -13,7 +13,7 @@ from steppe.checker.remarks import difference
 from steppe.hcl import HclError, Span
 from steppe.model.errors import Invalid
 
-# A flag may give it, so a file need not.
+_ROLES = ("server", "client")
 _DEFAULTS: dict[Key, Any] = {("data_dir",): "/var/lib/steppe"}
 _AS_SERVER: dict[Key, Any] = {("server", "enabled"): True}
 
@@ -22,6 +22,7 @@ _WRONG_FOR_NOMAD = re.compile(
     r"Expected `|expected a string|invalid duration|a port is a number|cannot be negative"
     r'|use one of|use "binpack"|TLS needs|must be absolute|is above|cannot be greater'
 )
+_FLAGS_CAN_GIVE = re.compile("no data directory|the agent has no role")
 _BLOCK = re.compile(r'host_volume "(.*?)"|the node has no server|[\w.-]+')
 
 
@@ -32,27 +33,36 @@ class Placed(NamedTuple):
 
 def check_configuration(paths: Sequence[Path]) -> Iterator[Placed]:
     """`paths` are the files of one agent, and none has a mistake of syntax."""
-    settings = Settings.load(paths, _DEFAULTS, {})
-    if not (_is_on(settings, "server") or _is_on(settings, "client")):
-        settings = Settings.load(paths, _DEFAULTS, _AS_SERVER)  # a flag may give the role too
-    places = settings.places()
+    places = Settings.load(paths, {}, {}).places()
+    refused: list[Key] = []
     while True:
+        settings = _without(refused, paths)
         try:
             unread = read_config(settings).unsupported
             break
         except Invalid as error:
-            blamed = _blamed(error, settings.places())
-            yield _at(blamed[0][1], _refusal(error)) if blamed else _nowhere(paths, error)
-            if not blamed:
+            if not (blamed := _blamed(error, settings.places())):
+                if not _FLAGS_CAN_GIVE.match(str(error)):
+                    yield Placed(str(paths[0]), _refusal(error))
                 return
-            for key, _ in blamed:
-                settings.forget(key)
+            yield _at(blamed[0][1], _refusal(error))
+            refused += (key for key, _ in blamed)
     for name in unread:
         yield from (_at(span, _unread(name)) for span in _first_in_each_file(name, places))
     written = {key[0] for key, _ in places}
-    if {"server", "client"} & written and not {"bind_addr", "addresses"} & written:
-        role = next(span for key, span in places if key[0] in ("server", "client"))
+    if written.intersection(_ROLES) and not {"bind_addr", "addresses"} & written:
+        role = next(span for key, span in places if key[0] in _ROLES)
         yield _at(role, difference("bind_addr"))
+
+
+def _without(refused: Sequence[Key], paths: Sequence[Path]) -> Settings:
+    """A flag may give the data directory and the role, so the files need not."""
+    given = Settings.load(paths, {}, {})
+    has_role = any((it, "enabled") not in refused and _is_on(given, it) for it in _ROLES)
+    settings = Settings.load(paths, _DEFAULTS, {} if has_role else _AS_SERVER)
+    for key in refused:
+        settings.forget(key)
+    return settings
 
 
 def _is_on(settings: Settings, role: str) -> bool:
@@ -72,7 +82,7 @@ def _blamed(error: Invalid, places: list[tuple[Key, Span]]) -> list[tuple[Key, S
     words = re.findall(r"\w+", str(error).removeprefix(match[0]))
     named = [(key, span) for word in words for key, span in inside if key[-1] == word]
     # Half of a block would only be refused again, for what it then lacks.
-    is_whole_role = name in ("client", "server")
+    is_whole_role = name in _ROLES
     return named[:1] if named and is_whole_role else named[:1] + inside
 
 
@@ -113,7 +123,3 @@ def _unread(name: str) -> Finding:
 
 def _at(span: Span, finding: Finding) -> Placed:
     return Placed(span.source.name, finding._replace(line=span.line))
-
-
-def _nowhere(paths: Sequence[Path], error: Invalid) -> Placed:
-    return Placed(str(paths[0]), _refusal(error))

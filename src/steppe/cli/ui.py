@@ -17,9 +17,7 @@ _PAGES = {"jobs": "jobs", "allocs": "allocations", "nodes": "clients"}
 def ui(client: Client, prefix: str | None, show_url: bool) -> None:
     """Open the web UI, or the page of the job, allocation or node that PREFIX names."""
     if client.socket_path:
-        raise Invalid(
-            "a browser cannot open a unix:// address. Give the agent's URL with -address."
-        )
+        raise Invalid("a browser cannot open a unix:// address. Give a URL with -address.")
     url = f"{client.url.geturl()}/ui{_page(client, prefix) if prefix else '/'}"
     say(url)
     if not show_url:

@@ -72,9 +72,7 @@ def import_cluster(client: Client, origin: Client, yes: bool, per_page: int) -> 
     if copies := [step for step in plan if step.action is Action.COPY]:
         _ask(f"Copy {len(copies)} to {target.name}?", yes)
         refused = _copy(copies, target)
-        say(
-            f"Copied {len(copies) - refused}. Jobs are stopped: start each with 'steppe job start'."
-        )
+        say(f"Copied {len(copies) - refused}. Jobs are stopped until 'steppe job start'.")
     else:
         refused = 0
         say("Nothing to copy.")
