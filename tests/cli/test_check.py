@@ -50,6 +50,10 @@ JOBS = {
         'task "e" {\ndriver = "exec" # differs\nconfig { command = "x" }\n}',
         task=template('{{ range nomadService 2 "k" "db" }}{{ end }} # differs'),
     ),
+    "what has no effect": job(
+        top='type = "system"\nall_at_once = true # differs\nupdate {\nstagger = "5s" # differs\n}',
+        task='env { all_at_once = "mine" }',
+    ),
     "what only a node would refuse": job(
         top='constraint { # unsupported\nattribute = "${attr.platform.aws.x}"\nvalue = "a"\n}',
         task='artifact { source = "https://example.com/${meta.v}.zip" }\n'

@@ -72,6 +72,12 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
     "max_client_disconnect": (_REVIVED.format("lost_after"), _DISCONNECT),
     "stop_after_client_disconnect": (_REVIVED.format("stop_on_client_after"), _DISCONNECT),
     "prevent_reschedule_on_lost": (_REVIVED.format("replace = false"), _DISCONNECT),
+    "all_at_once": ("all_at_once has no effect: a plan is always committed whole", _REMOVE),
+    "update.stagger": (
+        "stagger has no effect: a system job rolls out by its allocations' health",
+        "Set min_healthy_time to slow the rollout.",
+    ),
+    "task.scaling": ("a task's scaling block is stored, and has no effect", _REMOVE),
     "bind_addr": (
         "bind_addr is not set: Steppe listens on 127.0.0.1, where Nomad listens on 0.0.0.0",
         "Set bind_addr if other machines must reach this agent.",

@@ -177,10 +177,17 @@ def _judge(document: Document, file: Part, is_intact: Callable[[Part], bool]) ->
         yield Finding(Verdict.DIFFERS, "unknown field", message, "Correct it or remove it.", line)
     for finding, path, lines_down in remarks_on(job):
         yield finding._replace(line=_line_within(locate(file, path), lines_down, path[-1]))
-    for group in (each for each in file.parts if each.type == "group"):
-        for part in group.parts:
-            if part.type in DIFFERENCES and part.name not in ("0", "False"):
-                yield difference(part.type)._replace(line=part.span.line)
+    for name, part in _written(file):
+        is_set = name in DIFFERENCES and part.name not in ("0", "False")
+        if is_set and (name != "update.stagger" or job.type == "system"):
+            yield difference(name)._replace(line=part.span.line)
+
+
+def _written(block: Part) -> Iterator[tuple[str, Part]]:
+    """What the file itself says, which the stored job no longer tells from a default."""
+    for part in block.parts:
+        yield part.type if block.type in ("job", "group") else f"{block.type}.{part.type}", part
+        yield from _written(part)
 
 
 def _place_of(problem: str, file: Part) -> Part:
