@@ -22,6 +22,13 @@ from steppe.templates.settings import TemplateSettings
 from steppe.vault.settings import VaultSettings
 
 NODE_DIRECTORY = "client"  # within the data directory
+_OPTIONS = (
+    "driver.allowlist",
+    "driver.denylist",
+    "env.denylist",
+    "fingerprint.denylist",
+    "user.denylist",
+)
 
 
 class Placement(NamedTuple):
@@ -53,7 +60,7 @@ def read_client(
         servers=tuple(dict.fromkeys(map(str, servers))),
         http_address=str(http),
         meta=block["meta"].strings(),
-        options=block["options"].strings(),
+        options=_options(block),
         plugins=_plugins(settings),
         network=block.record(NetworkSettings),
         consul=None if _is_denied(block, "consul") else read_consul(settings),
@@ -102,8 +109,12 @@ def read_consul(settings: Settings) -> ConsulSettings:
         raise Invalid(f"consul: {error}") from None
 
 
+def _options(block: Settings) -> dict[str, str]:
+    return block["options"].pick(**dict.fromkeys(_OPTIONS, text))
+
+
 def _is_denied(block: Settings, fingerprinter: str) -> bool:
-    denied = block["options"].strings().get("fingerprint.denylist", "")
+    denied = _options(block).get("fingerprint.denylist", "")
     return fingerprinter in denied.replace(",", " ").split()
 
 
@@ -114,7 +125,7 @@ def _plugins(settings: Settings) -> dict[str, dict[str, Any]]:
     }
     if chroot := settings["client"]["chroot_env"].strings():  # where Nomad keeps this one
         plugins["exec"]["chroot_env"] = chroot
-    if (users := settings["client"]["options"].strings().get("user.denylist")) is not None:
+    if (users := _options(settings["client"]).get("user.denylist")) is not None:
         plugins["exec"]["denied_users"] = users
     return plugins
 
