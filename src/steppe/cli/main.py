@@ -26,6 +26,10 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="replace")
     if sys.stdin is None:  # closed, so that the next file opened would be taken for it
         sys.stdin = io.TextIOWrapper(io.FileIO(os.devnull))
+    if line := os.environ.get("COMP_LINE"):  # a shell wants completions
+        from steppe.cli.completion import complete
+
+        sys.exit(complete(line[: int(os.environ.get("COMP_POINT", len(line)))], sys.argv[1:]))
     code = run(sys.argv[1:])
     gc.freeze()  # the collections at exit take a tenth of a short command's time
     sys.exit(code)
