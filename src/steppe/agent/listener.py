@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold a shutdown for minutes
 _SILENCE_SECONDS = 10
-_BACKLOG = 1024
+_BACKLOG = 4096
+_ACCEPTS_PER_TURN = 16  # a crowd must not hold up the rest of the agent, nor wait long behind it
 _TLS_HANDSHAKE = b"\x16"  # the first byte of one
 _USE_TLS = "this port speaks TLS: use https://, or set tls.rpc on the node"
 
@@ -71,10 +73,10 @@ class Listener:
             if connection.transport:
                 connection.transport.abort()
 
-    async def _accept(self) -> NoReturn:
+    async def _accept(self) -> None:
         self._port.setblocking(False)
         async with asyncio.TaskGroup() as arrivals:
-            while True:
+            for attempt in itertools.count(1):
                 try:
                     connection, (host, *_) = self._port.accept()
                 except BlockingIOError:
@@ -84,7 +86,8 @@ class Listener:
                     await asyncio.sleep(0.1)
                 else:
                     arrivals.create_task(self._admit(connection, host))
-                    await asyncio.sleep(0)  # a crowd must not hold up the rest of the agent
+                if attempt % _ACCEPTS_PER_TURN == 0:
+                    await asyncio.sleep(0)
 
     async def _admit(self, connection: socket.socket, host: str) -> None:
         server, (tls, admits_plain) = self._runner.server, self._entrance()
