@@ -23,6 +23,7 @@ Document: TypeAlias = dict[str, Any]
 Extras: TypeAlias = Mapping[type, type[Record]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MET: dict[type, inspect.Type] = {}  # records within others: inspecting one anew is slow
 _LONGEST_STEP = 60
 _SCALARS: dict[type[inspect.Type], type] = {
     inspect.StrType: str,
@@ -156,6 +157,7 @@ def _shape(kind: inspect.Type) -> _Shape:
             rest = [each for each in options if not isinstance(each, inspect.NoneType)]
             return replace(_shape(rest[0]), takes_null=True) if len(rest) == 1 else _ANY
         case inspect.StructType(cls=record):
+            _MET[record] = kind
             return _Shape(Cleaner._record, record)
         case inspect.CollectionType(item_type=item):
             return _Shape(Cleaner._list, _shape(item))
@@ -169,7 +171,7 @@ def _shape(kind: inspect.Type) -> _Shape:
 @cache
 def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _Shape]]:
     """Each under its name, and under that in lower case."""
-    record = inspect.type_info(kind)
+    record = _MET.get(kind) or inspect.type_info(kind)
     assert isinstance(record, inspect.StructType)
     own = {each.encode_name: (each.encode_name, _shape(each.type)) for each in record.fields}
     own |= {name.lower(): field for name, field in own.items()}
