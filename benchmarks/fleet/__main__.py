@@ -6,6 +6,7 @@ import gc
 import json
 import resource
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -27,6 +28,7 @@ def main():
     options = _options()
     if options.etcd:
         sandbox.enter()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
     gc.set_threshold(100_000)  # the nodes must not stall, and they make few cycles
     try:
         runs = [_measure(size, options) for size in options.allocations]

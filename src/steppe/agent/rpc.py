@@ -6,6 +6,7 @@ import contextlib
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from steppe.agent.door import Door
 from steppe.api.app import build_app
 from steppe.api.context import Context
 from steppe.protocol import websocket
@@ -21,13 +22,14 @@ _ELECTION_SECONDS = 2  # a node that is kept waiting cannot try another server
 
 
 def rpc_app(context: Context) -> web.Application:
-    dialer = websocket.WebSocketDialer(context.transport)
+    dialer, door = websocket.WebSocketDialer(context.transport), Door()
 
     async def session(request: web.Request) -> web.StreamResponse:
         if not (sessions := await _own_sessions(context)):
             return await _relay(context, dialer, request)
-        response, channel = await websocket.accept_session(request)
-        await sessions.serve(channel)
+        async with door.passage() as through:
+            response, channel = await websocket.accept_session(request)
+            await sessions.serve(channel, on_joined=through)
         return response
 
     async def call(request: web.Request) -> web.StreamResponse:

@@ -148,10 +148,9 @@ def _check_version(request: web.Request) -> None:
 async def _accept(request: web.Request) -> web.WebSocketResponse:
     _check_version(request)
     socket = web.WebSocketResponse(max_msg_size=_LARGEST_MESSAGE, compress=False)
-    try:
-        await socket.prepare(request)
-    except ConnectionError:  # in a crowd, many tire of waiting: it is no fault to be logged
-        raise web.HTTPRequestTimeout from None
+    if not request.transport or request.transport.is_closing():
+        raise web.HTTPRequestTimeout  # in a crowd, many tire of waiting: it is no fault to be logged
+    await socket.prepare(request)
     return socket
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -80,11 +80,14 @@ class Sessions:
         for session in self._sessions.values():
             session.post(Peers(addresses=peers))
 
-    async def serve(self, channel: ServerSession) -> None:
+    async def serve(
+        self, channel: ServerSession, on_joined: Callable[[], None] = lambda: None
+    ) -> None:
         """Hold one node's session until it ends."""
         try:
             with contextlib.suppress(ChannelClosed, TimeoutError):
                 if session := await self._open(channel):
+                    on_joined()
                     await self._hold(session)
         finally:
             await channel.close()
