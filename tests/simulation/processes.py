@@ -101,7 +101,7 @@ class SimulatedDirectories:
         self.create(alloc_id)
         return self.of_task(alloc_id, task)
 
-    def drop_secrets(self, alloc_id):
+    def drop_secrets(self, alloc_id, tasks=()):
         pass
 
     async def remove(self, alloc_id):

@@ -16,6 +16,7 @@ import re
 import shutil
 import stat
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
 from steppe.client.confinement import DIRECTORY, SHARED, Tree, locate
@@ -119,13 +120,20 @@ class AllocDirectories:
             if durable:
                 os.fsync(directory)
 
-    def drop_secrets(self, alloc_id: str) -> None:
-        """For an allocation that has ended. Its logs and other files stay."""
+    def drop_secrets(self, alloc_id: str, tasks: Collection[str] = ()) -> None:
+        """For an allocation that has ended. Its logs and other files stay.
+
+        Naming all its tasks spares a search of the host's mounts, unless one has been moved.
+        """
         root, memory, _ = self.tree(alloc_id)
         with os_errors(f"drop the secrets of {root}"):
-            for source, mountpoint in _mounts_within(root):
-                if source == _MOUNT_SOURCE:
-                    libc.unmount(mountpoint)
+            mounts = [str(self.of_task(alloc_id, task).secrets) for task in tasks]
+            if not (mounts and all(map(_is_mount_in_place, mounts))):
+                mounts = [
+                    point for source, point in _mounts_within(root) if source == _MOUNT_SOURCE
+                ]
+            for mountpoint in mounts:
+                libc.unmount(mountpoint)
             _remove_tree(memory)
 
     async def remove(self, alloc_id: str) -> None:
@@ -229,6 +237,10 @@ def _mount(secrets: Path, size_mb: int) -> bool:
         libc.mount(_MOUNT_SOURCE, target, flags, "tmpfs", f"size={size_mb}m,mode=777")
         return True
     return False
+
+
+def _is_mount_in_place(path: str) -> bool:
+    return os.path.ismount(path) and os.path.realpath(path) == path
 
 
 def _mounts_within(root: Path) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONGEST_SLEEP = MINUTE  # deadlines are on the wall clock, which may jump
-_MOST_IN_A_TURN = 16
+_MOST_IN_A_TURN = 8
 _FIRST_RETRY_SECONDS = 1
 _LAST_RETRY_SECONDS = 30
 

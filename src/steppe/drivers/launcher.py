@@ -18,7 +18,7 @@ from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, Request
 
 _COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", f"{supervisor.__path__[0]}/__main__.py")
 _ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}  # or threads have heaps of their own
-_MOST_STARTING = 32  # far fewer than a line holds
+_MOST_STARTING = 16  # far fewer than a line holds
 _LASTING = {
     errno.E2BIG,
     errno.EACCES,

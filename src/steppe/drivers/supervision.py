@@ -123,7 +123,7 @@ class Supervisor:
         return sorted({process.pid for process in found})
 
     def _launch(self, launch_id: str) -> Launch:
-        return Launch(str(self.directory_of(launch_id)))
+        return Launch(f"{self._directory}/{launch_id}")
 
     async def _adopt(self, launch: Launch) -> None:
         log.warning(

@@ -17,7 +17,7 @@ from steppe.supervisor.children import Children
 from steppe.supervisor.launch import Launch
 
 # As many exit codes are lost if it is killed, and each thread makes a fork slower.
-MOST_TASKS = 128
+MOST_TASKS = 32
 
 
 class Keeper:

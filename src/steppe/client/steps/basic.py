@@ -44,7 +44,9 @@ class TaskDirectory(TaskStep):
         directories.create_task(spec.alloc_id, site.name, site.task.resources.secrets_mb)
 
     async def teardown(self, site: Site) -> None:
-        site.ledger.node.machine.directories.drop_secrets(site.ledger.id)
+        ledger, tasks = site.ledger, list(site.ledger.progress.tasks)
+        if site.name == tasks[0]:  # for the whole group
+            ledger.node.machine.directories.drop_secrets(ledger.id, tasks)
 
 
 class Environment(TaskStep):
