@@ -50,6 +50,11 @@ class Launcher:
         """A new keeper whose process has started, and what else it has to say."""
         return self._asking(partial(self._fork, FOR_COMMAND), Request(program=program), stdio)
 
+    def warm_up(self) -> None:
+        """So that the next start does not wait for an interpreter. That start reports any fault."""
+        with contextlib.suppress(OSError):
+            self._line()
+
     def close(self) -> None:
         self._leave_keeper()
         self._stop()

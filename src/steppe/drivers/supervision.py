@@ -81,6 +81,7 @@ class Supervisor:
 
     async def wait(self, launch_id: str) -> Ended:
         while isinstance(state := await self.look_up(launch_id), Running):
+            self.launcher.warm_up()  # a task that was taken back may need a restart or a keeper
             with (
                 os_errors("wait for the task"),
                 contextlib.suppress(FileNotFoundError),

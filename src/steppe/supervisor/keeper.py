@@ -29,7 +29,7 @@ class Keeper:
     def serve(self, line: socket.socket) -> None:
         """Take requests until the agent hangs up or there are enough."""
         while True:
-            if line in select.select([line, self._children.bell], [], [])[0]:
+            if line.fileno() in select.select([line.fileno(), self._children.bell], [], [])[0]:
                 if not (descriptors := requests.receive_descriptors(line)[1]):
                     break
                 self.take(descriptors)

@@ -75,8 +75,8 @@ def _detach(stdio: Sequence[int]) -> None:
     """Leave behind the keeper's session, streams and handling of signals."""
     os.setsid()
     signal.set_wakeup_fd(-1)
-    for number in IGNORED_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
+    for ignored in IGNORED_SIGNALS:
+        signal.signal(ignored, signal.SIG_DFL)
     for number, descriptor in enumerate(stdio):
         os.dup2(descriptor, number)
     if os.isatty(0):

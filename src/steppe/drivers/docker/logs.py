@@ -54,10 +54,6 @@ class _Files(RotatingLog):
             return self._number, size
         return None
 
-    def close(self) -> None:
-        if self._file is not None:
-            self._close(self._file)
-
 
 class _Stream:
     def __init__(self, settings: LogSettings, name: str, directory: Path) -> None:
