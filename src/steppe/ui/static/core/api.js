@@ -1,0 +1,107 @@
+// Calls to the agent's public API. The token travels only in a header.
+
+import { askForRoomIfSlow } from "./connections.js";
+
+const PATIENCE_MS = 30_000;
+
+export const storedToken = {
+  key: "steppe.token",
+  get: () => localStorage.getItem(storedToken.key) ?? "",
+  set: (secret) => localStorage.setItem(storedToken.key, secret),
+  clear: () => localStorage.removeItem(storedToken.key),
+};
+
+export class ApiError extends Error {
+  /** The status is 0 if no answer came. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  get isOutage() {
+    return [0, 502, 503, 504].includes(this.status);
+  }
+}
+
+/** A template tag: path`job/${id}/plan` escapes the ID. */
+export function path(fixed, ...values) {
+  return String.raw(fixed, ...values.map(encodeURIComponent));
+}
+
+export function queryString(query) {
+  const given = Object.entries(query).filter(([, value]) => value || value === 0);
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+/** The response, once its headers have come. Throws ApiError for anything but success. */
+export async function send(method, route, { query = {}, body, signal, token } = {}) {
+  const secret = token ?? storedToken.get();
+  const options = {
+    method,
+    signal,
+    cache: "no-store",
+    headers: secret ? { "X-Nomad-Token": secret } : {},
+    body: JSON.stringify(body),
+  };
+  const answer = fetch(`/v1/${route}${queryString(query)}`, options);
+  if (!query.index) askForRoomIfSlow(answer);
+  const response = await received(answer);
+  if (!response.ok) throw new ApiError(response.status, await received(response.text()));
+  return response;
+}
+
+export async function call(method, route, { signal, parse = JSON.parse, ...options } = {}) {
+  const signals = [AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean);
+  const response = await send(method, route, { ...options, signal: AbortSignal.any(signals) });
+  const text = await received(response.text());
+  return {
+    body: text ? parse(text) : null,
+    index: Number(response.headers.get("X-Nomad-Index")),
+    nextToken: response.headers.get("X-Nomad-NextToken"),
+  };
+}
+
+export async function get(route, query, options) {
+  return (await call("GET", route, { ...options, query })).body;
+}
+
+export async function put(route, query, body, options) {
+  return (await call("PUT", route, { ...options, query, body })).body;
+}
+
+export async function remove(route, query) {
+  return (await call("DELETE", route, { query })).body;
+}
+
+/** For a job that will be sent back: whole numbers past 2^53 keep every digit. */
+export function parseExactly(text) {
+  return JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value,
+  );
+}
+
+/** The value, or the ApiError in its place: for a part that may fail without its page. */
+export function settled(promise) {
+  return promise.catch((error) => {
+    if (error instanceof ApiError) return error;
+    throw error;
+  });
+}
+
+/** Null where the record does not exist. */
+export async function ifPresent(promise) {
+  const result = await settled(promise);
+  if (!(result instanceof ApiError)) return result;
+  if (result.status === 404) return null;
+  throw result;
+}
+
+/** Turns a broken connection into an ApiError. */
+export async function received(promise) {
+  try {
+    return await promise;
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    throw new ApiError(0, "the agent does not answer");
+  }
+}

@@ -1,0 +1,70 @@
+// Moving between pages without a reload.
+
+import { confirm } from "../parts/dialog.js";
+import { problem } from "../parts/states.js";
+import { ApiError } from "./api.js";
+import { render } from "./dom.js";
+import { Page } from "./page.js";
+
+const CLOCK_MS = 15_000; // so that "2m ago" stays true
+
+let root, open, page, address;
+const listeners = [];
+
+export function startRouter(element, openPage) {
+  [root, open] = [element, openPage];
+  document.addEventListener("click", followLink);
+  addEventListener("popstate", async () => {
+    if (await mayLeave()) reopen();
+    else history.pushState(null, "", address);
+  });
+  addEventListener("beforeunload", (event) => {
+    if (page.hasUnsavedWork()) event.preventDefault();
+  });
+  setInterval(() => page.redraw(), CLOCK_MS);
+  reopen();
+}
+
+export function onNavigation(listener) {
+  listeners.push(listener);
+}
+
+export async function navigate(href) {
+  if (!(await mayLeave())) return;
+  if (href !== location.pathname + location.search) history.pushState(null, "", href);
+  reopen();
+  scrollTo(0, 0);
+  root.focus({ preventScroll: true });
+}
+
+export async function reopen() {
+  page?.close();
+  render(root, []);
+  const opened = (page = new Page(root));
+  address = location.href;
+  for (const each of listeners) each();
+  try {
+    await open(opened);
+  } catch (error) {
+    if (error instanceof ApiError) opened.show(() => problem(error));
+    else if (error.name !== "AbortError") throw error;
+  }
+}
+
+export function refreshPage() {
+  page.refresh();
+}
+
+async function mayLeave() {
+  if (!page.hasUnsavedWork()) return true;
+  const text = "What you have typed here has not been saved.";
+  return confirm({ title: "Discard your changes?", text, verb: "Discard", danger: true });
+}
+
+function followLink(event) {
+  const href = event.target.closest("a:not([target])")?.getAttribute("href");
+  const wantsElsewhere = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+  if (!href?.startsWith("/ui/") || wantsElsewhere) return;
+  event.preventDefault();
+  navigate(href);
+}

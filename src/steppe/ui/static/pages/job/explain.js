@@ -1,0 +1,43 @@
+// The sentences of `job explain`.
+
+import { get } from "../../core/api.js";
+import { h } from "../../core/dom.js";
+import { to } from "../../core/links.js";
+import { badge, card, idLink, note, sentences } from "../../parts/basics.js";
+import { pager } from "../../parts/list.js";
+import { table } from "../../parts/table.js";
+import { noAllocations } from "./overview.js";
+
+const PAGE_SIZE = 50;
+
+export function explainTab(page, { id, namespace, route }) {
+  let position = 0;
+  const turn = (step) => {
+    position += step;
+    page.redraw();
+  };
+  const columns = {
+    ID: (each) => idLink(to.allocation(each.ID), each.ID),
+    "Copy.tight": (each) => each.Name.slice(id.length + 1),
+    Status: (each) => badge(each.ClientStatus),
+    "Node.tight": (each) => each.NodeName,
+    "Why.prose": (each) => sentences(each.Sentences),
+  };
+  const view = (_, job, { Job, Waiting, Allocations }) => {
+    const shown = Allocations.slice(position * PAGE_SIZE, (position + 1) * PAGE_SIZE);
+    const held = Waiting.length > 0 && note("warn", sentences(Waiting));
+    return [
+      card({ title: "The job" }, h("div.stack", sentences(Job), held)),
+      card(
+        { title: "Each allocation" },
+        Allocations.length > 0 ? table(shown, columns) : noAllocations(job),
+        pager(position, Allocations.length > (position + 1) * PAGE_SIZE, turn),
+      ),
+    ];
+  };
+  return {
+    watch: () => ({ route: `${route}/summary`, query: { namespace } }),
+    load: () => get(`${route}/explain`, { namespace }),
+    view,
+  };
+}

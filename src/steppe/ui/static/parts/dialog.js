@@ -1,0 +1,36 @@
+// Modal dialogs. The browser traps the focus, closes them on Escape and gives the focus back.
+
+import { h, render } from "../core/dom.js";
+import { button } from "./basics.js";
+
+/** The dialog is shown once `fill` has drawn into it, and removed when it closes. */
+export function openDialog(label, kind, fill) {
+  const dialog = document.createElement("dialog");
+  dialog.className = kind;
+  dialog.ariaLabel = label;
+  dialog.setAttribute("closedby", "any");
+  dialog.addEventListener("close", () => dialog.remove());
+  fill(dialog);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+/** The values of its `fields` by name, or null if the user thinks better of it. */
+export function confirm({ title, text, verb, danger, fields }) {
+  return new Promise((resolve) => {
+    const dialog = openDialog(title, "question", (element) => {
+      const onsubmit = (event) => {
+        event.preventDefault();
+        resolve(Object.fromEntries(new FormData(event.target)));
+        element.close();
+      };
+      // A stray Enter must destroy nothing.
+      const cancel = button("Cancel", () => element.close(), { autofocus: danger && !fields });
+      const agree = { class: danger ? "destroy" : "primary", autofocus: !danger && !fields };
+      const buttons = h("footer.actions", cancel, h("button.button", agree, verb));
+      render(element, h("form", { onsubmit }, h("h2", title), h("p", text), fields, buttons));
+    });
+    dialog.addEventListener("close", () => resolve(null));
+  });
+}

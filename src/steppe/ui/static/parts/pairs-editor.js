@@ -1,0 +1,72 @@
+// Editing a map of text, as rows of a key and a value.
+
+import { h } from "../core/dom.js";
+import { button } from "./basics.js";
+
+export class PairsEditor {
+  #made = 0;
+
+  constructor(map, onChange) {
+    this.onChange = onChange;
+    this.rows = Object.entries(map).map(([key, value]) => this.#row(key, value));
+  }
+
+  get map() {
+    return Object.fromEntries(this.#filled().map(({ key, value }) => [key, value]));
+  }
+
+  /** What keeps the rows from being a map, if anything does. */
+  get fault() {
+    const keys = this.#filled().map((row) => row.key);
+    if (keys.includes("")) return "A value has no key. Name it, or remove its row.";
+    const twice = keys.find((key, position) => keys.indexOf(key) !== position);
+    return twice && `The key "${twice}" is there twice. Rename or remove one.`;
+  }
+
+  add() {
+    this.rows.push(this.#row("", ""));
+  }
+
+  view() {
+    const add = () => {
+      this.add();
+      this.onChange();
+      document.querySelector(".pair:last-of-type input").focus();
+    };
+    const rows = this.rows.map((row) => this.#view(row));
+    return h("div.pairs", rows, button("Add a key", add, { kind: "small" }));
+  }
+
+  #row(key, value) {
+    return { id: this.#made++, key, value };
+  }
+
+  #filled() {
+    return this.rows.filter(({ key, value }) => key || value);
+  }
+
+  #view(row) {
+    const control = (name, label) => ({
+      "aria-label": label,
+      placeholder: label,
+      spellcheck: "false",
+      autocomplete: "off",
+      value: row[name],
+      oninput: ({ target }) => {
+        row[name] = target.value;
+        this.onChange();
+      },
+    });
+    const remove = () => {
+      this.rows = this.rows.filter((each) => each !== row);
+      this.onChange();
+    };
+    return h(
+      "div.pair",
+      { key: row.id },
+      h("input.mono", control("key", "Key")),
+      h("textarea.mono", { rows: 1, ...control("value", "Value") }),
+      button("Remove", remove, { "aria-label": `Remove ${row.key}` }),
+    );
+  }
+}

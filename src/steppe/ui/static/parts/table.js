@@ -1,0 +1,27 @@
+// A table of records.
+
+import { h } from "../core/dom.js";
+
+/** `columns` maps each title to the function that gives its cell. A title may end in ".class". */
+export function table(records, columns, keyOf = (record) => record.ID) {
+  const shown = Object.entries(columns)
+    .filter(([, cell]) => cell)
+    .map(([name, cell]) => {
+      const [title, ...classes] = name.split(".");
+      return { title, kind: classes.join(" "), cell };
+    });
+  const head = shown.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));
+  const row = (record) =>
+    h(
+      "tr",
+      { key: keyOf(record) },
+      shown.map(({ cell, kind }) => h("td", { class: kind }, [cell(record)])),
+    );
+  return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", records.map(row))));
+}
+
+export function pairsTable(map, more = {}) {
+  const pairs = Object.entries(map).sort(([one], [other]) => one.localeCompare(other));
+  const columns = { "Key.mono.third": ([key]) => key, "Value.mono": ([, value]) => value };
+  return table(pairs, { ...columns, ...more }, ([key]) => key);
+}
