@@ -1,0 +1,77 @@
+"""The system's Chromium, headless and kept off the network, and a page that notes its errors."""
+
+import contextlib
+import shutil
+
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium")
+
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_PATIENCE_MS = 60_000
+
+expect.set_options(timeout=_PATIENCE_MS)
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+        with contextlib.closing(browser):
+            yield browser
+
+
+class Visit:
+    """One user at one agent. `errors` has all that any of their tabs put on the console."""
+
+    def __init__(self, browser, agent, **options):
+        self.errors, self.requests = [], []
+        self.context = browser.new_context(base_url=agent.address, **options)
+        self.context.set_default_timeout(_PATIENCE_MS)
+        self.context.on("weberror", lambda error: self.errors.append(error.error.stack))
+        self.context.on("console", self._note)
+        self.context.on("request", lambda request: self.requests.append(request.url))
+        self.page = self.context.new_page()
+
+    def open(self, address, heading=None):
+        self.page.goto(address)
+        return self.arrive(heading)
+
+    def go(self, address, heading=None):
+        """As the browser's own buttons do: much quicker than to load the UI again."""
+        script = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
+        self.page.evaluate(script, address)
+        return self.arrive(heading)
+
+    def arrive(self, heading=None):
+        title = self.page.locator("main h1, main > .state:not(.loading) h2")
+        if heading:
+            expect(title).to_contain_text(heading)
+        else:
+            expect(title).to_be_visible()
+        return self.page
+
+    def click(self, name, role="button"):
+        self.page.locator("main").get_by_role(role, name=name, exact=True).click()
+
+    def confirm(self, verb):
+        self.page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
+
+    def sees(self, text, within="main"):
+        expect(self.page.locator(within)).to_contain_text(text)
+
+    def is_told(self, text):
+        self.sees(text, "#toasts")
+
+    def _note(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(f"{message.text} ({message.location['url']})")
