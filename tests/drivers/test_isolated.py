@@ -94,7 +94,7 @@ def test_limits(tmp_path, marker, memory_max_mb, expected):
     assert (limits["memory"], limits["cpu"]) == (expected, {"shares": 262144, "cpus": "1,3"})
 
 
-def test_reading_a_v2_cgroup(tmp_path):
+async def test_reading_a_v2_cgroup(tmp_path):
     (tmp_path / "cgroup.controllers").touch()
     group = cgroups.Cgroup("l1", tmp_path)
     assert not group.has_run_out_of_memory()
@@ -102,7 +102,7 @@ def test_reading_a_v2_cgroup(tmp_path):
     (directory / "memory.events").write_text("oom 1\noom_kill 1\n")
     (directory / "memory.stat").write_text("anon 30\nfile 20\n")
     (directory / "memory.current").write_text("55\n")
-    memory = group.measure().memory_stats
+    memory = (await group.measure()).memory_stats
     assert (memory.rss, memory.cache, memory.swap, memory.usage) == (30, 20, 0, 55)
     assert group.has_run_out_of_memory()
 

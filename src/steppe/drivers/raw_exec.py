@@ -99,7 +99,7 @@ class RawExec:
         await run_command(self._supervisor, spec.launch_id, program, call.tty, channel)
 
     async def measure(self, launch_id: str) -> ResourceUsage:
-        return await asyncio.to_thread(lambda: measure_processes(self._supervisor.pids(launch_id)))
+        return await measure_processes(await asyncio.to_thread(self._supervisor.pids, launch_id))
 
     async def close(self) -> None:
         self._supervisor.launcher.close()

@@ -119,8 +119,10 @@ class Supervisor:
             start = launch.start()
             if not start or not start.is_running():
                 raise Conflict("the task is not running")
-            kept = processes.descendants([start.keeper]) or None  # unless that was killed
-            found = [start.task, *processes.marked(launch.directory, among=kept)]
+            if start.keeper.is_alive():
+                found = processes.family(start.task, start.keeper, launch.directory)
+            else:
+                found = [start.task, *processes.marked(launch.directory)]
         return sorted({process.pid for process in found})
 
     def _launch(self, launch_id: str) -> Launch:

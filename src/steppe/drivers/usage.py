@@ -1,5 +1,6 @@
 """The memory and CPU that a set of processes use."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Iterable
@@ -18,11 +19,12 @@ class _Sample(NamedTuple):
     rss: int
 
 
-def measure_processes(pids: Iterable[int]) -> ResourceUsage:
-    """Blocks while it watches the CPU. 100% is one core."""
-    before, began = _sample(pids), time.monotonic()
-    time.sleep(_WINDOW_SECONDS)
-    after, to_percent = _sample(before), 100 / (time.monotonic() - began)
+async def measure_processes(pids: Iterable[int]) -> ResourceUsage:
+    """100% is one core. No thread waits meanwhile, so many can be watched at once."""
+    before, began = await asyncio.to_thread(_sample, pids)
+    await asyncio.sleep(_WINDOW_SECONDS)
+    after, ended = await asyncio.to_thread(_sample, before)
+    to_percent = 100 / (ended - began)
     user = sum(now.user - before[pid].user for pid, now in after.items()) * to_percent
     system = sum(now.system - before[pid].system for pid, now in after.items()) * to_percent
     rss = sum(now.rss for now in after.values())
@@ -37,11 +39,11 @@ def measure_processes(pids: Iterable[int]) -> ResourceUsage:
     )
 
 
-def _sample(pids: Iterable[int]) -> dict[int, _Sample]:
+def _sample(pids: Iterable[int]) -> tuple[dict[int, _Sample], float]:
     samples = {}
     for pid in pids:
         with contextlib.suppress(psutil.Error):  # it has ended meanwhile
             process = psutil.Process(pid)
             times = process.cpu_times()
             samples[pid] = _Sample(times.user, times.system, process.memory_info().rss)
-    return samples
+    return samples, time.monotonic()

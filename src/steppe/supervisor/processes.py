@@ -55,10 +55,27 @@ def identify(pid: int) -> Process:
 
 def own_children() -> list[Process]:
     """At least those of the main thread, which is the one that inherits orphans."""
-    own = os.getpid()
-    if not os.access(listing := f"/proc/{own}/task/{own}/children", os.R_OK):  # a kernel option
-        return [process for process, parent in _everyone() if parent == own]
-    return list(filter(None, map(find, map(int, _read(listing).split()))))
+    return _children(os.getpid(), of_all_threads=False)
+
+
+def family(task: Process, keeper: Process, mark: str) -> list[Process]:
+    """Without a look at every process, and so it may miss one that is forking: not for killing."""
+    orphans = _children(keeper.pid, of_all_threads=False)
+    found = list({task, *(each for each in orphans if has_mark(each, mark))})
+    for process in found:  # grows as it goes
+        found += _children(process.pid, of_all_threads=True)
+    return found
+
+
+def _children(pid: int, *, of_all_threads: bool) -> list[Process]:
+    if not os.access("/proc/thread-self/children", os.R_OK):  # a kernel option
+        return [process for process, parent in _everyone() if parent == pid]
+    threads = [str(pid)]
+    if of_all_threads:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            threads = os.listdir(f"/proc/{pid}/task")  # noqa: PTH208
+    listed = b" ".join(_read(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return list(filter(None, map(find, map(int, listed.split()))))
 
 
 def descendants(ancestors: Iterable[Process]) -> list[Process]:
@@ -86,10 +103,9 @@ def has_mark(process: Process, mark: str) -> bool:
     return os.fsencode(f"{MARKER}={mark}") in _read(f"/proc/{process.pid}/environ").split(b"\0")
 
 
-def marked(mark: str, among: Iterable[Process] | None = None) -> list[Process]:
+def marked(mark: str) -> list[Process]:
     """Those that have the mark, and their descendants."""
-    candidates = (process for process, _ in _everyone()) if among is None else among
-    found = [process for process in candidates if has_mark(process, mark)]
+    found = [process for process, _ in _everyone() if has_mark(process, mark)]
     return list({*found, *descendants(found)}) if found else []
 
 

@@ -1,5 +1,6 @@
 """A launch's control group, v1 or v2. The runtime makes it; this reads it and removes it."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -61,10 +62,10 @@ class Cgroup:
         name = "memory.events" if self._unified else "memory.oom_control"
         return self._table(name).get("oom_kill", 0) > 0
 
-    def measure(self) -> ResourceUsage:
-        """Blocks while it watches the CPU. 100% is one core."""
+    async def measure(self) -> ResourceUsage:
+        """100% is one core."""
         before, began = self._cpu_seconds(), time.monotonic()
-        time.sleep(_WINDOW_SECONDS)
+        await asyncio.sleep(_WINDOW_SECONDS)
         after, to_percent = self._cpu_seconds(), 100 / (time.monotonic() - began)
         user, system = (max(after[mode] - before[mode], 0) * to_percent for mode in (0, 1))
         cpu = CpuStats(

@@ -111,7 +111,7 @@ class Isolated:
     async def measure(self, launch_id: str) -> ResourceUsage:
         container = await self._running(launch_id)
         with os_errors("measure the task"):
-            return await asyncio.to_thread(container.cgroup.measure)
+            return await container.cgroup.measure()
 
     async def close(self) -> None:
         self._supervisor.launcher.close()
