@@ -15,6 +15,7 @@ import aiohttp
 import uvloop
 
 _PACE_SECONDS = 0.02
+_CONNECTIONS = 50  # the server allows one address 100. A wait for one counts in the read's time
 
 
 class Reader:
@@ -46,7 +47,7 @@ def _serve(url, pipe):
 
 
 async def _read_until_told(url, pipe):
-    reads, connector = [], aiohttp.TCPConnector(limit=0)
+    reads, connector = [], aiohttp.TCPConnector(limit=_CONNECTIONS)
     async with aiohttp.ClientSession(connector=connector) as http, asyncio.TaskGroup() as tasks:
         for due in itertools.count(time.monotonic(), _PACE_SECONDS):
             await asyncio.sleep(due - time.monotonic())

@@ -29,6 +29,9 @@ ports {{
   http = {http_port}
   rpc  = {self.rpc_port}
 }}
+dns {{
+  enabled = false
+}}
 consul {{
   auto_advertise = false
 }}

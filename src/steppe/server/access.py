@@ -99,9 +99,7 @@ class Access:
             old.id for old, new in changes if old and (not new or new.has_ended)
         }
         self._callers -= ended
-        if self._listeners and (
-            ended or any(each.table in self._sources for each in commit.changes)
-        ):
+        if self._listeners and (ended or not self._sources.isdisjoint(commit.by_table)):
             for listener in list(self._listeners):
                 listener()
 

@@ -46,9 +46,10 @@ class Liveness:
         while True:
             await asyncio.sleep(_TICK / SECOND)
             self._listened += _TICK
+            silent = batches(self._overdue(self._deadlines), lambda each: len(on_node[each]))
             try:
-                for batch in batches(self._overdue(self._deadlines), lambda n: len(on_node[n])):
-                    await self._give_up(batch)
+                # Together, so that the scheduler moves nothing from one of them to another.
+                await asyncio.gather(*map(self._give_up, silent))
             except Unavailable as error:
                 # Nor could a node have joined meanwhile, so this time does not count either.
                 log.warning("cannot record silent nodes: %s", error)

@@ -1,0 +1,82 @@
+"""What nodes share: transactions, and the way in. One node's fault must stay its own."""
+
+import asyncio
+import contextlib
+from asyncio import sleep
+from unittest import mock
+
+from steppe.agent.door import Door
+from steppe.server import allocations, inbox, liveness, nodes
+from tests.server.scenario import scenario
+
+SYSTEM = 'type = "system"'
+
+
+@scenario
+async def test_nodes_that_fall_silent_together_cause_one_evaluation_of_a_job(cluster):
+    await cluster.run("everywhere", group="count = 3\nconstraint {\ndistinct_hosts = true\n}")
+    await sleep(5)
+    hosts = {each.node_id for each in cluster.allocations("everywhere", "running")}
+    await cluster.do(nodes.mark_silent, *hosts)
+    causes = [each.triggered_by for each in cluster.state.evaluations]
+    assert len(hosts) == 3 and causes.count("node-update") == 1
+
+
+@scenario
+async def test_a_fault_in_giving_up_one_node_spares_the_server_and_is_tried_again(cluster):
+    await cluster.run("everywhere", job=SYSTEM)
+    await sleep(5)
+    awkward, silenced = cluster.nodes[0], allocations.silenced
+
+    def fail_for_one(state, allocation, now):
+        assert allocation.node_name != awkward.name
+        return silenced(state, allocation, now)
+
+    for node in cluster.nodes:
+        node.crash()
+    with (
+        mock.patch.object(allocations, "silenced", fail_for_one),
+        mock.patch.object(liveness, "log") as log,
+    ):
+        await sleep(20)
+    assert log.exception.called
+    assert [node for node in cluster.nodes if node.record.status != "down"] == [awkward]
+    await sleep(20)
+    assert awkward.record.status == "down"
+
+
+@scenario
+async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(cluster):
+    await sleep(1)
+    with (
+        mock.patch.object(inbox, "_record", side_effect=RuntimeError),
+        mock.patch.object(inbox, "log") as log,
+    ):
+        await cluster.run("everywhere", job=SYSTEM)
+        await sleep(5)
+    assert log.exception.called
+    assert len(cluster.allocations("everywhere", "running")) == len(cluster.nodes)
+
+
+@scenario
+async def test_the_door_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
+    door, inside = Door(), []
+
+    async def enter():
+        async with door.passage() as through:
+            inside.append(through)
+            await asyncio.Future()
+
+    crowd = asyncio.gather(*(enter() for _ in range(1000)))
+    await sleep(0.1)
+    width = len(inside)
+    assert 0 < width < 100
+    inside[0]()
+    inside[0]()
+    await sleep(0.1)
+    assert len(inside) == width + 1
+    await sleep(1)
+    assert len(inside) == 2 * width + 1
+    crowd.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await crowd
