@@ -116,7 +116,9 @@ class Settings:
         return [(key, it.span) for key, given in self._written.items() for it in given if it.span]
 
     def forget(self, key: Key) -> None:
-        self._written.pop(key, None)
+        """Drop what files gave the setting. A default or a flag stays."""
+        if kept := [each for each in self._written.pop(key, ()) if not each.span]:
+            self._written[key] = kept
 
     def _inside(self) -> list[Key]:
         depth = len(self._block)
