@@ -48,6 +48,9 @@ async def watch_records(
 async def watch_record(request: Request, table: Table[K, R], key: K, noun: str) -> tuple[R, int]:
     """Wait for a change to one record, and return it with its index."""
 
+    if not request.query and (record := table.get(key)):
+        return record, _modify_index(record)
+
     def mark() -> int:
         record = table.get(key)
         return 0 if record is None else _modify_index(record)

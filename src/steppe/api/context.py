@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from steppe.api.audit import AuditLog
+from steppe.api.job_texts import JobTexts
 from steppe.api.load import Load
 from steppe.api.metrics.telemetry import Telemetry
 from steppe.api.pacing import Pacer
@@ -50,6 +51,7 @@ class Context:
     pacer: Pacer = field(default_factory=Pacer)
     workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
     catalogs: "dict[object, Catalog[Any]]" = field(default_factory=dict)  # by table and order
+    job_texts: JobTexts = field(default_factory=JobTexts)
     row_cache: RowCache = field(default_factory=RowCache)
 
     @property

@@ -4,9 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
+from email.utils import formatdate
+from functools import lru_cache
+from time import time
 
 import msgspec
-from aiohttp import web
+from aiohttp import HttpVersion11, hdrs, web
+from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
 
 from steppe.api.request import Request
 from steppe.model.errors import Refusal
@@ -17,6 +22,59 @@ encode = msgspec.json.Encoder().encode
 
 JSON = "application/json"
 
+_OK = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n"
+    b"Date: %b\r\n%bContent-Length: %d\r\n\r\n%b"
+)
+_INDEX_HEADERS = b"X-Nomad-Index: %d\r\nX-Nomad-KnownLeader: true\r\nX-Nomad-LastContact: 0\r\n"
+
+
+class _Whole(web.Response):
+    """A 200 in one write. aiohttp's general way of sending costs as much as the rest of a read.
+
+    That way is still taken as soon as anyone touches the headers, or the connection is to close.
+    """
+
+    _is_sent = _has_headers = False
+
+    def __init__(self, body: bytes, index: int | None) -> None:
+        super().__init__()
+        self._content, self._index = body, index
+
+    @property
+    def headers(self) -> CIMultiDict[str]:
+        if not self._has_headers:
+            self._has_headers = True
+            super().headers.update(headers_of(self._index))
+        return super().headers
+
+    @property
+    def keep_alive(self) -> bool | None:
+        return self._is_sent or super().keep_alive
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        stays_open = request.keep_alive and super().keep_alive is None
+        is_usual = stays_open and request.version == HttpVersion11 and not self._has_headers
+        if not (is_usual and (transport := request.transport) and not transport.is_closing()):
+            self.body = self._content
+            self.headers[hdrs.CONTENT_TYPE] = JSON
+            return await super().prepare(request)
+        index = b"" if self._index is None else _INDEX_HEADERS % (self._index or 1)
+        transport.write(_OK % (_date(int(time())), index, len(self._content), self._content))
+        self._is_sent = True
+        if transport.get_write_buffer_size():
+            await request.writer.drain()
+        return request.writer
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        if not self._is_sent:
+            await super().write_eof(data)
+
+
+@lru_cache(1)
+def _date(second: int) -> bytes:
+    return formatdate(second, usegmt=True).encode()
+
 
 def reply(
     request: Request, value: object, index: int | None = None, next_token: str = ""
@@ -24,7 +82,9 @@ def reply(
     body = encode(value)
     if request.is_pretty:
         body = msgspec.json.format(body, indent=4) + b"\n"
-    return web.Response(body=body, headers=headers_of(index, next_token))
+    if next_token:
+        return web.Response(body=body, headers=headers_of(index, next_token))
+    return _Whole(body, index)
 
 
 def headers_of(index: int | None, next_token: str = "") -> dict[str, str]:

@@ -79,7 +79,7 @@ class Request:
 
     @property
     def is_pretty(self) -> bool:
-        return self.query.get("pretty", "0") not in ("0", "false")
+        return "pretty" in self.query and self.query["pretty"] not in ("0", "false")
 
     @property
     def job_key(self) -> JobKey:

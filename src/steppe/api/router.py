@@ -46,14 +46,19 @@ class Router:
             by_pattern[route.pattern][route.method] = route
             if route.method == "PUT":
                 by_pattern[route.pattern]["POST"] = route
-        self._paths: dict[str, list[_Path]] = {}  # by first segment
+        # By first and last segment. A last segment that no pattern has counts as None.
+        self._paths: dict[tuple[str, str | None], list[_Path]] = {_ends(p): [] for p in by_pattern}
         for pattern in sorted(by_pattern, key=_precision, reverse=True):
-            path = pattern, by_pattern[pattern]
-            self._paths.setdefault(pattern.partition("/")[0], []).append(path)
+            path, own = (pattern, by_pattern[pattern]), _ends(pattern)
+            alike = [ends for ends in self._paths if ends[0] == own[0]] if own[1] is None else [own]
+            for ends in alike:
+                self._paths[ends].append(path)
 
     def resolve(self, method: str, raw_path: str) -> tuple[Route, dict[str, str]]:
         path = raw_path.removeprefix(PREFIX).removesuffix("/")
-        for pattern, methods in self._paths.get(path.partition("/")[0], ()):
+        first, last = path.partition("/")[0], path.rpartition("/")[2]
+        candidates = self._paths.get((first, last)) or self._paths.get((first, None), ())
+        for pattern, methods in candidates:
             if match := _compile(pattern).fullmatch(path):
                 if method not in methods:
                     raise WrongMethod(method, sorted(methods))
@@ -62,6 +67,11 @@ class Router:
                     values = {name: unquote(text) for name, text in values.items()}
                 return methods[method], values
         raise NotFound(f"there is no route {raw_path}")
+
+
+def _ends(pattern: str) -> tuple[str, str | None]:
+    last = pattern.rpartition("/")[2]
+    return pattern.partition("/")[0], None if "{" in last else last
 
 
 def _precision(pattern: str) -> tuple[int, int]:

@@ -62,7 +62,8 @@ def _filtered(request: Request, job: Job) -> Job:
 
 
 async def read(request: Request) -> web.Response:
-    return reply(request, *await watch_record(request, request.state.jobs, request.job_key, "job"))
+    job, index = await watch_record(request, request.state.jobs, request.job_key, "job")
+    return reply(request, request.context.job_texts.of(job), index)
 
 
 async def summary(request: Request) -> web.Response:
