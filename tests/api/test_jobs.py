@@ -96,3 +96,12 @@ def test_the_event_stream_replays_selects_and_follows(agent):
     assert seen[0]["Type"] == "JobRegistered" and seen[0]["Payload"]["Job"]["ID"] == "observed"
     assert {event["Topic"] for event in seen} == {"Job", "Allocation"}
     assert all("observed" in (event["Key"], *(event["FilterKeys"] or ())) for event in seen)
+
+
+def test_a_scaled_job_keeps_its_source(agent):
+    task = {"Name": "t", "Driver": "raw_exec", "Config": {"command": "/bin/true"}}
+    group = {"Name": "g", "Tasks": [task]}
+    sent = {"ID": "sourced", "Type": "batch", "Datacenters": ["none"], "TaskGroups": [group]}
+    agent.put("/v1/jobs", {"Job": sent, "Submission": {"Source": "# as written", "Format": "hcl2"}})
+    agent.put("/v1/job/sourced/scale", {"Target": {"Group": "g"}, "Count": 2})
+    assert agent.get("/v1/job/sourced/submission?version=1")["Source"] == "# as written"

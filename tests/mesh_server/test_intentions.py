@@ -120,6 +120,14 @@ def test_rights_follow_the_destination(server):
     assert server.ask(owner, "GET", path("web", "prod/cache") + "/check")[0] == 403
 
 
+def test_a_check_does_not_tell_whether_a_hidden_namespace_exists(server):
+    reader = server.user('namespace "default" { policy = "read" }')
+    real, absent = (path(f"{each}/web", "db") + "/check" for each in ("prod", "nowhere"))
+    assert server.ask(reader, "GET", real) == server.ask(reader, "GET", absent)
+    assert server.ask(reader, "GET", absent)[0] == 200
+    assert server.ask(server.secret, "GET", absent)[0] == 400
+
+
 def test_events_reach_those_who_may_read(server):
     reader = server.user('namespace "prod" { policy = "read" }')
     first = create(server, "web", "db")["ModifyIndex"]

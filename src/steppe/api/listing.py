@@ -106,6 +106,9 @@ class Listing(Generic[R]):
         if prefix := self._prefix:
             name = self._order.fields[-1]
             records = [each for each in records if getattr(each, name).startswith(prefix)]
+        return await self.filtered(records)
+
+    async def filtered(self, records: list[R]) -> list[R]:
         if not self._keep:
             return records
         kept = []

@@ -1,7 +1,11 @@
 """Long work on the event loop, cut into slices so that short requests pass between them."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterable
 from time import perf_counter
+from typing import TypeVar
+
+T = TypeVar("T")
 
 SLICE_SECONDS = 0.003
 
@@ -26,6 +30,13 @@ class Pacer:
                 await asyncio.sleep(0)
                 while self.is_due():
                     await asyncio.sleep(0)
+
+    async def slices(self, items: Iterable[T], size: int = 256) -> AsyncIterator[list[T]]:
+        """The items as they are at the first step."""
+        held = list(items)
+        for start in range(0, len(held), size):
+            await self.pace()
+            yield held[start : start + size]
 
     def _next_turn(self) -> None:
         self._slice_ends = None

@@ -30,10 +30,7 @@ class Order:
         unsorted = list(records)
         if len(unsorted) <= _SORTED_AT_ONCE:
             return self._sorted(unsorted)
-        runs = []
-        for start in range(0, len(unsorted), _SORTED_AT_ONCE):
-            await pacer.pace()
-            runs.append(self._sorted(unsorted[start : start + _SORTED_AT_ONCE]))
+        runs = [self._sorted(run) async for run in pacer.slices(unsorted, _SORTED_AT_ONCE)]
         ordered: list[R] = []
         merged = heapq.merge(*runs, key=self.position)
         while len(ordered) < len(unsorted):

@@ -57,7 +57,7 @@ class Router:
     def resolve(self, method: str, raw_path: str) -> tuple[Route, dict[str, str]]:
         path = raw_path.removeprefix(PREFIX).removesuffix("/")
         first, last = path.partition("/")[0], path.rpartition("/")[2]
-        candidates = self._paths.get((first, last)) or self._paths.get((first, None), ())
+        candidates = self._paths.get((first, last)) or self._paths.get((first, None)) or []
         for pattern, methods in candidates:
             if match := _compile(pattern).fullmatch(path):
                 if method not in methods:

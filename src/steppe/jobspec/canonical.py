@@ -27,6 +27,7 @@ _FREE_FORM = frozenset({
     "Meta", "CanaryMeta", "Env", "Config", "Policy", "GetterOptions", "GetterHeaders", "Header",
     "TaggedAddresses", "Args", "Add", "Set",
 })  # fmt: skip
+_SCALARS = frozenset({str, int, bool})
 
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
@@ -80,7 +81,7 @@ def _without_blanks(value: Any) -> Any:
         return [_without_blanks(item) for item in value]
     if isinstance(value, dict):
         return {
-            key: item if key in _FREE_FORM else _without_blanks(item)
+            key: item if type(item) in _SCALARS or key in _FREE_FORM else _without_blanks(item)
             for key, item in value.items()
             if item != ""
         }

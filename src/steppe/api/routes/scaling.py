@@ -1,5 +1,6 @@
 """Changing a group's count, and the `scaling` blocks that an autoscaler reads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from steppe.api.paging import BY_ID
 from steppe.api.receipts import job_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.model.job import Job, TaskGroup
 from steppe.model.policies import ScalingPolicy
@@ -61,20 +63,25 @@ async def status(request: Request) -> web.Response:
     index = await watch_records(request, sources, state.jobs, state.scaling, state.allocations)
     if not (job := state.jobs.get(key)):
         raise Missing("job not found", index)
+    live = defaultdict(list)
+    for each in state.allocations_of_job[key]:
+        if each.is_live:
+            live[each.task_group].append(each)
     answer = {
         "JobID": job.id,
         "Namespace": job.namespace,
         "JobCreateIndex": job.create_index,
         "JobModifyIndex": job.job_modify_index,
         "JobStopped": job.stop,
-        "TaskGroups": {group.name: _group_status(state, job, group) for group in job.task_groups},
+        "TaskGroups": {g.name: _group_status(state, job, g, live[g.name]) for g in job.task_groups},
     }
     return reply(request, answer, index)
 
 
-def _group_status(state: State, job: Job, group: TaskGroup) -> dict[str, object]:
-    of_job, history = state.allocations_of_job[job.key], state.scaling.get(job.key)
-    live = [each for each in of_job if each.task_group == group.name and each.is_live]
+def _group_status(
+    state: State, job: Job, group: TaskGroup, live: list[Allocation]
+) -> dict[str, object]:
+    history = state.scaling.get(job.key)
     return {
         "Desired": group.count,
         "Placed": len(live),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from aiohttp import web
 
 from steppe.api import guards
-from steppe.api.catalog import BLOCK_SIZE, between
+from steppe.api.catalog import between
 from steppe.api.listing import LAST_CHARACTER, in_namespace, in_order
 from steppe.api.paging import BY_ID
 from steppe.api.replies import reply
@@ -174,10 +174,9 @@ async def _holding(request: Request, context: str, text: str) -> list[_Name]:
 
 
 async def _gently(request: Request, source: _Source[T]) -> AsyncIterator[Iterable[T]]:
-    records, take = list(source[0]), source[1]
-    for start in range(0, len(records), BLOCK_SIZE):
-        await request.context.pacer.pace()
-        yield take(records[start : start + BLOCK_SIZE])
+    records, take = source
+    async for some in request.context.pacer.slices(records):
+        yield take(some)
 
 
 def _names_in(job: Job) -> Iterator[_Name]:

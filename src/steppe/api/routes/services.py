@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from aiohttp import web
 
 from steppe.api.blocking import watch_records, watch_tables
-from steppe.api.filter.compiler import compile_filter
 from steppe.api.listing import ALL_NAMESPACES, Listing, in_namespace, permitted
 from steppe.api.node_calls import ask, node_of_allocation
 from steppe.api.paging import BY_NAMESPACE
@@ -26,9 +25,10 @@ async def list_all(request: Request) -> web.Response:
     state, prefix = request.state, request.query.get("prefix", "")
     index = await watch_tables(request, state.registrations)
     tags: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for each in in_namespace(request, state.registrations, "read-services"):
-        if each.service_name.startswith(prefix):
-            tags[each.namespace][each.service_name].update(each.tags)
+    async for some in request.context.pacer.slices(state.registrations):
+        for each in in_namespace(request, some, "read-services"):
+            if each.service_name.startswith(prefix):
+                tags[each.namespace][each.service_name].update(each.tags)
     listed = [
         {
             "Namespace": namespace,
@@ -90,11 +90,9 @@ async def _instances(
 ) -> web.Response:
     """`filter` comes first, then `passing`, and then either `choose` or paging."""
     listing: Listing[ServiceRegistration] = Listing(request, BY_NAMESPACE, ServiceRegistration)
-    expression = request.query.get("filter")
-    matches = compile_filter(expression, ServiceRegistration) if expression else None
     only_healthy, choice = request.flag("passing"), _choice(request)
     index = await watch_records(request, instances, request.state.registrations)
-    found = [each for each in instances() if matches is None or matches(each)]
+    found = await listing.filtered(list(instances()))
     if only_healthy:
         found = healthy(found)
     if choice:
