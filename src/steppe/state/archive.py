@@ -26,6 +26,7 @@ LARGEST_ARCHIVE = 256 * 2**20
 LARGEST_CONTENT = 2 * 2**30
 
 _META, _STATE, _SUMS = "meta.json", "state.bin", "SHA256SUMS"
+_MAP, _ARRAY = b"\xdf", b"\xdd"  # each followed by its length in four bytes
 _BATCH = 500  # records to one call of the codec, during which no other thread runs
 
 
@@ -51,8 +52,7 @@ class Snapshot(NamedTuple):
 
 
 def pack(tables: Mapping[str, Sequence[Record]], index: int, now: Instant) -> bytes:
-    batches = {name: _encoded(records) for name, records in tables.items()}
-    content = msgspec.msgpack.encode(batches)
+    content, sizes = _encoded(tables)
     meta = Meta(
         id=f"{index}-{now // 10**6}",
         index=index,
@@ -61,10 +61,7 @@ def pack(tables: Mapping[str, Sequence[Record]], index: int, now: Instant) -> by
         format=FORMAT_VERSION,
         steppe_version=__version__,
         create_time=now,
-        tables={
-            name: TableSize(count=len(records), size=sum(map(len, batches[name])))
-            for name, records in tables.items()
-        },
+        tables=sizes,
     )
     files = {_META: msgspec.json.encode(meta), _STATE: content}
     output = io.BytesIO()
@@ -106,9 +103,18 @@ def unpack(archive: bytes) -> Snapshot:
     return Snapshot(meta, tables)
 
 
-def _encoded(records: Sequence[Record]) -> list[bytes]:
-    starts = range(0, len(records), _BATCH)
-    return [msgspec.msgpack.encode(records[start : start + _BATCH]) for start in starts]
+def _encoded(tables: Mapping[str, Sequence[Record]]) -> tuple[bytes, dict[str, TableSize]]:
+    """A MessagePack map of arrays of batches, written piece by piece so that it is held once."""
+    content, sizes, encode = io.BytesIO(), {}, msgspec.msgpack.encode
+    content.write(_MAP + len(tables).to_bytes(4))
+    for name, records in tables.items():
+        starts, size = range(0, len(records), _BATCH), 0
+        content.write(encode(name) + _ARRAY + len(starts).to_bytes(4))
+        for start in starts:
+            content.write(encode(batch := encode(records[start : start + _BATCH])))
+            size += len(batch)
+        sizes[name] = TableSize(count=len(records), size=size)
+    return content.getvalue(), sizes
 
 
 def _list_of(kind: type[Record]) -> Any:
