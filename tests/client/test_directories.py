@@ -72,6 +72,22 @@ def test_secrets_are_a_tmpfs_again_after_a_reboot(mounted):
     assert mounted.create_task("a1", "web").secrets.is_mount()
 
 
+@pytest.mark.parametrize("place", ["web", "alloc/moved"])
+def test_secrets_are_dropped_wherever_a_task_has_put_them(mounted, place):
+    root = mounted.tree("a1").root
+    (root / "web").rename(root / place)
+    assert (root / place / "secrets").is_mount()
+    mounted.drop_secrets("a1", ["web"])
+    assert not (root / place / "secrets").is_mount()
+
+
+def test_a_link_does_not_drop_the_secrets_of_another_allocation(mounted):
+    mounted.create("a2")
+    mounted.of_task("a2", "web").task.symlink_to(mounted.of_task("a1", "web").task)
+    mounted.drop_secrets("a2", ["web"])
+    assert mounted.of_task("a1", "web").secrets.is_mount()
+
+
 def test_removal_spares_what_is_mounted_inside(mounted, tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "precious").touch()
