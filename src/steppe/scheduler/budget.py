@@ -15,10 +15,11 @@ class Budget:
     def __init__(self, state: State, namespace: str) -> None:
         self.quota = ""
         self._limits: dict[str | None, ComputeLimit] = {}  # by node pool; None is for all
+        self._namespaces: set[str] = set()
         if quota := state.quota_of(namespace):
             self.quota, limit = quota.name, quota.in_force
             self._limits = {None: limit, **{each.node_pool: each for each in limit.node_pools}}
-        self._namespaces = {each.name for each in state.consumption.namespaces_of[self.quota]}
+            self._namespaces = {each.name for each in state.consumption.namespaces_of[self.quota]}
         self._used = {pool: state.consumption.charge(self.quota, pool) for pool in self._limits}
 
     def hold(self, allocation: Allocation, times: int = 1) -> None:

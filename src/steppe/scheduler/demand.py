@@ -1,6 +1,5 @@
 """What one copy of a group needs of a node, and the share that it is given."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 from random import Random
@@ -98,7 +97,7 @@ def _shares(asked: Resources, node: Node) -> int:
 
 
 def _peak(tasks: Iterable[Task], amount: Callable[[Resources], int]) -> int:
-    totals: Counter[str] = Counter()
+    totals = {"throughout": 0, "prestart": 0, "main": 0, "poststop": 0}
     for task in tasks:
         totals[_phase(task)] += amount(task.resources)
     return totals["throughout"] + max(totals["prestart"], totals["main"], totals["poststop"])

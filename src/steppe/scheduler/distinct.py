@@ -1,6 +1,6 @@
 """`distinct_hosts` and `distinct_property`: the constraints that depend on the other copies."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple, TypeAlias
 
 from steppe.model.job import Job, TaskGroup
@@ -31,7 +31,7 @@ class Distinct:
             *(rule for each in job.constraints if (rule := _rule(each, whole_job=True))),
             *(rule for each in group_constraints(group) if (rule := _rule(each, whole_job=False))),
         ]
-        self._used: Counter[Share] = Counter()
+        self._used: dict[Share, int] = defaultdict(int)
 
     def __bool__(self) -> bool:
         return bool(self._rules)

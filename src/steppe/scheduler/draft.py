@@ -1,6 +1,6 @@
 """A plan in the making, and the cluster as it would be if that plan were committed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from random import Random
 from typing import Literal, TypeAlias
@@ -20,6 +20,7 @@ from steppe.scheduler.feasibility import Feasibility, Survey
 from steppe.scheduler.pace import GLANCE, Pace
 from steppe.scheduler.plan import DesiredUpdates, Plan
 from steppe.scheduler.settled import sift
+from steppe.state.counts import shift
 from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
@@ -43,7 +44,7 @@ class Draft:
 
         # What remains undone. Each round finds it anew.
         self.failed: dict[str, AllocMetric] = {}
-        self.unplaced: dict[str, Counter[Kind]] = defaultdict(Counter)
+        self.unplaced: dict[str, list[Kind]] = defaultdict(list)
         self.waiting: list[str] = []
 
         self._versions = {each.job_modify_index: each for each in state.versions_of_job[job.key]}
@@ -51,8 +52,8 @@ class Draft:
         self._groups: dict[str, dict[str, Allocation]] = defaultdict(dict)
         self._edited: dict[str, Allocation] = {}
         self._placed: dict[str, Allocation] = {}
-        self._placed_kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
-        self._preemptions: Counter[str] = Counter()
+        self._placed_kinds: dict[str, list[Kind]] = defaultdict(list)
+        self._preemptions: dict[str, int] = defaultdict(int)
         self._usage: dict[str, NodeUsage] = {}
         self._follow_ups: list[Evaluation] = []
         self._alarms = {each.wait_until: each.id for each in state.pending_evaluations[job.key]}
@@ -81,11 +82,13 @@ class Draft:
     def group_names(self) -> list[str]:
         return list(self._groups | self.settled)
 
-    def live_by_node(self, group: str) -> Counter[str]:
+    def live_by_node(self, group: str) -> dict[str, int]:
         """How many copies each node has, settled ones included."""
         settled = self.settled.get(group)
-        counts = Counter(settled.on_node if settled else ())
-        counts.update(each.node_id for each in self._groups[group].values() if each.is_live)
+        counts = settled.on_node.copy() if settled else {}
+        for each in self._groups[group].values():
+            if each.is_live:
+                shift(counts, each.node_id, 1)
         return counts
 
     def current(self, allocation: Allocation) -> Allocation:
@@ -137,7 +140,7 @@ class Draft:
         self._placed[allocation.id] = self._groups[allocation.task_group][allocation.id] = (
             allocation
         )
-        self._placed_kinds[allocation.task_group][kind] += 1
+        self._placed_kinds[allocation.task_group].append(kind)
         if allocation.preempted_allocations:
             self._preemptions[allocation.task_group] += len(allocation.preempted_allocations)
         self.hold(allocation)
@@ -222,7 +225,7 @@ class Draft:
             deployment_id=deployment.id if deployment and deployment.is_active else "",
             failed=self.failed,
             held_by_quota=self.budget.quota if is_held else "",
-            queued={each.name: self.unplaced[each.name].total() for each in self.job.task_groups},
+            queued={each.name: len(self.unplaced[each.name]) for each in self.job.task_groups},
             updates=updates,
             waiting=tuple(self.waiting),
         )
@@ -231,8 +234,8 @@ class Draft:
         counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for group in self.job.task_groups:
             name, of_group = group.name, counts[group.name]
-            for kind, count in (*self._placed_kinds[name].items(), *self.unplaced[name].items()):
-                of_group[kind] += count
+            for kind in self._placed_kinds[name] + self.unplaced[name]:
+                of_group[kind] += 1
             of_group["preemptions"] = self._preemptions[name]
         for name, settled in self.settled.items():
             counts[name]["ignore"] = sum(settled.on_node.values())

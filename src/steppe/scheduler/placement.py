@@ -16,6 +16,7 @@ from steppe.model.allocation import (
 )
 from steppe.model.ids import new_id
 from steppe.model.job import Job, TaskGroup
+from steppe.model.metrics import AllocMetric
 from steppe.scheduler.draft import Draft, Kind
 from steppe.scheduler.feasibility import Survey
 from steppe.scheduler.pace import ATTEMPT, GLANCE
@@ -60,7 +61,16 @@ def place(
         group = batch[0].job.group(name)
         assert group
         survey = yield from draft.take_survey(batch[0].job, group)
-        yield from _Placer(draft, batch[0].job, group, survey).place(batch, limit or len(batch))
+        if survey.nodes:
+            yield from _Placer(draft, batch[0].job, group, survey).place(batch, limit or len(batch))
+        elif missed := [each for each in batch if not each.slot.node_id][: limit or None]:
+            _report(draft, name, missed, survey.metric)
+
+
+def _report(draft: Draft, name: str, missed: Sequence[Request], metric: AllocMetric) -> None:
+    unplaced = draft.unplaced[name]
+    unplaced += [request.kind for request in missed]
+    draft.failed[name] = replace(metric, coalesced_failures=len(unplaced) - 1)
 
 
 class _Placer:
@@ -223,12 +233,7 @@ class _Placer:
         draft.edit(previous, reason, next_allocation=allocation.id)
 
     def _report(self, missed: Sequence[Request]) -> None:
-        draft, name = self._draft, self._group.name
         pinned = [request.slot.node_id for request in missed if request.slot.node_id]
-        draft.unplaced[name].update(request.kind for request in missed)
         metric = self._picker.failure(pinned or self._picker.nodes)
-        draft.failed[name] = replace(
-            metric,
-            quota_exhausted=tuple(self._over_quota),
-            coalesced_failures=draft.unplaced[name].total() - 1,
-        )
+        metric = replace(metric, quota_exhausted=tuple(self._over_quota))
+        _report(self._draft, self._group.name, missed, metric)

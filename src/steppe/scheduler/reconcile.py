@@ -128,7 +128,7 @@ def _report_failure(draft: Draft, group: TaskGroup) -> None:
         if blocked or not (nodes or any(each.is_wanted for each in draft.copies(name))):
             draft.failed[name] = metric
     if failure := draft.failed.get(name):
-        unplaced = draft.unplaced[name].total()
+        unplaced = len(draft.unplaced[name])
         what = f"a node for {counted(unplaced, 'allocation')}" if unplaced else "a node to run on"
         if failure.quota_exhausted:
             draft.waiting.append(

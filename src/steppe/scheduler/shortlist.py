@@ -5,7 +5,6 @@ so that a placement in a large cluster scores a few sets of peers and not every 
 """
 
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -68,23 +67,23 @@ class Shortlist:
         return self._lent
 
     def metric(self, node_pool: str, blockers: list[str]) -> AllocMetric:
-        available: Counter[str] = Counter()
-        classes: Counter[str] = Counter()
+        available: dict[str, int] = {}
+        classes: dict[str, int] = {}
         reasons = dict.fromkeys(blockers, 0)
         for (datacenter, refusals, node_class), count in self._verdicts.items():
             if datacenter is not None:
-                available[datacenter] += count
+                shift(available, datacenter, count)
             for refusal in refusals:
                 shift(reasons, refusal, count)
             if node_class:
-                classes[node_class] += count
+                shift(classes, node_class, count)
         return AllocMetric(
             node_pool=node_pool,
             nodes_in_pool=sum(self._verdicts.values()),
-            nodes_available=dict(available),
-            nodes_evaluated=available.total(),
-            nodes_filtered=available.total() - len(self._feasible),
-            class_filtered=dict(classes),
+            nodes_available=available,
+            nodes_evaluated=sum(available.values()),
+            nodes_filtered=sum(available.values()) - len(self._feasible),
+            class_filtered=classes,
             constraint_filtered=reasons,
         )
 

@@ -23,6 +23,7 @@ from steppe.server import plans
 from steppe.server.controller import Controller
 from steppe.state.steps import Steps, gently
 from steppe.state.store import Store
+from steppe.state.table import Index
 from steppe.state.tables import State
 from steppe.state.transaction import Bulk, Commit, Transaction
 
@@ -56,19 +57,18 @@ class Evaluator:
     def _notice(self, commit: Commit) -> None:
         state = self._state
         rules = state.settings, state.node_pools, state.quotas, state.namespaces
-        is_awaited = state.blocked_evaluations.groups() or self._long_plans
-        if commit.is_restore or any(table in rules for table in commit.by_table):
+        if commit.is_restore or not commit.by_table.keys().isdisjoint(rules):
             self._long_plans |= dict.fromkeys(self._long_plans, True)
             self._wake_all()
-        elif is_awaited and _frees_capacity(state, commit):
+        elif _frees_capacity(state, commit):
             self._long_plans |= dict.fromkeys(self._long_plans, True)
-            self._wake([each for each in _open(state) if each.status == "blocked"])
-        self._wake(
-            [new for _, new in commit.of(state.evaluations) if new and new.status == "pending"]
-        )
+            self._wake(list(_members(state.blocked_evaluations)))
+        if of_evaluations := commit.of(state.evaluations):
+            self._wake([new for _, new in of_evaluations if new and new.status == "pending"])
 
     def _wake_all(self) -> None:
-        self._wake(list(_open(self._state)))
+        state = self._state
+        self._wake([*_members(state.pending_evaluations), *_members(state.blocked_evaluations)])
 
     def _wake(self, evaluations: list[Evaluation]) -> None:
         evaluations.sort(key=lambda each: (-each.priority, each.create_index))
@@ -195,10 +195,8 @@ def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:
     plans.fail(tx, evaluation, f"the scheduler failed: {error!r}", tx.now + _RETRY_FAILED)
 
 
-def _open(state: State) -> Iterator[Evaluation]:
-    for index in (state.pending_evaluations, state.blocked_evaluations):
-        for key in index.groups():
-            yield from index[key]
+def _members(index: Index[JobKey, Evaluation]) -> Iterator[Evaluation]:
+    return (each for key in index.groups() for each in index[key])
 
 
 def _due_at(evaluation: Evaluation) -> Instant:
@@ -215,7 +213,10 @@ def _next(state: State, key: JobKey, now: Instant) -> Evaluation | None:
 
 
 def _frees_capacity(state: State, commit: Commit) -> bool:
-    return any(new and new.takes_work for _, new in commit.of(state.nodes)) or any(
-        old and old.is_live and not (new and new.is_live)
-        for old, new in commit.of(state.allocations)
-    )
+    for _, node in commit.of(state.nodes):
+        if node and node.takes_work:
+            return True
+    for _, _, old, new in commit.by_table.get(state.allocations, ()):
+        if old and not (new and new.is_live) and old.is_live:
+            return True
+    return False

@@ -1,6 +1,6 @@
 """Service registrations, kept in step inside the transaction that changes their allocation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -31,10 +31,10 @@ def register(tx: Transaction, allocation: Allocation, instances: Iterable[Servic
         tx.delete(table, instance_id)
 
 
-def refresh(tx: Transaction, of_allocations: Iterable[Change]) -> None:
+def refresh(tx: Transaction, of_allocations: Sequence[Change]) -> None:
     """Whatever stops an allocation withdraws its instances, before its node hears of it."""
     state = tx.state
-    if not state.registrations:
+    if not (of_allocations and state.registrations):
         return
     for _, _, old, new in of_allocations:
         for instance in tuple(state.instances_of_allocation[old.id] if old else ()):

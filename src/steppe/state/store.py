@@ -30,8 +30,9 @@ T = TypeVar("T")
 # Raise it, with a migration, for any change to a stored record but a new field with a default.
 FORMAT_VERSION = 1
 
-# A batch holds the event loop while it runs. Once it has a few transactions, it ends on time too.
-_FEWEST, _MOST, _LONGEST = 4, 256, 15 * MILLISECOND
+_FEWEST, _MOST, _LONGEST = 4, 256, 15 * MILLISECOND  # of a batch
+_CHORE_EVERY = 16  # chores' share of a batch's places, however many requests wait
+_CROWD, _RECENT = 8, 4  # with so many requests in so many batches, they get no more than that
 
 
 class _Request(NamedTuple):
@@ -52,6 +53,8 @@ class Store:
         self.clock, self.rng = clock, rng
         self._journal = journal
         self._requests: deque[_Request] = deque()
+        self._chores: deque[_Request] = deque()
+        self._demand: deque[int] = deque(maxlen=_RECENT)  # requests at each batch's start
         self._requested = asyncio.Event()
         self._writing = asyncio.Lock()
         self._why_not: Callable[[], str] | None = None  # set while it follows
@@ -62,7 +65,11 @@ class Store:
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
-        return self._request(work, is_long=False)
+        return self._request(self._requests, work)
+
+    def transact_chore(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """The same, for a controller. It gives way to a crowd of callers, but never wholly."""
+        return self._request(self._chores, work)
 
     def transact_long(
         self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
@@ -71,21 +78,23 @@ class Store:
 
         The state stands still meanwhile. The work cannot see the bulk, and writes other records.
         """
-        return self._request(prepare, is_long=True)
+        return self._request(self._requests, prepare, is_long=True)
 
-    def _request(self, work: Callable[[Any], Any], *, is_long: bool) -> asyncio.Future[Any]:
+    def _request(
+        self, queue: deque[_Request], work: Callable[[Any], Any], *, is_long: bool = False
+    ) -> asyncio.Future[Any]:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._why_not:
             reply.set_exception(NotLeader(self._why_not()))
         else:
-            self._requests.append(_Request(work, reply, is_long))
+            queue.append(_Request(work, reply, is_long))
             self._requested.set()
         return reply
 
     @property
     def waiting(self) -> int:
         """How many transactions have yet to run."""
-        return len(self._requests)
+        return len(self._requests) + len(self._chores)
 
     def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
         """Have every durable commit passed to `subscriber`, in order. It must not block."""
@@ -115,7 +124,7 @@ class Store:
         while True:
             await self._requested.wait()
             self._requested.clear()
-            while self._requests:
+            while self._requests or self._chores:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
                         if self._requests and self._requests[0].is_long:
@@ -130,8 +139,9 @@ class Store:
     def refuse_writes(self, why: Callable[[], str]) -> None:
         """Until `lead`. Transactions that are still waiting are refused too."""
         self._why_not = why
-        while self._requests:
-            _answer(_Staged(self._requests.popleft().reply, None, NotLeader(why())))
+        for queue in (self._requests, self._chores):
+            while queue:
+                _answer(_Staged(queue.popleft().reply, None, NotLeader(why())))
 
     async def step_down(self, why: Callable[[], str]) -> None:
         """Refuse writes, and let the one that is under way end. After this it can replay."""
@@ -159,12 +169,11 @@ class Store:
         commits: list[Commit] = []
         entries: list[Entry] = []
         staged: list[_Staged] = []
-        deadline = self.clock() + _LONGEST
-        while self._requests and not self._requests[0].is_long and not _ends_large(commits):
-            if len(staged) >= (_FEWEST if self.clock() > deadline else _MOST):
-                break
-            if not (request := self._requests.popleft()).reply.done():
+        for request in self._batch():
+            if not request.reply.done():
                 staged.append(self._stage(request, commits, entries))
+            if _ends_large(commits):
+                break
         for commit in reversed(commits):
             undo(self.state, commit)
         if _ends_large(commits):
@@ -174,6 +183,23 @@ class Store:
                 commits.pop()
                 staged[-1] = _Staged(staged[-1].reply, None, error)
         await self._persist(commits, entries, staged)
+
+    def _batch(self) -> Iterator[_Request]:
+        """It holds the event loop while it runs, so once it has a few, it ends on time."""
+        requests, chores, deadline = self._requests, self._chores, self.clock() + _LONGEST
+        self._demand.append(len(requests))
+        is_crowded = sum(self._demand) >= _CROWD
+        for count in range(_MOST):
+            if count >= _FEWEST and self.clock() > deadline:
+                return
+            if chores and not count % _CHORE_EVERY:
+                yield chores.popleft()
+            elif requests and not requests[0].is_long:
+                yield requests.popleft()
+            elif chores and not is_crowded:
+                yield chores.popleft()
+            else:
+                return
 
     async def _write_long(self, request: _Request) -> None:
         if request.reply.done():
@@ -202,16 +228,18 @@ class Store:
     def _stage(self, request: _Request, commits: list[Commit], entries: list[Entry]) -> _Staged:
         tx = Transaction(self.state, self.clock(), self.rng)
         try:
-            result = _run(request.work, tx, summaries.Shifts(self.state))
+            result = request.work(tx)
+            if not tx.has_changes:
+                return _Staged(request.reply, result, None)
+            _follow_through(tx, summaries.Shifts(self.state))
             commit = tx.commit()
             if len(commit.changes) <= SLICE:
                 entries += codec.encode(commit)
         except Exception as error:  # it belongs to this caller, not to the writer
             undo(self.state, tx.commit())
             return _Staged(request.reply, None, error)
-        if commit.changes:
-            commits.append(commit)
-            self.state.index = commit.index
+        commits.append(commit)
+        self.state.index = commit.index
         return _Staged(request.reply, result, None)
 
     def _stage_long(
@@ -226,7 +254,8 @@ class Store:
             yield
         tx = Transaction(state, bulk.now, self.rng)
         try:
-            result = _run(work, tx, shifts)
+            result = work(tx)
+            _follow_through(tx, shifts)
         finally:
             undo(state, tx.commit())
         return result, tx.commit(beside=bulk)
@@ -259,12 +288,10 @@ class Store:
                 changed.set()
 
 
-def _run(work: Callable[[Transaction], T], tx: Transaction, shifts: summaries.Shifts) -> T:
-    result = work(tx)
+def _follow_through(tx: Transaction, shifts: summaries.Shifts) -> None:
     if not tx.is_restore:
         registry.refresh(tx, tx.changes_to(tx.state.allocations))
         summaries.refresh(tx, shifts)
-    return result
 
 
 def _ends_large(commits: list[Commit]) -> bool:

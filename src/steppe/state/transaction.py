@@ -77,6 +77,10 @@ class Transaction:
             if record != (old := table.get(key)):
                 self._set(table, key, old, replace(record, modify_index=self.index))
 
+    @property
+    def has_changes(self) -> bool:
+        return any(self._changes.values())
+
     def changes_to(self, table: Table[Any, Any]) -> list[Change]:
         changes = self._changes.get(table)
         return list(changes.values()) if changes else []
