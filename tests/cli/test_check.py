@@ -107,6 +107,8 @@ CONFIGURATIONS = {
         }
         autopilot { cleanup_dead_servers = true } # differs
         plugin "podman" { config { gc = true } } # unsupported""",
+    "what a flag could give is judged like the rest": "data_dir = 3 # invalid\n"
+    'server { enabled = "maybe" } # invalid\nbind_addr = "::"\nunheard_of = 1 # differs',
     "a node that finds its servers in Consul": 'bind_addr = "::"\nclient {\n'
     "enabled = true # unsupported\n}",
     "bad syntax": "server {\nenabled = yes # invalid\n}",
@@ -171,12 +173,15 @@ def test_files_are_told_apart_by_what_they_hold(steppe, tmp_path):
         "policy.hcl": ('node { policy = "read" }\nplugin { policy = "read" }', "other"),
         "prod.vars.hcl": ('datacenter = "dc1"', "other"),
         "package.json": ('{"name": "x"}', "other"),
+        "old-mac.hcl": (job().replace("\n", "\r"), "job"),
+        "commented.json": ('// Web.\n{"Job": {"ID": "web"}}', "job"),
+        "person.json": ('{"job": "cook"}', "other"),
         "empty.hcl": ("", "other"),
     }
     for name, (text, _) in files.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "logo.png").write_bytes(b"\x89PNG")
-    kinds = {it["Path"]: it["Kind"] for it in steppe("check", "-json", ".").json["Files"]}
+    kinds = {it["Path"]: it["Kind"] for it in steppe("check", "-json", ".", code=1).json["Files"]}
     assert kinds == {name: kind for name, (_, kind) in files.items()} | {"logo.png": "other"}
 
 

@@ -47,7 +47,7 @@ GAPS: dict[str, tuple[Path, str]] = {
     "resources iops": (_at("resources", "iops"), _REMOVE),
 }
 
-_REVIVED = "Nomad 1.11 ignores it, but Steppe acts on it as on disconnect.{}"
+_REVIVED = "Nomad 1.11 ignores {}, but Steppe takes it for disconnect.{}"
 _DISCONNECT = "Write it in a disconnect block, or remove it."
 
 # What Steppe does, but otherwise than Nomad: how, and what to do.
@@ -69,9 +69,15 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
         "pkiCert issues a new certificate after a reboot, wherever its file is",
         "Nothing, unless the certificate must outlast a reboot.",
     ),
-    "max_client_disconnect": (_REVIVED.format("lost_after"), _DISCONNECT),
-    "stop_after_client_disconnect": (_REVIVED.format("stop_on_client_after"), _DISCONNECT),
-    "prevent_reschedule_on_lost": (_REVIVED.format("replace = false"), _DISCONNECT),
+    "max_client_disconnect": (_REVIVED.format("max_client_disconnect", "lost_after"), _DISCONNECT),
+    "stop_after_client_disconnect": (
+        _REVIVED.format("stop_after_client_disconnect", "stop_on_client_after"),
+        _DISCONNECT,
+    ),
+    "prevent_reschedule_on_lost": (
+        _REVIVED.format("prevent_reschedule_on_lost", "replace = false"),
+        _DISCONNECT,
+    ),
     "all_at_once": ("all_at_once has no effect: a plan is always committed whole", _REMOVE),
     "update.stagger": (
         "stagger has no effect: a system job rolls out by its allocations' health",

@@ -22,7 +22,6 @@ _WRONG_FOR_NOMAD = re.compile(
     r"Expected `|expected a string|invalid duration|a port is a number|cannot be negative"
     r'|use one of|use "binpack"|TLS needs|must be absolute|is above|cannot be greater'
 )
-_FLAGS_CAN_GIVE = re.compile("no data directory|the agent has no role")
 _BLOCK = re.compile(r'host_volume "(.*?)"|the node has no server|[\w.-]+')
 
 
@@ -42,8 +41,7 @@ def check_configuration(paths: Sequence[Path]) -> Iterator[Placed]:
             break
         except Invalid as error:
             if not (blamed := _blamed(error, settings.places())):
-                if not _FLAGS_CAN_GIVE.match(str(error)):
-                    yield Placed(str(paths[0]), _refusal(error))
+                yield Placed(str(paths[0]), _refusal(error))
                 return
             yield _at(blamed[0][1], _refusal(error))
             refused += (key for key, _ in blamed)

@@ -17,9 +17,9 @@ from steppe.model.errors import Invalid
 
 _SUFFIXES = (".hcl", ".nomad", ".job", ".json")
 _JOB = re.compile(r'(?m)^[ \t]*job[ \t]*(?:"[^\n]*"|[\w-]+)?\s*\{')
-_JSON_JOB = re.compile(r'(?i)\A\s*\{\s*"job"\s*:|"TaskGroups"\s*:')
+_JSON_JOB = re.compile(r'(?im)^[ \t]*\{\s*"job"\s*:\s*[\[{]|"TaskGroups"\s*:')
 _OPENS_AS_HCL = re.compile(r"(?s)(?:\s|(?:#|//)[^\n]*|/\*.*?\*/)*+(?:job|variables?|locals)\b")
-_CONFIGURATION = re.compile(r'(?m)^\s*"?(?:(?:server|client)"?[\s:=]*\{|data_dir"?\s*[:=])')
+_CONFIGURATION = re.compile(r'(?m)^[ \t]*"?(?:(?:server|client)"?[\s:=]*\{|data_dir"?\s*[:=])')
 # Of an agent's top-level settings, those that a policy or a file of variables would not have.
 _AGENT_BLOCKS = {
     "acl", "addresses", "advertise", "audit", "autopilot", "client", "consul", "dns", "keyring",
@@ -100,18 +100,17 @@ def _unreadable(path: Path, error: Invalid) -> Report:
 
 def _kind_of(text: str, path: Path) -> Kind:
     """A broken file is still told by its looks, but a page that quotes a job is not one."""
-    if is_json(text):
-        if _JSON_JOB.search(text):
-            return "job"
-    elif _JOB.search(text) and (path.suffix in _SUFFIXES or _OPENS_AS_HCL.match(text)):
+    text, is_named_so = text.replace("\r", "\n"), path.suffix in _SUFFIXES
+    if _JSON_JOB.search(text) and (is_named_so or is_json(text)):
+        return "job"
+    if _JOB.search(text) and (is_named_so or _OPENS_AS_HCL.match(text)):
         return "job"
     try:
         entries = parse_config(text, str(path)).entries
     except Invalid:
         if path.suffix in (".nomad", ".job"):
             return "job"
-        is_likely = path.suffix in _SUFFIXES and _CONFIGURATION.search(text)
-        return "configuration" if is_likely else "other"
+        return "configuration" if is_named_so and _CONFIGURATION.search(text) else "other"
     if any(each.key.lower() == "job" and _is_block(each) for each in entries):
         return "job"
     is_foreign = any(it.key in _FOREIGN or _is_flag_of_consul(it) for it in entries)

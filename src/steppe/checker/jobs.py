@@ -1,6 +1,7 @@
 """Checks a job with the code that admits one, and carries on past each mistake."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -61,7 +62,7 @@ class _Reading:
     def __init__(self, body: Body, inputs: Inputs, base_dir: Path) -> None:
         self.mistakes: list[Finding] = []
         self._whole = self._body = body
-        self._removed: list[Span] = []
+        self._removed: set[Span] = set()
         self._document: Document | None = None
         while self._document is None and len(self.mistakes) < MAX_REPORTED:
             try:
@@ -72,6 +73,10 @@ class _Reading:
 
     def findings(self) -> Iterator[Finding]:
         yield from self.mistakes
+        if len(self.mistakes) == MAX_REPORTED:
+            message = f"the check of a file stops after {MAX_REPORTED} mistakes"
+            remedy = "Deal with those above, and check again."
+            yield self.mistakes[-1]._replace(reason="cut short", message=message, remedy=remedy)
         if self._document is not None:
             job = outline.outline_of_blocks(self._whole)
             yield from _judge(self._document, job, self._is_intact)
@@ -104,19 +109,26 @@ class _Reading:
 
     def _remove(self, node: Attribute | Block, top: Attribute | Block) -> None:
         """With everything that reads it, if it is a variable or a local."""
-        self._removed.append(node.span)
-        self._body = _without(self._body, node.span)
-        match top, node:
-            case Block(type="variable"), Block(labels=[name]):
-                lost = "var", name
-            case Block(type="variables" | "locals" as kind), Attribute(name=name):
-                lost = "local" if kind == "locals" else "var", name
-            case _:
-                return
+        readers = defaultdict(list)
         for block in self._body.blocks:
-            for reader in _attributes(block.body):
-                if lost in hcl.references(reader.expression) and reader.span not in self._removed:
-                    self._remove(reader, block)
+            for each in _attributes(block.body):
+                for reference in hcl.references(each.expression):
+                    readers[reference].append((each, block))
+        pending = [(node, top)]
+        while pending:
+            node, top = pending.pop()
+            self._removed.add(node.span)
+            pending += readers.pop(_defined_by(node, top), ())
+        self._body = _without(self._body, self._removed)
+
+
+def _defined_by(node: Attribute | Block, top: Attribute | Block) -> tuple[str, str | None]:
+    match top, node:
+        case Block(type="variable"), Block(labels=[name]):
+            return "var", name
+        case Block(type="variables" | "locals" as kind), Attribute(name=name):
+            return "local" if kind == "locals" else "var", name
+    return "", None
 
 
 def _holds(outer: Span, inner: Span) -> bool:
@@ -141,14 +153,11 @@ def _trail(body: Body, span: Span) -> list[Attribute | Block]:
     return []
 
 
-def _without(body: Body, span: Span) -> Body:
-    blocks = (
-        replace(each, body=_without(each.body, span)) if _holds(each.span, span) else each
-        for each in body.blocks
-        if each.span != span
-    )
-    attributes = {name: each for name, each in body.attributes.items() if each.span != span}
-    return Body(body.span, attributes, tuple(blocks))
+def _without(body: Body, removed: set[Span]) -> Body:
+    kept = (each for each in body.blocks if each.span not in removed)
+    blocks = tuple(replace(each, body=_without(each.body, removed)) for each in kept)
+    attributes = {name: each for name, each in body.attributes.items() if each.span not in removed}
+    return Body(body.span, attributes, blocks)
 
 
 def _attributes(body: Body) -> Iterator[Attribute]:

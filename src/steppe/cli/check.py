@@ -62,7 +62,8 @@ def check(
     summary = _summary(reports)
     if not view.emit({"Files": list(map(_as_document, reports)), "Summary": summary}):
         for report in reports:
-            if report.verdict != "skipped" or view.verbose or Path(report.path) in paths:
+            is_meant = Path(report.path) in paths or report.path.endswith(".hcl")
+            if report.verdict != "skipped" or view.verbose or is_meant:
                 _show(report)
         _show_summary(summary)
     verdicts = {str(each.verdict) for each in reports}

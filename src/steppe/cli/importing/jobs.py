@@ -26,8 +26,9 @@ _IMPLIED = re.compile(
     r"|consul\.grpc\} > 0"
     r"|vault\.version\} semver >= 0\.6\.1"
     r"|plugins\.cni\.version\.[\w-]+\} semver >= 0\.4\.0"
+    r"|plugins\.cni\.version\.consul-cni\} semver >= 1\.4\.2"
     r"|nomad\.service_discovery\} = true"
-    r"|nomad\.version\} semver >= 1\.4\.0)"
+    r"|nomad\.version\} semver >= (?:1\.4\.0|1\.8\.0-dev))"
 )
 
 
