@@ -60,7 +60,8 @@ JOBS = {
         'artifact {\nsource = "s3::https://example.com/a" # unsupported\n}\n'
         + template("{{ caRoots }} # unsupported"),
     ),
-    "a broken template": job(template("{{ nonsense }} # invalid")),
+    "a broken template": job(template("{{ ( }} # invalid")),
+    "a template with an unknown function": job(template("{{ nonsense }} # unsupported")),
     "mistakes do not hide one another": job(
         group='cuont = 2 # invalid\nnetwrk {} # invalid\ntask "o" {\n'
         'driver = "qemu" # unsupported\n}',
@@ -98,12 +99,18 @@ CONFIGURATIONS = {
         }
         client {
           enabled = true
+          options { "docker.volumes.enabled" = true } # differs
           server_join { retry_join = ["provider=aws tag_key=a"] } # unsupported
+          min_dynamic_port = 9 # invalid
+          max_dynamic_port = 2
           host_volume "data" { path = "/no/such/place" } # incomplete
         }
         tls {
           http            = true
           tls_min_version = "tls10" # unsupported
+          cert_file       = "a"
+          key_file        = "b"
+          tls_prefer_server_cipher_suites = true # differs
         }
         autopilot { cleanup_dead_servers = true } # differs
         plugin "podman" { config { gc = true } } # unsupported""",

@@ -102,5 +102,4 @@ UNREAD: dict[str, str] = {
     "log_file": "Have the service manager keep the log, which goes to standard error.",
     "enable_syslog": "Have the service manager keep the log, which goes to standard error.",
     "vault.token": "Remove it: tasks log in to Vault with their own identities.",
-    "vault.create_from_role": "Remove it: tasks log in to Vault with their own identities.",
 }

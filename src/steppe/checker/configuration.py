@@ -78,10 +78,12 @@ def _blamed(error: Invalid, places: list[tuple[Key, Span]]) -> list[tuple[Key, S
         return [(key, span) for key, span in places if key == ("client", "enabled")]
     inside = [(key, span) for key, span in places if _is_within(key, name)]
     words = re.findall(r"\w+", str(error).removeprefix(match[0]))
-    named = [(key, span) for word in words for key, span in inside if key[-1] == word]
-    # Half of a block would only be refused again, for what it then lacks.
-    is_whole_role = name in _ROLES
-    return named[:1] if named and is_whole_role else named[:1] + inside
+    named = [(key, span) for word in words for key, span in inside if key[-1] == word][:1]
+    named = named or [(key, span) for key, span in inside if ".".join(key) == name]
+    named += [(key, span) for key, span in places if f" {'.'.join(key)}" in str(error)]
+    # Half of a labelled block, or of settings that go together, would only be refused again.
+    is_whole = name.count(".") > 1 or re.search(r"\bneeds?\b|is missing|together", str(error))
+    return named + inside if is_whole or not named else named
 
 
 def _is_within(key: Key, name: str) -> bool:

@@ -126,7 +126,9 @@ def _template(template: Template) -> Iterator[Finding]:
     except gotpl.TemplateSyntaxError as error:
         message = f"the template cannot be read: {str(error).partition(' ')[2]}"
         remedy = "Correct it, or the task fails when it starts."
-        yield Finding(Verdict.INVALID, "template syntax", message, remedy, error.line)
+        is_unknown = "not defined" in message  # a function, which Nomad may have
+        verdict = Verdict.UNSUPPORTED if is_unknown else Verdict.INVALID
+        yield Finding(verdict, "unreadable template", message, remedy, error.line)
         return
     tokens = lex(text, left_delimiter=left, right_delimiter=right)
     words = [each for each in tokens if each.kind is not TokenKind.SPACE]
