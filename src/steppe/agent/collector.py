@@ -1,26 +1,27 @@
 """When Python looks for cycles among the agent's objects.
 
 Left alone it looks at all of them whenever they have grown by a quarter, and with thousands of
-sessions each look stops the agent for a good part of a second.
+sessions each look stops the agent for a second.
 """
 
 import asyncio
 import gc
-import time
+import sys
 from typing import NoReturn
 
-_YOUNG_OBJECTS, _YOUNG_ROUNDS, _NEVER = 10_000, 2, 2**31 - 1
-_LEAST_PAUSE_SECONDS = 30
-_SHARE_OF_TIME = 1 / 500
+_YOUNG_OBJECTS, _NEVER = 2000, 2**31 - 1
+_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30, 900
+_BLOCKS_A_SECOND = 10_000  # of memory: at this pace the looks take about 0.2% of the time
 
 
 async def keep_collecting_cycles() -> NoReturn:
-    """The young are left to Python. The old are looked at within a small share of the time."""
-    gc.set_threshold(_YOUNG_OBJECTS, _YOUNG_ROUNDS, _NEVER)
-    seconds = 0.0
+    """The young are left to Python. The larger the agent, the less often the old are looked at."""
+    gc.set_threshold(_YOUNG_OBJECTS, _NEVER, _NEVER)
+    paused = 0
     while True:
-        await asyncio.sleep(max(_LEAST_PAUSE_SECONDS, seconds / _SHARE_OF_TIME))
-        if gc.get_count()[2]:  # or none has grown old since the last look
-            began = time.thread_time()
+        await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+        paused += _LEAST_PAUSE_SECONDS
+        is_due = paused >= min(sys.getallocatedblocks() / _BLOCKS_A_SECOND, _LONGEST_PAUSE_SECONDS)
+        if is_due and gc.get_count()[1]:  # or none has grown old since the last look
             gc.collect()
-            seconds = time.thread_time() - began
+            paused = 0

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-_WIDTH = 32
+_WIDTH = 64
 _LONGEST_STAY_SECONDS = 1  # then a slow node carries on, but keeps no other out
 
 

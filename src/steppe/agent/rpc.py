@@ -57,9 +57,10 @@ async def _own_sessions(context: Context) -> Sessions | None:
     if not (server := context.server):
         raise _refusal(context.server_awaits)
     leadership = server.leadership
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_ELECTION_SECONDS):
-            await leadership.wait_for(lambda: leadership.is_leader or bool(_other(leadership)))
+    if not leadership.is_leader:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ELECTION_SECONDS):
+                await leadership.wait_for(lambda: leadership.is_leader or bool(_other(leadership)))
     return server.sessions if leadership.is_leader else None
 
 

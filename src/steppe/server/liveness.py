@@ -22,12 +22,14 @@ from steppe.state.transaction import Commit, Transaction
 log = logging.getLogger(__name__)
 
 _TICK = SECOND
+_HEARTBEATS_A_SECOND = 200  # above which a fleet is asked to slow down
 
 
 class Liveness:
     def __init__(self, store: Store, config: ServerConfig) -> None:
         self._store = store
         self._allowance = config.min_heartbeat_ttl + config.heartbeat_grace
+        self._shortest_interval = config.min_heartbeat_ttl // 2
         self._listened: Duration = 0
         self._first_allowance = max(config.failover_heartbeat_ttl, self._allowance)
         self._deadlines: dict[str, Duration] = {}
@@ -37,6 +39,11 @@ class Liveness:
         """Give every ready node time to find this server."""
         due, stored = self._listened + self._first_allowance, self._store.state.nodes
         self._deadlines = {node.id: due for node in stored if node.status == "ready"}
+
+    def heartbeat_interval(self) -> Duration:
+        """Longer in a large fleet, but never over half the deadline, which stays as it is."""
+        shared = len(self._deadlines) * SECOND // _HEARTBEATS_A_SECOND
+        return max(self._shortest_interval, min(shared, self._allowance // 2))
 
     def heard_from(self, node_id: str) -> None:
         self._deadlines[node_id] = self._listened + self._allowance

@@ -38,7 +38,6 @@ from steppe.state.transaction import Transaction
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
-_EFFORT_OF_A_MESSAGE = 8  # it costs as much as so many more allocations in it
 
 
 class Shared(NamedTuple):
@@ -146,15 +145,13 @@ class Session:
             nodes.describe(tx, fingerprint)
 
     def _ask_for_turn(self) -> None:
-        """On a busy server the wait is longer, and more goes in one message."""
         if not self._is_in_line:
             self._is_in_line = True
             self._shared.turns.ask(self._take_turn)
 
-    def _take_turn(self) -> int:
+    def _take_turn(self) -> None:
         self._is_in_line = False
         self._sendable.set()
-        return _EFFORT_OF_A_MESSAGE + len(self._unsent)
 
     async def _send(self) -> NoReturn:
         self._unsent = dict.fromkeys(a.id for a in self._state.allocations_on_node[self.node_id])

@@ -139,10 +139,10 @@ class Sessions:
             log.warning("a node was turned away: %s", refusal)
             await channel.send(Rejected(reason=str(refusal)))
             return None
-        ttl = self._config.min_heartbeat_ttl
+        interval = self._liveness.heartbeat_interval()
         welcome = Welcome(
-            heartbeat_interval=ttl // 2,
-            patience=ttl + _EXTRA_PATIENCE,
+            heartbeat_interval=interval,
+            patience=interval + self._config.min_heartbeat_ttl // 2 + _EXTRA_PATIENCE,
             acl_enabled=self._config.acl.enabled,
             default_identities=tuple(self._config.identities.defaults),
             peers=self.peers,

@@ -1,32 +1,31 @@
-"""Paces what a commit sets off, so that telling thousands of nodes holds up nothing else."""
+"""Paces what a commit sets off, so that telling thousands of nodes holds up nothing else.
+
+A few are told in each turn of the event loop. An idle server's turns take no time. On a busy one
+a node waits longer, and so hears of more in one message, which costs far less than several.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 from typing import NoReturn
 
-_EFFORT_PER_TURN = 400  # in allocations sent
+_PER_TURN = 4
 
 
 class Turns:
     def __init__(self) -> None:
-        self._line: deque[Callable[[], int]] = deque()
+        self._line: deque[Callable[[], None]] = deque()
         self._joined = asyncio.Event()
 
-    def ask(self, begin: Callable[[], int]) -> None:
-        """`begin` is called in its turn, and gives the effort of what it has begun."""
+    def ask(self, begin: Callable[[], None]) -> None:
         self._line.append(begin)
         self._joined.set()
 
     async def run(self) -> NoReturn:
-        try:
-            while True:
-                await self._joined.wait()
-                effort = 0
-                while self._line and effort < _EFFORT_PER_TURN:
-                    effort += self._line.popleft()()
-                if not self._line:
-                    self._joined.clear()
-                await asyncio.sleep(0)
-        finally:
-            self._line.clear()
+        while True:
+            await self._joined.wait()
+            for _ in range(min(len(self._line), _PER_TURN)):
+                self._line.popleft()()
+            if not self._line:
+                self._joined.clear()
+            await asyncio.sleep(0)
