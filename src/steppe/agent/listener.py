@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold a shutdown for minutes
 _SILENCE_SECONDS = 10
-_BACKLOG = 4096
-_ACCEPTS_PER_TURN = 16  # a crowd must not hold up the rest of the agent, nor wait long behind it
+_BACKLOG = 1024  # in a longer line, nodes would give up before their turn
+_ACCEPTS_PER_TURN = 4  # a crowd must not hold up the rest of the agent, nor wait long behind it
 _TLS_HANDSHAKE = b"\x16"  # the first byte of one
 _USE_TLS = "this port speaks TLS: use https://, or set tls.rpc on the node"
 
