@@ -42,12 +42,19 @@ class Event(NamedTuple):
     filter_keys: tuple[str, ...] = ()
 
 
+class _Kept(NamedTuple):
+    """Only what events tell of: a variable or a job's source is large, and nobody hears of it."""
+
+    number: int  # the commit's index
+    changes: Sequence[Change]
+
+
 class Events:
     """Readers share one bounded buffer, so a slow one costs nothing."""
 
     def __init__(self, store: Store) -> None:
         self._state = store.state
-        self._commits: deque[Commit] = deque()
+        self._commits: deque[_Kept] = deque()
         self._changes = 0
         self._dropped = 0  # the newest index that has left the buffer
         self._grown = asyncio.Event()
@@ -63,7 +70,7 @@ class Events:
             if (position := self._position(wanted)) == len(self._commits):
                 await self._grown.wait()
             else:
-                found = self._commits[position].index
+                found = self._commits[position].number
                 yield found
                 wanted = found + 1
 
@@ -82,15 +89,17 @@ class Events:
     def _position(self, index: int) -> int:
         if index <= self._dropped:
             raise Unavailable("the reader fell behind the event buffer: subscribe again")
-        return bisect_left(self._commits, index, key=attrgetter("index"))
+        return bisect_left(self._commits, index, key=attrgetter("number"))
 
     def _append(self, commit: Commit) -> None:
-        self._commits.append(commit)
-        self._changes += len(commit.changes)
+        if not (told := [each for each in commit.changes if each.table.name in _TELLERS]):
+            return
+        self._commits.append(_Kept(commit.index, told))
+        self._changes += len(told)
         while self._can_spare_oldest():
             oldest = self._commits.popleft()
             self._changes -= len(oldest.changes)
-            self._dropped = oldest.index
+            self._dropped = oldest.number
         self._grown.set()
         self._grown = asyncio.Event()
 
@@ -100,7 +109,7 @@ class Events:
 
 
 def _events(changes: Sequence[Change]) -> list[Event]:
-    told = (_TELLERS[t.name](old, new) for t, _, old, new in changes if t.name in _TELLERS)
+    told = (_TELLERS[t.name](old, new) for t, _, old, new in changes)
     return [event for event in told if event]
 
 
