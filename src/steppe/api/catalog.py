@@ -21,7 +21,7 @@ from steppe.state.transaction import Commit
 R = TypeVar("R", bound=Record)
 
 BLOCK_SIZE = 256
-LEAST_BACKLOG = 10_000  # changes. Past this and a quarter of the table, a fresh sort is cheaper
+LEAST_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh sort is cheaper
 
 _start = attrgetter("start")
 
