@@ -32,6 +32,7 @@ _ENTRIES = """
 """
 _ROWS = 1024  # in one statement
 _CACHE_KB = 32 * 1024  # keys are random, so a large write touches most pages of their index
+_WAL_BYTES_KEPT = 16 * 2**20  # or the file would stay as large as the largest write ever made
 
 
 class SqliteJournal:
@@ -58,6 +59,7 @@ class SqliteJournal:
             )
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
         if not found:
             self._db.executescript(_SCHEMA.format(format_version=format_version))
         self._db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
