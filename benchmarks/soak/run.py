@@ -13,7 +13,7 @@ from benchmarks.soak.levelling import FEWEST_SAMPLES, RULE, judge
 from tests.acceptance.harness import Lab
 
 _ACL = "acl { enabled = true }"
-_FILLING_ROUNDS = 45  # by then the server's buffer of events is full
+_FILLING_ROUNDS = 55  # by then the server's buffer of events is full
 
 
 def soak(rounds):
