@@ -29,7 +29,7 @@ def nomad(agent):
     def run(line, stdin="", code=0):
         done = subprocess.run(
             ["nomad", *line.split()],
-            env=env | {"NOMAD_ADDR": agent.address},
+            env=env | {"NOMAD_ADDR": agent.address, "NOMAD_CLI_SHOW_HINTS": "false"},
             input=stdin, text=True, capture_output=True, timeout=120,
         )  # fmt: skip
         output = done.stdout + done.stderr

@@ -16,7 +16,7 @@ from steppe.api.paging import Order
 from steppe.model.record import Record
 from steppe.state.store import Store
 from steppe.state.table import Table
-from steppe.state.transaction import Commit
+from steppe.state.transaction import Change, Commit
 
 R = TypeVar("R", bound=Record)
 
@@ -64,7 +64,7 @@ class Catalog(Generic[R]):
         self._blocks: list[Block[R]] = []
         self._is_sorted = False
         self._unshared: set[Block[R]] = set()  # which no reader has, so they may be edited
-        self._backlog: deque[Commit] = deque()
+        self._backlog: deque[list[Change]] = deque()
         self._backlog_changes = 0
         self._updating = asyncio.Lock()
         store.subscribe(self._note)
@@ -78,10 +78,10 @@ class Catalog(Generic[R]):
 
     def _note(self, commit: Commit) -> None:
         is_in_use = self._updating.locked()
-        if not (self._is_sorted or is_in_use):
+        if not ((self._is_sorted or is_in_use) and (changes := commit.by_table.get(self._table))):
             return
-        self._backlog.append(commit)
-        self._backlog_changes += len(commit.changes)
+        self._backlog.append(changes)
+        self._backlog_changes += len(changes)
         if not is_in_use and self._backlog_changes > max(LEAST_BACKLOG, len(self._table) // 4):
             self._forget()
 
@@ -100,12 +100,11 @@ class Catalog(Generic[R]):
     async def _catch_up(self) -> None:
         """If the reader leaves halfway through a commit, the next applies all of it again."""
         for _ in range(len(self._backlog)):
-            for table, _, old, new in self._backlog[0].changes:
-                if table is self._table:
-                    self._apply(old, new)
+            for change in self._backlog[0]:
+                self._apply(change.old, change.new)
                 if self._pacer.is_due():
                     await self._pacer.pace()
-            self._backlog_changes -= len(self._backlog.popleft().changes)
+            self._backlog_changes -= len(self._backlog.popleft())
 
     def _apply(self, old: R | None, new: R | None) -> None:
         position = self._order.position

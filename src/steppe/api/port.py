@@ -14,7 +14,7 @@ from steppe.api.load import MAX_CONNECTIONS
 from steppe.api.router import PREFIX
 from steppe.model.errors import Refusal
 
-_HEALTH = "/v1/agent/health"
+_VITAL_SIGNS = ("/v1/agent/health", "/v1/metrics")
 
 
 class HttpRunner(web.AppRunner):
@@ -99,6 +99,6 @@ class _Port(web.Server):
 
     async def _turn_away(self, http: web.BaseRequest, refusal: Refusal) -> web.StreamResponse:
         """A busy agent must not be taken for a dead one."""
-        response = await self._app(http) if http.path == _HEALTH else refuse(refusal)
+        response = await self._app(http) if http.path in _VITAL_SIGNS else refuse(refusal)
         response.force_close()
         return response
