@@ -1,0 +1,56 @@
+"""What a server lets go of, once it is of no more use."""
+
+import contextlib
+import gc
+
+from steppe.api.catalog import LEAST_BACKLOG, Catalog
+from steppe.api.pacing import Pacer
+from steppe.api.paging import BY_NAME
+from steppe.model.cluster import Namespace, NodePool
+from steppe.server.events import Events
+from steppe.state.journal import Entry
+from steppe.state.sqlite import SqliteJournal
+from steppe.state.store import FORMAT_VERSION
+from tests.state.test_store import running
+
+MARK = "rewritten again and again"
+
+
+async def rewrite(store, times):
+    for number in range(times):
+        record = Namespace(name="a", description=MARK, meta={"number": str(number)})
+        await store.transact(lambda tx, record=record: tx.put(tx.state.namespaces, record))
+
+
+def copies():
+    gc.collect()
+    held = {id(each): each for holder in gc.get_objects() for each in gc.get_referents(holder)}
+    return sum(type(each) is Namespace and each.description == MARK for each in held.values())
+
+
+async def test_records_without_events_are_kept_by_neither_the_events_nor_another_list(tmp_path):
+    async with running(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as store:
+        events, pools = Events(store), Catalog(store, store.state.node_pools, BY_NAME, Pacer())
+        await pools.snapshot()
+        await rewrite(store, 50)
+        assert 1 <= copies() <= 3
+        await store.transact(lambda tx: tx.put(tx.state.node_pools, NodePool(name="p")))
+        assert await anext(events.follow(1)) == store.state.index
+        assert [block.records[0].name for block in await pools.snapshot()] == ["p"]
+
+
+async def test_a_small_list_that_nobody_reads_again_lets_its_backlog_go(tmp_path):
+    async with running(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as store:
+        spaces = Catalog(store, store.state.namespaces, BY_NAME, Pacer())
+        await spaces.snapshot()
+        await rewrite(store, LEAST_BACKLOG + 2)
+        assert 1 <= copies() <= 3
+        assert (await spaces.snapshot())[0].records == list(store.state.namespaces)
+
+
+async def test_the_write_ahead_log_shrinks_after_a_large_write(tmp_path):
+    with contextlib.closing(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as journal:
+        await journal.append([Entry("t", "large", bytes(20 * 2**20))])
+        assert (tmp_path / "db-wal").stat().st_size > 20 * 2**20
+        await journal.append([Entry("t", "small", b"1")])
+        assert (tmp_path / "db-wal").stat().st_size <= 16 * 2**20
