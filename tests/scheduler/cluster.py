@@ -6,6 +6,7 @@ Every plan is checked against the scheduler's invariants as it is committed.
 from collections import Counter
 from functools import partial
 from random import Random
+from unittest import mock
 
 from msgspec.structs import replace
 
@@ -19,8 +20,10 @@ from steppe.model.task import Task
 from steppe.model.task_state import TaskState
 from steppe.model.time import SECOND, to_datetime, to_instant
 from steppe.protocol.session import AllocReport, Health, Hello
+from steppe.scheduler import shortlist
+from steppe.scheduler.draft import Draft
 from steppe.scheduler.recheck import fits
-from steppe.scheduler.schedule import schedule
+from steppe.scheduler.schedule import schedule, work_out
 from steppe.server import allocations, deployments, drains, evaluations, jobs, nodes, plans
 from steppe.server import rollouts as rollout_controller
 from steppe.state.tables import State
@@ -78,6 +81,13 @@ def finish(steps):
             return finished.value
 
 
+def _in_outline(plan):
+    """Without what is drawn at random, or has no order."""
+    placed = [(e.name, e.node_id, e.job_version, e.previous_allocation) for e in plan.placed]
+    changed = [(e.id, e.desired_status, e.job_version, len(e.decisions)) for e in plan.changed]
+    return sorted(placed), sorted(changed), plan.failed, plan.updates, len(plan.waiting)
+
+
 class Cluster:
     def __init__(self, *machines, seed=0):
         self.state, self.rng, self.now = State(), Random(seed), 1_700_000_000 * SECOND
@@ -126,6 +136,7 @@ class Cluster:
 
     def _run(self, evaluation):
         plan = finish(self.rehearse(evaluation))
+        self._check_shortcuts(evaluation, plan)
         assert finish(fits(self.state, plan))
         self.do(plans.commit, evaluation, plan)
         again = finish(self.rehearse(evaluation))
@@ -134,6 +145,17 @@ class Cluster:
         self._check(evaluation.job_key)
         if evaluation.status == "pending":
             self.plans[evaluation.job_key] = plan
+
+    def _check_shortcuts(self, evaluation, quick):
+        """Neither remembered nodes nor slots that are set aside may change a decision."""
+        if not (stored := self.state.jobs.get(evaluation.job_key)):
+            return
+        asked = self.state, stored, evaluation, self.now
+        with mock.patch.object(shortlist, "_remembered", {}):
+            thorough = finish(
+                work_out(Draft(*asked, Random(self.state.index + 10**6), sifts=False))
+            )
+        assert _in_outline(quick) == _in_outline(thorough)
 
     def _check(self, key):
         for node in self.state.nodes:

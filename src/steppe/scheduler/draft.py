@@ -30,12 +30,21 @@ Kind: TypeAlias = Literal["place", "migrate", "canary", "destructive_update"]
 
 class Draft:
     def __init__(
-        self, state: State, job: Job, evaluation: Evaluation, now: Instant, rng: Random
+        self,
+        state: State,
+        job: Job,
+        evaluation: Evaluation,
+        now: Instant,
+        rng: Random,
+        *,
+        sifts: bool,
     ) -> None:
         self.state, self.job, self.evaluation, self.now, self.rng = state, job, evaluation, now, rng
         self.per_node = job.type in ("system", "sysbatch")
         self.runs_once = job.type in ("batch", "sysbatch")
-        self.stored, self.settled = sift(state, job)  # a purged namesake's are stored too
+        # A purged namesake's are among the stored.
+        sifted = sift(state, job) if sifts else None
+        self.stored, self.settled = sifted or (list(state.allocations_of_job[job.key]), {})
         self.deployment: Deployment | None = None  # of the job's current version
         self.cancelled: list[Deployment] = []
         self.budget = Budget(state, job.namespace)

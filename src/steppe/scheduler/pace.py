@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 # What each kind of work costs, in about as many microseconds.
 GLANCE, EDIT, ATTEMPT = 2, 10, 25
-STEP = 12_500
+STEP = 6250
 
 
 class Pace:

@@ -10,6 +10,7 @@ from steppe.scheduler.outdated import find_outdated
 from steppe.scheduler.pace import EDIT, GLANCE
 from steppe.scheduler.placement import Request, place
 from steppe.scheduler.rollout import Rollout
+from steppe.scheduler.settled import TooMuchSetAside
 from steppe.scheduler.slots import NOT_NEEDED, Slot, canary_slots, is_reachable, regular_slots
 from steppe.scheduler.survivor import Contest
 from steppe.scheduler.vacancy import Vacancies
@@ -83,7 +84,10 @@ def _replace_outdated(
             requests += [_update(draft, rollout, slot, each) for slot, each in part]
             yield from draft.pace.spend(GLANCE * len(part))
         yield from place(draft, group.name, requests, allowance)
-    if left := sum(draft.current(each).is_live for _, each in outdated):
+    unseen = draft.settled[group.name].outdated if draft.settled else 0
+    if unseen and not obstacle and rollout.allowance() != 0:
+        raise TooMuchSetAside
+    if left := unseen + sum(draft.current(each).is_live for _, each in outdated):
         unplaceable = "no node can take the new version"
         if (failure := draft.failed.get(group.name)) and failure.quota_exhausted:
             unplaceable = f'quota "{draft.budget.quota}" has no room for the new version'

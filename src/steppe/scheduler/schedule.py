@@ -10,6 +10,7 @@ from steppe.scheduler.plan import Plan
 from steppe.scheduler.reconcile import reconcile
 from steppe.scheduler.reconnect import settle_returning
 from steppe.scheduler.rollout import cancel_superseded, follow_nodes, open_deployment
+from steppe.scheduler.settled import TooMuchSetAside
 from steppe.scheduler.slots import stop_surplus
 from steppe.state.steps import Steps
 from steppe.state.tables import State
@@ -22,7 +23,14 @@ def schedule(
 ) -> Steps[Plan]:
     """Yields between the steps of a long plan. If the state changes then, check it with `fits`."""
     job = job or Job(namespace=evaluation.namespace, id=evaluation.job_id, stop=True)
-    draft = Draft(state, job, evaluation, now, rng)
+    try:
+        return (yield from work_out(Draft(state, job, evaluation, now, rng, sifts=True)))
+    except TooMuchSetAside:
+        return (yield from work_out(Draft(state, job, evaluation, now, rng, sifts=False)))
+
+
+def work_out(draft: Draft) -> Steps[Plan]:
+    job = draft.job
     groups = () if job.stop or job.is_template else job.task_groups
     yield from draft.gather()
     for group in groups if draft.per_node else ():

@@ -65,7 +65,7 @@ def canary_slots(
     found = _by_index(
         each for each in draft.copies(group.name) if each.is_canary and each.deployment_id == own
     )
-    indexes = dict.fromkeys([*found, *(each.index for each in outdated), *range(wanted)])
+    indexes = dict.fromkeys([*sorted(found), *(each.index for each in outdated), *range(wanted)])
     return [Slot(found.get(index, ()), index, canary=True) for index in list(indexes)[:wanted]]
 
 

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import itemgetter
+from typing import TypeAlias
 
 from steppe.model.allocation import Allocation
 from steppe.model.ids import short
@@ -11,8 +13,11 @@ from steppe.model.task_state import TaskState
 from steppe.model.time import to_datetime
 from steppe.server import jobs, periodic
 from steppe.server.preview import rehearse
+from steppe.state.steps import Steps, gently, slices
 from steppe.state.store import Store
 from steppe.state.tables import State
+
+_Statuses: TypeAlias = Counter[tuple[str, str]]  # of the wanted, by group and client status
 
 
 class AllocationStory(Record, frozen=True, kw_only=True):
@@ -35,24 +40,39 @@ async def explain(store: Store, key: JobKey) -> Explanation:
     waiting = (await rehearse(store, job)).waiting
     if state.scheduler_configuration.pause_eval_broker:
         waiting = ("An operator has paused the scheduler.", *waiting)
-    own = [
-        each for each in state.allocations_of_job[key] if each.job_create_index == job.create_index
-    ]
-    own.sort(key=lambda each: (each.task_group, each.index, each.create_index))
-    stories = (
-        AllocationStory(
-            id=each.id,
-            name=each.name,
-            node_name=each.node_name,
-            client_status=each.client_status,
-            sentences=(*(decision.reason for decision in each.decisions), *_present(state, each)),
-        )
-        for each in own
+    stories, statuses = await gently(_stories(state, job))
+    return Explanation(
+        job=tuple(_about(state, job, statuses)), waiting=waiting, allocations=stories
     )
-    return Explanation(job=tuple(_about(state, job)), waiting=waiting, allocations=tuple(stories))
 
 
-def _about(state: State, job: Job) -> Iterator[str]:
+def _stories(state: State, job: Job) -> Steps[tuple[tuple[AllocationStory, ...], _Statuses]]:
+    ranked: list[tuple[tuple[str, int, int], AllocationStory]] = []
+    statuses: _Statuses = Counter()
+    for part in slices(list(state.allocations_of_job[job.key])):
+        statuses.update((each.task_group, each.client_status) for each in part if each.is_wanted)
+        ranked += (
+            ((each.task_group, each.index, each.create_index), _story(state, each))
+            for each in part
+            if each.job_create_index == job.create_index
+        )
+        yield
+    ranked.sort(key=itemgetter(0))
+    return tuple(map(itemgetter(1), ranked)), statuses
+
+
+def _story(state: State, allocation: Allocation) -> AllocationStory:
+    reasons = (decision.reason for decision in allocation.decisions)
+    return AllocationStory(
+        id=allocation.id,
+        name=allocation.name,
+        node_name=allocation.node_name,
+        client_status=allocation.client_status,
+        sentences=(*reasons, *_present(state, allocation)),
+    )
+
+
+def _about(state: State, job: Job, statuses: _Statuses) -> Iterator[str]:
     yield f'Job "{job.id}" is {"stopped" if job.stop else job.status}, at version {job.version}.'
     if job.key in state.launches and (launch := periodic.upcoming(state, job)):
         yield f"Its next launch is at {to_datetime(launch):%Y-%m-%d %H:%M:%S} UTC."
@@ -61,7 +81,7 @@ def _about(state: State, job: Job) -> Iterator[str]:
     if job.is_template:
         yield from _about_children(state, job)
     elif not job.stop:
-        yield from (_about_group(state, job, group) for group in job.task_groups)
+        yield from (_about_group(job, group, statuses) for group in job.task_groups)
     deployment = state.latest_deployment(job.key)
     if deployment and deployment.job_create_index == job.create_index:
         yield (
@@ -79,15 +99,11 @@ def _about_children(state: State, job: Job) -> Iterator[str]:
         yield "Launches are skipped while one is unfinished, because of prohibit_overlap."
 
 
-def _about_group(state: State, job: Job, group: TaskGroup) -> str:
-    statuses = Counter(
-        each.client_status
-        for each in state.allocations_of_job[job.key]
-        if each.task_group == group.name and each.is_wanted
-    )
+def _about_group(job: Job, group: TaskGroup, statuses: _Statuses) -> str:
+    running, complete = (statuses[group.name, each] for each in ("running", "complete"))
     where = " on each fitting node" if job.type.startswith("sys") else ""
-    done = f" and {statuses['complete']} complete" if statuses["complete"] else ""
-    have = f"{statuses['running']} running{done}"
+    done = f" and {complete} complete" if complete else ""
+    have = f"{running} running{done}"
     return f'Group "{group.name}" asks for {group.count}{where} and has {have}.'
 
 

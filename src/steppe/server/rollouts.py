@@ -13,12 +13,12 @@ from steppe.state.transaction import Commit, Transaction
 
 def concerns(state: State, commit: Commit) -> list[JobKey]:
     keys = [new.job_key for _, new in commit.of(state.deployments) if new and new.is_active]
-    moved = {
-        new.deployment_id: new
-        for _, _, old, new in commit.by_table.get(state.allocations, ())
-        if new and new.deployment_id and (not old or _standing(old) != _standing(new))
-    }
-    return keys + [each.job_key for each in moved.values()]
+    moved: dict[str, JobKey] = {}  # by deployment
+    for _, _, old, new in commit.by_table.get(state.allocations, ()):
+        is_news = new and new.deployment_id and new.deployment_id not in moved
+        if is_news and (not old or _standing(old) != _standing(new)):
+            moved[new.deployment_id] = new.job_key
+    return [*keys, *moved.values()]
 
 
 def _standing(allocation: Allocation) -> tuple[object, ...]:

@@ -17,6 +17,7 @@ class Steady:
 
     by_index: dict[int, Allocation] = field(default_factory=dict)
     on_node: dict[str, int] = field(default_factory=dict)
+    unproven: set[int] = field(default_factory=set)  # the indexes not both running and healthy
 
 
 @dataclass(slots=True)
@@ -33,8 +34,10 @@ class Roster:
         if _is_steady(allocation):
             key = allocation.job_modify_index, allocation.task_group
             steady = self.steady.get(key) or self.steady.setdefault(key, Steady())
-            if steady.by_index.setdefault(allocation.index, allocation) is allocation:
+            if steady.by_index.setdefault(index := allocation.index, allocation) is allocation:
                 shift(steady.on_node, allocation.node_id, 1)
+                if allocation.client_status != "running" or not allocation.healthy:
+                    steady.unproven.add(index)
                 return
         self.others[allocation.id] = allocation
 
@@ -43,7 +46,8 @@ class Roster:
             shift(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
         if self.others.pop(allocation.id, None) is None:
             steady = self.steady[key := (allocation.job_modify_index, allocation.task_group)]
-            del steady.by_index[allocation.index]
+            del steady.by_index[index := allocation.index]
+            steady.unproven.discard(index)
             shift(steady.on_node, allocation.node_id, -1)
             if not steady.by_index:
                 del self.steady[key]

@@ -31,6 +31,7 @@ _ENTRIES = """
     END;
 """
 _ROWS = 1024  # in one statement
+_WAL_KEPT_BYTES = 16 * 2**20  # after a large write
 _CACHE_KB = 32 * 1024  # keys are random, so a large write touches most pages of their index
 _WAL_BYTES_KEPT = 16 * 2**20  # or the file would stay as large as the largest write ever made
 
@@ -63,6 +64,7 @@ class SqliteJournal:
         if not found:
             self._db.executescript(_SCHEMA.format(format_version=format_version))
         self._db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
+        self._db.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         self._db.execute("PRAGMA temp_store = MEMORY")
         self._db.executescript(_ENTRIES)
 

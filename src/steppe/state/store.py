@@ -30,7 +30,7 @@ T = TypeVar("T")
 # Raise it, with a migration, for any change to a stored record but a new field with a default.
 FORMAT_VERSION = 1
 
-_FEWEST, _MOST, _LONGEST = 4, 256, 15 * MILLISECOND  # of a batch
+_FEWEST, _MOST, _LONGEST = 4, 256, 10 * MILLISECOND  # of a batch
 _CHORE_EVERY = 16  # chores' share of a batch's places, however many requests wait
 _CROWD, _RECENT = 8, 4  # with so many requests in so many batches, they get no more than that
 
@@ -272,9 +272,9 @@ class Store:
         """Bring the indexes up to date, so that no reader has to."""
         for table in dict.fromkeys(table for commit in commits for table in commit.by_table):
             for feed in table.feeds:
-                while len(feed.behind) > 4 * SLICE:
+                while len(feed.behind) > 2 * SLICE:
                     await asyncio.sleep(0)
-                    feed.catch_up(4 * SLICE)
+                    feed.catch_up(2 * SLICE)
                 feed.catch_up()
 
     def _tell(self, commit: Commit) -> None:
