@@ -60,11 +60,13 @@ def _service(request: Request, name: ServiceName, members: list[Member]) -> dict
     """A count that the caller may not see is null."""
     registered = request.state.instances_of_service[name.namespace, name.name]
     serving = healthy([each for each in registered if each.proxy_port])
+    kind = "ingress" if any(each.is_ingress for each in members) else "sidecar"
     may_count = request.may.namespace(name.namespace, "read-services")
     return {
         "Service": name,
-        "Kind": "ingress" if any(each.is_ingress for each in members) else "sidecar",
+        "Kind": kind,
         "JobIDs": sorted({each.allocation.job_id for each in members}),
+        "TakesCalls": any(each.port for each in registered) and kind == "sidecar",
         "Instances": len(registered) if may_count else None,
         "Healthy": len(serving) if may_count else None,
     }
