@@ -81,7 +81,7 @@ class Feasibility:
         cpu = node.node_resources.cpu
         met = [meets(node, each) for each in self._affinities]
         values = [reader(each)(node) for each in self._spread_over]
-        return cpu.cpu_shares, cpu.total_cores, *met, *values
+        return node.node_class, cpu.cpu_shares, cpu.total_cores, *met, *values
 
     def _in_pool(self, node: Node) -> bool:
         return self._job.node_pool in (ALL_POOL, node.node_pool)

@@ -5,7 +5,7 @@ scored for itself only when it comes to the top.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -98,21 +98,21 @@ class Picker:
         node_id = self._best_by_eviction()
         return self.on(node_id) if node_id else None
 
-    def failure(self, node_ids: Iterable[str]) -> AllocMetric:
-        """Why none of these nodes would do."""
+    def failure(self, pinned: Collection[str]) -> AllocMetric:
+        """Why none of these nodes would do, or with none named, why no node would."""
         base = self.metric
         filtered, class_filtered = Counter(base.constraint_filtered), Counter(base.class_filtered)
         exhausted: Counter[str] = Counter()
         class_exhausted: Counter[str] = Counter()
         refused = 0
-        for node in map(self.nodes.__getitem__, node_ids):
+        for node, alike in [(self.nodes[each], 1) for each in pinned] or self._samples():
             if refusal := self._distinct.refusal(node):
                 refused += 1
                 filtered[refusal.reason] += 1
                 class_filtered[node.node_class] += 1
             elif shortage := self.demand.shortage(node, self._draft.usage(node.id)):
-                exhausted[shortage] += 1
-                class_exhausted[node.node_class] += 1
+                exhausted[shortage] += alike
+                class_exhausted[node.node_class] += alike
         del class_filtered[""], class_exhausted[""]
         return replace(
             base,
@@ -123,6 +123,16 @@ class Picker:
             dimension_exhausted=dict(exhausted),
             class_exhausted=dict(class_exhausted),
         )
+
+    def _samples(self) -> Iterator[tuple[Node, int]]:
+        """Each node and 1, but for peers that all lack CPU or memory: one, and their number."""
+        touched, cpu = set(self._draft.touched_nodes()), self.demand.least_cpu
+        is_plain = cpu and not self._distinct
+        for (spare_cpu, spare_memory_mb, _), peers in self._shortlist.peers.items():
+            are_full = spare_cpu < cpu or spare_memory_mb < self.demand.memory_mb
+            are_alike = is_plain and are_full and (not touched or touched.isdisjoint(peers))
+            for node in filter(None, map(self.nodes.get, peers[:1] if are_alike else peers)):
+                yield node, len(peers) if are_alike else 1
 
     def _add(self, group: str, node_id: str, times: int) -> Node | None:
         if node := self._draft.state.nodes.get(node_id):

@@ -234,6 +234,6 @@ class _Placer:
 
     def _report(self, missed: Sequence[Request]) -> None:
         pinned = [request.slot.node_id for request in missed if request.slot.node_id]
-        metric = self._picker.failure(pinned or self._picker.nodes)
+        metric = self._picker.failure(pinned)
         metric = replace(metric, quota_exhausted=tuple(self._over_quota))
         _report(self._draft, self._group.name, missed, metric)

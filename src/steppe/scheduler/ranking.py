@@ -29,7 +29,9 @@ class Ranking:
             for value in enumerate(values):
                 self._sharing[value].append(values)
         heappush(self._heaps[values], (-own_score, node_id))
-        self._reopen(values)
+        if (cost := -own_score - self._shared_score(values)) < self._bounds.get(values, inf):
+            self._bounds[values] = cost
+            heappush(self._order, (cost, values))
 
     def drop(self, node_id: str) -> None:
         self._costs.pop(node_id, None)

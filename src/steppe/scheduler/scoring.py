@@ -64,7 +64,7 @@ class Scorer:
         """From 0 to 1. The powers favour a node that fills up in both dimensions alike."""
         free_cpu = 1 - (usage.cpu + self._demand.cpu_on(node)) / max(node.usable_cpu, 1)
         free_memory = 1 - (usage.memory_mb + self._demand.memory_mb) / max(node.usable_memory_mb, 1)
-        emptiness: float = (10**free_cpu + 10**free_memory - 2) / 18
+        emptiness: float = (10.0**free_cpu + 10.0**free_memory - 2) / 18
         return emptiness if self._algorithm == "spread" else 1 - emptiness
 
     def _crowding(self, node: Node) -> float:

@@ -66,4 +66,4 @@ class Spreads:
             block.used[block.value(node)] += times
 
     def score(self, values: Values) -> float:
-        return sum(map(_Block.score, self._blocks, values))
+        return sum(map(_Block.score, self._blocks, values)) if values else 0.0

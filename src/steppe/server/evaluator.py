@@ -16,6 +16,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
 from steppe.model.time import MILLISECOND, MINUTE, Instant, to_instant
 from steppe.scheduler.budget import within_quota
+from steppe.scheduler.pace import ATTEMPT, STEP
 from steppe.scheduler.plan import Plan
 from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import schedule
@@ -79,8 +80,9 @@ class Evaluator:
             return None
         if evaluation := _next(tx.state, key, tx.now):
             try:
-                with _timed(evaluation):
-                    next(_steps(tx, evaluation))
+                if not _is_surely_long(tx.state, key):
+                    with _timed(evaluation):
+                        next(_steps(tx, evaluation))
             except StopIteration as finished:
                 _finish(plans.commit, evaluation, finished.value, tx)
             except Exception as error:  # one job's fault fails only its own evaluation
@@ -122,6 +124,13 @@ class Evaluator:
             raise
         except Exception as error:  # one job's fault fails only its own evaluation
             await self._store.transact(partial(_fail_if_open, evaluation.id, error))
+
+
+def _is_surely_long(state: State, key: JobKey) -> bool:
+    """If so, a first step would only be thrown away."""
+    job = state.jobs.get(key)
+    wanted = sum(group.count for group in job.task_groups) if job and not job.stop else 0
+    return (wanted - sum(state.rosters[key].live.values())) * ATTEMPT > STEP
 
 
 def _timed(evaluation: Evaluation) -> meters.timed:

@@ -19,6 +19,13 @@ class Steady:
     on_node: dict[str, int] = field(default_factory=dict)
     unproven: set[int] = field(default_factory=set)  # the indexes not both running and healthy
 
+    def put(self, index: int, allocation: Allocation) -> None:
+        self.by_index[index] = allocation
+        if allocation.client_status == "running" and allocation.healthy:
+            self.unproven.discard(index)
+        else:
+            self.unproven.add(index)
+
 
 @dataclass(slots=True)
 class Roster:
@@ -34,12 +41,20 @@ class Roster:
         if _is_steady(allocation):
             key = allocation.job_modify_index, allocation.task_group
             steady = self.steady.get(key) or self.steady.setdefault(key, Steady())
-            if steady.by_index.setdefault(index := allocation.index, allocation) is allocation:
+            if (index := allocation.index) not in steady.by_index:
+                steady.put(index, allocation)
                 shift(steady.on_node, allocation.node_id, 1)
-                if allocation.client_status != "running" or not allocation.healthy:
-                    steady.unproven.add(index)
                 return
         self.others[allocation.id] = allocation
+
+    def renew(self, old: Allocation, new: Allocation) -> bool:
+        """Whether a steady copy has stayed one, as after most reports. If so, it is exchanged."""
+        if old.id in self.others or old.job_modify_index != new.job_modify_index:
+            return False
+        if not (_is_steady(old) and _is_steady(new)):
+            return False
+        self.steady[new.job_modify_index, new.task_group].put(new.index, new)
+        return True
 
     def remove(self, allocation: Allocation) -> None:
         if allocation.is_live:
@@ -70,6 +85,8 @@ class Rosters:
         assert allocation
         key = allocation.job_key
         roster = self._rosters.get(key) or self._rosters.setdefault(key, Roster())
+        if old and new and roster.renew(old, new):
+            return
         if old and not _is_spent(old):
             roster.remove(old)
         if new and not _is_spent(new):
