@@ -1,45 +1,51 @@
-"""A journal in one SQLite file."""
+"""A journal in one SQLite file.
+
+The file has no index of keys. They are random, so a large write would touch most of its pages.
+Each record's row is remembered instead, and records that were made together lie together.
+"""
 
 import asyncio
 import sqlite3
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
+from typing import TypeAlias
 
 from steppe.model.errors import Unavailable
 from steppe.state.journal import Entry, UnusableJournal
 
 _SCHEMA = """
     BEGIN;
-    CREATE TABLE records (
-        kind TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (kind, key)
-    );
+    CREATE TABLE records (kind TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL);
     PRAGMA user_version = {format_version};
     COMMIT;
 """
 # A thread waits for the interpreter's lock after each statement, and a busy event loop is slow to
 # give it up. Through this view one statement makes many puts and deletes.
 _ENTRIES = """
-    CREATE TEMP VIEW entries (kind, key, value) AS SELECT NULL, NULL, NULL;
+    CREATE TEMP VIEW entries (row, kind, key, value) AS SELECT NULL, NULL, NULL, NULL;
     CREATE TEMP TRIGGER put INSTEAD OF INSERT ON entries WHEN new.value NOT NULL BEGIN
-        INSERT INTO records VALUES (new.kind, new.key, new.value)
-        ON CONFLICT DO UPDATE SET value = excluded.value;
+        REPLACE INTO records (rowid, kind, key, value)
+        VALUES (new.row, new.kind, new.key, new.value);
     END;
     CREATE TEMP TRIGGER remove INSTEAD OF INSERT ON entries WHEN new.value IS NULL BEGIN
-        DELETE FROM records WHERE kind = new.kind AND key = new.key;
+        DELETE FROM records WHERE rowid = new.row;
     END;
 """
 _ROWS = 1024  # in one statement
-_WAL_KEPT_BYTES = 16 * 2**20  # after a large write
-_CACHE_KB = 32 * 1024  # keys are random, so a large write touches most pages of their index
+_PAGE_BYTES = 8192  # in a smaller one, two running allocations do not fit
 _WAL_BYTES_KEPT = 16 * 2**20  # or the file would stay as large as the largest write ever made
+
+_Row: TypeAlias = tuple[int, str, str, bytes | None]
 
 
 class SqliteJournal:
     def __init__(self, path: Path, format_version: int) -> None:
         """`format_version` is that of the caller's records: a file from a later one is refused."""
         self._path = path
+        self._rows: dict[str, dict[str, int]] | None = None  # by kind and key, once all are read
         try:
             path.touch(mode=0o600)
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -58,21 +64,26 @@ class SqliteJournal:
                 f"{self._path} was written by a newer version of Steppe (format {found}; this "
                 f"version reads up to {format_version}): upgrade Steppe, or use another directory"
             )
+        self._db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
         self._db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
         if not found:
             self._db.executescript(_SCHEMA.format(format_version=format_version))
-        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
-        self._db.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         self._db.execute("PRAGMA temp_store = MEMORY")
         self._db.executescript(_ENTRIES)
+        (last,) = self._db.execute("SELECT max(rowid) FROM records").fetchone()
+        self._new_rows = count((last or 0) + 1)
 
     def load(self) -> Iterator[Entry]:
+        rows: dict[str, dict[str, int]] = defaultdict(dict)
         try:
-            yield from map(Entry._make, self._db.execute("SELECT kind, key, value FROM records"))
+            for row, kind, key, value in self._db.execute("SELECT rowid, * FROM records"):
+                rows[kind][key] = row
+                yield Entry(kind, key, value)
         except sqlite3.Error as error:
             raise UnusableJournal(f"cannot read {self._path}: {error}") from error
+        self._rows = rows
 
     async def append(self, entries: Sequence[Entry]) -> None:
         try:
@@ -81,20 +92,33 @@ class SqliteJournal:
             raise Unavailable(f"cannot write to {self._path}: {error}") from error
 
     def _write(self, entries: Sequence[Entry]) -> None:
-        final = list({entry[:2]: entry for entry in entries}.values())
-        if len(final) <= _ROWS:
-            self._insert(final)
+        if self._rows is None:
+            deque(self.load(), maxlen=0)
+        assert self._rows is not None
+        rows, final = self._rows, {}
+        for kind, key, value in entries:
+            if not (row := rows[kind].get(key)):
+                row = rows[kind][key] = next(self._new_rows)
+            final[row] = row, kind, key, value
+        self._commit(list(final.values()))
+        for _, kind, key, value in final.values():  # only now: a write that fails deletes nothing
+            if value is None:
+                del rows[kind][key]
+
+    def _commit(self, rows: list[_Row]) -> None:
+        if len(rows) <= _ROWS:
+            self._insert(rows)
             return
         with self._db:  # commits, or rolls back
             self._db.execute("BEGIN")
-            for start in range(0, len(final), _ROWS):
-                self._insert(final[start : start + _ROWS])
+            for start in range(0, len(rows), _ROWS):
+                self._insert(rows[start : start + _ROWS])
 
-    def _insert(self, entries: list[Entry]) -> None:
+    def _insert(self, rows: list[_Row]) -> None:
         """Padded to a power of two with deletions of nothing, so that few statements are needed."""
-        rows = 1 << (len(entries) - 1).bit_length()
-        values = [*chain.from_iterable(entries), *[None] * 3 * (rows - len(entries))]
-        self._db.execute("INSERT INTO entries VALUES " + ",".join(["(?,?,?)"] * rows), values)
+        size = 1 << (len(rows) - 1).bit_length()
+        values = [*chain.from_iterable(rows), *[None] * 4 * (size - len(rows))]
+        self._db.execute("INSERT INTO entries VALUES " + ",".join(["(?,?,?,?)"] * size), values)
 
     def close(self) -> None:
         self._writer.shutdown()
