@@ -48,7 +48,7 @@ class TaskSockets:
 
     def _bind(self, alloc_id: str, task: str) -> socket.socket:
         if len(self._open) >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4:
-            raise Unavailable("such sockets may take a quarter of `ulimit -n`: raise that limit")
+            raise Unavailable("such sockets may take a quarter of `ulimit -Hn`: raise that limit")
         tree = self._directories.tree(alloc_id, task)
         with locate(tree, f"{task}/secrets/{SOCKET_NAME}") as (directory, name, _):
             with contextlib.suppress(FileNotFoundError):
