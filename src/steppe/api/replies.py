@@ -32,7 +32,8 @@ _INDEX_HEADERS = b"X-Nomad-Index: %d\r\nX-Nomad-KnownLeader: true\r\nX-Nomad-Las
 class _Whole(web.Response):
     """A 200 in one write. aiohttp's general way of sending costs as much as the rest of a read.
 
-    That way is still taken as soon as anyone touches the headers, or the connection is to close.
+    That way is still taken as soon as anyone touches the status or the headers, or the connection is
+    to close.
     """
 
     _is_sent = _has_headers = False
@@ -54,7 +55,8 @@ class _Whole(web.Response):
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         stays_open = request.keep_alive and super().keep_alive is None
-        is_usual = stays_open and request.version == HttpVersion11 and not self._has_headers
+        is_untouched = self.status == web.HTTPOk.status_code and not self._has_headers
+        is_usual = stays_open and request.version == HttpVersion11 and is_untouched
         if not (is_usual and (transport := request.transport) and not transport.is_closing()):
             self.body = self._content
             self.headers[hdrs.CONTENT_TYPE] = JSON
