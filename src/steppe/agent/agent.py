@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,6 +36,8 @@ from steppe.ui.routes import add_ui
 log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 30
+# A journal's thread waits this long for a busy event loop, several times in each write.
+_THREAD_SWITCH_SECONDS = 0.0002
 _LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
@@ -46,6 +49,7 @@ def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lam
     config = configure()
     logging.basicConfig(level=config.log_level, format=_LOG_FORMAT)
     open_files.raise_own_limit()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     security = Security(config, configure)
     with data_dir.claimed(config.data_dir):
         try:
