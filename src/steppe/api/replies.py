@@ -32,8 +32,8 @@ _INDEX_HEADERS = b"X-Nomad-Index: %d\r\nX-Nomad-KnownLeader: true\r\nX-Nomad-Las
 class _Whole(web.Response):
     """A 200 in one write. aiohttp's general way of sending costs as much as the rest of a read.
 
-    That way is still taken as soon as anyone touches the status or the headers, or the connection is
-    to close.
+    That way is still taken as soon as anyone touches the status or the headers, or the connection
+    is to close.
     """
 
     _is_sent = _has_headers = False
