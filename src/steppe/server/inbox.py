@@ -19,7 +19,7 @@ from steppe.state.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 500
+_AT_ONCE = 250
 _RETRY_SECONDS = 2
 
 

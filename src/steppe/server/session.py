@@ -49,6 +49,7 @@ class Shared(NamedTuple):
     access: Access
     inbox: Inbox
     turns: Turns
+    placement_turns: Turns  # new work may wait a little, where a stop or a lookup's answer may not
 
 
 class Session:
@@ -68,16 +69,15 @@ class Session:
         self._unsent: dict[str, None] = {}  # allocation IDs
         self._outbox: list[Heartbeat | CallRequest | Peers] = []
         self._sendable = asyncio.Event()
-        self._is_in_line = False
-        self._watches = NodeWatches(
-            node_id, self._state, shared.access, shared.watches, self._ask_for_turn
-        )
+        wake = partial(shared.turns.ask, self._sendable.set)
+        self._watches = NodeWatches(node_id, self._state, shared.access, shared.watches, wake)
         self._fingerprint: Fingerprint | None = None  # while one is being stored, the newest
 
-    def assign(self, alloc_id: str) -> None:
+    def assign(self, alloc_id: str, *, is_new: bool) -> None:
         self._unsent[alloc_id] = None
         self._watches.reconsider()
-        self._ask_for_turn()
+        turns = self._shared.placement_turns if is_new else self._shared.turns
+        turns.ask(self._sendable.set)
 
     def post(self, message: Heartbeat | CallRequest | Peers) -> None:
         if message not in self._outbox:
@@ -143,15 +143,6 @@ class Session:
     def _describe(self, fingerprint: Fingerprint, tx: Transaction) -> None:
         if self.speaks_for_node():
             nodes.describe(tx, fingerprint)
-
-    def _ask_for_turn(self) -> None:
-        if not self._is_in_line:
-            self._is_in_line = True
-            self._shared.turns.ask(self._take_turn)
-
-    def _take_turn(self) -> None:
-        self._is_in_line = False
-        self._sendable.set()
 
     async def _send(self) -> NoReturn:
         self._unsent = dict.fromkeys(a.id for a in self._state.allocations_on_node[self.node_id])

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.model.time import SECOND
 from steppe.protocol.calls import Call, Calling
@@ -30,6 +31,7 @@ _HELLO_SECONDS = 30
 _ANSWER_SECONDS = 10
 _MOVE_SECONDS = 5  # for a node to come back through another server
 _EXTRA_PATIENCE = 3 * SECOND
+_REST_SECONDS_PER_NODE = 0.002  # after telling nodes of new work
 
 
 class _Ticket(NamedTuple):
@@ -47,7 +49,9 @@ class Sessions:
         access: Access,
     ) -> None:
         self._store, self._config, self._liveness = store, config, liveness
-        self._shared = Shared(store, liveness, watches, access, Inbox(store), Turns())
+        self._shared = Shared(
+            store, liveness, watches, access, Inbox(store), Turns(), Turns(_REST_SECONDS_PER_NODE)
+        )
         self._sessions: dict[str, Session] = {}
         self._tickets: dict[str, _Ticket] = {}
         self.peers: tuple[str, ...] = ()  # empty where a server stands alone
@@ -74,6 +78,7 @@ class Sessions:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._shared.inbox.run())
             tasks.create_task(self._shared.turns.run())
+            tasks.create_task(self._shared.placement_turns.run())
 
     def tell_of(self, peers: tuple[str, ...]) -> None:
         self.peers = peers
@@ -205,15 +210,15 @@ class Sessions:
         for old, new in commit.of(state.nodes):
             if old and not (new and new.status == "ready") and old.id in sessions:
                 sessions.pop(old.id).end()
-        changed = [
-            after or before
-            for before, after in commit.of(state.allocations)
-            if concerns_node(before, after)
-        ]
+        for before, after in commit.of(state.allocations):
+            if concerns_node(before, after) and (allocation := after or before):
+                self._assign(allocation, is_new=not before)
         for earlier, later in commit.of(state.deployments):
             if earlier and later and (earlier.status == "paused") != (later.status == "paused"):
                 of_job = state.allocations_of_job[later.job_key]
-                changed += [each for each in of_job if each.deployment_id == later.id]
-        for allocation in changed:
-            if allocation and (session := sessions.get(allocation.node_id)):
-                session.assign(allocation.id)
+                for allocation in (each for each in of_job if each.deployment_id == later.id):
+                    self._assign(allocation, is_new=False)
+
+    def _assign(self, allocation: Allocation, *, is_new: bool) -> None:
+        if session := self._sessions.get(allocation.node_id):
+            session.assign(allocation.id, is_new=is_new)

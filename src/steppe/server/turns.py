@@ -1,31 +1,33 @@
-"""Paces what a commit sets off, so that telling thousands of nodes holds up nothing else.
-
-A few are told in each turn of the event loop. An idle server's turns take no time. On a busy one
-a node waits longer, and so hears of more in one message, which costs far less than several.
-"""
+"""Paces what a commit sets off, so that telling thousands of nodes holds up nothing else."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from typing import NoReturn
 
-_PER_TURN = 4
+from steppe.state.steps import slices
+
+_PER_TURN = 8  # of the event loop
+_LONGEST_REST_SECONDS = 2
 
 
 class Turns:
-    def __init__(self) -> None:
-        self._line: deque[Callable[[], None]] = deque()
+    def __init__(self, rest_seconds_per_node: float = 0) -> None:
+        """Over a rest, news for a node gathers into one message, which costs less than several."""
+        self._rest_seconds_per_node = rest_seconds_per_node
+        self._line: dict[Callable[[], None], None] = {}
         self._joined = asyncio.Event()
 
-    def ask(self, begin: Callable[[], None]) -> None:
-        self._line.append(begin)
+    def ask(self, wake: Callable[[], None]) -> None:
+        self._line[wake] = None
         self._joined.set()
 
     async def run(self) -> NoReturn:
         while True:
             await self._joined.wait()
-            for _ in range(min(len(self._line), _PER_TURN)):
-                self._line.popleft()()
-            if not self._line:
-                self._joined.clear()
-            await asyncio.sleep(0)
+            self._joined.clear()
+            line, self._line = self._line, {}
+            for some in slices(line, _PER_TURN):
+                for wake in some:
+                    wake()
+                await asyncio.sleep(0)
+            await asyncio.sleep(min(len(line) * self._rest_seconds_per_node, _LONGEST_REST_SECONDS))
