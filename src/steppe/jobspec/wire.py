@@ -25,6 +25,7 @@ Extras: TypeAlias = Mapping[type, type[Record]]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MET: dict[type, inspect.Type] = {}  # records within others: inspecting one anew is slow
 _LONGEST_STEP = 60
+_LEAST, _MOST = -(2**63), 2**63 - 1
 _SCALARS: dict[type[inspect.Type], type] = {
     inspect.StrType: str,
     inspect.IntType: int,
@@ -65,10 +66,12 @@ class Cleaner:
     def clean(self, document: object, kind: type[Record]) -> Document:
         return self._record(document, kind)
 
-    def _child(self, step: str | int, value: object, shape: "_Shape") -> object:
-        self._values += VALUES_PER_OBJECT if isinstance(value, dict) else 1
-        if type(value) is shape.scalar and self._values <= MAX_VALUES and _is_plain(value):
-            return value
+    def _child(self, step: str | int, value: Any, shape: "_Shape") -> object:
+        kind = type(value)
+        self._values += VALUES_PER_OBJECT if kind is dict else 1
+        fits = kind in shape.scalars and self._values <= MAX_VALUES
+        if fits and (value.isascii() if kind is str else _LEAST <= value <= _MOST):
+            return value  # as most are: it needs no path, since nothing can be wrong with it
         self._path.append(step)
         if self._values > MAX_VALUES:
             raise self._refusal(f"passes the limit of {MAX_VALUES:,} values in one document")
@@ -125,7 +128,7 @@ class Cleaner:
     def _storable(self, value: object) -> object:
         if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
             raise self._refusal("holds half of a surrogate pair, which is not Unicode text")
-        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        if isinstance(value, int) and not _LEAST <= value <= _MOST:
             raise self._refusal("must fit in 64 bits")
         if isinstance(value, float) and not math.isfinite(value):
             raise self._refusal("must be a finite number")
@@ -144,11 +147,11 @@ class _Shape:
 
     read: Callable[[Cleaner, object, Any], object]
     of: object  # the record's class, the items' shape or the scalar's type
-    scalar: type | None = None
+    scalars: tuple[type, ...] = ()  # those that it takes as they are
     takes_null: bool = False
 
 
-_ANY = _Shape(Cleaner._anything, None, takes_null=True)
+_ANY = _Shape(Cleaner._anything, None, scalars=(str, int, bool), takes_null=True)
 
 
 def _shape(kind: inspect.Type) -> _Shape:
@@ -164,7 +167,7 @@ def _shape(kind: inspect.Type) -> _Shape:
         case inspect.DictType(value_type=item):
             return _Shape(Cleaner._map, _shape(item))
     if wanted := _SCALARS.get(type(kind)):
-        return _Shape(Cleaner._scalar, wanted, scalar=wanted)
+        return _Shape(Cleaner._scalar, wanted, scalars=(wanted,))
     return replace(_ANY, takes_null=isinstance(kind, inspect.AnyType))
 
 
@@ -176,11 +179,6 @@ def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _Shape]]:
     own = {each.encode_name: (each.encode_name, _shape(each.type)) for each in record.fields}
     own |= {name.lower(): field for name, field in own.items()}
     return own | _fields(extra, None) if extra else own
-
-
-def _is_plain(scalar: Any) -> bool:
-    """Whether it is storable at a glance."""
-    return scalar.isascii() if type(scalar) is str else -(2**63) <= int(scalar) < 2**63
 
 
 def _spell(path: list[str | int]) -> str:

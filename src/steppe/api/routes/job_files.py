@@ -149,7 +149,8 @@ async def _read(request: Request, kind: type[R]) -> tuple[R, object, str]:
         job = next((value for key, value in whole.items() if key.lower() == "job"), None)
         if job is None:
             raise Invalid('the request has no job: send {"Job": {...}}')
-        return wire.decode(whole, kind), job, consul_token.take_token(job)
+        beside = wire.decode(whole, kind) if len(whole) > 1 else kind()
+        return beside, job, consul_token.take_token(job)
 
     return await request.read_json(split)
 
