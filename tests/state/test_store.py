@@ -71,6 +71,15 @@ async def test_waiting_transactions_see_each_other_and_share_one_write(path):
         assert (seen, last.create_index, journal.appends) == (1, 2, 1)
 
 
+async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
+    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+        chores = [store.transact_chore(put(f"chore-{number}")) for number in range(100)]
+        calls = await asyncio.gather(*(store.transact(put(str(number))) for number in range(100)))
+        last_call = max(each.create_index for each in calls)
+        early = [each for each in await asyncio.gather(*chores) if each.create_index < last_call]
+        assert 100 // 16 <= len(early) < 50
+
+
 async def test_a_failed_write_changes_nothing_and_the_store_carries_on(path):
     async with running(journal := GatedJournal(path)) as store:
         for verdict in (False, True):

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from steppe import meters
 from steppe.model.errors import Unavailable
-from steppe.model.time import MILLISECOND, Clock
+from steppe.model.time import Clock
 from steppe.state import entries as codec
 from steppe.state import registry, summaries
+from steppe.state.backlog import Backlog, LongRequest, Request
 from steppe.state.journal import Entry, Journal, NotLeader
 from steppe.state.steps import SLICE, Steps, gently, slices
 from steppe.state.table import Table
@@ -29,16 +30,6 @@ T = TypeVar("T")
 
 # Raise it, with a migration, for any change to a stored record but a new field with a default.
 FORMAT_VERSION = 1
-
-_FEWEST, _MOST, _LONGEST = 4, 256, 10 * MILLISECOND  # of a batch
-_CHORE_EVERY = 16  # chores' share of a batch's places, however many requests wait
-_CROWD, _RECENT = 8, 4  # with so many requests in so many batches, they get no more than that
-
-
-class _Request(NamedTuple):
-    work: Callable[[Any], Any]
-    reply: asyncio.Future[Any]
-    is_long: bool
 
 
 class _Staged(NamedTuple):
@@ -52,9 +43,7 @@ class Store:
         self.state = codec.load(journal.load())
         self.clock, self.rng = clock, rng
         self._journal = journal
-        self._requests: deque[_Request] = deque()
-        self._chores: deque[_Request] = deque()
-        self._demand: deque[int] = deque(maxlen=_RECENT)  # requests at each batch's start
+        self._backlog = Backlog(clock)
         self._requested = asyncio.Event()
         self._writing = asyncio.Lock()
         self._why_not: Callable[[], str] | None = None  # set while it follows
@@ -65,11 +54,11 @@ class Store:
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
-        return self._request(self._requests, work)
+        return self._request(self._backlog.calls, Request, work)
 
     def transact_chore(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """The same, for a controller. It gives way to a crowd of callers, but never wholly."""
-        return self._request(self._chores, work)
+        return self._request(self._backlog.chores, Request, work)
 
     def transact_long(
         self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
@@ -78,23 +67,23 @@ class Store:
 
         The state stands still meanwhile. The work cannot see the bulk, and writes other records.
         """
-        return self._request(self._requests, prepare, is_long=True)
+        return self._request(self._backlog.calls, LongRequest, prepare)
 
     def _request(
-        self, queue: deque[_Request], work: Callable[[Any], Any], *, is_long: bool = False
+        self, queue: deque[Request], kind: type[Request], work: Callable[[Any], Any]
     ) -> asyncio.Future[Any]:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._why_not:
             reply.set_exception(NotLeader(self._why_not()))
         else:
-            queue.append(_Request(work, reply, is_long))
+            queue.append(kind(work, reply))
             self._requested.set()
         return reply
 
     @property
     def waiting(self) -> int:
         """How many transactions have yet to run."""
-        return len(self._requests) + len(self._chores)
+        return len(self._backlog)
 
     def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
         """Have every durable commit passed to `subscriber`, in order. It must not block."""
@@ -124,11 +113,11 @@ class Store:
         while True:
             await self._requested.wait()
             self._requested.clear()
-            while self._requests or self._chores:
+            while self._backlog:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
-                        if self._requests and self._requests[0].is_long:
-                            await self._write_long(self._requests.popleft())
+                        if request := self._backlog.long():
+                            await self._write_long(request)
                         else:
                             await self._write()
 
@@ -139,9 +128,8 @@ class Store:
     def refuse_writes(self, why: Callable[[], str]) -> None:
         """Until `lead`. Transactions that are still waiting are refused too."""
         self._why_not = why
-        for queue in (self._requests, self._chores):
-            while queue:
-                _answer(_Staged(queue.popleft().reply, None, NotLeader(why())))
+        for request in self._backlog.drain():
+            _answer(_Staged(request.reply, None, NotLeader(why())))
 
     async def step_down(self, why: Callable[[], str]) -> None:
         """Refuse writes, and let the one that is under way end. After this it can replay."""
@@ -169,7 +157,7 @@ class Store:
         commits: list[Commit] = []
         entries: list[Entry] = []
         staged: list[_Staged] = []
-        for request in self._batch():
+        for request in self._backlog.batch():
             if not request.reply.done():
                 staged.append(self._stage(request, commits, entries))
             if _ends_large(commits):
@@ -184,24 +172,7 @@ class Store:
                 staged[-1] = _Staged(staged[-1].reply, None, error)
         await self._persist(commits, entries, staged)
 
-    def _batch(self) -> Iterator[_Request]:
-        """It holds the event loop while it runs, so once it has a few, it ends on time."""
-        requests, chores, deadline = self._requests, self._chores, self.clock() + _LONGEST
-        self._demand.append(len(requests))
-        is_crowded = sum(self._demand) >= _CROWD
-        for count in range(_MOST):
-            if count >= _FEWEST and self.clock() > deadline:
-                return
-            if chores and not count % _CHORE_EVERY:
-                yield chores.popleft()
-            elif requests and not requests[0].is_long:
-                yield requests.popleft()
-            elif chores and not is_crowded:
-                yield chores.popleft()
-            else:
-                return
-
-    async def _write_long(self, request: _Request) -> None:
+    async def _write_long(self, request: Request) -> None:
         if request.reply.done():
             return
         try:
@@ -225,7 +196,7 @@ class Store:
         else:
             await self._publish(commits, staged)
 
-    def _stage(self, request: _Request, commits: list[Commit], entries: list[Entry]) -> _Staged:
+    def _stage(self, request: Request, commits: list[Commit], entries: list[Entry]) -> _Staged:
         tx = Transaction(self.state, self.clock(), self.rng)
         try:
             result = request.work(tx)
