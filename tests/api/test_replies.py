@@ -48,3 +48,12 @@ async def test_answers_do_not_pile_up_for_a_caller_that_only_asks(agent):
     await asyncio.sleep(0.1)
     assert agent.unsent() < 2**20
     assert [(await answer_on(reader))[0] for _ in range(20)] == ["200"] * 20
+
+
+@inside()
+async def test_a_status_that_a_route_sets_is_kept_on_an_open_connection(agent):
+    reader, writer = await agent.open()
+    body = b'{"Items": {"a": "b"}}'
+    head = b"PUT /v1/var/one?cas=0 HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    writer.write((head % len(body) + body) * 2)
+    assert [(await answer_on(reader))[0] for _ in range(2)] == ["200", "409"]
