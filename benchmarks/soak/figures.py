@@ -9,8 +9,8 @@ _MIB = 2**20
 
 # By how much each may rise. One lost in each round would pass the allowance of any count.
 ALLOWANCES = {
-    "agent memory, MiB": 1,
-    "other memory, MiB": 1,
+    "agent memory, MiB": 1.5,  # Python takes its memory 1 MiB at a time
+    "other memory, MiB": 1.5,
     "coroutines": 4,
     "descriptors": 3,
     "threads": 3,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 FEWEST_SAMPLES = 9
 RULE = (
-    "The first third of a stretch is for warming up. A figure is level if its lower quartile "
+    "The first third of a stretch is for warming up. A figure is level if its 20th percentile "
     "rises from the second third to the last by no more than its allowance."
 )
 
@@ -25,8 +25,8 @@ def judge(samples, allowance):
         raise ValueError(f"{len(samples)} samples are too few to judge: it takes {FEWEST_SAMPLES}")
     third = len(samples) // 3
     earlier, later = samples[-2 * third : -third], samples[-third:]
-    return Verdict(_lower_quartile(earlier), _lower_quartile(later), allowance)
+    return Verdict(_floor(earlier), _floor(later), allowance)
 
 
-def _lower_quartile(samples):
-    return sorted(samples)[len(samples) // 4]
+def _floor(samples):
+    return sorted(samples)[(len(samples) - 1) // 5]
