@@ -17,7 +17,7 @@ _FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_PATIENCE_MS = 60_000
+_PATIENCE_MS = 12_000
 
 expect.set_options(timeout=_PATIENCE_MS)
 
@@ -34,7 +34,7 @@ class Visit:
     """One user at one agent. `errors` has all that any of their tabs put on the console."""
 
     def __init__(self, browser, agent, **options):
-        self.errors, self.requests = [], []
+        self.errors, self.requests, self.foreseen = [], [], []
         self.context = browser.new_context(base_url=agent.address, **options)
         self.context.set_default_timeout(_PATIENCE_MS)
         self.context.on("weberror", lambda error: self.errors.append(error.error.stack))
@@ -71,6 +71,17 @@ class Visit:
 
     def is_told(self, text):
         self.sees(text, "#toasts")
+
+    def foresee(self, *failures):
+        """Chromium itself logs each failed request, such as those that a test provokes."""
+        self.foreseen += failures
+
+    def unexpected_errors(self):
+        def is_foreseen(error):
+            is_a_request = error.startswith("Failed to load resource")
+            return is_a_request and any(each in error for each in self.foreseen)
+
+        return [each for each in self.errors if not is_foreseen(each)]
 
     def _note(self, message):
         if message.type in ("error", "warning"):

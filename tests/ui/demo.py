@@ -4,7 +4,6 @@ tests/acceptance/sandbox python -m tests.ui.demo FOLDER
 """
 
 import contextlib
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,46 +11,14 @@ from pathlib import Path
 from tests.api.locked import Locked
 from tests.live import LiveAgent, wait_for
 from tests.ui.browser import Visit, chromium
+from tests.ui.scenes import IMPATIENT, caller, job, partition, run
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"
-_IMPATIENT = 'server { min_heartbeat_ttl = "2s", heartbeat_grace = "2s" }'
 _WIDE, _NARROW = {"width": 1280, "height": 800}, {"width": 400, "height": 800}
 _SERVE = (
-    'i=0; while sleep 0.2; do i=$((i+1)); echo "$(date +%FT%T) GET /cart/$i 200 $((i*7%40+3))ms";'
-    " seq $((i*i*977%30000)) >/dev/null; done"
+    'i=0; while sleep 0.5; do i=$((i+1)); echo "$(date +%FT%T) GET /cart/$i 200 $((i*7%40+3))ms";'
+    " n=$((i*i*977%4000)); while [ $n -gt 0 ]; do n=$((n-1)); done; done"
 )
-
-
-def job(name, *, head="", group="", image="1.4.2", script="exec sleep 3600", memory=64):
-    return f"""job "{name}" {{
-  {head}
-
-  group "app" {{
-    {group}
-
-    task "server" {{
-      driver = "raw_exec"
-
-      env {{
-        RELEASE = "{image}"
-      }}
-
-      config {{
-        command = "/bin/sh"
-        args    = ["-c", {_quoted(script)}]
-      }}
-
-      resources {{
-        memory = {memory}
-      }}
-    }}
-  }}
-}}
-"""
-
-
-def _quoted(text):
-    return '"' + text.replace('"', '\\"') + '"'
 
 
 def checkout(image, memory=64):
@@ -70,39 +37,13 @@ def checkout(image, memory=64):
     return job("checkout", head=head, group=group, image=image, script=_SERVE, memory=memory)
 
 
-def run(agent, source):
-    parsed = agent.put("/v1/jobs/parse", {"JobHCL": source})
-    agent.put("/v1/jobs", {"Job": parsed, "Submission": {"Source": source, "Format": "hcl2"}})
-
-
-def partition(server, node):
-    """Freeze a node until its allocation has been replaced, and then let it come back."""
-    group = """count = 2
-    update { min_healthy_time = "1s" }
-    spread { attribute = "${node.unique.name}" }
-    disconnect {
-      lost_after = "1h"
-      reconcile  = "keep_original"
-    }"""
-    run(server, job("ledger", group=group))
-    server.running("ledger", 2)
-    wait_for(lambda: server.get("/v1/job/ledger")["Stable"], "stable ledger")
-    node.process.send_signal(signal.SIGSTOP)
-    try:
-        wait_for(lambda: server.allocs("ledger", "unknown"), "disconnect")
-        server.running("ledger", 2)
-    finally:
-        node.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: server.allocs("ledger", "complete"), "survivor")
-
-
 def populate(server):
     batch, mesh = 'type = "batch"', (_EXAMPLES / "mesh.nomad.hcl").read_text()
     server.put("/v1/namespace/analytics", {"Name": "analytics"})
     for source in (
         checkout("1.4.2"),
         mesh,
-        _caller("admin", 9192, "api", "billing"),
+        caller("admin", 9192, "api", "billing"),
         job("log-shipper", head='type = "system"'),
         job("backup", head=f'{batch}\nperiodic {{ crons = ["0 3 * * *"] }}', script="true"),
         job("warehouse", head='namespace = "analytics"', memory=512_000),
@@ -125,15 +66,6 @@ def populate(server):
         return latest["JobVersion"] == 1 and latest["TaskGroups"]["app"]["HealthyAllocs"] == 2
 
     wait_for(healthy_canaries, "healthy canaries", 120)
-
-
-def _caller(name, port, *destinations):
-    upstreams = "".join(
-        f'upstreams {{\n destination_name = "{each}"\n local_bind_port = {port + offset}\n}}\n'
-        for offset, each in enumerate(destinations)
-    )
-    connect = f"connect {{\n sidecar_service {{\n proxy {{\n {upstreams} }}\n }}\n }}"
-    return job(name, group=f'service {{\n name = "{name}"\n provider = "nomad"\n {connect}\n }}')
 
 
 def tour(visit, server):
@@ -192,6 +124,7 @@ def tour(visit, server):
 def guarded_tour(visit, agent):
     """The states of a cluster with access control and no jobs."""
     secret = agent.token('namespace "default" { policy = "read" }', Name="on-call")["SecretID"]
+    visit.foresee("403", "net::ERR")
     visit.open("/ui/", "Sign in")
     yield "sign-in"
     visit.page.get_by_label("Secret ID").fill(secret)
@@ -222,14 +155,14 @@ def photograph(visit, names, folder):
             page.set_viewport_size(size | {"height": height})
             page.screenshot(path=folder / f"{name}-{suffix}.png")
         page.set_viewport_size(_WIDE)
-    print(*visit.errors, sep="\n")
+    assert visit.unexpected_errors() == []
 
 
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        server = stack.enter_context(LiveAgent(root / "1", "node-1", config=_IMPATIENT))
+        server = stack.enter_context(LiveAgent(root / "1", "node-1", config=IMPATIENT))
         node = stack.enter_context(LiveAgent(root / "2", "node-2", server=False, join=server))
         partition(server, node)
         populate(server)

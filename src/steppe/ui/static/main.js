@@ -1,7 +1,7 @@
 // The entry point: learn who is looking, then show the page that the address names.
 
 import { listenForKeys } from "./core/keys.js";
-import { reopen, startRouter } from "./core/router.js";
+import { reopenUnlessEditing, startRouter } from "./core/router.js";
 import { exchangeOneTimeToken, onSessionChange } from "./core/session.js";
 import { mountShell } from "./parts/shell.js";
 import { toast } from "./parts/toast.js";
@@ -25,4 +25,4 @@ await useOneTimeToken();
 mountShell(document.getElementById("shell"));
 listenForKeys();
 startRouter(document.getElementById("page"), openPage);
-onSessionChange(reopen);
+onSessionChange(reopenUnlessEditing);

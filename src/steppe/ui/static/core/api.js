@@ -1,7 +1,5 @@
 // Calls to the agent's public API. The token travels only in a header.
 
-import { askForRoomIfSlow } from "./connections.js";
-
 const PATIENCE_MS = 30_000;
 
 export const storedToken = {
@@ -19,7 +17,7 @@ export class ApiError extends Error {
   }
 
   get isOutage() {
-    return [0, 502, 503, 504].includes(this.status);
+    return [0, 429, 502, 503, 504].includes(this.status);
   }
 }
 
@@ -43,9 +41,7 @@ export async function send(method, route, { query = {}, body, signal, token } = 
     headers: secret ? { "X-Nomad-Token": secret } : {},
     body: JSON.stringify(body),
   };
-  const answer = fetch(`/v1/${route}${queryString(query)}`, options);
-  if (!query.index) askForRoomIfSlow(answer);
-  const response = await received(answer);
+  const response = await received(fetch(`/v1/${route}${queryString(query)}`, options));
   if (!response.ok) throw new ApiError(response.status, await received(response.text()));
   return response;
 }

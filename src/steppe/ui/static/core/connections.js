@@ -1,28 +1,24 @@
 // A browser opens six HTTP/1.1 connections to a host, for all its tabs together. So a hidden tab
-// holds none open, and a tab whose request seems stuck in the queue asks the others to let go.
+// holds none open, a visible tab holds one, and more than three visible tabs take turns.
 
-const QUEUED_MS = 400;
+const MOST_HOLDERS = 3;
 
 const tabs = new BroadcastChannel("steppe.connections");
+const ownName = Math.random();
+const laterHolders = new Set();
 let lease = new AbortController();
 
-function letGo() {
-  lease.abort();
-  lease = new AbortController();
-}
-
-tabs.onmessage = letGo;
-document.addEventListener("visibilitychange", letGo);
+tabs.onmessage = ({ data: name }) => {
+  if (laterHolders.add(name).size >= MOST_HOLDERS) lease.abort();
+};
+document.addEventListener("visibilitychange", () => lease.abort());
 
 /** The signal for a request that stays open. When it aborts, pause and then ask again. */
-export function leased(...signals) {
-  return AbortSignal.any([lease.signal, ...signals]);
-}
-
-export function askForRoomIfSlow(answer) {
-  const timer = setTimeout(() => tabs.postMessage("let go"), QUEUED_MS);
-  const stop = () => clearTimeout(timer);
-  answer.then(stop, stop);
+export function leased(signal) {
+  if (lease.signal.aborted) lease = new AbortController();
+  laterHolders.clear();
+  tabs.postMessage(ownName);
+  return AbortSignal.any([lease.signal, signal]);
 }
 
 /** Waits this long, and then until the tab is visible. The signal ends either wait. */

@@ -63,7 +63,12 @@ function update(node, view) {
 
 function set(element, name, value) {
   if (name.startsWith("on")) element[name] = value;
-  else if (name === "value") element.value = value ?? "";
+  else if (name === "value") setValue(element, value ?? "");
   else if (value === undefined || value === null || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);
+}
+
+/** To write what the user has just typed would end a composition, and their undo history. */
+function setValue(element, value) {
+  if (element.value !== value || element.localName === "option") element.value = value;
 }

@@ -42,6 +42,7 @@ export class Live {
           [this.#index, rest] = [0, error.isOutage ? RETRY_MS : 5 * RETRY_MS];
           if (!signal.aborted) take(error);
         } else if (error.name !== "AbortError") throw error;
+        else if (this.#source.load) this.#index = 0; // or a tab that takes turns would never load
       }
       await pause(rest, signal);
     }

@@ -11,25 +11,30 @@ const GAP = "\n[some output is not shown here]\n";
 // Frames are flat JSON objects with nothing between them.
 const FRAME = /\{[^"}]*(?:"[^"\\]*(?:\\.[^"\\]*)*"[^"}]*)*\}/gy;
 
-/** Until the signal aborts, call `onText` with new output and `onState` with any ApiError. */
+/**
+ * Call `onText` with new output, and `onState` with an ApiError or null, until the signal aborts
+ * or the agent refuses. True if it was the log that ended.
+ */
 export async function followLog({ id, task, type }, signal, onText, onState) {
   const query = { task, type, follow: true, origin: "end", offset: TAIL_BYTES };
   const cursor = new Cursor();
   while (!signal.aborted) {
-    let rest = RETRY_MS; // a task that has ended may start again
+    let rest = RETRY_MS;
     try {
       const options = { query, signal: leased(signal) };
       const response = await send("GET", path`client/fs/logs/${id}`, options);
       onState(null);
       for await (const frame of frames(response)) if (frame.Data) onText(cursor.advance(frame));
+      return true;
     } catch (error) {
       if (error instanceof ApiError) onState(error);
       else if (error.name === "AbortError") rest = PAUSE_MS;
       else throw error;
-      if (error.status >= 400 && !error.isOutage) return;
+      if (error.status >= 400 && !error.isOutage) break;
     }
     await pause(rest, signal);
   }
+  return false;
 }
 
 async function* frames(response) {

@@ -37,7 +37,12 @@ export async function navigate(href) {
   root.focus({ preventScroll: true });
 }
 
-export async function reopen() {
+/** Another token may show other things. But signing in anew must not cost what is being typed. */
+export function reopenUnlessEditing() {
+  if (!page.hasUnsavedWork()) reopen();
+}
+
+async function reopen() {
   page?.close();
   render(root, []);
   const opened = (page = new Page(root));

@@ -25,8 +25,8 @@ export function deploymentList(page, route, namespace, { withJob } = {}) {
     Job: withJob && ((each) => jobLink(each.JobID, each.Namespace)),
     "Version.number": (each) => each.JobVersion,
     Status: deploymentBadge,
-    Healthy: (each) => progress(Object.values(each.TaskGroups)),
-    Description: (each) => each.StatusDescription,
+    Healthy: (each) => progress(each),
+    "Description.prose": (each) => each.StatusDescription,
     Started: (each) => when(each.CreateTime),
   };
   const nothing = empty("No deployments", "Run a service job, or change one, to start a rollout.");

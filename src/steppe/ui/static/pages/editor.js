@@ -84,7 +84,10 @@ class Editor {
         h("div.field", h("span", "Values given with -var, which win"), this.flags.view()),
       ),
     );
-    const source = text("source", { class: "source", "aria-label": "Job file", placeholder: "HCL or JSON" });
+    const numbers = this.source.split("\n").map((_, at) => at + 1);
+    const box = { rows: numbers.length + 1, "aria-label": "Job file", placeholder: "HCL or JSON" };
+    const gutter = h("pre", { "aria-hidden": true }, numbers.join("\n"));
+    const source = h("div.source", gutter, text("source", box));
     return card(
       { title: "Job file", actions: !this.source && example },
       h("div.stack", { onkeydown }, source, variables, this.#footer()),

@@ -90,7 +90,7 @@ function drivers({ Drivers }) {
   const columns = {
     "Driver.mono": ([name]) => name,
     State: ([, driver]) => badge(state(driver)),
-    Description: ([, driver]) => driver.HealthDescription,
+    "Description.prose": ([, driver]) => driver.HealthDescription,
   };
   return card({ title: "Drivers" }, table(Object.entries(Drivers), columns, ([name]) => name));
 }
@@ -99,7 +99,7 @@ function events({ Events }) {
   const columns = {
     "Time.tight": (each) => dateAndTime(each.Timestamp),
     "Subsystem.tight": (each) => each.Subsystem,
-    Message: (each) => each.Message,
+    "Message.prose": (each) => each.Message,
   };
   return card({ title: "Events" }, table(Events.toReversed(), columns, (each) => each.Timestamp));
 }

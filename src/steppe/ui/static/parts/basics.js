@@ -5,13 +5,13 @@ import { relative, short, toDate } from "../core/format.js";
 import { to } from "../core/links.js";
 
 const TONES = {
-  good: ["running", "ready", "alive", "successful", "healthy", "stable", "allow", "success"],
-  busy: ["pending", "starting", "queued", "canary", "leader", "current", "deploying"],
-  warn: ["unknown", "disconnected", "blocked", "paused", "draining", "ineligible", "degraded"],
-  bad: ["failed", "lost", "down", "unhealthy", "deny", "failure"],
+  good: ["running", "ready", "alive", "successful", "healthy", "stable", "allow"],
+  busy: ["pending", "canary", "leader", "current"],
+  warn: ["unknown", "disconnected", "blocked", "paused", "draining", "ineligible"],
+  bad: ["failed", "lost", "down", "unhealthy", "deny"],
 };
 
-export function toneOf(status) {
+function toneOf(status) {
   return Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "quiet";
 }
 

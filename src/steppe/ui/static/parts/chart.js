@@ -37,7 +37,8 @@ export class Usage {
 }
 
 function chart(title, values, limit, unit) {
-  const top = Math.max(limit, ...values, 1);
+  const peak = Math.max(0, ...values);
+  const top = Math.max(peak, Math.min(limit, 1.5 * peak), 1); // a small use keeps its shape
   const y = (value) => (HEIGHT - 1 - ((HEIGHT - 6) * value) / top).toFixed(1);
   const drawn = values.length === 1 ? [values[0], values[0]] : values;
   const points = drawn.map((each, at) => `${(WIDTH * at) / (drawn.length - 1)},${y(each)}`);
@@ -46,9 +47,10 @@ function chart(title, values, limit, unit) {
   const picture = h(
     "svg.chart",
     { ...box, role: "img", "aria-label": `${title}: ${now} of ${unit(limit)}` },
-    h("line.limit", { x1: 0, x2: WIDTH, y1: y(limit), y2: y(limit) }),
+    limit <= top && h("line.limit", { x1: 0, x2: WIDTH, y1: y(limit), y2: y(limit) }),
     h("polygon", { points: `0,${HEIGHT} ${points.join(" ")} ${WIDTH},${HEIGHT}` }),
     h("polyline", { points: points.join(" ") }),
   );
-  return card({ title, actions: h("span", h("b", now), muted(` of ${unit(limit)}`)) }, picture);
+  const actions = h("span", h("b", now), muted(` of ${unit(limit)}`));
+  return card({ title, actions }, h("small.peak", `Peak while you watched: ${unit(peak)}`), picture);
 }

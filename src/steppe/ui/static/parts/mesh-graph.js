@@ -12,9 +12,10 @@ export function nameOf({ Namespace, Name }) {
   return Namespace === "default" || Namespace === "*" ? Name : `${Namespace}/${Name}`;
 }
 
-export function healthOf({ Instances, Healthy, JobIDs }) {
+export function healthOf({ Instances, Healthy, JobIDs, TakesCalls }) {
   if (JobIDs.length === 0) return ["bad", "not running"];
   if (Instances === null) return ["quiet", "health not shown"];
+  if (!TakesCalls) return [Instances > 0 ? "good" : "busy", `${Instances} running`];
   if (Healthy === 0) return ["bad", `0 of ${Instances} healthy`];
   return [Healthy < Instances ? "warn" : "good", `${Healthy} of ${Instances} healthy`];
 }

@@ -17,7 +17,7 @@ export function rollout(deployment) {
   const { ID, JobVersion, StatusDescription, TaskGroups } = deployment;
   const columns = {
     Group: ([name]) => name,
-    "Healthy.third": ([, group]) => progress([group]),
+    "Healthy.third": ([, group]) => progress(deployment, [group]),
     "Placed.number": ([, group]) => group.PlacedAllocs,
     "Unhealthy.number": ([, group]) => group.UnhealthyAllocs,
     Canaries: ([, group]) => canaries(group),
@@ -32,12 +32,12 @@ export function rollout(deployment) {
   );
 }
 
-export function progress(groups) {
+export function progress(deployment, groups = Object.values(deployment.TaskGroups)) {
   const total = (name) => sum(groups.map((each) => each[name]));
   const [healthy, unhealthy] = [total("HealthyAllocs"), total("UnhealthyAllocs")];
   const waiting = Math.max(total("PlacedAllocs") - healthy - unhealthy, 0);
   const label = `${number(healthy)} of ${number(total("DesiredTotal"))}`;
-  const parts = [["good", healthy], ["bad", unhealthy], ["busy", waiting]];
+  const parts = [["good", healthy], ["bad", unhealthy], [isActive(deployment) ? "busy" : "quiet", waiting]];
   return h("div.metered", bar(parts, total("DesiredTotal"), `${label} healthy`), label);
 }
 

@@ -5,9 +5,10 @@ import { h } from "../core/dom.js";
 import { clock, short } from "../core/format.js";
 import { to } from "../core/links.js";
 
-const ROW = 30;
+const ROW = 36;
 const AXIS = 28;
 const MOST_TICKS = 7;
+const ROOM_FOR_A_WORD = 10; // percent of the width
 const MOMENT = 1e8; // nanoseconds within which two things count as one step
 
 export function timelineGraph(stories) {
@@ -55,7 +56,16 @@ function lane({ spans, events }, y, x) {
     const box = { x: `${from}%`, width: `${until - from}%`, y: y - 4, height: 8, rx: 2 };
     return h("rect", { class: tone, ...box });
   };
-  const mark = ({ time, tone, text }) =>
-    h("circle", { class: tone, cx: `${x(time)}%`, cy: y, r: 5.5 }, h("title", text));
+  const mark = ({ time, kind, tone, text }, at) => {
+    const room = (events[at + 1] ? x(events[at + 1].time) : 100) - x(time);
+    const place = { x: `${x(time)}%`, y: y - 9, dx: 6 };
+    return h(
+      "g",
+      { class: tone },
+      h("title", text),
+      h("circle", { cx: place.x, cy: y, r: 5.5 }),
+      room > ROOM_FOR_A_WORD && h("text.kind", place, kind),
+    );
+  };
   return h("g", spans.map(span), events.map(mark));
 }

@@ -22,9 +22,11 @@ export function logsTab(page, id, taskInPath) {
   };
   const load = (allocation) => {
     const wanted = choice(allocation);
-    if (log?.task === wanted.task && log?.type === wanted.type) return;
+    const state = allocation.TaskStates?.[wanted.task];
+    const isBack = log?.hasEnded && state?.State === "running";
+    if (log?.task === wanted.task && log.type === wanted.type && !isBack) return;
     log?.stop();
-    log = allocation.TaskStates?.[wanted.task]?.StartedAt ? new Log(page, wanted) : null;
+    log = state?.StartedAt ? new Log(page, wanted) : null;
   };
   const view = (allocation) => {
     const { task, type } = choice(allocation);
@@ -56,6 +58,7 @@ function taskNames({ Job, TaskGroup }) {
 
 class Log {
   frozen = null; // what is on show while it is paused
+  hasEnded = false;
   #pieces = [];
   #error = null;
   #drawing = null;
@@ -68,7 +71,9 @@ class Log {
       page.redraw();
     };
     const signal = AbortSignal.any([page.closed, this.#stopping.signal]);
-    followLog(wanted, signal, (text) => this.#append(text), onState);
+    followLog(wanted, signal, (text) => this.#append(text), onState).then((hasEnded) => {
+      this.hasEnded = hasEnded;
+    });
   }
 
   stop() {

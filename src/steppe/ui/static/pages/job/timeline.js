@@ -21,6 +21,7 @@ const KINDS = [
   [/reconnected, it was kept/, "survived", "good", "good"],
   [/reconnected, it/, "superseded", "quiet"],
   [/^It replaces/, "replacement", "busy"],
+  [/^It was replaced/, "replaced", "quiet"],
   [/^It was promoted/, "promoted", "busy"],
   [/^It was updated/, "updated", "busy"],
   [/^It was stopped/, "stopped", "quiet"],
@@ -48,7 +49,7 @@ export function timelineTab(page, { namespace, route }) {
     return storiesOf([...known.values()]);
   };
   const view = (answer, job, stories) => [
-    card({}, list.view(answer, () => [timelineGraph(stories), legend()], noAllocations(job))),
+    card({}, list.view(answer, () => [timelineGraph(stories.map(withoutNotes)), legend()], noAllocations(job))),
     stories.length > 0 && card({ title: "Events" }, eventTable(stories)),
   ];
   return { watch: list.watch, load, view };
@@ -68,7 +69,7 @@ function storiesOf(allocations) {
 
 function eventsOf(allocation) {
   const events = (allocation.Decisions ?? []).map(({ Time, Reason }, at) => {
-    const other = [null, at === 0 ? "placed" : "noted", "quiet"];
+    const other = [null, at === 0 ? "placed" : "note", "quiet"];
     const [, kind, tone, barTone] = KINDS.find(([pattern]) => pattern.test(Reason)) ?? other;
     return { allocation, time: Time, text: Reason, kind, tone, barTone };
   });
@@ -94,6 +95,10 @@ function endOf({ ClientStatus, TaskStates, ModifyTime }, events) {
   if (!["complete", "failed", "lost"].includes(ClientStatus)) return null;
   const finishes = Object.values(TaskStates ?? {}).map((task) => toDate(task.FinishedAt ?? 0) * 1e6);
   return Math.max(0, ...finishes) || ModifyTime;
+}
+
+function withoutNotes(story) {
+  return { ...story, events: story.events.filter(({ kind }) => kind !== "note") };
 }
 
 function legend() {
