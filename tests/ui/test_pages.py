@@ -98,7 +98,7 @@ def test_an_edited_job_keeps_its_variables_and_runs_only_as_planned(visit, agent
     page = visit.go("/ui/jobs/tuned@default/edit")
     plan(visit, page.get_by_label("Job file").input_value().replace("= 50", "= 60"))
     visit.sees('Priority: "50" → "60"')
-    agent.put("/v1/job/tuned/scale", {"Count": 0, "Target": {"Group": "app"}})
+    agent.call("DELETE", "/v1/job/tuned")
     visit.foresee("409")
     visit.click("Run")
     visit.sees("Nothing was run. Plan again.")
@@ -216,7 +216,6 @@ def test_every_page_and_every_link_that_nomad_prints(visit, agent):
         "jobs/plain@default/definition": '"raw_exec"',
         "jobs/nightly@default": "Its next launch",
         "jobs/a/b@é@team": 'Job "a/b@é"',
-        "jobs/a/b@%C3%A9?namespace=team": 'Job "a/b@é"',
         "jobs/a/b@é/explain": 'Job "a/b@é"',
         f"jobs/{quote('a/b@é', safe='')}@team": 'Job "a/b@é"',
         "jobs/why?#%@team": 'Job "why?#%"',
@@ -238,6 +237,7 @@ def test_every_page_and_every_link_that_nomad_prints(visit, agent):
         "variables/new": "Add a key",
         "settings/tokens": "Access control is off",
         "nowhere": "No such page",
+        "jobs/a/b@%C3%A9?namespace=team": 'Job "a/b@é"',
     }
     for address, text in pages.items():
         visit.go(f"/ui/{address}")
@@ -245,13 +245,14 @@ def test_every_page_and_every_link_that_nomad_prints(visit, agent):
     assert all(url.startswith(agent.address) for url in visit.requests)
 
     page = visit.go("/ui/jobs")
-    page.get_by_label("Namespace").select_option("team")
+    expect(page.get_by_label("Namespace")).to_have_value("team")
     expect(page.locator("tbody tr")).to_have_count(3)
     page.get_by_label("Filter the list").fill("Y?#")
     expect(page.locator("tbody a")).to_have_text(["why?#%"])
     page.get_by_label("Filter the list").fill('"\\(é')
     visit.sees("Nothing matches")
     page.get_by_label("Namespace").select_option("*")
+    visit.sees("plain")
 
 
 def test_a_long_list_comes_a_page_at_a_time_and_stays_live(visit, agent):

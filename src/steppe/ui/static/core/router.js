@@ -15,8 +15,9 @@ export function startRouter(element, openPage) {
   [root, open] = [element, openPage];
   document.addEventListener("click", followLink);
   addEventListener("popstate", async () => {
-    if (await mayLeave()) reopen();
-    else history.pushState(null, "", address);
+    if (!(await mayLeave())) return history.pushState(null, "", address);
+    reopen();
+    root.focus({ preventScroll: true });
   });
   addEventListener("beforeunload", (event) => {
     if (page.hasUnsavedWork()) event.preventDefault();
