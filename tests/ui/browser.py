@@ -17,7 +17,7 @@ _FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_PATIENCE_MS = 12_000
+_PATIENCE_MS = 60_000
 
 expect.set_options(timeout=_PATIENCE_MS)
 

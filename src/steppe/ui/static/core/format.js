@@ -1,6 +1,11 @@
 // Numbers and times as people read them.
 
-const UNITS_OF_TIME = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS_OF_TIME = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const UNITS_OF_SIZE = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 export const MIB = 2 ** 20;

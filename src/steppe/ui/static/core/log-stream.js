@@ -40,7 +40,7 @@ export async function followLog({ id, task, type }, signal, onText, onState) {
 async function* frames(response) {
   const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
   let rest = "";
-  for (let read; !(read = await received(reader.read())).done; ) {
+  for (let read; !(read = await received(reader.read())).done;) {
     rest += decoder.decode(read.value, { stream: true });
     for (const text of rest.match(FRAME) ?? []) {
       rest = rest.slice(text.length);

@@ -30,7 +30,11 @@ export function deploymentList(page, route, namespace, { withJob } = {}) {
     Started: (each) => when(each.CreateTime),
   };
   const nothing = empty("No deployments", "Run a service job, or change one, to start a rollout.");
-  const view = (answer) => card({}, list.view(answer, (all) => table(all, columns), nothing));
+  const view = (answer) =>
+    card(
+      {},
+      list.view(answer, (all) => table(all, columns), nothing),
+    );
   return { watch: list.watch, view };
 }
 

@@ -34,7 +34,9 @@ export async function editJobPage(page, { id, namespace }) {
   const job = await page.load(() => get(path`job/${id}`, { namespace }, EXACTLY));
   const query = { namespace, version: job.Version };
   const submission = await page.load(() => ifPresent(get(path`job/${id}/submission`, query)));
-  const source = submission?.Source ? submission : { Source: JSON.stringify({ Job: job }, null, 2) };
+  const source = submission?.Source
+    ? submission
+    : { Source: JSON.stringify({ Job: job }, null, 2) };
   new Editor(page, source, namespace, job).show();
 }
 
@@ -73,7 +75,9 @@ class Editor {
     const onkeydown = (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.#plan();
     };
-    const example = button("Use an example", () => this.#edit({ source: EXAMPLE }), { kind: "small" });
+    const example = button("Use an example", () => this.#edit({ source: EXAMPLE }), {
+      kind: "small",
+    });
     const variables = h(
       "details",
       { open: this.hadVariables },
@@ -107,14 +111,18 @@ class Editor {
 
   #outcome() {
     const run = button("Run", () => this.#run(), { kind: "primary", disabled: this.isBusy });
-    const advice = this.isBusy ? "Planning…" : "Plan to see what would change. Nothing runs until then.";
+    const advice = this.isBusy
+      ? "Planning…"
+      : "Plan to see what would change. Nothing runs until then.";
     return card(
       { title: "Plan", actions: this.planned && run },
       h(
         "div.stack",
         { "aria-live": "polite" },
         this.fault && h("pre.note.bad", { role: "alert" }, this.fault),
-        this.planned ? [this.#surprise(), planView(this.planned.plan)] : !this.fault && h("p.muted", advice),
+        this.planned
+          ? [this.#surprise(), planView(this.planned.plan)]
+          : !this.fault && h("p.muted", advice),
       ),
     );
   }
@@ -125,7 +133,10 @@ class Editor {
     const { original } = this;
     if (original && job.ID === original.ID && job.Namespace === original.Namespace) {
       const isCurrent = plan.JobModifyIndex === original.JobModifyIndex;
-      return !isCurrent && note("warn", "The job has changed since you opened it. This replaces that change.");
+      return (
+        !isCurrent &&
+        note("warn", "The job has changed since you opened it. This replaces that change.")
+      );
     }
     const named = `job "${job.ID}" in namespace "${job.Namespace}"`;
     if (plan.JobModifyIndex) return note("warn", `This replaces the existing ${named}.`);
@@ -142,7 +153,8 @@ class Editor {
     Object.assign(this, { isBusy: true, fault: "" });
     this.page.redraw();
     const result = await settled(work());
-    if (result instanceof ApiError) Object.assign(this, { fault: explained(result), planned: null });
+    if (result instanceof ApiError)
+      Object.assign(this, { fault: explained(result), planned: null });
     this.isBusy = false;
     this.page.redraw();
   }
@@ -165,13 +177,21 @@ class Editor {
     const job = given ?? (await put("jobs/parse", { namespace: this.namespace }, body, EXACTLY));
     return {
       job: { ...job, ID: job.ID || job.Name, Namespace: job.Namespace || this.namespace },
-      submission: { Source: this.source, ...(given ? { Format: "json" } : { Format: "hcl2", ...variables }) },
+      submission: {
+        Source: this.source,
+        ...(given ? { Format: "json" } : { Format: "hcl2", ...variables }),
+      },
     };
   }
 
   #run() {
     const { job, submission, plan } = this.planned;
-    const body = { Job: job, Submission: submission, EnforceIndex: true, JobModifyIndex: plan.JobModifyIndex };
+    const body = {
+      Job: job,
+      Submission: submission,
+      EnforceIndex: true,
+      JobModifyIndex: plan.JobModifyIndex,
+    };
     return this.#attempt(async () => {
       await put("jobs", { namespace: job.Namespace }, body).catch((error) => {
         if (error.status === 409) error.message += "\n\nNothing was run. Plan again.";

@@ -5,7 +5,17 @@ import { short } from "../core/format.js";
 import { to } from "../core/links.js";
 import { session } from "../core/session.js";
 import { allocationList, allocationTable } from "../parts/allocation-list.js";
-import { badge, card, facts, heading, idLink, inline, jobLink, link, when } from "../parts/basics.js";
+import {
+  badge,
+  card,
+  facts,
+  heading,
+  idLink,
+  inline,
+  jobLink,
+  link,
+  when,
+} from "../parts/basics.js";
 import { List, statusesIn } from "../parts/list.js";
 import { placementFailures } from "../parts/placement.js";
 import { empty } from "../parts/states.js";
@@ -29,7 +39,11 @@ export function evaluationList(page, route, namespace, { withJob } = {}) {
     Created: (each) => when(each.CreateTime),
   };
   const nothing = empty("No evaluations", "Run or change a job, and the scheduler makes one.");
-  const view = (answer) => card({}, list.view(answer, (all) => table(all, columns), nothing));
+  const view = (answer) =>
+    card(
+      {},
+      list.view(answer, (all) => table(all, columns), nothing),
+    );
   return { watch: list.watch, view };
 }
 

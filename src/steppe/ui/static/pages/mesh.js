@@ -37,7 +37,10 @@ function upstreams({ Upstreams }) {
     ".end": (each) => each.Verdict && change(each),
   };
   const nothing = empty("No upstreams", "List what a service calls in its sidecar's proxy block.");
-  return card({ title: "Upstreams" }, Upstreams.length ? table(Upstreams, columns, route) : nothing);
+  return card(
+    { title: "Upstreams" },
+    Upstreams.length ? table(Upstreams, columns, route) : nothing,
+  );
 }
 
 function intentions({ Intentions, DefaultIntention }) {

@@ -35,7 +35,10 @@ export function nodePage(page, id) {
     card({ title: "Allocations" }, list.view(answer, draw, nothing)),
     h("div.columns", metadata(node), drivers(node)),
     events(node),
-    card({ key: "attributes" }, h("details", h("summary", "Attributes"), pairsTable(node.Attributes))),
+    card(
+      { key: "attributes" },
+      h("details", h("summary", "Attributes"), pairsTable(node.Attributes)),
+    ),
   ]);
 }
 
@@ -53,7 +56,9 @@ function warning({ Status, DrainStrategy }) {
     return note("warn", "The servers do not hear from this node. Check its agent and its network.");
   }
   const deadline = DrainStrategy?.ForceDeadline;
-  const end = deadline ? `What is left is stopped at ${dateAndTime(deadline)}.` : "It has no deadline.";
+  const end = deadline
+    ? `What is left is stopped at ${dateAndTime(deadline)}.`
+    : "It has no deadline.";
   return DrainStrategy && note("busy", `This node is draining. ${end}`);
 }
 
@@ -86,13 +91,17 @@ function metadata(node) {
 }
 
 function drivers({ Drivers }) {
-  const state = ({ Detected, Healthy }) => (Healthy ? "healthy" : Detected ? "unhealthy" : "absent");
+  const state = ({ Detected, Healthy }) =>
+    Healthy ? "healthy" : Detected ? "unhealthy" : "absent";
   const columns = {
     "Driver.mono": ([name]) => name,
     State: ([, driver]) => badge(state(driver)),
     "Description.prose": ([, driver]) => driver.HealthDescription,
   };
-  return card({ title: "Drivers" }, table(Object.entries(Drivers), columns, ([name]) => name));
+  return card(
+    { title: "Drivers" },
+    table(Object.entries(Drivers), columns, ([name]) => name),
+  );
 }
 
 function events({ Events }) {
@@ -101,5 +110,8 @@ function events({ Events }) {
     "Subsystem.tight": (each) => each.Subsystem,
     "Message.prose": (each) => each.Message,
   };
-  return card({ title: "Events" }, table(Events.toReversed(), columns, (each) => each.Timestamp));
+  return card(
+    { title: "Events" },
+    table(Events.toReversed(), columns, (each) => each.Timestamp),
+  );
 }

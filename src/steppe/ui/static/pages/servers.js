@@ -9,7 +9,8 @@ export function serversPage(page) {
   page.live({ load }, ([{ Members }, leader]) => {
     const columns = {
       "Name.name": (server) => server.Name,
-      Status: (server) => inline(badge(server.Status), address(server) === leader && badge("leader")),
+      Status: (server) =>
+        inline(badge(server.Status), address(server) === leader && badge("leader")),
       "RPC address": (server) => code(address(server)),
       Region: (server) => server.Tags.region,
       Datacenter: (server) => server.Tags.dc,
@@ -18,7 +19,10 @@ export function serversPage(page) {
     return [
       heading({ title: "Servers" }),
       !leader && note("warn", "No server leads, so nothing can change. Check that etcd answers."),
-      card({}, table(Members, columns, (server) => server.Name)),
+      card(
+        {},
+        table(Members, columns, (server) => server.Name),
+      ),
     ];
   });
 }

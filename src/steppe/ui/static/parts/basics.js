@@ -47,7 +47,11 @@ export function shortcut(keys) {
 /** Options are values, or pairs of a value and its label. */
 export function select(options, props) {
   const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
-  return h("select", props, pairs.map(([value, text]) => h("option", { key: value, value }, text)));
+  return h(
+    "select",
+    props,
+    pairs.map(([value, text]) => h("option", { key: value, value }, text)),
+  );
 }
 
 export function field(label, control, hint) {
@@ -82,11 +86,17 @@ export function card({ title, actions, key }, ...body) {
 /** Those without a value are left out. */
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function sentences(list) {
-  return h("ul.sentences", list.map((each) => h("li", each)));
+  return h(
+    "ul.sentences",
+    list.map((each) => h("li", each)),
+  );
 }
 
 /** A bar of parts, each a tone and an amount, out of a whole. */

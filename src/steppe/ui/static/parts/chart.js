@@ -52,5 +52,9 @@ function chart(title, values, limit, unit) {
     h("polyline", { points: points.join(" ") }),
   );
   const actions = h("span", h("b", now), muted(` of ${unit(limit)}`));
-  return card({ title, actions }, h("small.peak", `Peak while you watched: ${unit(peak)}`), picture);
+  return card(
+    { title, actions },
+    h("small.peak", `Peak while you watched: ${unit(peak)}`),
+    picture,
+  );
 }

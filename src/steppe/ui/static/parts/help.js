@@ -5,7 +5,11 @@ import { controlsWithKeys } from "../core/keys.js";
 import { button } from "./basics.js";
 import { openDialog } from "./dialog.js";
 
-const IN_LISTS = [["j", "Next row"], ["k", "Previous row"], ["Enter", "Open the row"]];
+const IN_LISTS = [
+  ["j", "Next row"],
+  ["k", "Previous row"],
+  ["Enter", "Open the row"],
+];
 const ON_JOBS_AND_NODES = [
   ["s", "Start a job"],
   ["x", "Stop a job"],
@@ -36,6 +40,13 @@ function declaredIn(selector) {
 
 function section([title, entries]) {
   const entry = ([keys, label]) =>
-    h("div", h("dt", label), h("dd", keys.split(" ").map((key) => h("kbd", key))));
+    h(
+      "div",
+      h("dt", label),
+      h(
+        "dd",
+        keys.split(" ").map((key) => h("kbd", key)),
+      ),
+    );
   return h("section", h("h3", title), h("dl", entries.map(entry)));
 }

@@ -38,7 +38,10 @@ export function kindOf(job) {
 export function summaryBar(groups) {
   const total = (name) => sum(groups.map((group) => group[name]));
   const told = (names) =>
-    names.filter(total).map((name) => `${number(total(name))} ${name.toLowerCase()}`).join(", ");
+    names
+      .filter(total)
+      .map((name) => `${number(total(name))} ${name.toLowerCase()}`)
+      .join(", ");
   const whole = sum(Object.keys(PRESENT).map(total));
   if (whole === 0) return muted(told(ENDED) || "none");
   const label = told(Object.keys(PRESENT));

@@ -27,7 +27,10 @@ export function verdictOf({ Verdict }) {
 
 export function meshGraph({ Services, Upstreams }) {
   const calls = Upstreams.map((each) => [nameOf(each.Source), nameOf(each.Destination)]);
-  const places = layOut(Services.map((each) => nameOf(each.Service)), calls);
+  const places = layOut(
+    Services.map((each) => nameOf(each.Service)),
+    calls,
+  );
   const extent = (axis) => Math.max(...[...places.values()].map((each) => each[axis])) + MARGIN;
   const size = { width: extent("x") + BOX.width + MARGIN, height: extent("y") + BOX.height };
   const picture = h(
@@ -57,9 +60,11 @@ function layOut(names, calls) {
   const pull = (name) => places.get(callersOf(name)[0])?.y ?? 0;
   for (const [depth, column] of columns) {
     const above = (tallest - column.length) / 2;
-    column.sort((one, other) => pull(one) - pull(other)).forEach((name, row) => {
-      places.set(name, { x: MARGIN + depth * STEP.x, y: MARGIN + (above + row) * STEP.y });
-    });
+    column
+      .sort((one, other) => pull(one) - pull(other))
+      .forEach((name, row) => {
+        places.set(name, { x: MARGIN + depth * STEP.x, y: MARGIN + (above + row) * STEP.y });
+      });
   }
   return places;
 }

@@ -37,7 +37,11 @@ export function progress(deployment, groups = Object.values(deployment.TaskGroup
   const [healthy, unhealthy] = [total("HealthyAllocs"), total("UnhealthyAllocs")];
   const waiting = Math.max(total("PlacedAllocs") - healthy - unhealthy, 0);
   const label = `${number(healthy)} of ${number(total("DesiredTotal"))}`;
-  const parts = [["good", healthy], ["bad", unhealthy], [isActive(deployment) ? "busy" : "quiet", waiting]];
+  const parts = [
+    ["good", healthy],
+    ["bad", unhealthy],
+    [isActive(deployment) ? "busy" : "quiet", waiting],
+  ];
   return h("div.metered", bar(parts, total("DesiredTotal"), `${label} healthy`), label);
 }
 

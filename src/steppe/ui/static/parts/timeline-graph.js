@@ -12,7 +12,9 @@ const ROOM_FOR_A_WORD = 10; // percent of the width
 const MOMENT = 1e8; // nanoseconds within which two things count as one step
 
 export function timelineGraph(stories) {
-  const times = stories.flatMap(({ events, spans }) => [...events, ...spans].map(({ time }) => time));
+  const times = stories.flatMap(({ events, spans }) =>
+    [...events, ...spans].map(({ time }) => time),
+  );
   const moments = [...new Set(times.map(toMoment))].sort((one, other) => one - other);
   const x = (time) => 4 + (92 * moments.indexOf(toMoment(time))) / moments.length;
   const every = Math.ceil(moments.length / MOST_TICKS);

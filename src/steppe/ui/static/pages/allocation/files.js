@@ -52,7 +52,8 @@ function directory(id, names, entries, position, turn) {
   const sorted = entries.toSorted((one, other) => other.IsDir - one.IsDir);
   const place = (entry) => to.file(id, [...names, entry.Name].join("/"));
   const columns = {
-    Name: (each) => h("a.inline", { href: place(each) }, icon(each.IsDir ? "folder" : "file"), each.Name),
+    Name: (each) =>
+      h("a.inline", { href: place(each) }, icon(each.IsDir ? "folder" : "file"), each.Name),
     "Size.number": (each) => !each.IsDir && bytes(each.Size),
     Mode: (each) => code(each.FileMode),
     Modified: (each) => when(each.ModTime),
@@ -68,14 +69,17 @@ function file({ info, text }) {
   const whole = ["Download it, or use ", code("steppe alloc fs"), "."];
   if (text.includes("\0")) return empty("This file is not text", whole);
   if (!text) return empty("This file is empty", "What is written to it appears here.");
-  const cut = info.Size > MOST_SHOWN && note("quiet", `This is its first ${bytes(MOST_SHOWN)}. `, whole);
+  const cut =
+    info.Size > MOST_SHOWN && note("quiet", `This is its first ${bytes(MOST_SHOWN)}. `, whole);
   return [cut, h("pre.text", text)];
 }
 
 function downloadButton(id, query, name) {
   const download = async () => {
     const response = await send("GET", path`client/fs/cat/${id}`, { query });
-    const content = new Blob([await received(response.blob())], { type: "application/octet-stream" });
+    const content = new Blob([await received(response.blob())], {
+      type: "application/octet-stream",
+    });
     const href = URL.createObjectURL(content);
     Object.assign(document.createElement("a"), { href, download: name }).click();
     URL.revokeObjectURL(href);

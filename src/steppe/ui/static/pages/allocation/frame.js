@@ -17,7 +17,11 @@ export function allocationPage(openTab) {
     };
     // A tab that holds a connection of its own polls for the rest.
     const watch = !tab.streams && (() => ({ route }));
-    const entries = [["Overview", to.allocation(id)], ["Logs", to.logs(id)], ["Files", to.file(id)]];
+    const entries = [
+      ["Overview", to.allocation(id)],
+      ["Logs", to.logs(id)],
+      ["Files", to.file(id)],
+    ];
     page.live({ watch, load }, ({ allocation, more }) => [
       heading({
         trail: [link("/ui/jobs", "Jobs"), jobLink(allocation.JobID, allocation.Namespace)],

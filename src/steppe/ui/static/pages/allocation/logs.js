@@ -30,16 +30,26 @@ export function logsTab(page, id, taskInPath) {
   };
   const view = (allocation) => {
     const { task, type } = choice(allocation);
-    const choose = (name) => ({ target }) => {
-      page.setQuery(name, target.value);
-      load(allocation);
-      page.redraw();
-    };
+    const choose =
+      (name) =>
+      ({ target }) => {
+        page.setQuery(name, target.value);
+        load(allocation);
+        page.redraw();
+      };
     const toggle = () => log.setPaused(!log.frozen);
     const toolbar = h(
       "div.toolbar",
-      select(taskNames(allocation), { "aria-label": "Task", value: task, onchange: choose("task") }),
-      select(["stdout", "stderr"], { "aria-label": "Stream", value: type, onchange: choose("type") }),
+      select(taskNames(allocation), {
+        "aria-label": "Task",
+        value: task,
+        onchange: choose("task"),
+      }),
+      select(["stdout", "stderr"], {
+        "aria-label": "Stream",
+        value: type,
+        onchange: choose("type"),
+      }),
       log && button(log.frozen ? "Follow" : "Pause", toggle, { keys: "p", key: "pause" }),
       h("span.end", link(to.file(id, "alloc/logs"), "Whole files")),
     );
@@ -91,8 +101,17 @@ class Log {
     const other = this.type === "stdout" ? "stderr" : "stdout";
     const text = pieces.length
       ? pieces.map(({ key, text }) => h("span", { key }, text.replace(TERMINAL_CODES, "")))
-      : h("span.muted", `Nothing on ${this.type} so far. New output appears here, or try ${other}.`);
-    const props = { key: "log", tabindex: 0, role: "log", "aria-label": "Output", "aria-live": "off" };
+      : h(
+          "span.muted",
+          `Nothing on ${this.type} so far. New output appears here, or try ${other}.`,
+        );
+    const props = {
+      key: "log",
+      tabindex: 0,
+      role: "log",
+      "aria-label": "Output",
+      "aria-live": "off",
+    };
     return [this.#error && disconnected(this.#error), h("div.log", props, h("pre", text))];
   }
 

@@ -60,7 +60,13 @@ function ports({ AllocatedResources }) {
     Address: (port) => ui.code(`${host(port)}:${port.Value}`),
     "Mapped to": (port) => (port.To > 0 ? port.To : ui.muted("–")),
   };
-  return all.length > 0 && ui.card({ title: "Ports" }, table(all, columns, (port) => port.Label));
+  return (
+    all.length > 0 &&
+    ui.card(
+      { title: "Ports" },
+      table(all, columns, (port) => port.Label),
+    )
+  );
 }
 
 function task(id, name, { State, Failed, Restarts, Events }) {

@@ -20,7 +20,8 @@ export async function findJob(page, tabs) {
   const jobs = found instanceof ApiError ? [] : found;
   jobs.sort((one, other) => (other.Namespace === preferred) - (one.Namespace === preferred));
   for (const reading of candidates) {
-    const fits = (job) => job.ID === reading.id && job.Namespace === (reading.namespace ?? job.Namespace);
+    const fits = (job) =>
+      job.ID === reading.id && job.Namespace === (reading.namespace ?? job.Namespace);
     const job = jobs.find(fits);
     if (job) return { ...reading, namespace: job.Namespace };
   }

@@ -50,7 +50,8 @@ function view(answer, job, { summary, deployment, children, explanation }) {
 }
 
 function details(job) {
-  const schedule = job.Periodic && [job.Periodic.Spec, ...(job.Periodic.Specs ?? [])].filter(Boolean);
+  const schedule =
+    job.Periodic && [job.Periodic.Spec, ...(job.Periodic.Specs ?? [])].filter(Boolean);
   return facts({
     Namespace: job.Namespace,
     Name: job.Name !== job.ID && job.Name,
@@ -84,12 +85,16 @@ function groups(job, { Summary }) {
   const columns = {
     "Group.name": (group) => group.Name,
     "Count.number": (group) => group.Count,
-    "Allocations.third": !isTemplate(job) && ((group) => summaryBar([Summary[group.Name] ?? []].flat())),
+    "Allocations.third":
+      !isTemplate(job) && ((group) => summaryBar([Summary[group.Name] ?? []].flat())),
     Tasks: (group) => group.Tasks.map((task) => task.Name).join(", "),
     "CPU each.number": (group) => megahertz(total(group, "CPU")),
     "Memory each.number": (group) => bytes(total(group, "MemoryMB") * MIB),
   };
-  return card({ title: "Groups" }, table(job.TaskGroups, columns, (group) => group.Name));
+  return card(
+    { title: "Groups" },
+    table(job.TaskGroups, columns, (group) => group.Name),
+  );
 }
 
 function allocations(job, newest) {

@@ -41,15 +41,25 @@ export function timelineTab(page, { namespace, route }) {
   };
   // Only a whole allocation has its decisions.
   const whole = ({ ID, ModifyIndex }) =>
-    known.get(ID)?.ModifyIndex >= ModifyIndex ? known.get(ID) : ifPresent(get(path`allocation/${ID}`));
+    known.get(ID)?.ModifyIndex >= ModifyIndex
+      ? known.get(ID)
+      : ifPresent(get(path`allocation/${ID}`));
   const load = async ({ body }) => {
     const [stubs, found] = [await withRivals(body), []];
-    while (stubs.length > 0) found.push(...(await Promise.all(stubs.splice(0, AT_ONCE).map(whole))));
+    while (stubs.length > 0)
+      found.push(...(await Promise.all(stubs.splice(0, AT_ONCE).map(whole))));
     known = new Map(found.filter(Boolean).map((each) => [each.ID, each]));
     return storiesOf([...known.values()]);
   };
   const view = (answer, job, stories) => [
-    card({}, list.view(answer, () => [timelineGraph(stories.map(withoutNotes)), legend()], noAllocations(job))),
+    card(
+      {},
+      list.view(
+        answer,
+        () => [timelineGraph(stories.map(withoutNotes)), legend()],
+        noAllocations(job),
+      ),
+    ),
     stories.length > 0 && card({ title: "Events" }, eventTable(stories)),
   ];
   return { watch: list.watch, load, view };
@@ -58,7 +68,8 @@ export function timelineTab(page, { namespace, route }) {
 function storiesOf(allocations) {
   const inOrder = allocations.toSorted(
     (one, other) =>
-      one.Name.localeCompare(other.Name, "en", { numeric: true }) || one.CreateIndex - other.CreateIndex,
+      one.Name.localeCompare(other.Name, "en", { numeric: true }) ||
+      one.CreateIndex - other.CreateIndex,
   );
   return inOrder.map((allocation, at) => {
     const events = eventsOf(allocation);
@@ -82,8 +93,13 @@ function eventsOf(allocation) {
 
 /** Each lasts until the next. One without a tone is the end. */
 function spansOf(allocation, events) {
-  const start = { time: allocation.CreateTime, tone: allocation.ClientStatus === "pending" ? "busy" : "good" };
-  const turns = events.filter((each) => each.barTone).map(({ time, barTone }) => ({ time, tone: barTone }));
+  const start = {
+    time: allocation.CreateTime,
+    tone: allocation.ClientStatus === "pending" ? "busy" : "good",
+  };
+  const turns = events
+    .filter((each) => each.barTone)
+    .map(({ time, barTone }) => ({ time, tone: barTone }));
   const end = endOf(allocation, events);
   if (!end) return [start, ...turns];
   return [start, ...turns.filter(({ time }) => time < end), { time: Math.max(end, start.time) }];
@@ -93,7 +109,9 @@ function endOf({ ClientStatus, TaskStates, ModifyTime }, events) {
   const verdict = events.find(({ kind }) => ["lost", "superseded", "stopped"].includes(kind));
   if (verdict && ClientStatus !== "failed") return verdict.time;
   if (!["complete", "failed", "lost"].includes(ClientStatus)) return null;
-  const finishes = Object.values(TaskStates ?? {}).map((task) => toDate(task.FinishedAt ?? 0) * 1e6);
+  const finishes = Object.values(TaskStates ?? {}).map(
+    (task) => toDate(task.FinishedAt ?? 0) * 1e6,
+  );
   return Math.max(0, ...finishes) || ModifyTime;
 }
 
@@ -108,7 +126,9 @@ function legend() {
 }
 
 function eventTable(stories) {
-  const events = stories.flatMap((story) => story.events).sort((one, other) => other.time - one.time);
+  const events = stories
+    .flatMap((story) => story.events)
+    .sort((one, other) => other.time - one.time);
   const columns = {
     "Time.tight": (each) => dateAndTime(each.time),
     Event: (each) => badge(each.kind, each.tone),
