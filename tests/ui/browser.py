@@ -9,6 +9,8 @@ CHROMIUM = shutil.which("chromium")
 
 _FLAGS = [
     "--disable-gpu",
+    "--in-process-gpu",
+    "--process-per-site",
     "--disable-quic",
     "--no-first-run",
     "--disable-background-networking",

@@ -14,7 +14,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def _visit(browser, agent):
-    return Visit(browser, agent)
+    return Visit(browser, agent, viewport={"width": 900, "height": 600})
 
 
 @pytest.fixture

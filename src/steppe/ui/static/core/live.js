@@ -4,10 +4,10 @@ import { ApiError, call } from "./api.js";
 import { leased, pause } from "./connections.js";
 
 const LEAST_PAUSE_MS = 500;
-const MOST_PAUSE_MS = 10_000;
+const MOST_PAUSE_MS = 4000;
 const RETRY_MS = 2000;
 const POLL_MS = 2000;
-const REST_PER_WORK = 10; // so a costly page takes about a tenth of the server's time
+const REST_PER_WORK = 4; // a page that is costly to read is read less often
 
 /**
  * A source has `watch()`, which gives the route and query to block on, or `load(answer)`, which

@@ -72,7 +72,8 @@ export class Page {
       error = result instanceof ApiError ? result : null;
       if (!error) data = result;
       else if (!error.isOutage) data = null;
-      if (error?.status === 403) settled(identify()); // the token may have ended
+      // The token may have ended, which calls for other advice.
+      if (error?.status === 403) settled(identify()).then(() => this.redraw());
     });
   }
 

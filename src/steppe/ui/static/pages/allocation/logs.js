@@ -122,7 +122,8 @@ class Log {
     else this.#pieces.push({ key: (last?.key ?? 0) + 1, text });
     let size = sum(this.#pieces.map((piece) => piece.text.length));
     while (size > MOST_CHARACTERS) size -= this.#pieces.shift().text.length;
-    this.#drawing ??= setTimeout(() => {
+    if (this.#drawing) return;
+    this.#drawing = setTimeout(() => {
       this.#drawing = null;
       this.page.redraw();
     }, DRAW_MS);
