@@ -91,7 +91,7 @@ def place(tx, count):
     for number in range(count):
         allocation = Allocation(
             id=random.randbytes(16).hex(),
-            name=random.randbytes(40).hex(),
+            name=f"{random.randbytes(40).hex()}[0]",
             namespace="default",
             job_id="big",
             task_group="all",

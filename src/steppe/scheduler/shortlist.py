@@ -18,7 +18,7 @@ from steppe.state.tables import State
 _KEPT = 32  # kinds of group
 _NODES_PER_STEP = 2000
 
-Likeness: TypeAlias = tuple[int, int, int]  # spare CPU, spare memory, and the traits' number
+Likeness: TypeAlias = tuple[int, int, Hashable]  # spare CPU, spare memory, and all else
 
 
 class Verdict(NamedTuple):
@@ -41,7 +41,6 @@ class Shortlist:
         self._verdicts: dict[Verdict, int] = {}
         self._feasible: dict[str, Node] = {}
         self._lent: dict[str, Node] | None = None  # a copy of that, which never changes
-        self._numbers: dict[Hashable, int] = {}
         self._capacities: dict[str, Likeness] = {}  # the likeness of each, were it idle
         self._likenesses: dict[str, Likeness] = {}
         self.peers: dict[Likeness, list[str]] = {}  # the feasible nodes' IDs, sorted
@@ -119,9 +118,7 @@ class Shortlist:
         shift(self._verdicts, verdict, 1)
         if verdict.datacenter is not None and not verdict.refusals:
             cpu, memory_mb = node.usable_cpu, node.usable_memory_mb
-            traits = cpu, memory_mb, self._traits(node)
-            number = self._numbers.setdefault(traits, len(self._numbers))
-            self._capacities[node.id] = cpu, memory_mb, number
+            self._capacities[node.id] = cpu, memory_mb, (cpu, memory_mb, self._traits(node))
             self._feasible[node.id], self._lent = node, None
 
 

@@ -1,7 +1,6 @@
 """Records that were made from one another share their parts. Decoded ones must learn to again."""
 
 from collections.abc import Hashable
-from sys import intern
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,11 +15,12 @@ class Sharing:
 
     def __init__(self) -> None:
         self._last: dict[Hashable, Any] = {}
+        self._texts: dict[str, str] = {}
 
     def of(self, record: Any, stored: Any) -> Any:
         if isinstance(record, Allocation):
             kin: Hashable = record.eval_id, record.task_group
-            record = _like(stored or self._last.get(kin, record), record)
+            record = self._like(stored or self._last.get(kin, record), record)
         elif isinstance(record, Job):
             kin = record.namespace, record.id, record.job_modify_index
             groups = (stored or self._last.get(kin, record)).task_groups
@@ -30,21 +30,21 @@ class Sharing:
         self._last[kin] = record
         return record
 
-
-def _like(model: Allocation, new: Allocation) -> Allocation:
-    return replace(
-        new,
-        namespace=intern(new.namespace),
-        job_id=intern(new.job_id),
-        task_group=intern(new.task_group),
-        node_id=intern(new.node_id),
-        node_name=intern(new.node_name),
-        eval_id=intern(new.eval_id),
-        deployment_id=intern(new.deployment_id),
-        allocated_resources=_same(model.allocated_resources, new.allocated_resources),
-        desired_transition=_same(model.desired_transition, new.desired_transition),
-        metrics=_metrics_like(model.metrics, new.metrics),
-    )
+    def _like(self, model: Allocation, new: Allocation) -> Allocation:
+        text = self._texts.setdefault
+        return replace(
+            new,
+            namespace=_same(model.namespace, new.namespace),
+            job_id=_same(model.job_id, new.job_id),
+            task_group=_same(model.task_group, new.task_group),
+            node_id=_same(model.node_id, text(new.node_id, new.node_id)),
+            node_name=_same(model.node_name, text(new.node_name, new.node_name)),
+            eval_id=_same(model.eval_id, new.eval_id),
+            deployment_id=_same(model.deployment_id, new.deployment_id),
+            allocated_resources=_same(model.allocated_resources, new.allocated_resources),
+            desired_transition=_same(model.desired_transition, new.desired_transition),
+            metrics=_metrics_like(model.metrics, new.metrics),
+        )
 
 
 def _metrics_like(model: AllocMetric | None, new: AllocMetric | None) -> AllocMetric | None:
