@@ -50,7 +50,8 @@ def _options():
         help=f"a run for each number (default: {report.SIZE})")  # fmt: skip
     add("--job-size", type=int, default=1000, metavar="N", help="allocations (default: 1000)")
     add("--lose", type=int, metavar="N", help="nodes to cut off at once (default: a tenth)")
-    add("--disconnect", action="store_true", help="give the jobs a `lost_after` of an hour")
+    add("--disconnect", action="store_true",
+        help="give the jobs a `lost_after`: replacements then wait 30 s more")  # fmt: skip
     add("--deadline", type=int, metavar="SECONDS", help="for heartbeats, in place of the default")
     add("--etcd", action="store_true", help="keep the state in one etcd member, not in SQLite")
     add("--json", action="store_true", help="print the figures as JSON")

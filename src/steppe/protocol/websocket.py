@@ -149,7 +149,7 @@ async def _accept(request: web.Request) -> web.WebSocketResponse:
     _check_version(request)
     socket = web.WebSocketResponse(max_msg_size=_LARGEST_MESSAGE, compress=False)
     if not request.transport or request.transport.is_closing():
-        raise web.HTTPRequestTimeout  # in a crowd, many tire of waiting: it is no fault to be logged
+        raise web.HTTPRequestTimeout  # in a crowd many tire of waiting: no fault to be logged
     await socket.prepare(request)
     return socket
 

@@ -147,7 +147,7 @@ class Sessions:
         interval = self._liveness.heartbeat_interval()
         welcome = Welcome(
             heartbeat_interval=interval,
-            patience=interval + self._config.min_heartbeat_ttl // 2 + _EXTRA_PATIENCE,
+            patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
             acl_enabled=self._config.acl.enabled,
             default_identities=tuple(self._config.identities.defaults),
             peers=self.peers,
