@@ -120,7 +120,7 @@ async def streaming(
         await response.prepare(request.http)
         request.begun = response
         if heartbeat:
-            beating = asyncio.create_task(_beat(response, heartbeat, every, unbroken))
+            beating = asyncio.create_task(_beat(request, response, heartbeat, every, unbroken))
         yield unbroken
     except (Refusal, ConnectionError) as error:
         log.debug("the stream of %s ended early: %s", request.http.rel_url.raw_path, error)
@@ -132,10 +132,16 @@ async def streaming(
 
 
 async def _beat(
-    response: web.StreamResponse, heartbeat: bytes, every: float, unbroken: asyncio.Lock
+    request: Request,
+    response: web.StreamResponse,
+    heartbeat: bytes,
+    every: float,
+    unbroken: asyncio.Lock,
 ) -> None:
     with contextlib.suppress(ConnectionError):
         while True:
             await asyncio.sleep(every)
+            if (transport := request.http.transport) and transport.get_write_buffer_size():
+                continue  # for a reader that has stalled they would pile up, for hours
             async with unbroken:
                 await response.write(heartbeat)
