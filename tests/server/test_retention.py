@@ -1,11 +1,18 @@
 """What a server lets go of, once it is of no more use."""
 
+import asyncio
 import contextlib
 import gc
+import socket
+from types import SimpleNamespace
+
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from steppe.api.catalog import LEAST_BACKLOG, Catalog
 from steppe.api.pacing import Pacer
 from steppe.api.paging import BY_NAME
+from steppe.api.replies import streaming
 from steppe.model.cluster import Namespace, NodePool
 from steppe.server.events import Events
 from steppe.state.journal import Entry
@@ -54,3 +61,28 @@ async def test_the_write_ahead_log_shrinks_after_a_large_write(tmp_path):
         assert (tmp_path / "db-wal").stat().st_size > 20 * 2**20
         await journal.append([Entry("t", "small", b"1")])
         assert (tmp_path / "db-wal").stat().st_size <= 16 * 2**20
+
+
+async def test_heartbeats_do_not_pile_up_for_a_reader_that_has_stalled():
+    unsent = asyncio.Queue()
+
+    async def stream(http):
+        response = web.StreamResponse()
+        async with streaming(SimpleNamespace(http=http), response, b"{}", every=0):
+            http.transport.write(bytes(16 * 2**20))
+            unsent.put_nowait(http.transport.get_write_buffer_size())
+            for _ in range(5000):
+                await asyncio.sleep(0)
+                unsent.put_nowait(http.transport.get_write_buffer_size())
+            unsent.put_nowait(None)
+        http.transport.abort()
+        return response
+
+    async with RawTestServer(stream) as server:
+        with socket.create_connection((server.host, server.port)) as reader:
+            reader.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            sizes = []
+            while (size := await unsent.get()) is not None:
+                sizes.append(size)
+    assert sizes[-1] > 0
+    assert sizes == sorted(sizes, reverse=True)
