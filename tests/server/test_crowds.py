@@ -5,8 +5,12 @@ import contextlib
 from asyncio import sleep
 from unittest import mock
 
+import pytest
+
 from steppe.agent.door import Door
+from steppe.model.time import SECOND
 from steppe.server import allocations, inbox, liveness, nodes
+from steppe.server.config import ServerConfig
 from tests.server.scenario import scenario
 
 SYSTEM = 'type = "system"'
@@ -80,3 +84,11 @@ async def test_the_door_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
     crowd.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await crowd
+
+
+@pytest.mark.parametrize(("size", "seconds"), [(1, 5), (1000, 5), (1500, 7.5), (10_000, 10)])
+def test_a_large_fleet_beats_more_slowly_but_twice_within_its_deadline(size, seconds):
+    fleet = liveness.Liveness(mock.Mock(), ServerConfig())
+    for number in range(size):
+        fleet.heard_from(str(number))
+    assert fleet.heartbeat_interval() == seconds * SECOND
