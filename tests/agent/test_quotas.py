@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from steppe.cli.quota_file import read_quota
+from steppe.cli.files.quota_file import read_quota
 from steppe.model.errors import Invalid
 from tests.agent.jobs import job, running
 from tests.live import wait_for

@@ -2,10 +2,10 @@
 
 import pytest
 
-from steppe.cli.alloc.files import Extent
-from steppe.cli.alloc.terminal import Disconnect, unescaped
-from steppe.cli.output import table
-from steppe.cli.units import size, span
+from steppe.cli.commands.alloc.files import Extent
+from steppe.cli.commands.alloc.terminal import Disconnect, unescaped
+from steppe.cli.show.output import table
+from steppe.cli.show.units import size, span
 
 
 def test_sizes_and_spans():

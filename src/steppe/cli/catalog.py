@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
-    target: str  # "module:attribute" below steppe.cli; empty for a group
+    target: str  # "module:attribute" below steppe.cli.commands; empty for a group
     summary: str
 
 
@@ -28,8 +28,8 @@ COMMANDS = {
     "config": _group("Work with an agent's configuration."),
     "config validate": Entry("check:validate_configuration", "Check one agent's configuration."),
     "status": Entry("status:status", "Show whatever an ID or a name refers to."),
-    "agent-info": Entry("cluster:agent_info", "Show an agent's own figures."),
-    "version": Entry("cluster:version", "Show Steppe's version."),
+    "agent-info": Entry("system:agent_info", "Show an agent's own figures."),
+    "version": Entry("system:version", "Show Steppe's version."),
     "job": _group("Run, change and examine jobs."),
     "job action": Entry("alloc.exec:action", "Run an action that a job declares."),
     "job allocs": Entry("job.inspect:allocs", "List a job's allocations."),
@@ -66,7 +66,7 @@ COMMANDS = {
     "alloc status": Entry("alloc.status:status", "Show an allocation and its tasks."),
     "alloc stop": Entry("alloc.control:stop", "Stop an allocation and have it replaced."),
     "node": _group("Examine and control nodes."),
-    "node config": Entry("cluster:node_config", "List the servers that an agent knows."),
+    "node config": Entry("system:node_config", "List the servers that an agent knows."),
     "node drain": Entry("node.drain:drain", "Move all work off a node."),
     "node eligibility": Entry("node.drain:eligibility", "Allow or forbid new work on a node."),
     "node meta": _group("Read and change a node's metadata."),
@@ -113,7 +113,7 @@ COMMANDS = {
     "operator metrics": Entry("metrics:show", "Print an agent's metrics."),
     "operator api": Entry("raw_api:call", "Call the HTTP API with the CLI's connection."),
     "operator raft": _group("See which servers could lead."),
-    "operator raft list-peers": Entry("cluster:list_peers", "List the living servers."),
+    "operator raft list-peers": Entry("system:list_peers", "List the living servers."),
     "operator root": _group("Manage the keys that encrypt the state's secrets."),
     "operator root keyring": _group("List and rotate those keys."),
     "operator root keyring list": Entry("keyring:list_keys", "List the keys."),
@@ -140,19 +140,19 @@ COMMANDS = {
     "scaling policy info": Entry("scaling:info", "Show a scaling policy."),
     "scaling policy list": Entry("scaling:list_policies", "List scaling policies."),
     "server": _group("Examine servers."),
-    "server force-leave": Entry("cluster:force_leave", "Forget a server that has gone."),
-    "server members": Entry("cluster:members", "List the servers."),
+    "server force-leave": Entry("system:force_leave", "Forget a server that has gone."),
+    "server members": Entry("system:members", "List the servers."),
     "service": _group("Examine the services in Steppe's own discovery."),
     "service delete": Entry("service:delete", "Remove one instance of a service."),
     "service info": Entry("service:info", "List a service's instances."),
     "service list": Entry("service:list_services", "List services."),
     "tls": _group("Make certificates for a cluster."),
     "tls ca": _group("Make and examine a certificate authority."),
-    "tls ca create": Entry("authority:create_authority", "Make a certificate authority."),
-    "tls ca info": Entry("authority:describe_authority", "Show a certificate authority."),
+    "tls ca create": Entry("tls:create_authority", "Make a certificate authority."),
+    "tls ca info": Entry("tls:describe_authority", "Show a certificate authority."),
     "tls cert": _group("Make and examine certificates."),
-    "tls cert create": Entry("authority:create_certificate", "Make a certificate for a role."),
-    "tls cert info": Entry("authority:describe_certificate", "Show a certificate."),
+    "tls cert create": Entry("tls:create_certificate", "Make a certificate for a role."),
+    "tls cert info": Entry("tls:describe_certificate", "Show a certificate."),
     "login": Entry("acl.login:login", "Get a token by logging in."),
     "acl": _group("Manage access control."),
     "acl bootstrap": Entry("acl.tokens:bootstrap", "Make the first management token."),
@@ -194,7 +194,7 @@ COMMANDS = {
     "var purge": Entry("variable:purge", "Delete a variable."),
     "var put": Entry("variable:put", "Create or replace a variable."),
     "system": _group("Housekeeping."),
-    "system gc": Entry("cluster:gc", "Remove finished jobs, allocations and nodes now."),
+    "system gc": Entry("system:gc", "Remove finished jobs, allocations and nodes now."),
 }
 COMMANDS |= {
     name.split()[1]: _shortcut(name)

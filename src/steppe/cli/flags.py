@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 
 import click
 
-from steppe.cli.client import DEFAULT_ADDRESS, Client, Tls
-from steppe.cli.output import checked_view
+from steppe.cli.http.client import DEFAULT_ADDRESS, Client, Tls
+from steppe.cli.show.output import checked_view
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]

@@ -13,7 +13,7 @@ import click
 
 from steppe.cli.catalog import COMMANDS
 from steppe.cli.flags import Command
-from steppe.cli.output import complain
+from steppe.cli.show.output import complain
 from steppe.model.errors import Refusal
 
 _HELP = ("-h", "-help", "--help")
@@ -27,7 +27,7 @@ def main() -> NoReturn:
     if sys.stdin is None:  # closed, so that the next file opened would be taken for it
         sys.stdin = io.TextIOWrapper(io.FileIO(os.devnull))
     if line := os.environ.get("COMP_LINE"):  # a shell wants completions
-        from steppe.cli.completion import complete
+        from steppe.cli.commands.completion import complete
 
         sys.exit(complete(line[: int(os.environ.get("COMP_POINT", len(line)))], sys.argv[1:]))
     code = run(sys.argv[1:])
@@ -74,7 +74,9 @@ def run(arguments: Sequence[str]) -> int:
 def load(name: str) -> click.Command:
     entry = COMMANDS[name]
     module, _, attribute = entry.target.partition(":")
-    command: click.Command = getattr(importlib.import_module(f"steppe.cli.{module}"), attribute)
+    command: click.Command = getattr(
+        importlib.import_module(f"steppe.cli.commands.{module}"), attribute
+    )
     command.help = command.help or entry.summary
     return command
 

@@ -1,0 +1,120 @@
+"""Logging in, with a JWT or through a browser."""
+
+import queue
+import secrets
+import threading
+import webbrowser
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import click
+
+from steppe.cli.commands.acl.tokens import show
+from steppe.cli.files.sources import read_text
+from steppe.cli.flags import api_command, option, shows
+from steppe.cli.http.client import Client, Document
+from steppe.cli.show.output import View, complain, say
+from steppe.model.errors import Forbidden, Invalid, Unavailable
+
+_CALLBACK_PATH = "/oidc/callback"
+_WAIT_SECONDS = 600
+
+
+@api_command()
+@click.argument("name", metavar="[METHOD]", required=False)
+@option("method", "The auth method, unless the default one will do.")
+@option("login-token", "The JWT for a method of that type, or - for input.", metavar="JWT")
+@option(
+    "oidc-callback-addr",
+    "Where the browser comes back to.",
+    default="localhost:4649",
+    metavar="HOST:PORT",
+)
+@shows
+def login(
+    client: Client, name: str | None, method: str | None, login_token: str | None,
+    oidc_callback_addr: str, view: View,
+) -> None:  # fmt: skip
+    if name and method:
+        raise click.UsageError("Name the method once.")
+    chosen = _choose(client, name or method)
+    if (chosen["Type"] == "JWT") != bool(login_token):
+        verb = "takes no" if login_token else "needs"
+        raise click.UsageError(
+            f'The {chosen["Type"]} method "{chosen["Name"]}" {verb} -login-token.'
+        )
+    if login_token:
+        jwt = read_text("-") if login_token == "-" else login_token
+        token = client.put("/acl/login", {"AuthMethodName": chosen["Name"], "LoginToken": jwt})
+    else:
+        token = _through_browser(client, chosen["Name"], oidc_callback_addr)
+    if not view.is_formatted:
+        say(f"Successfully logged in via {chosen['Type']} and {chosen['Name']}\n")
+    show(view, token)
+
+
+def _choose(client: Client, name: str | None) -> Document:
+    methods: list[Document] = client.get("/acl/auth-methods")
+    for method in methods:
+        if method["Name"] == name if name else method["Default"]:
+            return method
+    cause = f'there is no auth method "{name}"' if name else "there is no default auth method"
+    known = ", ".join(each["Name"] for each in methods)
+    raise Invalid(f"{cause}: pass -method with one of {known}" if known else cause)
+
+
+def _through_browser(client: Client, method: str, address: str) -> Document:
+    attempt = {
+        "AuthMethodName": method,
+        "RedirectURI": f"http://{address}{_CALLBACK_PATH}",
+        "ClientNonce": secrets.token_urlsafe(),
+    }
+    url = client.put("/acl/oidc/auth-url", attempt)["AuthURL"]
+    state = _query(url)["state"]
+    answer = _await_callback(address, url, state)
+    if "code" not in answer:
+        cause = answer.get("error_description") or answer.get("error", "it sent no code")
+        raise Forbidden(f"the identity provider refused the login: {cause}")
+    proof = {"State": state, "Code": answer["code"]}
+    token: Document = client.put("/acl/oidc/complete-auth", attempt | proof)
+    return token
+
+
+def _await_callback(address: str, url: str, state: str) -> dict[str, str]:
+    answers: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
+
+    class Callback(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            query = _query(self.path)
+            if urlsplit(self.path).path != _CALLBACK_PATH or query.get("state") != state:
+                self.send_error(HTTPStatus.NOT_FOUND)
+                return
+            self.send_response(HTTPStatus.OK)
+            self.send_header("Content-Type", "text/plain")
+            self.end_headers()
+            self.wfile.write(b"You can close this window and go back to the terminal.\n")
+            answers.put(query)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """The line would hold the code."""
+
+    host, _, port = address.rpartition(":")
+    try:
+        listener = ThreadingHTTPServer((host, int(port)), Callback)
+    except (OSError, ValueError, OverflowError) as error:
+        raise Unavailable(f"cannot listen on {address} for the browser: {error}") from None
+    with listener:
+        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
+        complain(f"Log in with your browser. If it does not open, go to:\n\n    {url}\n")
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        try:
+            return answers.get(timeout=_WAIT_SECONDS)
+        except queue.Empty:
+            raise Unavailable("the browser did not come back in 10 minutes") from None
+        finally:
+            listener.shutdown()
+
+
+def _query(url: str) -> dict[str, str]:
+    return dict(parse_qsl(urlsplit(url).query))

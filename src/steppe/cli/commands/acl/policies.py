@@ -1,0 +1,147 @@
+"""Policies and roles."""
+
+from collections.abc import Sequence
+
+import click
+from click.core import ParameterSource
+
+from steppe.cli.files.sources import display_name, read_text
+from steppe.cli.flags import api_command, option, shows, switch, together
+from steppe.cli.http.client import Client, Document, route
+from steppe.cli.show import tables
+from steppe.cli.show.output import View, pairs, say, section
+
+_role_fields = together(
+    option("name", "The role's name."),
+    option("description", "Say what it is for."),
+    option("policy", "Give it this policy. Repeatable.", to="policies", multiple=True),
+)
+
+
+@api_command()
+@click.argument("name")
+@click.argument("file")
+@option("description", "Say what it is for.")
+@option("job", "Give it to this job's workloads. Needs -namespace.")
+@option("group", "Only to this group's. Needs -job.")
+@option("task", "Only to this task. Needs -group.")
+def apply(
+    client: Client, name: str, file: str, description: str | None, job: str | None,
+    group: str | None, task: str | None,
+) -> None:  # fmt: skip
+    """Create or update a policy, from a file or - for standard input.
+
+    The flag -namespace gives the policy to every workload in that namespace.
+    """
+    from steppe.auth.policy import parse_policy
+
+    rules = read_text(file)
+    parse_policy(rules, display_name(file))  # so that a mistake names the file
+    # $NOMAD_NAMESPACE alone must not hand a policy to a whole namespace.
+    source = click.get_current_context().get_parameter_source("namespace")
+    namespace = client.namespace if job or source is ParameterSource.COMMANDLINE else ""
+    if (task and not group) or (group and not job) or (job and not namespace):
+        raise click.UsageError("-task needs -group, -group needs -job, and -job needs -namespace.")
+    holders = {"Namespace": namespace, "JobID": job, "Group": group, "Task": task}
+    policy = {"Name": name, "Description": description, "Rules": rules, "JobACL": holders}
+    client.put(route("acl", "policy", name), policy)
+    say(f'Successfully wrote "{name}" ACL policy!')
+
+
+@api_command()
+@click.argument("name")
+@shows
+def info(client: Client, name: str, view: View) -> None:
+    policy = client.get(route("acl", "policy", name))
+    if view.emit(policy):
+        return
+    say(pairs({key: policy[key] for key in ("Name", "Description", "CreateIndex", "ModifyIndex")}))
+    if policy["JobACL"]:
+        section("Associated Workload", pairs(policy["JobACL"]))
+    section("Rules", policy["Rules"].replace("\r\n", "\n").rstrip())
+
+
+@api_command()
+@shows
+def list_policies(client: Client, view: View) -> None:
+    tables.show_list(client, view, "/acl/policies", tables.described, "No policies found")
+
+
+@api_command()
+@shows
+def own(client: Client, view: View) -> None:
+    tables.show_list(client, view, "/acl/policy/self", tables.described, "No policies found")
+
+
+@api_command()
+@click.argument("name")
+def delete(client: Client, name: str) -> None:
+    client.delete(route("acl", "policy", name))
+    say(f"Successfully deleted {name} policy!")
+
+
+@api_command()
+@_role_fields
+@shows
+def create_role(
+    client: Client, name: str | None, description: str | None, policies: Sequence[str], view: View
+) -> None:
+    role = {"Name": name, "Description": description, "Policies": _links(policies)}
+    _show_role(view, client.put("/acl/role", role))
+
+
+@api_command()
+@click.argument("role_id")
+@_role_fields
+@switch("no-merge", "Replace the role with what the flags say.")
+@shows
+def update_role(
+    client: Client, role_id: str, name: str | None, description: str | None,
+    policies: Sequence[str], no_merge: bool, view: View,
+) -> None:  # fmt: skip
+    """Change a role. Policies that are named are added to those that it has."""
+    path = route("acl", "role", role_id)
+    role = {} if no_merge else client.get(path)
+    given = {"Name": name, "Description": description}
+    role |= {key: value for key, value in given.items() if value is not None}
+    role["Policies"] = [*role.get("Policies", ()), *_links(policies)]
+    _show_role(view, client.put(path, role))
+
+
+@api_command()
+@click.argument("role_id")
+@switch("by-name", "The argument is the role's name.")
+@shows
+def role_info(client: Client, role_id: str, by_name: bool, view: View) -> None:
+    _show_role(view, client.get(route("acl", "role", *["name"] * by_name, role_id)))
+
+
+@api_command()
+@shows
+def list_roles(client: Client, view: View) -> None:
+    def layout(roles: Sequence[Document], _: bool) -> str:
+        return tables.columns(map(_role_facts, roles))
+
+    tables.show_list(client, view, "/acl/roles", layout, "No ACL roles found")
+
+
+@api_command()
+@click.argument("role_id")
+def delete_role(client: Client, role_id: str) -> None:
+    client.delete(route("acl", "role", role_id))
+    say(f"ACL role {role_id} successfully deleted")
+
+
+def _links(names: Sequence[str]) -> list[Document]:
+    return [{"Name": each} for each in names]
+
+
+def _role_facts(role: Document) -> Document:
+    policies = ",".join(sorted(each["Name"] for each in role["Policies"]))
+    return {key: role[key] for key in ("ID", "Name", "Description")} | {"Policies": policies}
+
+
+def _show_role(view: View, role: Document) -> None:
+    if not view.emit(role):
+        indexes = {"Create Index": role["CreateIndex"], "Modify Index": role["ModifyIndex"]}
+        say(pairs(_role_facts(role) | indexes))

@@ -1,0 +1,49 @@
+"""Signalling, restarting and stopping an allocation."""
+
+import click
+
+from steppe.cli.commands.alloc.target import task_of
+from steppe.cli.flags import api_command, option, switch, together
+from steppe.cli.http.client import Client, route
+from steppe.cli.http.lookup import ALLOCATION, find
+from steppe.cli.show.follow import Follower, follows
+
+_names_task = together(
+    click.argument("allocation"),
+    click.argument("task_argument", required=False, metavar="[TASK]"),
+    option("task", "Only this task."),
+    switch("verbose", "Has no effect.", hidden=True, expose_value=False),
+)
+
+
+@api_command()
+@_names_task
+@option("s", "The signal; SIGKILL if not given.", to="name", default="SIGKILL", metavar="SIGNAL")
+def signal(
+    client: Client, allocation: str, task_argument: str | None, task: str | None, name: str
+) -> None:
+    found, task = find(client, ALLOCATION, allocation), task or task_argument
+    request = {"Task": task_of(found, task) if task else "", "Signal": name}
+    client.put(route("client", "allocation", found["ID"], "signal"), request)
+
+
+@api_command()
+@_names_task
+@switch("all-tasks", "Also the tasks that have finished, such as prestart tasks.")
+def restart(
+    client: Client, allocation: str, task_argument: str | None, task: str | None, all_tasks: bool
+) -> None:
+    if (task := task or task_argument) and all_tasks:
+        raise click.UsageError("Give either a task or -all-tasks.")
+    found = find(client, ALLOCATION, allocation)
+    request = {"TaskName": task_of(found, task) if task else "", "AllTasks": all_tasks}
+    client.put(route("client", "allocation", found["ID"], "restart"), request)
+
+
+@api_command()
+@click.argument("allocation")
+@switch("no-shutdown-delay", "Skip each shutdown_delay.")
+@follows
+def stop(client: Client, allocation: str, no_shutdown_delay: bool, follower: Follower) -> int:
+    path = route("allocation", find(client, ALLOCATION, allocation)["ID"], "stop")
+    return follower.follow(client, client.put(path, no_shutdown_delay=no_shutdown_delay)["EvalID"])

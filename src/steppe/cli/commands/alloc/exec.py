@@ -1,0 +1,92 @@
+"""`alloc exec` and `job action`."""
+
+import json
+import os
+from typing import NamedTuple
+
+import click
+
+from steppe.cli.commands.alloc.target import (
+    Picker,
+    allocation_of,
+    picks_allocation,
+    task_of,
+    tasks_of,
+)
+from steppe.cli.flags import api_command, bundle, option, switch
+from steppe.cli.http.client import Client, route
+from steppe.cli.http.lookup import ALLOCATION, choose, find, find_job
+from steppe.model.errors import NotFound
+
+
+class Attachment(NamedTuple):
+    """The flags that say how this terminal is joined to the command."""
+
+    stdin: bool
+    tty: bool | None
+    escape: str
+
+    def run(self, client: Client, path: str, **query: object) -> int:
+        if self.tty and not (self.stdin and os.isatty(0)):
+            raise click.UsageError("-t needs -i, and a terminal as standard input.")
+        if self.escape != "none" and len(self.escape.encode(errors="replace")) != 1:
+            raise click.UsageError('-e takes one ASCII character, or "none".')
+        from steppe.cli.commands.alloc.session import run_session
+
+        tty = self.stdin and os.isatty(0) and os.isatty(1) if self.tty is None else self.tty
+        escape = self.escape.encode() if tty and self.escape != "none" else None
+        return run_session(client, path, query, stdin=self.stdin, tty=tty, escape=escape)
+
+
+_attaches = bundle(
+    "attachment",
+    Attachment,
+    switch("i", "Do not pass on standard input.", to="stdin", default=True),
+    switch("t", "Give it a terminal, as is the default on a terminal.", to="tty", default=None),
+    option("e", "This and a dot, at a line's start, disconnect.", to="escape", default="~"),
+)
+
+
+@api_command(flags_first=True)
+@click.argument("allocation")
+@click.argument("command", nargs=-1, required=True)
+@option("task", "The task, if there is more than one.")
+@picks_allocation
+@_attaches
+def execute(
+    client: Client,
+    allocation: str,
+    command: tuple[str, ...],
+    task: str | None,
+    picker: Picker,
+    attachment: Attachment,
+) -> int:
+    """Run a command inside a task, and exit as it does. Options go before ALLOCATION."""
+    found = picker.pick(client, allocation, task)
+    path = route("client", "allocation", found["ID"], "exec")
+    return attachment.run(client, path, task=task_of(found, task), command=json.dumps(command))
+
+
+@api_command()
+@click.argument("name", metavar="ACTION")
+@option("job", "The job that declares it.", required=True)
+@option("alloc", "Run it in this allocation.", metavar="ID")
+@option("group", "Run it in an allocation of this group.")
+@option("task", "The task that declares it.")
+@_attaches
+def action(
+    client: Client, name: str, job: str, alloc: str | None, group: str | None, task: str | None,
+    attachment: Attachment,
+) -> int:  # fmt: skip
+    found = find_job(client, job)
+    chosen = find(found.client, ALLOCATION, alloc) if alloc else allocation_of(found, group, task)
+    owners = [
+        each["Name"]
+        for each in tasks_of(chosen)
+        if any(declared["Name"] == name for declared in each["Actions"] or ())
+    ]
+    if not owners:
+        raise NotFound(f'no task of group "{chosen["TaskGroup"]}" has an action "{name}"')
+    task = choose("task with that action", task, owners, "Name one with -task.")
+    path = found.path("action")
+    return attachment.run(found.client, path, action=name, allocID=chosen["ID"], task=task)

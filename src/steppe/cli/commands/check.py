@@ -1,0 +1,128 @@
+"""`check` and `config validate`, which need no agent."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from steppe.cli.files.sources import read_text
+from steppe.cli.flags import command, key_values, option, shows, switch
+from steppe.cli.http.client import Document
+from steppe.cli.show.output import View, cell, complain, say, section, table
+from steppe.model.errors import Invalid
+
+if TYPE_CHECKING:
+    from steppe.checker.findings import Report
+
+_MEANINGS = {
+    "unchanged": "runs unchanged",
+    "differs": "differs",
+    "unsupported": "unsupported",
+    "incomplete": "incomplete (it needs a value or a file)",
+    "invalid": "invalid (for Nomad too)",
+    "skipped": "skipped (neither a job nor an agent's configuration)",
+}
+_COLOURS = {"unchanged": "green", "differs": "yellow", "unsupported": "red", "invalid": "red"}
+_FAILING = {"unsupported", "incomplete", "invalid"}
+_MOST_REASONS = 10
+
+
+@command(failure_code=2)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=Path)
+@option("var", "Set a variable.", to="variables", multiple=True, metavar="NAME=VALUE")
+@option("var-file", "Read variables.", to="variable_files", multiple=True, metavar="FILE")
+@switch("strict", "Also fail if something differs.")
+@shows
+def check(
+    paths: Sequence[Path],
+    variables: Sequence[str],
+    variable_files: Sequence[str],
+    strict: bool,
+    view: View,
+) -> int:
+    """Say which job files and agent configuration run unchanged, which differ, and which are
+    unsupported. PATH is a file, or a directory to search. No agent is needed.
+
+    Exits with 0 if all of it runs, 1 if some does not, and 2 if the check could not be made.
+    """
+    from steppe.checker.files import check_paths
+    from steppe.jobspec.variables import Inputs
+
+    files = [(name, read_text(name)) for name in variable_files]
+    inputs = Inputs(os.environ, files, key_values(variables), strict=False)
+    try:
+        reports, declared = check_paths(paths, inputs)
+    except OSError as error:
+        raise Invalid(f'cannot read "{error.filename}": {error.strerror}') from None
+    for name in sorted(inputs.flags.keys() - declared):
+        complain(f'Warning: no job declares the variable "{name}"')
+    summary = _summary(reports)
+    if not view.emit({"Files": list(map(_as_document, reports)), "Summary": summary}):
+        for report in reports:
+            is_meant = Path(report.path) in paths or report.path.endswith(".hcl")
+            if report.verdict != "skipped" or view.verbose or is_meant:
+                _show(report)
+        _show_summary(summary)
+    verdicts = {str(each.verdict) for each in reports}
+    if verdicts <= {"skipped"}:
+        raise Invalid("there is no job file and no agent configuration among these paths")
+    return 1 if verdicts & _FAILING or (strict and "differs" in verdicts) else 0
+
+
+def _as_document(report: "Report") -> Document:
+    findings = [
+        {field.title(): value for field, value in each._asdict().items()}
+        for each in report.findings
+    ]
+    verdict = str(report.verdict)
+    return {"Path": report.path, "Kind": report.kind, "Verdict": verdict, "Findings": findings}
+
+
+def _summary(reports: Sequence["Report"]) -> Document:
+    verdicts = Counter(str(each.verdict) for each in reports)
+    reasons = Counter(
+        reason
+        for report in reports
+        for reason in dict.fromkeys((str(it.verdict), it.reason) for it in report.findings)
+    )
+    return {
+        "Verdicts": {verdict: verdicts[verdict] for verdict in _MEANINGS},
+        "Reasons": [
+            {"Verdict": verdict, "Reason": reason, "Files": count}
+            for (verdict, reason), count in reasons.most_common()
+        ],
+    }
+
+
+def _show(report: "Report") -> None:
+    path = cell(report.path)
+    say(f"{path}: {_MEANINGS[report.verdict]}", _COLOURS.get(report.verdict))
+    for each in report.findings:
+        say(f"  {path}:{each.line}: {each.verdict}: {cell(each.message)}\n    {each.remedy}")
+
+
+def _show_summary(summary: Document) -> None:
+    counts = [(count, _MEANINGS[name]) for name, count in summary["Verdicts"].items() if count]
+    section("Summary", table("Files|Verdict", counts))
+    rows = [
+        (each["Files"], verdict, each["Reason"])
+        for verdict in _MEANINGS
+        for each in [it for it in summary["Reasons"] if it["Verdict"] == verdict][:_MOST_REASONS]
+    ]
+    if rows:
+        section("Commonest reasons", table("Files|Verdict|Reason", rows))
+
+
+@command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=Path)
+def validate_configuration(paths: Sequence[Path]) -> None:
+    """Read the files and directories together, as one agent's -config, and start nothing."""
+    from steppe.agent.config import read_config
+    from steppe.agent.settings import Settings
+
+    if unread := read_config(Settings.load(paths, {}, {})).unsupported:
+        complain(f"These settings are not supported, and have no effect: {', '.join(unread)}")
+    say("Configuration is valid!", "green")

@@ -1,0 +1,56 @@
+"""`steppe operator etcd`: the key that servers share, and the move between SQLite and etcd."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from steppe.cli.commands.agent import configuration
+from steppe.cli.flags import command, option
+from steppe.cli.show.output import say
+from steppe.model.errors import Conflict, Invalid
+
+
+@command()
+@click.argument("path", type=click.Path(path_type=Path))
+def keygen(path: Path) -> None:
+    """Make the file for the etcd block's key_file. Every server needs the same one."""
+    from steppe.agent.key_file import create
+
+    if os.path.lexists(path):
+        raise Conflict(f'"{path}" already exists, and a cluster may depend on it')
+    try:
+        create(path)
+    except OSError as error:
+        raise Invalid(f'cannot write "{path}": {error.strerror}') from None
+    say(f'Wrote a key to "{path}". Copy it to every server, and keep a copy with your backups.')
+
+
+@command()
+@configuration
+@option("to", "Where the state goes.", type=click.Choice(["etcd", "sqlite"]), required=True)
+@option("data-dir", "The server's data directory, if the files do not name it.", metavar="DIR")
+def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
+    """Move a cluster's state, with every server stopped. Give a server's configuration, with its
+    etcd block. Tasks run on meanwhile."""
+    import asyncio
+
+    from steppe.agent.config import read_config
+    from steppe.agent.move import DATABASE, SET_ASIDE, to_etcd, to_sqlite
+    from steppe.agent.settings import Settings
+
+    flags: dict[tuple[str, ...], object] = {("server", "enabled"): True}
+    if data_dir:
+        flags["data_dir",] = data_dir
+    agent = read_config(Settings.load(config, {}, flags), dev_mode=False)
+    if not agent.etcd:
+        raise Invalid("the configuration has no server.etcd block: name its file with -config")
+    if to == "etcd":
+        index = asyncio.run(to_etcd(agent.data_dir, agent.etcd))
+        say(f"Moved the state to etcd, at index {index}. Start the servers with the etcd block.")
+        say(f"The database is now {agent.data_dir / SET_ASIDE}. Delete it once they run.")
+    else:
+        index = asyncio.run(to_sqlite(agent.data_dir, agent.etcd))
+        say(f"Copied the state to {agent.data_dir / DATABASE}, at index {index}.")
+        say("Remove the etcd block, and start this server only.")

@@ -1,0 +1,116 @@
+"""A Nomad's jobs as Steppe is to store them: stopped, and without what Nomad had added."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import fields, replace
+
+from steppe.checker.findings import Verdict
+from steppe.checker.remarks import remarks_on
+from steppe.cli.commands.importing.clusters import Cluster
+from steppe.cli.commands.importing.steps import Action, Step, Write, differing
+from steppe.cli.http.client import Document, route
+from steppe.jobspec.admit import admit
+from steppe.jobspec.canonical import canonical_job
+from steppe.jobspec.diff import same_spec
+from steppe.model.errors import Invalid
+from steppe.model.job import Job
+
+TAG = "imported"  # a stopped job is soon collected, unless one of its versions has a tag
+
+# Nomad writes these into a job to find a fit node. Steppe works that out at each placement, and
+# its nodes do not all have these attributes.
+_IMPLIED = re.compile(
+    r"\$\{attr\.(?:os\.signals\} set_contains .*"
+    r"|consul\.version\} semver >= (?:1\.8\.0|1\.7\.0|1\.6\.0-beta1)"
+    r"|consul\.grpc\} > 0"
+    r"|vault\.version\} semver >= 0\.6\.1"
+    r"|plugins\.cni\.version\.[\w-]+\} semver >= 0\.4\.0"
+    r"|plugins\.cni\.version\.consul-cni\} semver >= 1\.4\.2"
+    r"|nomad\.service_discovery\} = true"
+    r"|nomad\.version\} semver >= (?:1\.4\.0|1\.8\.0-dev))"
+)
+
+
+def plan_jobs(source: Cluster, target: Cluster, namespace: str, region: str) -> Iterator[Step]:
+    children: dict[str, int] = {}
+    for stub in source.listed("/jobs", namespace=namespace):
+        name = f"{stub['ID']}@{namespace}"
+        if parent := stub["ParentID"]:
+            children[parent] = children.get(parent, 0) + 1
+        elif document := source.read(route("job", stub["ID"]), namespace=namespace):
+            yield _plan_job(source, target, document, region)
+        else:
+            yield Step(Action.LEFT_OUT, "job", name, ("it was purged meanwhile",))
+    for parent, count in children.items():
+        note = f"{count} launched or dispatched by {parent}: a child would only run again"
+        yield Step(Action.LEFT_OUT, "child jobs", f"{parent}/*@{namespace}", (note,))
+
+
+def _plan_job(source: Cluster, target: Cluster, original: Document, region: str) -> Step:
+    path, scope = route("job", original["ID"]), {"namespace": original["Namespace"]}
+    name = f"{original['ID']}@{original['Namespace']}"
+    document = _for_steppe(original)
+    try:
+        job, warnings = admit(document, namespace="", region=region)
+    except Invalid as error:
+        return Step(Action.REFUSED, "job", name, (" ".join(str(error).split()),))
+    tag = Write(
+        f"{path}/versions/{TAG}/tag",
+        {"Version": 0, "Description": "Keeps the job until it is started."},
+        scope,
+    )
+    if not (present := target.read(path, **scope)):
+        submission = source.read(f"{path}/submission", version=original["Version"], **scope)
+        request = {"Job": document, "Submission": submission, "EnforceIndex": True}
+        notes = tuple(dict.fromkeys(_notes(job, original, warnings)))
+        return Step(Action.COPY, "job", name, notes, (Write("/jobs", request, scope), tag))
+    if changed := _changed_fields(job, canonical_job(_for_steppe(present), region=region)):
+        return differing("job", name, changed)
+    if present["Stop"] and present["Version"] == 0 and not present["VersionTag"]:
+        return Step(Action.COPY, "job", name, ("only its tag is still to be written",), (tag,))
+    return Step(Action.SAME, "job", name, tuple(dict.fromkeys(_obstacles(job))))
+
+
+def _for_steppe(job: Document) -> Document:
+    """Stopped in the very write that stores it, so that it never runs."""
+
+    def unconstrained(block: Document) -> Document:
+        written = [
+            each
+            for each in block.get("Constraints") or ()
+            if not _IMPLIED.fullmatch(f"{each['LTarget']} {each['Operand']} {each['RTarget']}")
+        ]
+        return block | {"Constraints": written}
+
+    groups = [
+        unconstrained(group) | {"Tasks": list(map(unconstrained, group["Tasks"]))}
+        for group in job["TaskGroups"]
+    ]
+    return job | {"TaskGroups": groups, "Stop": True}
+
+
+def _changed_fields(wanted: Job, present: Job) -> list[str]:
+    return [
+        field.encode_name
+        for field in fields(Job)
+        if not same_spec(wanted, replace(wanted, **{field.name: getattr(present, field.name)}))
+    ]
+
+
+def _obstacles(job: Job) -> Iterator[str]:
+    for finding, _, _ in remarks_on(job):
+        if finding.verdict is not Verdict.DIFFERS:
+            yield f"cannot run: {finding.message}"
+
+
+def _notes(job: Job, original: Document, warnings: list[str]) -> Iterator[str]:
+    yield from _obstacles(job)
+    for finding, _, _ in remarks_on(job):
+        if finding.verdict is Verdict.DIFFERS:
+            yield f"differs: {finding.message}"
+    yield from (each for each in warnings if "is not a field" in each)
+    if original["Stop"]:
+        yield "it is stopped on the source too"
+    elif original["Status"] == "dead":
+        yield "it has finished on the source, and would run again if started"

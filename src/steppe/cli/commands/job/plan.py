@@ -1,0 +1,75 @@
+"""`job plan`."""
+
+import shlex
+
+import click
+
+from steppe.cli.commands.job.diff import print_diff
+from steppe.cli.commands.job.run import consul_token, policy_override, with_consul_token
+from steppe.cli.files.jobfile import JobReader, reads_jobs, scope_of
+from steppe.cli.flags import api_command, bundle, option, switch, template, verbosity
+from steppe.cli.http.client import Client, Document, route
+from steppe.cli.show import placement
+from steppe.cli.show.output import View, checked_view, say, section, short, table, warn
+from steppe.cli.show.units import timestamp
+
+_CREATE_OR_DESTROY = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary")
+
+
+@api_command(failure_code=255)
+@click.argument("path")
+@reads_jobs
+@switch("diff", "Leave out the difference from the stored job.", default=True)
+@consul_token
+@option("vault-namespace", "Store this Vault namespace in the job.")
+@policy_override
+@bundle(
+    "view",
+    checked_view,
+    switch("json-output", "Print the plan as JSON.", to="as_json"),
+    template,
+    verbosity,
+)
+def plan(
+    client: Client,
+    path: str,
+    reader: JobReader,
+    diff: bool,
+    consul_token: str | None,
+    vault_namespace: str | None,
+    view: View,
+) -> int:
+    """Show what running a job file would change. PATH is a job file, or - for standard input.
+
+    Exits with 0 if no allocation would be created or destroyed, 1 if some would, and 255 on error.
+    """
+    job = reader.load(path).job | ({"VaultNamespace": vault_namespace} if vault_namespace else {})
+    target = route("job", str(job.get("ID") or job.get("Name")), "plan")
+    answer = scope_of(job, client).put(
+        target, {"Job": with_consul_token(job, consul_token), "Diff": diff}
+    )
+    warn(answer["Warnings"])
+    if not view.emit(answer):
+        if diff:
+            print_diff(answer["Diff"], view.verbose)
+        _print_outcome(answer, view.verbose)
+        index = answer["JobModifyIndex"]
+        say(f"\nJob Modify Index: {index}")
+        say("To run exactly this plan, unless the job has been changed in the meantime:\n")
+        say(f"steppe job run -check-index {index} {shlex.join([*reader.flags(), path])}")
+    updates = (answer["Annotations"]["DesiredTGUpdates"] or {}).values()
+    return int(any(group[kind] for group in updates for kind in _CREATE_OR_DESTROY))
+
+
+def _print_outcome(answer: Document, verbose: bool) -> None:
+    section("Scheduler dry-run:", "")
+    if failed := answer.get("FailedTGAllocs"):
+        say("- WARNING: Failed to place all allocations.", "yellow")
+        say(placement.failures(failed, indent="  "), "yellow")
+    else:
+        say("- All tasks successfully allocated.", "green")
+    if launch := timestamp(answer.get("NextPeriodicLaunch")):
+        say(f"- If submitted now, next periodic launch would be at {launch}.")
+    if evicted := answer["Annotations"].get("PreemptedAllocs"):
+        rows = ([short(each["ID"], verbose), each["JobID"], each["TaskGroup"]] for each in evicted)
+        section("Preemptions:", table("Alloc ID|Job ID|Task Group", rows))

@@ -1,0 +1,83 @@
+"""Namespaces."""
+
+from pathlib import Path
+
+import click
+
+from steppe.cli.commands.quota import show_usage
+from steppe.cli.flags import api_command, option, shows, switch
+from steppe.cli.http.client import Client, Document, route
+from steppe.cli.http.lookup import NAMESPACE, find
+from steppe.cli.show import tables
+from steppe.cli.show.output import View, pairs, print_json, say, section, sorted_pairs
+
+
+@api_command()
+@shows
+def list_namespaces(client: Client, view: View) -> None:
+    tables.show_list(client, view, "/namespaces", tables.described, "No namespaces found")
+
+
+@api_command()
+@click.argument("name")
+@shows
+def status(client: Client, name: str, view: View) -> None:
+    show(client, view, name)
+
+
+def show(client: Client, view: View, name: str) -> None:
+    namespace = find(client, NAMESPACE, name)
+    if view.emit(namespace):
+        return
+    allowed = namespace["Capabilities"] or {}
+    facts = {
+        "Name": namespace["Name"],
+        "Description": namespace["Description"],
+        "Quota": namespace["Quota"],
+        "EnabledDrivers": ",".join(allowed.get("EnabledTaskDrivers") or "*"),
+        "DisabledDrivers": ",".join(allowed.get("DisabledTaskDrivers") or ""),
+        "EnabledNetworkModes": ",".join(allowed.get("EnabledNetworkModes") or "*"),
+        "DisabledNetworkModes": ",".join(allowed.get("DisabledNetworkModes") or ""),
+    }
+    say(pairs(facts))
+    if namespace["Meta"]:
+        section("Metadata", sorted_pairs(namespace["Meta"]))
+    if namespace["Quota"]:
+        show_usage(client, client.get(route("quota", namespace["Quota"])))
+
+
+@api_command()
+@click.argument("name")
+@shows
+def inspect(client: Client, name: str, view: View) -> None:
+    namespace = find(client, NAMESPACE, name)
+    if not view.emit(namespace):
+        print_json(namespace)
+
+
+@api_command()
+@click.argument("source", metavar="NAME|FILE")
+@option("description", "Say what it is for.")
+@option("quota", "Name its quota.")
+@switch("json", "The file is JSON.", to="is_json")
+def apply(
+    client: Client, source: str, description: str | None, quota: str | None, is_json: bool
+) -> None:
+    """Create or update a namespace, from a name, a file, or - for standard input."""
+    if is_json or source == "-" or "." in source or Path(source).is_file():  # no name has a dot
+        from steppe.cli.files.specfile import read_namespace
+
+        namespace = read_namespace(source, is_json)
+    else:
+        stored: Document | None = client.get_if_present(route("namespace", source))
+        namespace = stored or {"Name": source}
+    given = {"Description": description, "Quota": quota}
+    client.put("/namespace", namespace | {k: v for k, v in given.items() if v is not None})
+    say(f'Successfully applied namespace "{namespace.get("Name")}"!')
+
+
+@api_command()
+@click.argument("name")
+def delete(client: Client, name: str) -> None:
+    client.delete(route("namespace", name))
+    say(f'Successfully deleted namespace "{name}"!')

@@ -1,0 +1,108 @@
+"""Node pools."""
+
+import click
+
+from steppe.cli.files.sources import write_new
+from steppe.cli.flags import api_command, command, option, paged, shows, switch
+from steppe.cli.http.client import Client, Document, route
+from steppe.cli.http.lookup import NODE_POOL, find
+from steppe.cli.show import tables
+from steppe.cli.show.output import View, pairs, say, section, sorted_pairs
+
+_EXAMPLE = """\
+node_pool "example" {
+  description = "Nodes join it with node_pool in their client block, and jobs with node_pool."
+
+  meta {
+    owner = "platform"
+  }
+
+  # Overrides the cluster's settings for the jobs in this pool.
+  scheduler_config {
+    scheduler_algorithm = "spread"
+  }
+}
+"""
+_EXAMPLE_JSON = """\
+{
+  "Name": "example",
+  "Description": "An example",
+  "Meta": {"owner": "platform"},
+  "SchedulerConfiguration": {"SchedulerAlgorithm": "spread"}
+}
+"""
+
+
+@command()
+@click.argument("file", required=False)
+@option("out", "The file's format.", type=click.Choice(["hcl", "json"]), default="hcl")
+@switch("quiet", "Print nothing.")
+def init(file: str | None, out: str, quiet: bool) -> None:
+    path = file or f"pool.nomad.{out}"
+    write_new(path, _EXAMPLE_JSON if out == "json" else _EXAMPLE)
+    if not quiet:
+        say(f"Example node pool specification written to {path}")
+
+
+@api_command()
+@paged
+@shows
+def list_pools(client: Client, page: Document, view: View) -> None:
+    tables.show_list(client, view, "/node/pools", tables.described, "No node pools", **page)
+
+
+@api_command()
+@click.argument("pool")
+@shows
+def info(client: Client, pool: str, view: View) -> None:
+    show(client, view, pool)
+
+
+def show(client: Client, view: View, name: str) -> None:
+    pool = find(client, NODE_POOL, name)
+    if view.emit(pool):
+        return
+    say(pairs({"Name": pool["Name"], "Description": pool["Description"]}))
+    section("Metadata", sorted_pairs(pool["Meta"]) or "No metadata")
+    config = pool["SchedulerConfiguration"] or {}
+    settings = {
+        "Scheduler Algorithm": config.get("SchedulerAlgorithm") or None,
+        "Memory Oversubscription Enabled": config.get("MemoryOversubscriptionEnabled"),
+    }
+    section("Scheduler Configuration", pairs(settings) or "No scheduler configuration")
+
+
+@api_command()
+@click.argument("pool")
+@paged
+@shows
+def nodes(client: Client, pool: str, page: Document, view: View) -> None:
+    path = route("node", "pool", find(client, NODE_POOL, pool)["Name"], "nodes")
+    tables.show_list(client, view, path, tables.nodes, "No nodes", **page)
+
+
+@api_command()
+@click.argument("pool")
+@paged
+@shows
+def jobs(client: Client, pool: str, page: Document, view: View) -> None:
+    path = route("node", "pool", find(client, NODE_POOL, pool)["Name"], "jobs")
+    tables.show_list(client, view, path, tables.jobs, "No jobs", **page)
+
+
+@api_command()
+@click.argument("path")
+@switch("json", "The file is JSON.", to="is_json")
+def apply(client: Client, path: str, is_json: bool) -> None:
+    from steppe.cli.files.specfile import read_node_pool
+
+    pool = read_node_pool(path, is_json)
+    client.put("/node/pools", pool)
+    say(f'Successfully applied node pool "{pool.get("Name")}"!')
+
+
+@api_command()
+@click.argument("pool")
+def delete(client: Client, pool: str) -> None:
+    client.delete(route("node", "pool", pool))
+    say(f'Successfully deleted node pool "{pool}"!')

@@ -1,0 +1,94 @@
+"""`steppe operator snapshot`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from steppe.cli.flags import api_command, command, shows, switch
+from steppe.cli.http.client import Client
+from steppe.cli.show.output import View, pairs, say, table
+from steppe.cli.show.units import size, timestamp
+from steppe.model.errors import Invalid
+
+if TYPE_CHECKING:
+    from steppe.state.archive import Meta
+
+_ROUTE = "/operator/snapshot"
+
+_file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+
+
+@api_command()
+@_file
+@switch("stale", "Take it from any server, and not only from the leader.")
+def save(client: Client, file: Path, stale: bool) -> None:
+    """Save the cluster's state. The file opens every secret in it, so keep it like one."""
+    from steppe.state import archive
+
+    content = b"".join(client.stream(_ROUTE, stale=stale or None))
+    archive.verify(content)
+    try:
+        _replace(file, content)
+    except OSError as error:
+        raise Invalid(f'cannot write "{file}": {error.strerror}') from None
+    say(f"State file written to {file}")
+
+
+@api_command()
+@_file
+def restore(client: Client, file: Path) -> None:
+    """Put the cluster's state back to a snapshot's: its jobs, tokens, variables and the rest."""
+    content, _ = _read(file)
+    client.put(_ROUTE, content)
+    say("Snapshot Restored")
+
+
+@command()
+@_file
+@shows
+def inspect(file: Path, view: View) -> None:
+    import msgspec
+
+    _, meta = _read(file)
+    if view.emit({"Meta": msgspec.to_builtins(meta)}):
+        return
+    facts = {
+        "Created": timestamp(meta.create_time),
+        "ID": meta.id,
+        "Size": size(meta.size),
+        "Index": meta.index,
+        "Version": meta.version,
+        "Written By": f"Steppe {meta.steppe_version}",
+    }
+    largest = sorted(meta.tables.items(), key=lambda each: -each[1].size)
+    rows = [(name, each.count, size(each.size)) for name, each in largest if each.count]
+    say(f"{pairs(facts)}\n\n{table('Type|Count|Size', rows)}")
+
+
+def _read(file: Path) -> tuple[bytes, "Meta"]:
+    from steppe.state import archive
+
+    try:
+        with file.open("rb") as source:
+            content = source.read(archive.LARGEST_ARCHIVE + 1)
+    except OSError as error:
+        raise Invalid(f'cannot read "{file}": {error.strerror}') from None
+    archive.check_size(len(content))
+    return content, archive.verify(content)
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """An earlier backup stays until the new one is whole and on the disk."""
+    if file.exists() and not file.is_file():  # a pipe or a device
+        file.write_bytes(content)
+        return
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".snapshot-") as scratch:
+        (draft := Path(scratch, "draft")).touch(mode=0o600)
+        with draft.open("wb") as output:
+            output.write(content)
+            output.flush()
+            os.fsync(output.fileno())
+        draft.replace(file)

@@ -1,0 +1,36 @@
+"""`status`: whatever an ID or a name refers to."""
+
+from collections.abc import Callable
+
+import click
+
+from steppe.cli.commands import deployment, evaluation, namespace
+from steppe.cli.commands.alloc import status as allocation
+from steppe.cli.commands.job import status as job
+from steppe.cli.commands.node import pool
+from steppe.cli.commands.node import status as node
+from steppe.cli.flags import api_command, shows
+from steppe.cli.http.client import Client
+from steppe.cli.http.lookup import search
+from steppe.cli.show.output import View
+
+
+@api_command()
+@click.argument("prefix", required=False)
+@shows
+def status(client: Client, prefix: str | None, view: View) -> None:
+    """Show the job, allocation, node, evaluation or deployment that PREFIX names, or all jobs."""
+    if not prefix:
+        job.show_all(client, view)
+        return
+    shown_by: dict[str, Callable[[Client, View, str], None]] = {
+        "jobs": job.show,
+        "allocs": allocation.show,
+        "nodes": node.show,
+        "evals": evaluation.show,
+        "deployment": deployment.show,
+        "namespaces": namespace.show,
+        "node_pools": pool.show,
+    }
+    context, name = search(client, prefix, shown_by)
+    shown_by[context](client, view, name)

@@ -1,0 +1,293 @@
+"""Variables."""
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from http import HTTPStatus
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from steppe.cli.files.sources import display_name, read_bytes
+from steppe.cli.flags import (
+    COUNT,
+    Decorator,
+    api_command,
+    bundle,
+    command,
+    option,
+    paged,
+    switch,
+)
+from steppe.cli.http.client import ApiError, Client, Document, route
+from steppe.cli.show.output import (
+    View,
+    complain,
+    note_next_page,
+    pairs,
+    print_json,
+    print_source,
+    say,
+    section,
+    sorted_pairs,
+    table,
+)
+from steppe.cli.show.units import timestamp
+from steppe.model.errors import Conflict, Invalid, NotFound
+
+_EXAMPLES = {
+    "hcl": """\
+# Store this with "steppe var put @FILE", or name the path there: "steppe var put PATH @FILE".
+# path      = "path/to/variable"
+# namespace = "default"
+
+# The items are encrypted together. Write items = { "any key" = "value" } for unusual keys.
+items {
+  key1 = "value 1"
+  key2 = "value 2"
+}
+""",
+    "json": """\
+{
+  "Namespace": "default",
+  "Path": "path/to/variable",
+  "Items": {
+    "key1": "value 1",
+    "key2": "value 2"
+  }
+}
+""",
+}
+_FILE_FORMATS = click.Choice(list(_EXAMPLES))
+_PLAIN_KEY = re.compile(r"[^\W\d]\w*")
+
+
+class Output(NamedTuple):
+    format: str
+    template: str | None
+
+
+def _output(in_terminal: str, *others: str) -> Decorator:
+    def choose(out: str | None, template: str | None, as_json: bool, t: str | None) -> Output:
+        if sum(map(bool, (out or template, as_json, t))) > 1:
+            raise click.UsageError("Choose one of -out, -json and -t.")
+        if as_json or t:
+            return Output("go-template" if t else "json", t)
+        if bool(template) != (out == "go-template"):
+            raise click.UsageError("-out=go-template and -template go together.")
+        return Output(out or (in_terminal if sys.stdout.isatty() else "json"), template)
+
+    formats = click.Choice(sorted({in_terminal, "json", "go-template", *others}))
+    return bundle(
+        "output",
+        choose,
+        option("out", f"The format: {in_terminal} in a terminal, else json.", type=formats),
+        option("template", "The Go template for -out=go-template."),
+        switch("json", "Short for -out=json.", to="as_json"),
+        option("t", "Short for -out=go-template -template.", metavar="TEMPLATE"),
+    )
+
+
+_check_index = option("check-index", "Act only if this is its modify index.", type=COUNT)
+
+
+@api_command()
+@click.argument("path")
+@option("item", "Print only this item's value, with no line break after it.", metavar="KEY")
+@_output("table", "hcl", "none")
+def get(client: Client, path: str, item: str | None, output: Output) -> None:
+    variable = client.get_if_present(_route(path))
+    if variable is None:
+        raise NotFound("Variable not found")
+    if item is None:
+        _show(variable, output)
+    elif item in variable["Items"]:
+        print_source(variable["Items"][item])
+    else:
+        raise NotFound(f'Variable does not contain "{item}" item')
+
+
+@api_command()
+@click.argument("words", nargs=-1, required=True, metavar="[PATH] [@FILE|-] [KEY=VALUE]...")
+@_check_index
+@switch("force", "Replace the variable whatever its index is.")
+@option("in", "The file's format, if its name does not tell.", to="syntax", type=_FILE_FORMATS)
+@_output("none", "hcl", "table")
+@switch("verbose", "Say where it is written.")
+def put(
+    client: Client,
+    words: tuple[str, ...],
+    check_index: int | None,
+    force: bool,
+    syntax: str | None,
+    output: Output,
+    verbose: bool,
+) -> None:
+    """Create or replace a variable.
+
+    A value of @FILE is that file's content, - is standard input, and an empty one drops the item.
+    """
+    if force and check_index is not None:
+        raise click.UsageError("-force does not go with -check-index.")
+    variable = _compose(words, syntax)
+    if check_index is None:
+        check_index = variable.get("ModifyIndex") or 0
+    path, items = variable["Path"], variable["Items"]
+    if verbose:
+        complain(f'Writing to path "{path}"')
+    if not client.namespace:
+        client = client.within(variable.get("Namespace"))
+    with _explaining_conflict(check_index, "-force or "):
+        stored = client.put(_route(path), {"Items": items}, cas=None if force else check_index)
+    if unusual := [
+        json.dumps(key, ensure_ascii=False) for key in items if not _PLAIN_KEY.fullmatch(key)
+    ]:
+        complain(f'Note: a template needs the "index" function to reach {", ".join(unusual)}.')
+    if output.format == "none":
+        verb = "Created" if stored["CreateIndex"] == stored["ModifyIndex"] else "Updated"
+        say(f'{verb} variable "{stored["Path"]}" with modify index {stored["ModifyIndex"]}')
+    _show(stored, output)
+
+
+@api_command()
+@click.argument("prefix", default="")
+@paged
+@_output("table", "terse")
+def list_variables(client: Client, prefix: str, page: Document, output: Output) -> None:
+    found, index, token = client.request("GET", "/vars", prefix=prefix or None, **page)
+    if output.format == "json":
+        meta = {"LastIndex": index, "NextToken": token}
+        print_json({"Data": found, "QueryMeta": meta} if page["per_page"] else found)
+        return
+    if output.template:
+        View(template=output.template).emit(found)
+    elif not found:
+        complain("No matching variables found")
+    else:
+        rows = [(each["Namespace"], each["Path"], timestamp(each["ModifyTime"])) for each in found]
+        if output.format == "table":
+            say(table("Namespace|Path|Last Updated", rows))
+        elif client.namespace == "*":
+            say(table("|", [row[:2] for row in rows]).partition("\n")[2])
+        else:
+            say("\n".join(path for _, path, _ in rows))
+    note_next_page(token)
+
+
+@api_command()
+@click.argument("path")
+@_check_index
+def purge(client: Client, path: str, check_index: int | None) -> None:
+    with _explaining_conflict(check_index):
+        client.delete(_route(path), cas=check_index)
+    say(f'Successfully purged variable "{path}"!')
+
+
+@command()
+@click.argument("file", required=False)
+@option("out", "The file's format.", type=_FILE_FORMATS, default="hcl")
+@switch("quiet", "Print nothing.")
+def init(file: str | None, out: str, quiet: bool) -> None:
+    path = Path(file or f"spec.nv.{out}")
+    try:
+        path.touch(mode=0o600, exist_ok=False)  # secrets are about to go in it
+    except FileExistsError:
+        raise Conflict(f'"{path}" already exists. Give another name.') from None
+    path.write_text(_EXAMPLES[out])
+    if not quiet:
+        say(f"Example variable specification written to {path}")
+
+
+def _route(path: str) -> str:
+    if not (path := path.strip(" /")):
+        raise click.UsageError("The path is empty.")
+    return route("var", *path.split("/"))
+
+
+def _is_file(word: str) -> bool:
+    return word == "-" or word.startswith("@")
+
+
+def _compose(words: Sequence[str], syntax: str | None) -> Document:
+    """The variable that a path, a file and pairs describe together. The file gives way."""
+    rest = list(words)
+    variable: Document = {}
+    path = None if _is_file(rest[0]) else rest.pop(0)
+    if sum(word == "-" or word.partition("=")[2] == "-" for word in rest) > 1:
+        raise click.UsageError("Standard input can be read only once.")
+    if rest and _is_file(rest[0]):
+        from steppe.cli.files.variable_file import read_variable
+
+        variable = read_variable(rest.pop(0).removeprefix("@"), syntax)
+    items = _with_pairs(variable.get("Items", {}), rest)
+    if not (path := path or variable.get("Path")):
+        raise click.UsageError("Name the variable's path, first or in the file.")
+    if not items:
+        raise click.UsageError("Give at least one item, as KEY=VALUE or in a file.")
+    return variable | {"Path": path, "Items": items}
+
+
+def _with_pairs(given: dict[str, str], words: Sequence[str]) -> dict[str, str]:
+    items = dict(given)
+    for number, word in enumerate(words, 1):
+        key, equals, value = word.partition("=")
+        if not (key and equals):  # it may be a secret, so it is not repeated
+            raise click.UsageError(f"Item {number} is not of the form KEY=VALUE.")
+        if not value:
+            items.pop(key, None)
+        elif _is_file(value):
+            items[key] = _read_value(value.removeprefix("@"))
+        else:
+            items[key] = value.removeprefix("\\") if value.startswith("\\@") else value
+    return items
+
+
+def _read_value(path: str) -> str:
+    """As it is, to the last line break."""
+    try:
+        return read_bytes(path).decode()
+    except UnicodeDecodeError:
+        raise Invalid(f"{display_name(path)} is not UTF-8 text: encode it, as in Base64") from None
+
+
+@contextlib.contextmanager
+def _explaining_conflict(expected: int | None, alternative: str = "") -> Iterator[None]:
+    """The refusal's body is the variable itself, secrets and all, and must not be printed."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+        current = json.loads(error.message)
+        index = current["ModifyIndex"]
+        written = f"was written at {timestamp(current['ModifyTime'])} with index {index}"
+        raise Conflict(
+            f"Check-and-Set conflict: the check index is {expected}, but the variable "
+            f"{written if index else 'does not exist'}. "
+            f"To go ahead, use {alternative}-check-index={index}."
+        ) from None
+
+
+def _show(variable: Document, output: Output) -> None:
+    match output.format:
+        case "json":
+            print_json(variable, indent=2)
+        case "go-template":
+            View(template=output.template).emit(variable)
+        case "hcl":
+            from steppe.cli.files.variable_file import as_hcl
+
+            say(as_hcl(variable))
+        case "table":
+            facts = {
+                "Namespace": variable["Namespace"],
+                "Path": variable["Path"],
+                "Create Time": timestamp(variable["CreateTime"]),
+                "Modify Time": timestamp(variable["ModifyTime"]),
+                "Check Index": variable["ModifyIndex"],
+            }
+            say(pairs(facts))
+            section("Items", sorted_pairs(variable["Items"]))

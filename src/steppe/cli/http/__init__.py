@@ -1,0 +1,1 @@
+"""How a command asks an agent."""

@@ -1,0 +1,272 @@
+"""A small blocking client for the agent's HTTP API."""
+
+import codecs
+import contextlib
+import http.client
+import io
+import ipaddress
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
+
+from steppe.cli.http.unix import UnixConnection
+from steppe.model.errors import Invalid, Refusal, Unavailable
+
+if TYPE_CHECKING:
+    import ssl
+
+Document: TypeAlias = dict[str, Any]
+
+DEFAULT_ADDRESS = "http://127.0.0.1:4646"
+CONNECT_SECONDS = 10
+WAIT_SECONDS = 30  # how long a blocking query is held
+RECONNECT_SECONDS = 300
+_PASSING_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy before one
+
+
+class ApiError(Refusal):
+    """The agent answered, with a refusal."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{message} (HTTP {status})")
+        self.status = status
+        self.message = message
+
+
+class Unreachable(Unavailable):
+    """The agent did not answer, or stopped answering."""
+
+
+class Tls(NamedTuple):
+    ca_cert: str | None = None
+    ca_path: str | None = None
+    client_cert: str | None = None
+    client_key: str | None = None
+    tls_server_name: str | None = None
+    tls_skip_verify: bool = False
+
+
+class Reply(NamedTuple):
+    body: Any
+    last_index: int
+    next_token: str
+
+
+def route(*segments: str) -> str:
+    """A path below /v1 from names that may hold any character: `route("job", name, "plan")`."""
+    return "".join("/" + quote(each, safe="", errors="surrogateescape") for each in segments)
+
+
+class Client:
+    """Paths leave out `/v1`. Keyword arguments are query parameters, and None is left out."""
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        namespace: str = "",
+        region: str = "",
+        token: str = "",
+        tls: Tls = Tls(),  # noqa: B008 (immutable)
+    ) -> None:
+        self.address = address.rstrip("/") or DEFAULT_ADDRESS
+        self.namespace = namespace
+        self.region = region
+        self.token = token.strip()
+        self.tls = tls
+
+    def within(self, namespace: str | None, region: str | None = None) -> "Client":
+        """The same connection, for an object that names its own namespace or region."""
+        return Client(
+            self.address,
+            namespace=namespace or self.namespace,
+            region=region or self.region,
+            token=self.token,
+            tls=self.tls,
+        )
+
+    def get(self, path: str, /, **query: object) -> Any:
+        return self.request("GET", path, **query).body
+
+    def get_if_present(self, path: str, /, **query: object) -> Any:
+        """None where there is no such thing."""
+        try:
+            return self.get(path, **query)
+        except ApiError as error:
+            if error.status != http.HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    def put(self, path: str, body: object = None, /, **query: object) -> Any:
+        return self.request("PUT", path, body, **query).body
+
+    def delete(self, path: str, body: object = None, /, **query: object) -> Any:
+        return self.request("DELETE", path, body, **query).body
+
+    def request(self, method: str, path: str, body: object = None, /, **query: object) -> Reply:
+        with self._send(method, path, body, query) as response, self._reaching():
+            content = response.read()
+        try:
+            decoded = json.loads(content) if content.strip() else None
+            index = int(response.getheader("X-Nomad-Index") or 0)
+        except ValueError:
+            raise Invalid(f"{self.address} did not answer with JSON. Is it an agent?") from None
+        return Reply(decoded, index, response.getheader("X-Nomad-NextToken") or "")
+
+    def watch(self, path: str, notify: Callable[[str], None], /, **query: object) -> Iterator[Any]:
+        """Yield the answer now and after each change, riding out restarts of the agent."""
+        index = 0
+        while True:
+            wait = {"index": index, "wait": f"{WAIT_SECONDS}s"} if index else {}
+            reply = self.insist(path, notify, **(wait | query))
+            yield reply.body
+            if not reply.last_index:
+                time.sleep(0.2)  # nothing to block on, as behind a proxy that drops headers
+            index = reply.last_index
+
+    def insist(self, path: str, notify: Callable[[str], None], /, **query: object) -> Reply:
+        """Read, and keep trying for a while if the agent is away."""
+        deadline = None
+        while True:
+            try:
+                return self.request("GET", path, **query)
+            except (Unreachable, ApiError) as error:
+                if not is_passing(error) or time.monotonic() > (deadline or float("inf")):
+                    raise
+                if deadline is None:
+                    deadline = time.monotonic() + RECONNECT_SECONDS
+                    notify(f"Waiting for the agent at {self.address} to come back")
+            time.sleep(0.25)
+
+    def stream(self, path: str, /, **query: object) -> Iterator[bytes]:
+        return self.exchange("GET", path, None, query)
+
+    def exchange(
+        self, method: str, path: str, body: object, query: Mapping[str, object]
+    ) -> Iterator[bytes]:
+        """Yield the answer's bytes as they arrive."""
+        with self._send(method, path, body, query) as response, self._reaching():
+            while chunk := response.read1(8 * io.DEFAULT_BUFFER_SIZE):
+                yield chunk
+
+    def stream_json(self, path: str, /, **query: object) -> Iterator[Document]:
+        """Yield each of the objects that the agent sends one after another."""
+        decoder, pending = json.JSONDecoder(), ""
+        for text in codecs.iterdecode(self.stream(path, **query), "utf-8", "replace"):
+            pending = (pending + text).lstrip()
+            with contextlib.suppress(ValueError):  # the rest of it is yet to come
+                while pending.rstrip().endswith("}"):
+                    document, end = decoder.raw_decode(pending)
+                    pending = pending[end:].lstrip()
+                    yield document
+
+    def target(self, path: str, query: Mapping[str, object]) -> str:
+        """The part of a request's URL after the host."""
+        scope = {"namespace": self.namespace or None, "region": self.region or None}
+        given = {
+            key: str(value).lower() if isinstance(value, bool) else value
+            for key, value in {**scope, **query}.items()
+            if value is not None
+        }
+        encoded = urlencode(given, doseq=True, errors="surrogateescape")
+        return f"{self.url.path}/v1{path}?{encoded}".removesuffix("?")
+
+    @property
+    def socket_path(self) -> str:
+        return self.address.removeprefix("unix://") if self.address.startswith("unix://") else ""
+
+    @property
+    def url(self) -> SplitResult:
+        if self.socket_path:
+            return urlsplit("http://localhost")
+        with contextlib.suppress(ValueError):
+            url = urlsplit(self.address)
+            if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+                return url
+        raise Invalid(f'"{self.address}" is not an address such as {DEFAULT_ADDRESS}')
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise Invalid("the token holds characters that no token has")
+        return {"X-Nomad-Token": self.token} if self.token else {}
+
+    def proxy(self) -> str | None:
+        """The proxy that the environment names for the agent. Loopback never has one."""
+        if _is_loopback(self.url.hostname or ""):
+            return None
+        import urllib.request
+
+        proxy = urllib.request.getproxies().get(self.url.scheme)
+        if not proxy or urllib.request.proxy_bypass(self.url.netloc):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    def tls_context(self) -> "ssl.SSLContext":
+        from steppe.cli.http.ssl_context import build_context
+
+        return build_context(self.tls)
+
+    def _connection(self) -> tuple[http.client.HTTPConnection, str]:
+        """A connection, and what goes before each path on it."""
+        if self.socket_path:
+            return UnixConnection(self.socket_path, CONNECT_SECONDS), ""
+        url, proxy = self.url, self.proxy()
+        host = urlsplit(proxy).netloc if proxy else url.netloc
+        if url.scheme == "http":
+            origin = f"http://{url.netloc}" if proxy else ""
+            return http.client.HTTPConnection(host, timeout=CONNECT_SECONDS), origin
+        context = self.tls_context()
+        secure = http.client.HTTPSConnection(host, timeout=CONNECT_SECONDS, context=context)
+        if proxy:
+            secure.set_tunnel(url.netloc)
+        return secure, ""
+
+    @contextlib.contextmanager
+    def _send(
+        self, method: str, path: str, body: object, query: Mapping[str, object]
+    ) -> Iterator[http.client.HTTPResponse]:
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        with self._reaching():
+            connection, origin = self._connection()
+        with contextlib.closing(connection):
+            with self._reaching():
+                connection.connect()
+                # A held query that outlasts its wait is a dead link. Other calls may take long.
+                connection.sock.settimeout(2 * WAIT_SECONDS if "wait" in query else None)
+                connection.request(method, origin + self.target(path, query), content, self.headers)
+                response = connection.getresponse()
+                if response.status >= 300:
+                    message = response.read().decode(errors="replace").strip()
+                    raise ApiError(response.status, message or response.reason)
+            with response:
+                yield response
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except http.client.IncompleteRead:
+            raise Unreachable(f"the agent at {self.address} stopped answering") from None
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            cause = getattr(error, "strerror", None) or str(error).strip()
+            is_absent = isinstance(error, ConnectionRefusedError)
+            remedy = '. Start one with "steppe up", or set NOMAD_ADDR.' if is_absent else ""
+            raise Unreachable(f"cannot reach an agent at {self.address}: {cause}{remedy}") from None
+
+
+def is_passing(error: Refusal) -> bool:
+    """Whether the same request may well succeed in a moment."""
+    if isinstance(error, ApiError):
+        return error.status in _PASSING_STATUSES or "No cluster leader" in error.message
+    return isinstance(error, Unreachable)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified

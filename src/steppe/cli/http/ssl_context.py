@@ -1,0 +1,41 @@
+"""The TLS flags as an SSL context."""
+
+import ssl
+from pathlib import Path
+from typing import Any
+
+from steppe.cli.http.client import Tls
+from steppe.model.errors import Invalid
+
+
+class _Context(ssl.SSLContext):
+    """`http.client` has no way to expect another name than the one it dials."""
+
+    server_name: str | None = None
+
+    def wrap_socket(self, *args: Any, **settings: Any) -> ssl.SSLSocket:
+        if self.server_name:
+            settings["server_hostname"] = self.server_name
+        return super().wrap_socket(*args, **settings)
+
+
+def build_context(tls: Tls) -> ssl.SSLContext:
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = tls.tls_server_name
+    if tls.tls_skip_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    try:
+        if tls.ca_cert:
+            context.load_verify_locations(tls.ca_cert)
+        elif tls.ca_path:
+            for file in filter(Path.is_file, Path(tls.ca_path).iterdir()):
+                context.load_verify_locations(file)
+        else:
+            context.load_default_certs()
+        if tls.client_cert:
+            context.load_cert_chain(tls.client_cert, tls.client_key)
+    except OSError as error:
+        files = filter(None, (tls.ca_cert or tls.ca_path, tls.client_cert, tls.client_key))
+        raise Invalid(f"cannot load the TLS files ({', '.join(files)}): {error}") from None
+    return context

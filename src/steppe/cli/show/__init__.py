@@ -1,0 +1,1 @@
+"""How a command tells what it has learned."""

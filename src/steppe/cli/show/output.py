@@ -1,0 +1,135 @@
+"""Text for people and their scripts: tables, key/value blocks, JSON and templates."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import click
+
+# C0 and C1 controls but tab and newline, and the marks that reverse or break a line.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class View(NamedTuple):
+    """How the user asked to see something."""
+
+    as_json: bool = False
+    template: str | None = None
+    verbose: bool = False
+
+    def emit(self, data: object) -> bool:
+        """Print the data if `-json` or `-t` was given, and say whether it was."""
+        if self.template:
+            from steppe.cli.show.go_template import render
+
+            click.echo(render(self.template, data), color=True)
+        elif self.as_json:
+            print_json(data)
+        return self.is_formatted
+
+    @property
+    def is_formatted(self) -> bool:
+        return bool(self.as_json or self.template)
+
+    def forbid_formats(self, flag: str) -> None:
+        if self.is_formatted:
+            raise click.UsageError(f"{flag} does not go with -json or -t.")
+
+
+def checked_view(as_json: bool, template: str | None, verbose: bool) -> View:
+    if as_json and template:
+        raise click.UsageError("Ask for JSON or for a template, not both.")
+    return View(as_json, template, verbose)
+
+
+def print_json(data: object, indent: int | None = 4) -> None:
+    text = json.dumps(data, indent=indent, ensure_ascii=False)
+    click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def harmless(text: str) -> str:
+    """Spell out the characters that would drive a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    text = harmless(text)
+    click.echo(click.style(text, fg=colour) if colour else text)
+
+
+def complain(text: str) -> None:
+    click.echo(harmless(text), err=True)
+
+
+def warn(warnings: str | None) -> None:
+    if warnings:
+        click.echo(click.style(harmless(f"Job Warnings:\n{warnings}\n"), fg="yellow"), err=True)
+
+
+def section(title: str, body: str) -> None:
+    click.echo("\n" + click.style(cell(title), bold=True))
+    if body:
+        say(body)
+
+
+def write_bytes(data: bytes, *, error: bool = False) -> None:
+    """Pass a task's own output through untouched."""
+    stream = sys.stderr.buffer if error else sys.stdout.buffer
+    stream.write(data)
+    stream.flush()
+
+
+def confirm(question: str) -> bool:
+    complain(f"{question} [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def cell(value: object, empty: str = "") -> str:
+    """A value on one line."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or value == "":
+        return empty
+    return harmless(str(value)).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def table(header: str, rows: Iterable[Sequence[object]], empty: str = "<none>") -> str:
+    """Columns two spaces apart. The header's titles are separated by `|`."""
+    lines = [[cell(value, empty) for value in row] for row in rows]
+    return _align([header.split("|"), *lines], "  ")
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    """A `key = value` block. A value of None has no line."""
+    lines = [[cell(k), cell(v, "<none>")] for k, v in values.items() if v is not None]
+    return _align(lines, " = ")
+
+
+def sorted_pairs(values: Mapping[str, object] | None) -> str:
+    return pairs(dict(sorted((values or {}).items())))
+
+
+def _align(lines: Sequence[Sequence[str]], glue: str) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(glue.join(map(str.ljust, line, widths)).rstrip(" ") for line in lines)
+
+
+def short(identifier: str | None, verbose: bool = False) -> str:
+    return (identifier or "")[: None if verbose else 8]
+
+
+def note_next_page(token: str) -> None:
+    if token:
+        import shlex
+
+        complain(f"\nThere is more. For the next page, add: -page-token {shlex.quote(token)}")
+
+
+def print_source(text: str) -> None:
+    """A file as it was saved, but a terminal gets none of its control characters."""
+    if sys.stdout.isatty():
+        say(text.replace("\r\n", "\n").removesuffix("\n"))
+    else:
+        write_bytes(text.encode(errors="replace"))

@@ -1,0 +1,161 @@
+"""The tables that several commands print."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from steppe.cli.http.client import Client, Document
+from steppe.cli.show.output import View, note_next_page, pairs, say, short, table
+from steppe.cli.show.units import age, timestamp
+
+Layout = Callable[[Sequence[Document], bool], str]  # records, and whether to be verbose
+
+
+def show_list(
+    client: Client, view: View, path: str, layout: Layout, nothing: str, /, **query: object
+) -> None:
+    """Fetch a list, or a page of one, and print it as the user asked."""
+    reply = client.request("GET", path, **query)
+    show_records(view, reply.body, layout, nothing)
+    note_next_page(reply.next_token)
+
+
+def show_records(view: View, records: Sequence[Document], layout: Layout, nothing: str) -> None:
+    if not view.emit(records) and (records or nothing):
+        say(layout(records, view.verbose) if records else nothing)
+
+
+def columns(rows: Iterable[Mapping[str, object]]) -> str:
+    """A table of at least one row. A column that is None throughout is left out."""
+    listed = list(rows)
+    titles = [title for title in listed[0] if any(row[title] is not None for row in listed)]
+    return table("|".join(titles), ([row[title] for title in titles] for row in listed))
+
+
+def jobs(stubs: Sequence[Document], verbose: bool = False) -> str:
+    is_mixed = len({job["Namespace"] for job in stubs}) > 1
+    return columns(
+        {
+            "ID": job["ID"],
+            "Namespace": job["Namespace"] if is_mixed or verbose else None,
+            "Type": job_type(job),
+            "Priority": job["Priority"],
+            "Status": job_status(job),
+            "Submit Date": timestamp(job["SubmitTime"]),
+        }
+        for job in stubs
+    )
+
+
+def job_type(job: Document) -> str:
+    is_parameterized = job["ParameterizedJob"] and not job.get("Dispatched")
+    marks = ["periodic"] * bool(job["Periodic"]) + ["parameterized"] * bool(is_parameterized)
+    return "/".join([job["Type"], *marks])
+
+
+def job_status(job: Document) -> str:
+    return f"{job['Status']}{' (stopped)' if job['Stop'] else ''}"
+
+
+def allocations(stubs: Sequence[Document], verbose: bool = False) -> str:
+    return columns(
+        {
+            "ID": short(each["ID"], verbose),
+            "Eval ID": each["EvalID"] if verbose else None,
+            "Node ID": short(each["NodeID"], verbose),
+            "Node Name": each["NodeName"] if verbose else None,
+            "Task Group": each["TaskGroup"],
+            "Version": job_version(each),
+            "Desired": each["DesiredStatus"],
+            "Status": each["ClientStatus"],
+            "Created": age(each["CreateTime"], verbose),
+            "Modified": age(each["ModifyTime"], verbose),
+        }
+        for each in newest_first(stubs)
+    )
+
+
+def job_version(allocation: Document) -> object:
+    return (allocation.get("Job") or {}).get("Version", allocation.get("JobVersion"))
+
+
+def nodes(stubs: Sequence[Document], verbose: bool = False) -> str:
+    return columns(node_row(node, verbose) for node in stubs)
+
+
+def node_row(node: Document, verbose: bool) -> dict[str, object]:
+    return {
+        "ID": short(node["ID"], verbose),
+        "Node Pool": node["NodePool"],
+        "DC": node["Datacenter"],
+        "Name": node["Name"],
+        "Class": node["NodeClass"],
+        "Address": node["Address"] if verbose else None,
+        "Version": node["Version"] if verbose else None,
+        "Drain": node["Drain"],
+        "Eligibility": node["SchedulingEligibility"],
+        "Status": node["Status"],
+    }
+
+
+def evaluations(records: Sequence[Document], verbose: bool = False) -> str:
+    return columns(
+        {
+            "ID": short(each["ID"], verbose),
+            "Priority": each["Priority"],
+            "Triggered By": each["TriggeredBy"],
+            "Job ID": each["JobID"],
+            "Namespace": each["Namespace"],
+            "Node ID": short(each.get("NodeID"), verbose),
+            "Status": each["Status"],
+            "Placement Failures": bool(each.get("FailedTGAllocs")),
+        }
+        for each in newest_first(records)
+    )
+
+
+def deployments(records: Sequence[Document], verbose: bool = False) -> str:
+    return columns(_deployment_row(each, verbose) for each in newest_first(records))
+
+
+def deployment(record: Document, verbose: bool = False) -> str:
+    """One deployment, with a row for each of its groups."""
+    head = pairs(_deployment_row(record, verbose))
+    if not (groups := record["TaskGroups"]):
+        return head
+    rows = (
+        {
+            "Task Group": name,
+            "Auto Revert": group["AutoRevert"] or None,
+            "Promoted": group["Promoted"] if group["DesiredCanaries"] else None,
+            "Desired": group["DesiredTotal"],
+            "Canaries": group["DesiredCanaries"] or None,
+            "Placed": group["PlacedAllocs"],
+            "Healthy": group["HealthyAllocs"],
+            "Unhealthy": group["UnhealthyAllocs"],
+            "Progress Deadline": timestamp(group["RequireProgressBy"]) or None,
+        }
+        for name, group in sorted(groups.items())
+    )
+    return f"{head}\n\nDeployed\n{columns(rows)}"
+
+
+def _deployment_row(record: Document, verbose: bool) -> dict[str, object]:
+    return {
+        "ID": short(record["ID"], verbose),
+        "Job ID": record["JobID"],
+        "Job Version": record["JobVersion"],
+        "Status": record["Status"],
+        "Description": record["StatusDescription"],
+    }
+
+
+def described(records: Sequence[Document], verbose: bool = False) -> str:
+    """Namespaces and node pools."""
+    return table("Name|Description", ([each["Name"], each["Description"]] for each in records))
+
+
+def newest_first(records: Iterable[Document]) -> list[Document]:
+    return sorted(records, key=lambda each: -each["CreateIndex"])
+
+
+def is_delayed(evaluation: Document) -> bool:
+    return evaluation["Status"] == "pending" and bool(timestamp(evaluation.get("WaitUntil")))
