@@ -71,6 +71,9 @@ JOBS = {
         top='type = "batch"\nperiodic { # unsupported\ncrons = ["0 22-2 * * *"]\n}',
         group='network {\nmode = "odd" # unsupported\n}',
     ),
+    "a mistake that quotes the words of another refusal": job(
+        task='kill_timeout = "the limit is near" # invalid'
+    ),
     "a wrong setting of a driver": job().replace('{ image = "x" }', "{\nimgae = 1 # invalid\n}"),
     "each variable without a value, and nothing that follows from that": job(
         before='variable "a" {} # incomplete\nvariable "b" {} # incomplete\nlocals { c = var.a }',

@@ -19,18 +19,11 @@ from steppe.jobspec.inject import with_proxies
 from steppe.jobspec.json_blocks import has_job_block, is_json
 from steppe.jobspec.limits import MAX_REPORTED
 from steppe.jobspec.parse import decode_job, parse_body, parse_json_job
+from steppe.jobspec.rules.checks import Stricter
 from steppe.jobspec.schema.shapes import Document
 from steppe.jobspec.validate import validate_job
 from steppe.jobspec.variables import Inputs
-from steppe.model.errors import Invalid
-
-_NO_VALUE = re.compile(r'variable "(.*)" has no value')
-_NO_FILE = re.compile(r'cannot read "|no file exists')
-# Refusals of what Nomad stores. Any other is taken to be Nomad's too.
-_STRICTER = re.compile(
-    r"the limit (?:of|is)|cni/NAME|with no lifecycle block|must name a signal|contradicts"
-    r'|is also set as an argument|cron line ".*\b(?P<first>\d+)-(?P<last>\d+)'
-)
+from steppe.model.errors import Fault, Invalid
 
 
 def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
@@ -41,7 +34,7 @@ def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
             return list(_judge(document, job, lambda _: True))
         body = parse_body(text, str(path))
     except Invalid as error:
-        return [_refusal(cause_of(error), line_of(error))]
+        return [_refusal(cause_of(error), error.fault, line_of(error))]
     # A job is run from its own directory or from here, and `file()` starts at the one chosen.
     readings = (_Reading(body, inputs, base) for base in dict.fromkeys([path.parent, Path()]))
     return list(min(readings, key=lambda each: len(each.mistakes)).findings())
@@ -98,14 +91,15 @@ class _Reading:
         trail = _trail(self._body, span)
         is_knock_on = bool(trail) and trail[-1].span == span and self._has_lost_parts(error, span)
         if not is_knock_on:
-            self.mistakes.append(_refusal(cause_of(error), span.line))
+            self.mistakes.append(_refusal(cause_of(error), error.fault, span.line))
         if trail:
             is_variable = isinstance(trail[0], Block) and trail[0].type == "variable"
             self._remove(trail[0] if is_variable else trail[-1], trail[0])
         return bool(trail) and any(each.type == "job" for each in self._body.blocks)
 
     def _has_lost_parts(self, error: Invalid, block: Span) -> bool:
-        return " needs " in str(error) and any(_holds(block, each) for each in self._removed)
+        is_missing = error.fault is Fault.MISSING_PART
+        return is_missing and any(_holds(block, each) for each in self._removed)
 
     def _remove(self, node: Attribute | Block, top: Attribute | Block) -> None:
         """With everything that reads it, if it is a variable or a local."""
@@ -172,14 +166,13 @@ def _judge(document: Document, file: Part, is_intact: Callable[[Part], bool]) ->
         job, unknown = read_job(document, namespace="", region="")
     except Invalid as error:
         if is_intact(place := _place_of(str(error), file)):
-            yield _refusal(str(error), place.span.line)
+            yield _refusal(str(error), error.fault, place.span.line)
         return
     job = with_proxies(job)
     for problem in validate_job(job):
         if is_intact(place := _place_of(problem, file)):
-            has_own_task = any(each.type == "task" for each in place.parts)  # not only a proxy
-            problem = problem if has_own_task else problem.removesuffix(" with no lifecycle block")
-            yield _refusal(problem, place.span.line)
+            fault = Fault.STRICTER if isinstance(problem, Stricter) else Fault.MISTAKE
+            yield _refusal(str(problem), fault, place.span.line)
     for field in unknown:
         message = f"{field} is not a field that Steppe knows, and is left out"
         line = _place_of(f"{field} ", file).span.line
@@ -211,15 +204,17 @@ def _line_within(part: Part, lines_down: int, sought: Step) -> int:
     return part.span.line + (1 + lines_down if is_heredoc else 0)
 
 
-def _refusal(message: str, line: int) -> Finding:
-    if match := _NO_VALUE.match(message):
-        remedy = f"Pass -var {match[1]}=VALUE or -var-file, as you do to run it."
-        return Finding(Verdict.INCOMPLETE, "variable without a value", match[0], remedy, line)
-    if _NO_FILE.search(message):
-        remedy = "Run the check in the directory from which you run the job."
-        return Finding(Verdict.INCOMPLETE, "file not found", message, remedy, line)
+def _refusal(message: str, fault: Fault, line: int) -> Finding:
     reason = re.sub(r"\. Did you mean.*|, not .*|, only .*|[;:] .*", "", split_path(message)[1])
-    if (match := _STRICTER.search(message)) and int(match["first"] or 1) > int(match["last"] or 0):
-        remedy = "Change it: Steppe refuses this, though Nomad stores it."
-        return Finding(Verdict.UNSUPPORTED, reason, message, remedy, line)
+    match fault:
+        case Fault.NO_VALUE:
+            cause, _, remedy = message.rpartition(": ")
+            remedy = f"To check the rest, {remedy}."
+            return Finding(Verdict.INCOMPLETE, "variable without a value", cause, remedy, line)
+        case Fault.NO_FILE:
+            remedy = "Run the check in the directory from which you run the job."
+            return Finding(Verdict.INCOMPLETE, "file not found", message, remedy, line)
+        case Fault.STRICTER:
+            remedy = "Change it: Steppe refuses this, though Nomad stores it."
+            return Finding(Verdict.UNSUPPORTED, reason, message, remedy, line)
     return Finding(Verdict.INVALID, reason, message, "Correct it.", line)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from steppe.hcl.source import Span
-from steppe.model.errors import Invalid
+from steppe.model.errors import Fault, Invalid
 
 _CONTEXT = 80  # characters shown on each side of the caret
 _LONGEST_CAUSE = 1000
@@ -16,9 +16,15 @@ class HclError(Invalid):
     """Its text is put together only when shown, since `try` and `can` discard many."""
 
     def __init__(
-        self, span: Span, cause: str, *, misspelt: str = "", known: Iterable[str] = ()
+        self,
+        span: Span,
+        cause: str,
+        fault: Fault = Fault.MISTAKE,
+        *,
+        misspelt: str = "",
+        known: Iterable[str] = (),
     ) -> None:
-        super().__init__(cause)
+        super().__init__(cause, fault)
         self.span = span
         self.cause = cause
         self._misspelt = misspelt
@@ -47,6 +53,10 @@ class HclError(Invalid):
 
 class BadValue(Exception):
     """A mistake found by code that sees only values. Its caller adds the position."""
+
+    def __init__(self, cause: str, fault: Fault = Fault.MISTAKE) -> None:
+        super().__init__(cause)
+        self.fault = fault
 
 
 def quoted(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from steppe.hcl.errors import HclError, quoted
 from steppe.hcl.limits import MAX_NESTING, MAX_SOURCE_SIZE, MAX_TOKENS
 from steppe.hcl.source import Source, Span
+from steppe.model.errors import Fault
 
 NAME = r"[^\W\d][\w\u0300-\u036f-]*"
 
@@ -46,7 +47,7 @@ def open_source(text: str, filename: str) -> Source:
     source = Source(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     if len(text) > MAX_SOURCE_SIZE:
         cause = f"the file is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB"
-        raise HclError(Span(source, 0, 0), cause)
+        raise HclError(Span(source, 0, 0), cause, Fault.STRICTER)
     if not text.isascii() and (match := _SURROGATE.search(source.text)):
         raise HclError(Span(source, *match.span()), "the file is not valid UTF-8")
     return source
@@ -123,7 +124,7 @@ class Scanner:
         self.tokens_counted += tokens
         if self.tokens_counted > MAX_TOKENS:
             cause = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
-            raise HclError(self.since(self.position), cause)
+            raise HclError(self.since(self.position), cause, Fault.STRICTER)
 
     def since(self, start: int) -> Span:
         return Span(self.source, start, self.position)
@@ -133,7 +134,7 @@ class Scanner:
         """One level deeper. Inside it line ends are tokens, or blanks, or (None) as before."""
         if self._depth > MAX_NESTING:
             cause = f"this passes the limit of {MAX_NESTING} levels of nesting"
-            raise HclError(self.since(self.position), cause)
+            raise HclError(self.since(self.position), cause, Fault.STRICTER)
         before = self._sees_newlines
         self._sees_newlines, self._next = before if newlines is None else newlines, None
         self._depth += 1

@@ -8,6 +8,7 @@ from typing import NoReturn
 from steppe.hcl.errors import BadValue
 from steppe.hcl.limits import CHARACTERS_PER_UNIT, LONG_NUMBER_COST, MAX_NESTING, MAX_WORK
 from steppe.hcl.values import Value
+from steppe.model.errors import Fault
 
 
 class Budget:
@@ -24,7 +25,7 @@ class Budget:
     def spend(self, units: int) -> None:
         self._left -= units
         if self._left < 0:
-            raise BadValue(self._refusal)
+            raise BadValue(self._refusal, Fault.STRICTER)
 
     def spend_on_text(self, length: int) -> None:
         self.spend(length // CHARACTERS_PER_UNIT)
@@ -58,7 +59,7 @@ class Budget:
 
     def refuse(self, cause: str) -> NoReturn:
         self._left, self._refusal = -1, cause
-        raise BadValue(cause)
+        raise BadValue(cause, Fault.STRICTER)
 
 
 @dataclass(frozen=True, slots=True)

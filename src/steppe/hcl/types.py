@@ -62,7 +62,7 @@ def convert(value: Value, to: Type, span: Span) -> Value:
     try:
         return cast_to(value, to)
     except BadValue as error:
-        raise HclError(span, str(error)) from None
+        raise HclError(span, str(error), error.fault) from None
 
 
 def cast_to(value: Value, to: Type) -> Value:
@@ -83,7 +83,9 @@ def _cast_part(key: int | str, value: Value, to: Type) -> Value:
     try:
         return cast_to(value, to)
     except BadValue as error:
-        raise BadValue(f"element {quoted(key) if isinstance(key, str) else key}: {error}") from None
+        raise BadValue(
+            f"element {quoted(key) if isinstance(key, str) else key}: {error}", error.fault
+        ) from None
 
 
 def _cast_items(items: Items, to: ListType | SetType | TupleType) -> Value:

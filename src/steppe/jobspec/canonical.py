@@ -13,7 +13,7 @@ from steppe.jobspec.limits import MAX_NAME_LENGTH
 from steppe.jobspec.shorthand import SHORTHAND
 from steppe.jobspec.wire import Cleaner, Document, build
 from steppe.model.cluster import DEFAULT_NAMESPACE
-from steppe.model.errors import Invalid
+from steppe.model.errors import Fault, Invalid
 from steppe.model.job import Job
 from steppe.model.time import HOUR, SECOND
 
@@ -96,7 +96,10 @@ def _drop_zeros(block: Document, *keys: str) -> None:
 
 def _bounded(kind: str, name: str) -> str:
     if len(name) > MAX_NAME_LENGTH:
-        raise Invalid(f"{kind} {quoted(name)} passes the limit of {MAX_NAME_LENGTH} characters")
+        raise Invalid(
+            f"{kind} {quoted(name)} passes the limit of {MAX_NAME_LENGTH} characters",
+            Fault.STRICTER,
+        )
     return name
 
 
@@ -171,7 +174,8 @@ def _fold_disconnect(group: Document) -> None:
         if group.setdefault("Disconnect", {}).setdefault(new_key, meant) != meant:
             raise Invalid(
                 f"group {quoted(group['Name'])}: {old_name} contradicts {new_name} in the "
-                f"disconnect block. Remove {old_name}, which is the older spelling"
+                f"disconnect block. Remove {old_name}, which is the older spelling",
+                Fault.STRICTER,
             )
 
 

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from steppe.jobspec.limits import MAX_CRON_LENGTH
+from steppe.jobspec.limits import MAX_CRON_LENGTH, StricterError
 from steppe.model.job import PeriodicConfig
 from steppe.model.time import Instant, to_datetime, to_instant
 
@@ -66,6 +66,8 @@ def time_zone(name: str) -> ZoneInfo:
     return ZoneInfo(name)
 
 
+_RANGE = re.compile(r"([0-9]+)-([0-9]+)")
+
 _zone_names = cache(available_timezones)
 
 
@@ -73,7 +75,7 @@ _zone_names = cache(available_timezones)
 def parse_line(line: str) -> tuple[_Rule, ...]:
     """Raises ValueError, with the cause."""
     if len(line) > MAX_CRON_LENGTH:
-        raise ValueError(f"it passes the limit of {MAX_CRON_LENGTH} characters")
+        raise StricterError(f"it passes the limit of {MAX_CRON_LENGTH} characters")
     text = _FULL_NAME.sub(lambda name: name[0][:3], line.strip().upper())
     fields = ["*" if each == "?" else each for each in _SHORTCUTS.get(text, text).split()]
     if not 5 <= len(fields) <= 7:
@@ -85,7 +87,8 @@ def parse_line(line: str) -> tuple[_Rule, ...]:
     rules = []
     for day, weekday, nearest in _ways(days, _UP_TO_SUNDAY.sub(r"\1-7", weekdays)):
         if problem := _problem(f"{clock} {day} * {weekday}") or _problem(f"* * * * {month} *"):
-            raise ValueError(problem)
+            wraps = any(int(first) > int(last) for first, last in _RANGE.findall(text))
+            raise StricterError(problem) if wraps else ValueError(problem)
         expression = f"{clock} {day} {month} {weekday}"
         # February 30 is a customary way to say "only when forced".
         if not _problem(expression):

@@ -28,3 +28,7 @@ MAX_DEPTH = 100
 
 # Problems or warnings in one answer.
 MAX_REPORTED = 50
+
+
+class StricterError(ValueError):
+    """From a reader of text that Nomad would read, and Steppe does not."""

@@ -15,6 +15,7 @@ from steppe.jobspec.limits import (
 )
 from steppe.jobspec.rules.checks import (
     Problems,
+    Stricter,
     at_least,
     between,
     lasts,
@@ -43,11 +44,11 @@ def _foundations(job: Job) -> Problems:
     """The other rules depend on the job's type, and take time that grows with its size."""
     yield from one_of("type", job.type, "service", "batch", "system", "sysbatch")
     if len(job.task_groups) > MAX_GROUPS:
-        yield f"the job has {len(job.task_groups)} groups; the limit is {MAX_GROUPS}"
+        yield Stricter(f"the job has {len(job.task_groups)} groups; the limit is {MAX_GROUPS}")
     for group in job.task_groups:
         if (tasks := len(group.tasks)) > MAX_TASKS_PER_GROUP:
             cause = f"it has {tasks} tasks; the limit is {MAX_TASKS_PER_GROUP}"
-            yield from within("group", group.name, [cause])
+            yield from within("group", group.name, [Stricter(cause)])
     yield from check_pattern_cost(job)
 
 
@@ -66,7 +67,7 @@ def _job(job: Job) -> Problems:
     if not job.task_groups:
         yield "the job needs at least one group"
     if (total := sum(group.count for group in job.task_groups)) > MAX_TOTAL_COUNT:
-        yield f"the groups' counts add up to {total}; the limit is {MAX_TOTAL_COUNT}"
+        yield Stricter(f"the groups' counts add up to {total}; the limit is {MAX_TOTAL_COUNT}")
     yield from unique("group", (group.name for group in job.task_groups))
     for group in job.task_groups:
         yield from within("group", group.name, _group(group, job.type))
@@ -88,7 +89,7 @@ def _periodic(periodic: PeriodicConfig) -> Problems:
     if periodic.enabled and bool(periodic.spec) == bool(periodic.specs):
         yield "set either crons or cron"
     if len(lines) > MAX_CRON_LINES:
-        yield f"it has {len(lines)} cron lines; the limit is {MAX_CRON_LINES}"
+        yield Stricter(f"it has {len(lines)} cron lines; the limit is {MAX_CRON_LINES}")
     yield from one_of("SpecType", periodic.spec_type, "cron")
     yield from readable("time zone", periodic.time_zone, cron.time_zone)
     for line in lines[:MAX_CRON_LINES]:
@@ -107,7 +108,9 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
     if job_type == "system" and group.count > 1:
         yield f"count must be 0 or 1 in a system job, which runs on every node, not {group.count}"
     if job_type == "sysbatch" and group.count > MAX_COUNT_PER_NODE:
-        yield f"it asks for {group.count} copies on each node; the limit is {MAX_COUNT_PER_NODE}"
+        yield Stricter(
+            f"it asks for {group.count} copies on each node; the limit is {MAX_COUNT_PER_NODE}"
+        )
     yield from lasts(0, shutdown_delay=group.shutdown_delay)
     yield from within("ephemeral_disk", None, at_least(10, size=group.ephemeral_disk.size_mb))
     yield from check_environment("meta", group.meta)
@@ -122,7 +125,9 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
 
 def _tasks(group: TaskGroup, job_type: str) -> Problems:
     if all(task.lifecycle for task in group.tasks):
-        yield "it needs at least one task" + (" with no lifecycle block" if group.tasks else "")
+        problem = "it needs at least one task"
+        has_own = any(not task.kind for task in group.tasks)  # and not only a proxy
+        yield Stricter(f"{problem} with no lifecycle block") if has_own else problem
     if sum(task.leader for task in group.tasks) > 1:
         yield "only one task can be the leader"
     yield from unique("task", (task.name for task in group.tasks))

@@ -13,7 +13,7 @@ from steppe.hcl.types import common_type
 from steppe.hcl.values import as_bool, as_string, normalized
 from steppe.jobspec.decode import check_labels, unknown
 from steppe.jobspec.json_blocks import is_json
-from steppe.model.errors import Invalid
+from steppe.model.errors import Fault, Invalid
 
 _ARGUMENTS = ("type", "default", "description")
 _RULE_ARGUMENTS = ("condition", "error_message")
@@ -50,7 +50,9 @@ def resolve_variables(blocks: Iterable[Block], inputs: Inputs, scope: Scope) -> 
     for name, variable in declared.items():
         if name not in values:
             remedy = f"give it a default, -var {name}=VALUE, a -var-file or NOMAD_VAR_{name}"
-            raise HclError(variable.span, f"variable {quoted(name)} has no value: {remedy}")
+            raise HclError(
+                variable.span, f"variable {quoted(name)} has no value: {remedy}", Fault.NO_VALUE
+            )
         for rule in variable.rules:
             _enforce(rule, name, scope.child({"var": {name: values[name]}}))
     return values
@@ -132,14 +134,18 @@ def _value(variable: _Variable, expression: Expression, scope: Scope) -> Value:
     try:
         return hcl.convert(value, variable.type or hcl.ANY, expression.span)
     except HclError as error:
-        raise HclError(error.span, f"variable {quoted(variable.name)}: {error.cause}") from None
+        raise HclError(
+            error.span, f"variable {quoted(variable.name)}: {error.cause}", error.fault
+        ) from None
 
 
 def _enforce(rule: Block, name: str, scope: Scope) -> None:
     check_labels(rule, 0)
     _check_members(rule, _RULE_ARGUMENTS)
     if len(rule.body.attributes) < len(_RULE_ARGUMENTS):
-        raise HclError(rule.span, "a validation block needs condition and error_message")
+        raise HclError(
+            rule.span, "a validation block needs condition and error_message", Fault.MISSING_PART
+        )
     condition, message = (rule.body.attributes[each].expression for each in _RULE_ARGUMENTS)
     if not evaluate_to(as_bool, condition, scope):
         reason = evaluate_to(as_string, message, scope)

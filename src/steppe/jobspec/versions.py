@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from steppe.jobspec.limits import MAX_VERSION_LENGTH
+from steppe.jobspec.limits import MAX_VERSION_LENGTH, StricterError
 
 _LABELS = r"[0-9A-Za-z~-]++(?:\.[0-9A-Za-z~-]++)*+"
 _VERSION = re.compile(rf"v?([0-9]++(?:\.[0-9]++)*+)(?:(-?)({_LABELS}))?(?:\+{_LABELS})?")
@@ -49,7 +49,7 @@ def version_matches(version: str, constraint: str, *, semver: bool) -> bool:
 def parse_constraint(constraint: str, *, semver: bool) -> tuple[tuple[str, _Version], ...]:
     """Raises ValueError, with the cause."""
     if len(constraint) > MAX_VERSION_LENGTH:
-        raise ValueError(f"it passes the limit of {MAX_VERSION_LENGTH} characters")
+        raise StricterError(f"it passes the limit of {MAX_VERSION_LENGTH} characters")
     terms = []
     for text in constraint.split(","):
         term = _TERM.fullmatch(text.strip())

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import inspect
 
 from steppe.jobspec.limits import MAX_DEPTH, MAX_VALUES, VALUES_PER_OBJECT
-from steppe.model.errors import Invalid
+from steppe.model.errors import Fault, Invalid
 from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -74,10 +74,14 @@ class Cleaner:
             return value  # as most are: it needs no path, since nothing can be wrong with it
         self._path.append(step)
         if self._values > MAX_VALUES:
-            raise self._refusal(f"passes the limit of {MAX_VALUES:,} values in one document")
+            raise self._refusal(
+                f"passes the limit of {MAX_VALUES:,} values in one document", Fault.STRICTER
+            )
         if len(self._path) > MAX_DEPTH:
             del self._path[10:]
-            raise self._refusal(f"passes the limit of {MAX_DEPTH} levels of nesting")
+            raise self._refusal(
+                f"passes the limit of {MAX_DEPTH} levels of nesting", Fault.STRICTER
+            )
         is_absent = value is None and shape.takes_null
         cleaned = None if is_absent else shape.read(self, value, shape.of)
         self._path.pop()
@@ -137,8 +141,8 @@ class Cleaner:
     def _mismatch(self, wanted: type, value: object) -> Invalid:
         return self._refusal(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}")
 
-    def _refusal(self, cause: str) -> Invalid:
-        return Invalid(f"{_spell(self._path) or 'the document'} {cause}")
+    def _refusal(self, cause: str, fault: Fault = Fault.MISTAKE) -> Invalid:
+        return Invalid(f"{_spell(self._path) or 'the document'} {cause}", fault)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,14 +2,29 @@
 
 import contextlib
 from collections.abc import Iterator
+from enum import Enum, auto
 
 
 class Refusal(Exception):
     """A request that was understood and turned down, with nothing changed."""
 
 
+class Fault(Enum):
+    """What kind of thing is wrong with an input, for those who sort refusals."""
+
+    MISTAKE = auto()  # for Nomad too
+    STRICTER = auto()  # Nomad would take it
+    NO_VALUE = auto()  # for a variable
+    NO_FILE = auto()
+    MISSING_PART = auto()  # of a block
+
+
 class Invalid(Refusal):
     """The request itself is wrong."""
+
+    def __init__(self, message: str, fault: Fault = Fault.MISTAKE) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class NotFound(Refusal):

@@ -9,6 +9,7 @@ from steppe.hcl.functions.function import Function
 from steppe.hcl.limits import BCRYPT_ROUND_COST, MAX_BCRYPT_COST, MAX_RSA_KEY_BITS, RSA_COST
 from steppe.hcl.scope import Scope
 from steppe.hcl.values import as_integer, as_string
+from steppe.model.errors import Fault
 
 _NAMESPACES = {
     "dns": uuid.NAMESPACE_DNS,
@@ -33,7 +34,7 @@ def _bcrypt(scope: Scope, password: str, *costs: int) -> str:
         raise BadValue("it takes one or two arguments")
     cost = costs[0] if costs and costs[0] >= _BCRYPT_LEAST else _BCRYPT_USUAL
     if cost > MAX_BCRYPT_COST:
-        raise BadValue(f"the cost passes the limit of {MAX_BCRYPT_COST}")
+        raise BadValue(f"the cost passes the limit of {MAX_BCRYPT_COST}", Fault.STRICTER)
     if len(password.encode()) > 72:
         raise BadValue("the password is longer than 72 bytes")
     scope.budget.spend(BCRYPT_ROUND_COST << cost)
@@ -48,7 +49,7 @@ def _rsadecrypt(scope: Scope, ciphertext: str, pem: str) -> str:
     scope.budget.spend(RSA_COST)
     # Loading tests the key's primes, so its size is judged first: PEM spends under a byte a bit.
     if len(pem) > MAX_RSA_KEY_BITS:
-        raise BadValue(f"the key passes the limit of {MAX_RSA_KEY_BITS} bits")
+        raise BadValue(f"the key passes the limit of {MAX_RSA_KEY_BITS} bits", Fault.STRICTER)
     try:
         key = load_pem_private_key(pem.encode(), password=None)
         if isinstance(key, rsa.RSAPrivateKey):

@@ -54,7 +54,7 @@ def _jsondecode(scope: Scope, text: str) -> Value:
     try:
         return _constant(read_json(Source("JSON", text)))
     except HclError as error:
-        raise BadValue(f"{error.span}: {error.cause}") from None
+        raise BadValue(f"{error.span}: {error.cause}", error.fault) from None
 
 
 def _constant(node: ast.Expression) -> Value:

@@ -13,6 +13,7 @@ from steppe.hcl.functions.function import Function
 from steppe.hcl.limits import CALL_COST, MAX_SOURCE_SIZE
 from steppe.hcl.scope import Budget, Scope
 from steppe.hcl.values import Value, as_string, make_set
+from steppe.model.errors import Fault
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 
@@ -30,7 +31,9 @@ def _local(body: Callable[..., Value], arguments: int = 1) -> Function:
         try:
             return body(scope.budget, scope.base_dir, *texts)
         except OSError as error:
-            raise BadValue(f"cannot read {quoted(texts[0])}: {error.strerror}") from None
+            raise BadValue(
+                f"cannot read {quoted(texts[0])}: {error.strerror}", Fault.NO_FILE
+            ) from None
         except (ValueError, RuntimeError) as error:  # a NUL in the path, or no home directory
             raise BadValue(f"cannot use the path {quoted(texts[0])}: {error}") from None
 
@@ -50,7 +53,10 @@ def _read(budget: Budget, base: Path, path: str) -> bytes:
         data = file.read(MAX_SOURCE_SIZE + 1)
     budget.spend_on_text(len(data))
     if len(data) > MAX_SOURCE_SIZE:
-        raise BadValue(f"{quoted(path)} is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB")
+        raise BadValue(
+            f"{quoted(path)} is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB",
+            Fault.STRICTER,
+        )
     return data
 
 

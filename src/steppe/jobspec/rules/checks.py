@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeAlias
 
 from steppe.hcl.errors import quoted
+from steppe.jobspec.limits import StricterError
 from steppe.model.time import Duration, format_duration
 
 Problems: TypeAlias = Iterator[str]
@@ -16,9 +17,16 @@ _BOUNDS = {0: "zero or more", 1: "more than zero"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
+class Stricter(str):
+    """A problem for Steppe alone: Nomad would store the job."""
+
+    __slots__ = ()
+
+
 def within(kind: str, name: str | None, problems: Iterable[str]) -> Problems:
     for problem in problems:
-        yield f"{kind}: {problem}" if name is None else f"{kind} {quoted(name)}: {problem}"
+        place = kind if name is None else f"{kind} {quoted(name)}"
+        yield type(problem)(f"{place}: {problem}")
 
 
 def required(**fields: object) -> Problems:
@@ -68,7 +76,8 @@ def readable(kind: str, text: str, read: Callable[[str], object]) -> Problems:
     try:
         read(text)
     except ValueError as error:
-        yield f"{kind} {quoted(text)} is not valid: {error}"
+        problem = f"{kind} {quoted(text)} is not valid: {error}"
+        yield Stricter(problem) if isinstance(error, StricterError) else problem
 
 
 def plain_name(kind: str, name: str) -> Problems:
@@ -80,7 +89,7 @@ def plain_name(kind: str, name: str) -> Problems:
 
 def known_signal(name: str, value: str) -> Problems:
     if value and value.upper() not in signal.Signals.__members__:
-        yield f'{name} must name a signal, such as "SIGINT", not {quoted(value)}'
+        yield Stricter(f'{name} must name a signal, such as "SIGINT", not {quoted(value)}')
 
 
 def stays_inside(name: str, path: str, *, depth: int = 1) -> Problems:

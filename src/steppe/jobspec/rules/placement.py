@@ -14,9 +14,11 @@ from steppe.jobspec.limits import (
     MAX_PATTERN_LENGTH,
     MAX_PATTERN_MEMORY,
     MAX_PATTERNS,
+    StricterError,
 )
 from steppe.jobspec.rules.checks import (
     Problems,
+    Stricter,
     between,
     one_of,
     readable,
@@ -56,14 +58,20 @@ def check_pattern_cost(job: Job) -> Problems:
         if rule.operand == "regexp"
     }
     if len(patterns) > MAX_PATTERNS:
-        yield f"the job has {len(patterns)} regular expressions; the limit is {MAX_PATTERNS}"
+        yield Stricter(
+            f"the job has {len(patterns)} regular expressions; the limit is {MAX_PATTERNS}"
+        )
     elif sum(map(len, patterns)) > MAX_PATTERN_CHARACTERS:
-        yield f"the job's regular expressions pass {MAX_PATTERN_CHARACTERS} characters in all"
+        yield Stricter(
+            f"the job's regular expressions pass {MAX_PATTERN_CHARACTERS} characters in all"
+        )
     elif any(
         total > MAX_PATTERN_INSTRUCTIONS
         for total in accumulate(_compile(each).instructions for each in patterns)
     ):
-        yield "the job's regular expressions are too complex: use fewer or smaller {n,m} counts"
+        yield Stricter(
+            "the job's regular expressions are too complex: use fewer or smaller {n,m} counts"
+        )
 
 
 def _parts(job: Job) -> Iterator[Placed]:
@@ -137,7 +145,7 @@ def _value(operator: str, value: str) -> Problems:
 
 def _check_pattern(pattern: str) -> None:
     if mistake := _compile(pattern).mistake:
-        raise ValueError(mistake)
+        raise StricterError(mistake) if len(pattern) > MAX_PATTERN_LENGTH else ValueError(mistake)
 
 
 @lru_cache(maxsize=MAX_PATTERNS)

@@ -6,6 +6,7 @@ from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import MAX_TASK_NAME_BYTES
 from steppe.jobspec.rules.checks import (
     Problems,
+    Stricter,
     at_least,
     known_signal,
     lasts,
@@ -61,7 +62,7 @@ def _name(name: str) -> Problems:
     if name in ("alloc", ".steppe", ".", ".."):
         yield "its name is that of another directory in the allocation"
     if len(name.encode()) > MAX_TASK_NAME_BYTES:
-        yield f"its name passes the limit of {MAX_TASK_NAME_BYTES} bytes"
+        yield Stricter(f"its name passes the limit of {MAX_TASK_NAME_BYTES} bytes")
 
 
 def _lifetime(task: Task, group: TaskGroup) -> Problems:

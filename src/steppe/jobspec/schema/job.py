@@ -35,6 +35,7 @@ from steppe.jobspec.schema.shapes import (
     texts,
 )
 from steppe.jobspec.schema.task import TASK
+from steppe.model.errors import Fault
 
 
 def _finish_periodic(periodic: Document) -> None:
@@ -67,7 +68,8 @@ def _hand_down(job: Document) -> None:
         if copied > MAX_SOURCE_SIZE:
             raise BadValue(
                 "copying the vault and secret blocks into every task passes the limit of "
-                f"{MAX_SOURCE_SIZE >> 20} MiB"
+                f"{MAX_SOURCE_SIZE >> 20} MiB",
+                Fault.STRICTER,
             )
         for task in tasks:
             task["Vault"] = task["Vault"] or vault
