@@ -91,6 +91,8 @@ JOBS = {
     ("default", "tick"): job("tick", BATCH + 'periodic { crons = ["* * * * * * *"] }'),
     ("default", "work"): job("work", BATCH + "parameterized {}"),
     ("default", "old"): job("old", driver="java"),
+    ("default", "web/summary"): job("web/summary"),  # on Nomad, also the path of web's summary
+    ("default", "new/plan"): job("new/plan"),
     ("team", "a/é?b"): job("a/é?b", 'namespace = "team"\nnode_pool = "gpu"'),
     ("team-a", "web"): job("web", 'namespace = "team-a"', group="scaling { max = 3 }"),
 }

@@ -226,3 +226,24 @@ def test_exit_codes_and_the_summary(steppe, tmp_path):
     assert "no job file" in steppe("check", "notes", code=2).err
     (tmp_path / "c.hcl").write_text(job(), "utf-16")
     assert "not UTF-8" in steppe("check", "c.hcl", code=1).out
+
+
+def test_links_are_followed_and_a_broken_one_is_not_passed_over(steppe, tmp_path):
+    for name in ("jobs", "shared"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.hcl").write_text(job())
+    for name, target in {"more": "../shared", "here": ".", "up": "..", "notes": "gone"}.items():
+        (tmp_path / "jobs" / name).symlink_to(target)
+    found = [each["Path"] for each in steppe("check", "-json", "jobs").json["Files"]]
+    assert found == ["jobs/a.hcl", "jobs/more/a.hcl"]
+    for name, target in {"gone.hcl": "gone", "loop.hcl": "loop.hcl"}.items():
+        (link := tmp_path / "jobs" / name).symlink_to(target)
+        assert f'cannot read "jobs/{name}"' in steppe("check", "jobs", code=2).err
+        link.unlink()
+
+
+def test_a_named_file_that_is_not_text_fails_whatever_it_is_called(steppe, tmp_path):
+    (tmp_path / "a.hcl").write_text(job())
+    (tmp_path / "web").write_text(job(), "utf-16")
+    steppe("check", ".")
+    assert "not UTF-8" in steppe("check", "a.hcl", "web", code=1).out

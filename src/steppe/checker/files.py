@@ -1,8 +1,7 @@
 """Finds the files, tells jobs from configuration by what they hold, and checks each."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ class Outcome(NamedTuple):
     declared: set[str]  # the variables of all the jobs
 
 
-def check_paths(paths: Iterable[Path], inputs: Inputs) -> Outcome:
+def check_paths(paths: Sequence[Path], inputs: Inputs) -> Outcome:
     """Raises OSError for a path that cannot be read."""
     reports: dict[Path, Report] = {}
     declared: set[str] = set()
@@ -47,7 +46,7 @@ def check_paths(paths: Iterable[Path], inputs: Inputs) -> Outcome:
         try:
             text = _read(path)
         except Invalid as error:
-            reports[path] = _unreadable(path, error)
+            reports[path] = _unreadable(path, error, is_named=path in paths)
             continue
         kind, findings = _kind_of(text, path), []
         if kind == "job":
@@ -64,17 +63,18 @@ def check_paths(paths: Iterable[Path], inputs: Inputs) -> Outcome:
     return Outcome(list(map(_in_order, reports.values())), declared)
 
 
-def _files(path: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
+def _files(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, but none that leads back to a directory on the way here, or above one."""
     if not path.is_dir():
         yield path
         return
-    for directory, below, names in os.walk(path, onerror=fail):
-        below[:] = sorted(each for each in below if not each.startswith("."))
-        visible = (Path(directory, each) for each in sorted(names) if not each.startswith("."))
-        yield from filter(Path.is_file, visible)
+    real = path.resolve()
+    if any(each.is_relative_to(real) for each in above):
+        return
+    for each in sorted(path.iterdir()):
+        is_broken_link = each.suffix in _SUFFIXES and not each.exists()
+        if not each.name.startswith(".") and (each.is_file() or each.is_dir() or is_broken_link):
+            yield from _files(each, (*above, real))
 
 
 def _read(path: Path) -> str:
@@ -89,9 +89,9 @@ def _read(path: Path) -> str:
         raise Invalid(f"line {line} is not UTF-8 text") from None
 
 
-def _unreadable(path: Path, error: Invalid) -> Report:
-    """Only its name can tell whether it matters."""
-    if path.suffix not in _SUFFIXES:
+def _unreadable(path: Path, error: Invalid, *, is_named: bool) -> Report:
+    """Of a file that was only found, nothing but its name can tell whether it matters."""
+    if not is_named and path.suffix not in _SUFFIXES:
         return Report(str(path), "other")
     remedy = "Save it as UTF-8, within the limit."
     finding = Finding(Verdict.INVALID, "unreadable file", str(error), remedy)

@@ -4,14 +4,14 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from steppe.cli.files.sources import display_name, read_bytes
+from steppe.cli.files.variable_words import compose_variable
 from steppe.cli.flags import (
     COUNT,
     Decorator,
@@ -36,7 +36,7 @@ from steppe.cli.show.output import (
     table,
 )
 from steppe.cli.show.units import timestamp
-from steppe.model.errors import Conflict, Invalid, NotFound
+from steppe.model.errors import Conflict, NotFound
 
 _EXAMPLES = {
     "hcl": """\
@@ -132,7 +132,7 @@ def put(
     """
     if force and check_index is not None:
         raise click.UsageError("-force does not go with -check-index.")
-    variable = _compose(words, syntax)
+    variable = compose_variable(words, syntax)
     if check_index is None:
         check_index = variable.get("ModifyIndex") or 0
     path, items = variable["Path"], variable["Items"]
@@ -205,52 +205,6 @@ def _route(path: str) -> str:
     if not (path := path.strip(" /")):
         raise click.UsageError("The path is empty.")
     return route("var", *path.split("/"))
-
-
-def _is_file(word: str) -> bool:
-    return word == "-" or word.startswith("@")
-
-
-def _compose(words: Sequence[str], syntax: str | None) -> Document:
-    """The variable that a path, a file and pairs describe together. The file gives way."""
-    rest = list(words)
-    variable: Document = {}
-    path = None if _is_file(rest[0]) else rest.pop(0)
-    if sum(word == "-" or word.partition("=")[2] == "-" for word in rest) > 1:
-        raise click.UsageError("Standard input can be read only once.")
-    if rest and _is_file(rest[0]):
-        from steppe.cli.files.variable_file import read_variable
-
-        variable = read_variable(rest.pop(0).removeprefix("@"), syntax)
-    items = _with_pairs(variable.get("Items", {}), rest)
-    if not (path := path or variable.get("Path")):
-        raise click.UsageError("Name the variable's path, first or in the file.")
-    if not items:
-        raise click.UsageError("Give at least one item, as KEY=VALUE or in a file.")
-    return variable | {"Path": path, "Items": items}
-
-
-def _with_pairs(given: dict[str, str], words: Sequence[str]) -> dict[str, str]:
-    items = dict(given)
-    for number, word in enumerate(words, 1):
-        key, equals, value = word.partition("=")
-        if not (key and equals):  # it may be a secret, so it is not repeated
-            raise click.UsageError(f"Item {number} is not of the form KEY=VALUE.")
-        if not value:
-            items.pop(key, None)
-        elif _is_file(value):
-            items[key] = _read_value(value.removeprefix("@"))
-        else:
-            items[key] = value.removeprefix("\\") if value.startswith("\\@") else value
-    return items
-
-
-def _read_value(path: str) -> str:
-    """As it is, to the last line break."""
-    try:
-        return read_bytes(path).decode()
-    except UnicodeDecodeError:
-        raise Invalid(f"{display_name(path)} is not UTF-8 text: encode it, as in Base64") from None
 
 
 @contextlib.contextmanager

@@ -38,13 +38,19 @@ def plan_jobs(source: Cluster, target: Cluster, namespace: str, region: str) -> 
         name = f"{stub['ID']}@{namespace}"
         if parent := stub["ParentID"]:
             children[parent] = children.get(parent, 0) + 1
-        elif document := source.read(route("job", stub["ID"]), namespace=namespace):
+        elif document := _latest(source, stub):
             yield _plan_job(source, target, document, region)
         else:
             yield Step(Action.LEFT_OUT, "job", name, ("it was purged meanwhile",))
     for parent, count in children.items():
         note = f"{count} launched or dispatched by {parent}: a child would only run again"
         yield Step(Action.LEFT_OUT, "child jobs", f"{parent}/*@{namespace}", (note,))
+
+
+def _latest(source: Cluster, stub: Document) -> Document | None:
+    """From its versions: Nomad takes the job's own path for another if the ID ends in /plan."""
+    history = source.read(route("job", stub["ID"], "versions"), namespace=stub["Namespace"])
+    return history["Versions"][0] | {"Status": stub["Status"]} if history else None
 
 
 def _plan_job(source: Cluster, target: Cluster, original: Document, region: str) -> Step:

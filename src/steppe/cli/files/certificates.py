@@ -1,0 +1,106 @@
+"""X.509 certificates and their keys: drafted, read and saved."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from steppe.cli.files.sources import read_bytes
+from steppe.cli.show.output import say
+from steppe.model.errors import Conflict, Invalid
+
+_Signer = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+_SKEW = timedelta(minutes=5)  # a machine whose clock is behind accepts it at once
+_DNS_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_PEM = serialization.Encoding.PEM
+
+
+def draft_certificate(
+    subject: x509.Name, issuer: x509.Name, key: _Signer, days: int, *, is_authority: bool = False
+) -> x509.CertificateBuilder:
+    now, public = datetime.now(UTC), key.public_key()
+    uses = x509.KeyUsage(
+        digital_signature=True, key_cert_sign=is_authority, crl_sign=is_authority,
+        content_commitment=False, key_encipherment=False, data_encipherment=False,
+        key_agreement=False, encipher_only=False, decipher_only=False,
+    )  # fmt: skip
+    return (
+        x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number())
+        .not_valid_before(now - _SKEW)
+        .not_valid_after(now + timedelta(days=days))
+        .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
+        .add_extension(uses, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+    )
+
+
+def identifier_of(authority: x509.Certificate) -> x509.AuthorityKeyIdentifier:
+    """As the authority gives it: tools differ in how they derive one from a key."""
+    for each in authority.extensions:
+        if isinstance(each.value, x509.SubjectKeyIdentifier):
+            return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(each.value)
+    issuer = [x509.DirectoryName(authority.issuer)]
+    return x509.AuthorityKeyIdentifier(None, issuer, authority.serial_number)
+
+
+def distinguished_name(parts: dict[x509.ObjectIdentifier, str | None]) -> x509.Name:
+    try:
+        return x509.Name([x509.NameAttribute(oid, text) for oid, text in parts.items() if text])
+    except ValueError as error:
+        raise Invalid(f"a certificate cannot have this name: {error}") from None
+
+
+def dns_names(names: Iterable[str]) -> list[x509.DNSName]:
+    for name in (unique := dict.fromkeys(names)):
+        if not _DNS_NAME.fullmatch(name):
+            raise Invalid(f'"{name}" is not a DNS name: use ASCII letters, digits, dashes and dots')
+    return list(map(x509.DNSName, unique))
+
+
+def ip_addresses(texts: Iterable[str]) -> list[x509.IPAddress]:
+    try:
+        return [x509.IPAddress(ipaddress.ip_address(each)) for each in dict.fromkeys(texts)]
+    except ValueError as error:
+        raise Invalid(f"-additional-ipaddress: {error}") from None
+
+
+def read_certificate(path: str) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(read_bytes(path))
+    except ValueError:
+        raise Invalid(f'"{path}" does not hold a certificate in PEM') from None
+
+
+def read_authority(certificate_path: str, key_path: str) -> tuple[x509.Certificate, _Signer]:
+    if not Path(certificate_path).exists():
+        raise Invalid(
+            f"there is no \"{certificate_path}\": run 'steppe tls ca create', or give -ca"
+        )
+    certificate = read_certificate(certificate_path)
+    rules = (each.value for each in certificate.extensions)
+    if not any(isinstance(each, x509.BasicConstraints) and each.ca for each in rules):
+        raise Invalid(f'"{certificate_path}" is not the certificate of an authority')
+    try:
+        key = serialization.load_pem_private_key(read_bytes(key_path), password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise Invalid(f'"{key_path}" does not hold a key in PEM without a passphrase') from None
+    if not isinstance(key, _Signer) or key.public_key() != certificate.public_key():
+        raise Invalid(f'"{key_path}" is not the EC or RSA key of "{certificate_path}"')
+    return certificate, key
+
+
+def save_pair(stem: str, noun: str, certificate: x509.Certificate, key: _Signer) -> None:
+    public, private = Path(f"{stem}.pem"), Path(f"{stem}-key.pem")
+    for path in filter(Path.exists, (public, private)):
+        raise Conflict(f'"{path}" already exists: move it away first')
+    layout, unlocked = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    private.touch(mode=0o600, exist_ok=False)
+    private.write_bytes(key.private_bytes(_PEM, layout, unlocked))
+    public.write_bytes(certificate.public_bytes(_PEM))
+    say(f"==> {noun} is saved to {public}, and its key to {private}")
