@@ -116,9 +116,11 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
     yield from check_environment("meta", group.meta)
     yield from check_placement(group, job_type)
     yield from check_policies(group, job_type)
-    yield from check_networks(group)
+    if group.networks or any(task.resources.networks for task in group.tasks):
+        yield from check_networks(group)
     yield from check_volumes(group, job_type)
-    yield from check_services(group)
+    if group.services or any(task.services for task in group.tasks):
+        yield from check_services(group)
     yield from check_proxies(group)
     yield from _tasks(group, job_type)
 

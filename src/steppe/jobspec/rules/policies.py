@@ -22,28 +22,30 @@ _TYPES_THAT_TAKE = {
 }
 # By then a delay that grows has reached its ceiling.
 _GROWTH_STEPS = 100
+# Most groups have these, and they are sound.
+_DEFAULTS = RestartPolicy(), UpdateStrategy(), MigrateStrategy(), ReschedulePolicy()
 
 
 def check_policies(group: TaskGroup, job_type: str) -> Problems:
-    for name, problems in _blocks(group, job_type):
-        if job_type in _TYPES_THAT_TAKE.get(name, (job_type,)):
-            yield from within(name, None, problems)
-        else:
+    for name, block, problems in _blocks(group, job_type):
+        if job_type not in _TYPES_THAT_TAKE.get(name, (job_type,)):
             yield f"a {job_type} job takes no {name} block"
+        elif block not in _DEFAULTS:
+            yield from within(name, None, problems)
 
 
-def _blocks(group: TaskGroup, job_type: str) -> Iterator[tuple[str, Problems]]:
-    yield "restart", check_restart(group.restart_policy)
+def _blocks(group: TaskGroup, job_type: str) -> Iterator[tuple[str, object, Problems]]:
+    yield "restart", group.restart_policy, check_restart(group.restart_policy)
     if group.update:
-        yield "update", _update(group.update, job_type)
+        yield "update", group.update, _update(group.update, job_type)
     if group.migrate:
-        yield "migrate", _migrate(group.migrate)
+        yield "migrate", group.migrate, _migrate(group.migrate)
     if group.reschedule_policy:
-        yield "reschedule", _reschedule(group.reschedule_policy)
+        yield "reschedule", group.reschedule_policy, _reschedule(group.reschedule_policy)
     if group.disconnect:
-        yield "disconnect", _disconnect(group.disconnect, job_type)
+        yield "disconnect", group.disconnect, _disconnect(group.disconnect, job_type)
     if group.scaling:
-        yield "scaling", _group_scaling(group.scaling, group.count)
+        yield "scaling", group.scaling, _group_scaling(group.scaling, group.count)
 
 
 def check_restart(policy: RestartPolicy) -> Problems:

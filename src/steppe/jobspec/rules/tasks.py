@@ -187,7 +187,8 @@ def _identity(identity: WorkloadIdentity) -> Problems:
         yield "the default identity does not expire, so it takes no ttl"
     if identity.filepath and not identity.file:
         yield "filepath needs file = true"
-    yield from stays_inside("filepath", identity.filepath)
+    if identity.filepath:
+        yield from stays_inside("filepath", identity.filepath)
 
 
 def _vault(vault: Vault) -> Problems:
