@@ -6,7 +6,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.ids import new_id
 from steppe.model.time import Instant, to_datetime
 from steppe.scheduler.plan import Plan
-from steppe.server import evaluations
+from steppe.server import evaluations, rollouts
 from steppe.state.steps import Steps, slices
 from steppe.state.transaction import Bulk, Transaction
 
@@ -15,6 +15,10 @@ def commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
     for allocation in (*plan.changed, *plan.placed):
         tx.put(tx.state.allocations, allocation)
     conclude(tx, evaluation, plan)
+    # Or the rollout's first pass would be another commit, only to count what was placed here.
+    for each in plan.deployments:
+        if not each.create_index:
+            tx.put(tx.state.deployments, rollouts.recounted(tx.state, each, tx.now))
 
 
 def write_allocations(bulk: Bulk, plan: Plan) -> Steps[None]:

@@ -30,7 +30,7 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     stored = state.latest_deployment(key)
     if not stored or not stored.is_active or not deployments.is_current(state, stored):
         return None  # the scheduler cancels one whose job has moved on
-    deployment = _recounted(state, stored, tx.now)
+    deployment = recounted(state, stored, tx.now)
     if _verdicts(deployment) != _verdicts(stored) and _may_hold_back(state, deployment):
         deployments.store(tx, deployment)
     elif deployment != stored:
@@ -77,7 +77,7 @@ def _may_hold_back(state: State, deployment: Deployment) -> bool:
     return any(each != version for _, each in state.rosters[key].live)
 
 
-def _recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
+def recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
     per_node, groups = state.jobs[deployment.job_key].type == "system", {}
     for name, old in deployment.task_groups.items():
         progress = state.progress[deployment.id, name]
