@@ -63,6 +63,17 @@ async def test_nothing_is_seen_or_told_before_it_is_durable(path):
         assert (names(store), [commit.index for commit in told]) == (["a"], [1])
 
 
+async def test_a_subscriber_that_names_tables_hears_of_those_and_of_restores(path):
+    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+        state, of_namespaces, of_jobs = store.state, [], []
+        store.subscribe(of_namespaces.append, state.nodes, state.namespaces)
+        store.subscribe(of_jobs.append, state.jobs)
+        await store.transact(put("a"))
+        await store.transact(lambda tx: (tx.begin_restore(6), tx.restore(state.namespaces, [])))
+        assert [commit.index for commit in of_namespaces] == [1, 7]
+        assert [commit.index for commit in of_jobs] == [7]
+
+
 async def test_waiting_transactions_see_each_other_and_share_one_write(path):
     async with running(journal := GatedJournal(path)) as store:
         journal.verdicts.put_nowait(True)

@@ -54,9 +54,7 @@ def set_drain(
 
 def concerns(state: State, commit: Commit) -> list[None]:
     """There is one key for all drains, since a group's pace is shared between nodes."""
-    watched = (state.nodes, state.allocations, state.jobs)
-    relevant = state.draining_nodes[True] and any(table in watched for table in commit.by_table)
-    return [None] if relevant else []
+    return [None] if state.draining_nodes[True] else []
 
 
 def converge(tx: Transaction, _: None) -> Instant | None:

@@ -32,7 +32,7 @@ from steppe.server.sessions import Sessions
 from steppe.server.watches import Watches
 from steppe.state.journal import Journal, NotLeader
 from steppe.state.store import Store
-from steppe.state.table import K
+from steppe.state.table import K, Table
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit, Transaction
 
@@ -114,15 +114,35 @@ class Server:
         changes = (Change(table, None, None, record) for table in tables for record in table)
         stored = Commit(self.state.index, tuple(changes))
         follow_rollout = partial(rollouts.converge, serving_since=self.store.clock())
+        control = partial(self._control, stored)
         return [
-            self._control("rollouts", rollouts.concerns, follow_rollout, stored),
-            self._control("drains", drains.concerns, drains.converge, stored),
-            self._control("periodic", periodic.concerns, periodic.converge, stored),
-            self._control("disconnects", nodes.newly_disconnected, nodes.expire, stored),
-            self._control("mesh", mesh_authority.concerns, self.authority.converge, stored),
-            self._control("tokens", tokens.expiring, tokens.forget_expired, stored),
-            self._control(
-                "signing keys", signing_keys.retired, signing_keys.forget_if_unused, stored
+            control(
+                "rollouts", rollouts.concerns, follow_rollout, state.deployments, state.allocations
+            ),
+            control(
+                "drains",
+                drains.concerns,
+                drains.converge,
+                state.nodes,
+                state.allocations,
+                state.jobs,
+            ),
+            control("periodic", periodic.concerns, periodic.converge, state.jobs),
+            control("disconnects", nodes.newly_disconnected, nodes.expire, state.nodes),
+            control(
+                "mesh",
+                mesh_authority.concerns,
+                self.authority.converge,
+                state.jobs,
+                state.mesh_roots,
+            ),
+            control("tokens", tokens.expiring, tokens.forget_expired, state.tokens),
+            control(
+                "signing keys",
+                signing_keys.retired,
+                signing_keys.forget_if_unused,
+                state.signing_keys,
+                state.allocations,
             ),
         ]
 
@@ -132,12 +152,13 @@ class Server:
 
     def _control(
         self,
+        stored: Commit,
         name: str,
         concerns: Callable[[State, Commit], Iterable[K]],
         converge: Callable[[Transaction, K], Instant | None],
-        stored: Commit,
+        *watched: Table[Any, Any],
     ) -> Controller[K]:
         controller = Controller(name, self.store, converge)
         controller.wake(concerns(self.state, stored))
-        self.store.subscribe(lambda commit: controller.wake(concerns(self.state, commit)))
+        self.store.subscribe(lambda commit: controller.wake(concerns(self.state, commit)), *watched)
         return controller

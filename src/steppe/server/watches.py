@@ -36,7 +36,9 @@ class Watches:
         self._state, self._keyring = store.state, keyring
         self._watchers: dict[Lookup, dict[Watcher, None]] = {}
         self._answers: dict[Lookup, Found] = {}
-        store.subscribe(self._notice)
+        state = store.state
+        of_services = state.registrations, state.policies, state.mesh_roots, state.intentions
+        store.subscribe(self._notice, state.variables, *of_services)
 
     def begin(self, lookup: Lookup, watcher: Watcher) -> None:
         self._watchers.setdefault(lookup, {})[watcher] = None

@@ -38,6 +38,11 @@ class _Staged(NamedTuple):
     error: Exception | None
 
 
+class _Subscription(NamedTuple):
+    subscriber: Callable[[Commit], None]
+    tables: frozenset[Table[Any, Any]]
+
+
 class Store:
     def __init__(self, journal: Journal, clock: Clock, rng: Random) -> None:
         self.state = codec.load(journal.load())
@@ -48,8 +53,8 @@ class Store:
         self._writing = asyncio.Lock()
         self._why_not: Callable[[], str] | None = None  # set while it follows
         self._check_current: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
-        self._subscribers: list[Callable[[Commit], None]] = []
-        self._term_subscribers: list[Callable[[Commit], None]] = []
+        self._subscribers: list[_Subscription] = []
+        self._term_subscribers: list[_Subscription] = []
         self._watchers: dict[str, set[asyncio.Event]] = {name: set() for name in self.state.tables}
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
@@ -85,9 +90,12 @@ class Store:
         """How many transactions have yet to run."""
         return len(self._backlog)
 
-    def subscribe(self, subscriber: Callable[[Commit], None]) -> None:
-        """Have every durable commit passed to `subscriber`, in order. It must not block."""
-        self._subscribers.append(subscriber)
+    def subscribe(self, subscriber: Callable[[Commit], None], *tables: Table[Any, Any]) -> None:
+        """Have every durable commit passed to `subscriber`, in order. It must not block.
+
+        If it names tables, it hears only of commits to one of them, and of restores.
+        """
+        self._subscribers.append(_Subscription(subscriber, frozenset(tables)))
 
     @contextlib.contextmanager
     def for_this_term(self) -> Iterator[None]:
@@ -151,7 +159,7 @@ class Store:
             table.index = indexes.get(name, 0)
         self._tell(commit)
         self._wake(self._watchers)
-        await self._digest([commit])
+        await self._digest(commit.by_table)
 
     async def _write(self) -> None:
         commits: list[Commit] = []
@@ -235,13 +243,15 @@ class Store:
         for commit in commits:
             apply(self.state, commit)
             self._tell(commit)
+        tables = dict.fromkeys(table for commit in commits for table in commit.by_table)
+        self._wake(table.name for table in tables)
         for each in staged:
             _answer(each)
-        await self._digest(commits)
+        await self._digest(tables)
 
-    async def _digest(self, commits: list[Commit]) -> None:
+    async def _digest(self, tables: Iterable[Table[Any, Any]]) -> None:
         """Bring the indexes up to date, so that no reader has to."""
-        for table in dict.fromkeys(table for commit in commits for table in commit.by_table):
+        for table in tables:
             for feed in table.feeds:
                 while len(feed.behind) > 2 * SLICE:
                     await asyncio.sleep(0)
@@ -249,9 +259,10 @@ class Store:
                 feed.catch_up()
 
     def _tell(self, commit: Commit) -> None:
-        for subscriber in (*self._subscribers, *self._term_subscribers):
-            subscriber(commit)
-        self._wake(table.name for table in commit.by_table)
+        touched = set(commit.by_table)
+        for subscriber, tables in (*self._subscribers, *self._term_subscribers):
+            if not tables or commit.is_restore or not touched.isdisjoint(tables):
+                subscriber(commit)
 
     def _wake(self, tables: Iterable[str]) -> None:
         for name in tables:
