@@ -9,6 +9,7 @@ import sqlite3
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import TypeAlias
@@ -86,40 +87,55 @@ class SqliteJournal:
         self._rows = rows
 
     async def append(self, entries: Sequence[Entry]) -> None:
+        """The loop prepares a small write, so that the thread hardly needs the interpreter."""
+        aside = partial(asyncio.get_running_loop().run_in_executor, self._writer)
         try:
-            await asyncio.get_running_loop().run_in_executor(self._writer, self._write, entries)
+            if self._rows is None:
+                await aside(deque, self.load(), 0)
+            if len(entries) > _ROWS:
+                await aside(self._write_large, entries)
+            else:
+                rows = self._numbered(entries)
+                await aside(self._execute, *_insertion(rows))
+                self._forget_deleted(rows)
         except sqlite3.OperationalError as error:
             raise Unavailable(f"cannot write to {self._path}: {error}") from error
 
-    def _write(self, entries: Sequence[Entry]) -> None:
-        if self._rows is None:
-            deque(self.load(), maxlen=0)
+    def _write_large(self, entries: Sequence[Entry]) -> None:
+        rows = self._numbered(entries)
+        with self._db:  # commits, or rolls back
+            self._db.execute("BEGIN")
+            for start in range(0, len(rows), _ROWS):
+                self._execute(*_insertion(rows[start : start + _ROWS]))
+        self._forget_deleted(rows)
+
+    def _numbered(self, entries: Sequence[Entry]) -> list[_Row]:
+        """The last entry for each record, with its row."""
         assert self._rows is not None
         rows, final = self._rows, {}
         for kind, key, value in entries:
             if not (row := rows[kind].get(key)):
                 row = rows[kind][key] = next(self._new_rows)
             final[row] = row, kind, key, value
-        self._commit(list(final.values()))
-        for _, kind, key, value in final.values():  # only now: a write that fails deletes nothing
+        return list(final.values())
+
+    def _execute(self, statement: str, values: Sequence[object]) -> None:
+        self._db.execute(statement, values)
+
+    def _forget_deleted(self, written: list[_Row]) -> None:
+        """Only afterwards: a write that fails deletes nothing."""
+        assert self._rows is not None
+        for _, kind, key, value in written:
             if value is None:
-                del rows[kind][key]
-
-    def _commit(self, rows: list[_Row]) -> None:
-        if len(rows) <= _ROWS:
-            self._insert(rows)
-            return
-        with self._db:  # commits, or rolls back
-            self._db.execute("BEGIN")
-            for start in range(0, len(rows), _ROWS):
-                self._insert(rows[start : start + _ROWS])
-
-    def _insert(self, rows: list[_Row]) -> None:
-        """Padded to a power of two with deletions of nothing, so that few statements are needed."""
-        size = 1 << (len(rows) - 1).bit_length()
-        values = [*chain.from_iterable(rows), *[None] * 4 * (size - len(rows))]
-        self._db.execute("INSERT INTO entries VALUES " + ",".join(["(?,?,?,?)"] * size), values)
+                del self._rows[kind][key]
 
     def close(self) -> None:
         self._writer.shutdown()
         self._db.close()
+
+
+def _insertion(rows: list[_Row]) -> tuple[str, Sequence[object]]:
+    """Padded to a power of two with deletions of nothing, so that few statements are needed."""
+    size = 1 << (len(rows) - 1).bit_length()
+    values = [*chain.from_iterable(rows), *[None] * 4 * (size - len(rows))]
+    return "INSERT INTO entries VALUES " + ",".join(["(?,?,?,?)"] * size), values
