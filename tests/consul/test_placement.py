@@ -10,6 +10,7 @@ from steppe.model.placement import Constraint
 from steppe.model.proxies import SERVES_CONSUL_JOBS
 from steppe.model.service import Service
 from steppe.scheduler.feasibility import Feasibility
+from steppe.state.tables import State
 
 NODES = {
     "none": {},
@@ -30,19 +31,24 @@ CASES = {
 }
 
 
-def feasibility(**fields):
-    group = TaskGroup(name="g", **fields)
-    nodes = [Node(id=name, name=name, attributes=each) for name, each in NODES.items()]
-    return Feasibility(Job(task_groups=(group,)), group, nodes), nodes
+def surveyed(**fields):
+    group, state = TaskGroup(name="g", **fields), State()
+    for name, attributes in NODES.items():
+        state.nodes.set(name, Node(id=name, name=name, attributes=attributes))
+    feasibility = Feasibility(Job(task_groups=(group,)), group)
+    shortlist = feasibility.shortlist(state)
+    for _ in shortlist.catch_up(state):
+        pass
+    return feasibility.survey(shortlist), [feasibility.allows(node) for node in state.nodes]
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_feasible_nodes(case):
     fields, expected = CASES[case]
-    assert list(feasibility(**fields)[0].survey.nodes) == expected.split()
+    assert list(surveyed(**fields)[0].nodes) == expected.split()
 
 
 def test_a_node_without_consul_says_why_and_evicts_nothing():
-    found, nodes = feasibility(services=(Service(),))
-    assert found.survey.metric.constraint_filtered == {"${attr.consul.version} semver >= 1.8.0": 2}
-    assert all(map(found.allows, nodes))
+    survey, may_stay = surveyed(services=(Service(),))
+    assert survey.metric.constraint_filtered == {"${attr.consul.version} semver >= 1.8.0": 2}
+    assert may_stay == [True] * len(NODES)
