@@ -76,7 +76,7 @@ def test_a_failed_rollout_shows_the_cause_and_follows_the_rollback(cli, agent):
     run(cli, job("fragile", update=update, group=GIVE_UP))
     broken = job("fragile", "exit 7", update=update, group=GIVE_UP).replace("10ms", "20s")
     shown = run(cli, broken, code=1).out
-    assert re.search(r"(?s)rolling back to job version 0.*Exit Code: 7.*successful", shown)
+    assert re.search(r"(?s)rolling back to job version 0.*Exit Code: 7.*successful", shown), shown
     assert agent.running("fragile")[0]["JobVersion"] == 2
     assert "failed: Exit Code: 7" in cli("job", "explain", "fragile").out
 

@@ -67,9 +67,11 @@ def condition(allocation: Document) -> str:
 
 def trouble(allocation: Document) -> str:
     """What last went wrong with a task that is not running, if anything did."""
+    if allocation["DesiredStatus"] != "run" and allocation["ClientStatus"] != "failed":
+        return ""  # it was told to stop. One that failed may be told so too, by a rollback
     for name, task in (allocation["TaskStates"] or {}).items():
         causes = [event for event in task["Events"] or () if _is_cause(event)]
-        if causes and task["State"] != "running" and allocation["DesiredStatus"] == "run":
+        if causes and task["State"] != "running":
             return cell(f'task "{name}": {causes[-1]["DisplayMessage"]}')
     return ""
 
