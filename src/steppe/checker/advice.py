@@ -42,6 +42,7 @@ GAPS: dict[str, tuple[Path, str]] = {
     ),
     "csi_plugin": (_at("csi_plugin"), "Leave this job out, and use host volumes."),
     "schedule": (_at("schedule"), "Use a periodic job, or stop and start this one from outside."),
+    "task scaling": (_at("scaling"), _REMOVE),
     "numa": (_at("numa"), _REMOVE),
     "resources disk": (_at("resources", "disk"), "Set size in the group's ephemeral_disk."),
     "resources iops": (_at("resources", "iops"), _REMOVE),
@@ -83,7 +84,6 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
         "stagger has no effect: a system job rolls out by its allocations' health",
         "Set min_healthy_time to slow the rollout.",
     ),
-    "task.scaling": ("a task's scaling block is stored, and has no effect", _REMOVE),
     "bind_addr": (
         "bind_addr is not set: Steppe listens on 127.0.0.1, where Nomad listens on 0.0.0.0",
         "Set bind_addr if other machines must reach this agent.",

@@ -53,6 +53,7 @@ _GAPS = [
     _Gap(Task, "device", lambda task: task.resources.devices, True),
     _Gap(Task, "csi_plugin", lambda task: task.csi_plugin_config, True),
     _Gap(Task, "schedule", lambda task: task.schedule, True),
+    _Gap(Task, "task scaling", lambda task: task.scaling_policies, False),
     _Gap(Task, "numa", lambda task: task.resources.numa, False),
     _Gap(Task, "resources disk", lambda task: task.resources.disk_mb, False),
     _Gap(Task, "resources iops", lambda task: task.resources.iops, False),
