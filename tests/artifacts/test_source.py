@@ -1,8 +1,9 @@
 import pytest
 
-from steppe.artifacts.settings import ArtifactSettings, byte_count
+from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import parse_source
 from steppe.model.errors import Invalid
+from steppe.model.sizes import byte_count
 
 FORMS = {  # getter, URL, subdirectory, options
     "https://h.test/a.zip": ("http", "https://h.test/a.zip", "", {}),

@@ -20,8 +20,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple, Self, TypeAlias
 
-from steppe.artifacts.settings import ArtifactSettings, byte_count
+from steppe.artifacts.settings import ArtifactSettings
 from steppe.model.errors import Invalid
+from steppe.model.sizes import byte_count
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -10,9 +10,10 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from steppe.artifacts.settings import ArtifactSettings, byte_count
+from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, credentials_of, host_of
 from steppe.model.errors import Invalid, Unavailable
+from steppe.model.sizes import byte_count
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _MEASURE_SECONDS = 2

@@ -1,12 +1,9 @@
 """The `client.artifact` block."""
 
-import re
-
 import msgspec
 
+from steppe.model.sizes import byte_count
 from steppe.model.time import seconds
-
-_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 class ArtifactSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,11 +29,3 @@ class ArtifactSettings(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"{name}: {error}") from None
         if self.decompression_file_count_limit < 0:
             raise ValueError("decompression_file_count_limit: it cannot be negative")
-
-
-def byte_count(text: str) -> int:
-    if not (size := _SIZE.fullmatch(text.strip())):
-        raise ValueError(f'"{text}" is not a size such as "500MB" or "2GiB"')
-    number, prefix, binary = size.groups()
-    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)

@@ -16,9 +16,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from steppe import __version__
-from steppe.artifacts.settings import ArtifactSettings, byte_count
+from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, check_url, credentials_of, host_of, without_secrets
 from steppe.model.errors import Invalid, NotFound, Refusal, Unavailable
+from steppe.model.sizes import byte_count
 
 _CHUNK_BYTES = 1 << 20
 _SILENCE_SECONDS = 120

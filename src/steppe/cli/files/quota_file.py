@@ -1,24 +1,22 @@
 """A quota's specification, as the API's JSON."""
 
-import re
-
 from steppe.cli.files.shapes import Shape, decode, value_of
 from steppe.cli.files.specfile import read_source
 from steppe.cli.http.client import Document
 from steppe.hcl import Attribute, Body, HclError
-
-_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(?:([KMGTP])(i?))?B", re.IGNORECASE)
+from steppe.model.sizes import byte_count
 
 
 def _mebibytes(attribute: Attribute) -> object:
     """Rounded up, since zero would be no limit."""
     if not isinstance(value := value_of(attribute), str):
         return value
-    if not (match := _SIZE.fullmatch(value.strip())):
+    if value.strip().isdecimal():  # a number of mebibytes, or of bytes?
         raise HclError(attribute.span, f'"{value}" is not a size such as "10 GiB"')
-    number, prefix, binary = match.groups("")
-    unit = (1024 if binary else 1000) ** " KMGTP".index(prefix.upper() or " ")
-    return int(-(-float(number) * unit // 2**20))
+    try:
+        return -(-byte_count(value) // 2**20)
+    except ValueError as error:
+        raise HclError(attribute.span, str(error)) from None
 
 
 _COMPUTE = {"cpu": "CPU", "cores": "Cores", "memory": "MemoryMB", "memory_max": "MemoryMaxMB"}

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from steppe.artifacts.fetch import fetch
 from steppe.artifacts.order import Order
-from steppe.artifacts.settings import ArtifactSettings, byte_count
+from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, parse_source
 from steppe.client.confinement import Tree, locate
 from steppe.client.decisions import events
@@ -34,6 +34,7 @@ from steppe.client.step import Scope, TaskStep
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Invalid, NotFound, Refusal, Unavailable, os_errors
+from steppe.model.sizes import byte_count
 from steppe.model.task import Artifact
 
 _LONGEST_RECEIPT = 16 << 20
