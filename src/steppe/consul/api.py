@@ -1,7 +1,6 @@
 """Requests to a Consul agent. A token travels in a header, and is kept out of every message."""
 
 import asyncio
-import os
 import ssl
 from base64 import b64encode
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from yarl import URL
 
 from steppe.consul.settings import ConsulSettings
 from steppe.model.errors import Unavailable
+from steppe.protocol.failures import cause_of
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class ConsulApi:
             ):
                 data = await response.read()
         except (OSError, aiohttp.ClientError) as error:
-            cause = self._cause(error)
+            cause = cause_of(error, self.settings.timeout)
             raise Unavailable(f"Consul at {settings.place} cannot be reached: {cause}") from None
         if response.status != 200 and not (response.status == 404 and may_be_absent):
             raise Refused(response.status, _complaint(data, token))
@@ -102,21 +102,6 @@ class ConsulApi:
                 connector=_connector(settings), headers=headers, timeout=aiohttp.ClientTimeout()
             )
         return self._session
-
-    def _cause(self, error: Exception) -> str:
-        """In words that stay the same while the cause does, and quote no request."""
-        match error:
-            case TimeoutError():
-                return f"no answer within {self.settings.timeout}"
-            case aiohttp.ClientConnectorCertificateError():
-                return str(error.certificate_error)
-            case aiohttp.ClientConnectorError() if (error.errno or 0) <= 1:  # TLS, or the name
-                return str(error.os_error)
-            case aiohttp.ClientConnectorError():
-                return os.strerror(error.errno or 0)
-            case aiohttp.ClientResponseError():
-                return "its answer is not HTTP"
-        return "it closed the connection"
 
 
 def _connector(settings: ConsulSettings) -> aiohttp.BaseConnector:

@@ -14,6 +14,7 @@ import msgspec
 from yarl import URL
 
 from steppe.model.errors import Invalid, Unavailable
+from steppe.protocol.failures import cause_of
 from steppe.vault.settings import VaultSettings
 
 T = TypeVar("T")
@@ -76,8 +77,8 @@ class VaultApi:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 status, data = await self._exchange(method, url, _headers(visitor), body)
         except (OSError, aiohttp.ClientError) as error:
-            address = self.settings.address
-            raise Unavailable(f"Vault at {address} cannot be reached: {_cause(error)}") from None
+            address, cause = self.settings.address, cause_of(error, f"{_ANSWER_SECONDS}s")
+            raise Unavailable(f"Vault at {address} cannot be reached: {cause}") from None
         if status < HTTPStatus.MULTIPLE_CHOICES:
             return data
         complaint = _complaint(data, [visitor.token, *_texts(body)]) or "no reason given"
@@ -138,22 +139,6 @@ def _tls_context(settings: VaultSettings) -> ssl.SSLContext | bool:
     if settings.tls_skip_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
-
-
-def _cause(error: Exception) -> str:
-    """In words that stay the same while the cause does, and quote no request."""
-    match error:
-        case TimeoutError():
-            return f"no answer within {_ANSWER_SECONDS}s"
-        case aiohttp.ClientConnectorCertificateError():
-            return str(error.certificate_error)
-        case aiohttp.ClientConnectorError() if (error.errno or 0) <= 1:  # TLS, or the name
-            return str(error.os_error)
-        case aiohttp.ClientConnectorError():
-            return os.strerror(error.errno or 0)
-        case aiohttp.ClientResponseError():
-            return "its answer is not HTTP, or redirects for ever"
-    return "it closed the connection"
 
 
 def _texts(body: Mapping[str, Any] | None) -> Iterable[str]:
