@@ -268,3 +268,21 @@ async def test_logs_rotate_by_the_tasks_settings(bench):
     assert [path.name for path in kept] == ["main.stdout.3", "main.stdout.4"]
     numbers = [int(line) for path in kept for line in path.read_text().split()]
     assert numbers == list(range(numbers[0], 45001))
+
+
+@in_event_loop
+async def test_a_start_on_a_stuck_disk_does_not_hide_the_end_of_another_task(bench):
+    await bench.start(f"{after('go')}; exit 7")
+    keeper = psutil.Process(keeper_of(bench).pid)
+    (bench.state / "stuck").mkdir()
+    os.mkfifo(result := bench.state / "stuck/result")  # opening it blocks
+    starting = asyncio.create_task(bench.start(IDLE, "stuck"))
+    await until(lambda: len(keeper.children()) == 2)
+    bench.touch("go")
+    try:
+        assert (await asyncio.wait_for(bench.driver.wait("l1"), 20)).exit_code == 7
+    finally:
+        reading = os.open(result, os.O_RDONLY | os.O_NONBLOCK)
+        result.unlink()
+        await starting
+        os.close(reading)

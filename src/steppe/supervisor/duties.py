@@ -23,7 +23,12 @@ class NotStarted(Exception):
 
 
 def keep_task(
-    agent: int, children: Children, launch: Launch, program: Program, logs: LogSettings | None
+    agent: int,
+    lifeline: int,
+    children: Children,
+    launch: Launch,
+    program: Program,
+    logs: LogSettings | None,
 ) -> None:
     with contextlib.closing(Output()) as output:
         with contextlib.ExitStack() as running:
@@ -34,11 +39,11 @@ def keep_task(
                     stdio[1:] = [
                         _closed_by(theirs, output.create(launch, logs, s)) for s in STREAMS
                     ]
-                _start_task(children, watch, launch, program, stdio)
+                _start_task(children, watch, launch, program, stdio, lifeline)
             output.copy_until(watch.bell)
         output.drain()
-    assert watch.status is not None
-    launch.note_result(watch.status)
+        assert watch.status is not None
+        launch.note_result(watch.status)  # first: closing a log can fail on a full network disk
 
 
 def adopt_task(agent: int, launch: Launch, logs: LogSettings | None) -> None:
@@ -53,14 +58,14 @@ def adopt_task(agent: int, launch: Launch, logs: LogSettings | None) -> None:
             _copy_while_running(output, start)
         processes.kill_all(lambda: processes.marked(launch.directory))
         output.drain()
-    launch.note_result(UNKNOWN_STATUS)
+        launch.note_result(UNKNOWN_STATUS)
 
 
 def keep_command(agent: int, children: Children, program: Program, stdio: Sequence[int]) -> None:
     """Unlike a task, a command ends when the agent hangs up."""
     with children.watch(program.mark) as watch:
         with _answering(agent):
-            _start(children, watch, program, stdio, lambda: None)
+            _start(children, watch, program, stdio)
         select.select([agent, watch.bell], [], [])
         status = watch.status
         if program.mark:  # a container's orphans do not come to the keeper
@@ -77,14 +82,19 @@ def refuse(agent: int, error: OSError) -> None:
 
 
 def _start_task(
-    children: Children, watch: Watch, launch: Launch, program: Program, stdio: Sequence[int]
+    children: Children,
+    watch: Watch,
+    launch: Launch,
+    program: Program,
+    stdio: Sequence[int],
+    lifeline: int,
 ) -> None:
     try:
         if program.pid_file:
-            _start(children, watch, program, stdio, lambda: None)
+            _start(children, watch, program, stdio)
             launch.note_start(watch.pid, os.getpid())
         else:
-            _start(children, watch, program, stdio, launch.note_own_start)
+            _start(children, watch, program, stdio, launch.note_own_start, [lifeline])
     except OSError:
         launch.undo_start()
         raise
@@ -95,10 +105,11 @@ def _start(
     watch: Watch,
     program: Program,
     stdio: Sequence[int],
-    announce: Callable[[], None],
+    announce: Callable[[], None] = lambda: None,
+    held: Sequence[int] = (),
 ) -> None:
     """A runtime leaves the real process behind, which is the keeper's child by then."""
-    pid = spawn(program, stdio, announce)
+    pid = spawn(program, stdio, announce, held)
     if program.pid_file:
         children.follow(watch, pid, for_good=False)
         if (status := watch.wait(_RUNTIME_SECONDS)) is None:

@@ -67,7 +67,7 @@ class Keeper:
         if program is None:
             duties.adopt_task(agent, Launch(directory), logs)
         elif directory:
-            duties.keep_task(agent, self._children, Launch(directory), program, logs)
+            duties.keep_task(agent, handed[0], self._children, Launch(directory), program, logs)
         else:
             duties.keep_command(agent, self._children, program, handed)
 

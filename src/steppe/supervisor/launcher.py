@@ -12,12 +12,12 @@ from typing import NoReturn
 
 from steppe.supervisor import libc, requests
 from steppe.supervisor.keeper import Keeper
-from steppe.supervisor.spawn import IGNORED_SIGNALS
+from steppe.supervisor.spawn import IGNORED_SIGNALS, close_all_but
 
 
 def serve() -> None:
     libc.name_process(b"steppe-launcher")
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    close_all_but()
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
     _reset_signals()

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import os
 import resource
 import signal
@@ -15,14 +16,19 @@ from steppe.supervisor.requests import DOCUMENT_DESCRIPTOR, Program
 IGNORED_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ  # by Python, which raises errors in their place
 
 
-def spawn(program: Program, stdio: Sequence[int], announce: Callable[[], None]) -> int:
-    """Returns the PID once the program runs. The child calls `announce` first. Raises OSError."""
+def spawn(
+    program: Program, stdio: Sequence[int], announce: Callable[[], None], held: Sequence[int]
+) -> int:
+    """Returns the PID once the program runs. Raises OSError.
+
+    The child calls `announce` first, and has the `held` descriptors open until then.
+    """
     reading, writing = os.pipe()  # closed by exec; at least `writing` is above the document's
     try:
         try:
             if (pid := os.fork()) == 0:
                 try:
-                    os.write(writing, _become(program, stdio, announce, writing))
+                    os.write(writing, _become(program, stdio, announce, held, writing))
                 finally:
                     os._exit(127)
         finally:
@@ -36,17 +42,29 @@ def spawn(program: Program, stdio: Sequence[int], announce: Callable[[], None]) 
     return pid
 
 
+def close_all_but(*kept: int) -> None:
+    """And the standard streams. The limit may be a billion, too many to try one by one."""
+    beyond = max(map(int, os.listdir("/proc/self/fd"))) + 1  # noqa: PTH208
+    for below, above in itertools.pairwise(sorted({2, *kept, beyond})):
+        if below + 1 < above:
+            os.closerange(below + 1, above)
+
+
 def _become(
-    program: Program, stdio: Sequence[int], announce: Callable[[], None], kept: int
+    program: Program,
+    stdio: Sequence[int],
+    announce: Callable[[], None],
+    held: Sequence[int],
+    report: int,
 ) -> bytes:
     """Returns only to say what failed."""
     step = "prepare the process"
     try:
         _detach(stdio)
+        close_all_but(report, *held)  # what follows may hang, and others' lifelines are among them
         announce()
-        # Not before, since the lifeline is among them; nor later, since what follows may hang.
-        os.closerange(3, kept)
-        os.closerange(kept + 1, os.sysconf("SC_OPEN_MAX"))
+        for descriptor in held:
+            os.close(descriptor)
         _set_limits(program)
         if program.document:
             _offer(program.document)
