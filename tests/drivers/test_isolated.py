@@ -102,7 +102,7 @@ async def test_reading_a_v2_cgroup(tmp_path):
     (directory / "memory.events").write_text("oom 1\noom_kill 1\n")
     (directory / "memory.stat").write_text("anon 30\nfile 20\n")
     (directory / "memory.current").write_text("55\n")
-    memory = (await group.measure()).memory_stats
+    memory = group.memory()
     assert (memory.rss, memory.cache, memory.swap, memory.usage) == (30, 20, 0, 55)
     assert group.has_run_out_of_memory()
 

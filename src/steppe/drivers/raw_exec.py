@@ -5,17 +5,19 @@ import fnmatch
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from steppe.drivers.commands import run_command
+from steppe.drivers.cpu_meter import CpuMeter
 from steppe.drivers.driver import Ended, LaunchSpec, Progress, Running, TaskDirectories
 from steppe.drivers.programs import USUAL_KILL_SIGNAL, log_settings, make_executable
 from steppe.drivers.settings import as_text, read_settings, signal_number
 from steppe.drivers.supervision import Supervisor
-from steppe.drivers.usage import measure_processes
+from steppe.drivers.usage import cpu_seconds_of, memory_of
 from steppe.drivers.users import account_of
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.node import DriverInfo
@@ -43,6 +45,7 @@ class RawExec:
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._enabled = read_settings(plugin_config, RawExecSettings, 'plugin "raw_exec"').enabled
         self._supervisor = Supervisor(state_dir)
+        self._meter = CpuMeter()
 
     async def fingerprint(self) -> DriverInfo:
         if not self._enabled:
@@ -91,6 +94,7 @@ class RawExec:
 
     async def forget(self, launch_id: str) -> None:
         await self._supervisor.forget(launch_id)
+        self._meter.forget(launch_id)
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
         if not isinstance(await self.look_up(spec.launch_id), Running):
@@ -99,7 +103,10 @@ class RawExec:
         await run_command(self._supervisor, spec.launch_id, program, call.tty, channel)
 
     async def measure(self, launch_id: str) -> ResourceUsage:
-        return await measure_processes(await asyncio.to_thread(self._supervisor.pids, launch_id))
+        pids = partial(self._supervisor.pids, launch_id)
+        cpu = await self._meter.measure(launch_id, lambda: cpu_seconds_of(pids()))
+        memory = await asyncio.to_thread(lambda: memory_of(pids()))
+        return ResourceUsage(memory_stats=memory, cpu_stats=cpu)
 
     async def close(self) -> None:
         self._supervisor.launcher.close()

@@ -1,6 +1,5 @@
 """A launch's control group, v1 or v2. The runtime makes it; this reads it and removes it."""
 
-import asyncio
 import contextlib
 import errno
 import os
@@ -8,8 +7,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from steppe.drivers.cpu_meter import CpuSeconds
 from steppe.model.allocated import AllocatedTask
-from steppe.model.stats import CpuStats, MemoryStats, ResourceUsage
+from steppe.model.stats import MemoryStats
 from steppe.supervisor import processes
 
 ROOT = Path("/sys/fs/cgroup")
@@ -17,7 +17,6 @@ ROOT = Path("/sys/fs/cgroup")
 _PARENT = "steppe"
 _CONTROLLERS = ("cpu", "cpuset", "memory")
 _LEAST_SHARES, _MOST_SHARES = 2, 262144
-_WINDOW_SECONDS = 0.25
 _REMOVAL_TRIES, _REMOVAL_PAUSE_SECONDS = 200, 0.01
 
 
@@ -62,20 +61,6 @@ class Cgroup:
         name = "memory.events" if self._unified else "memory.oom_control"
         return self._table(name).get("oom_kill", 0) > 0
 
-    async def measure(self) -> ResourceUsage:
-        """100% is one core."""
-        before, began = self._cpu_seconds(), time.monotonic()
-        await asyncio.sleep(_WINDOW_SECONDS)
-        after, to_percent = self._cpu_seconds(), 100 / (time.monotonic() - began)
-        user, system = (max(after[mode] - before[mode], 0) * to_percent for mode in (0, 1))
-        cpu = CpuStats(
-            percent=user + system,
-            user_mode=user,
-            system_mode=system,
-            measured=("System Mode", "User Mode", "Percent"),
-        )
-        return ResourceUsage(memory_stats=self._memory(), cpu_stats=cpu)
-
     def kill(self) -> None:
         """Blocks until it is empty."""
         processes.kill_all(self._members)
@@ -92,14 +77,14 @@ class Cgroup:
                 found.append(processes.identify(pid))
         return found
 
-    def _cpu_seconds(self) -> tuple[float, float]:
+    def cpu_seconds(self) -> CpuSeconds:
         if self._unified:
             used = self._table("cpu.stat")
-            return used.get("user_usec", 0) / 1e6, used.get("system_usec", 0) / 1e6
+            return CpuSeconds(used.get("user_usec", 0) / 1e6, used.get("system_usec", 0) / 1e6)
         used, ticks = self._table("cpuacct.stat", "cpuacct"), os.sysconf("SC_CLK_TCK")
-        return used.get("user", 0) / ticks, used.get("system", 0) / ticks
+        return CpuSeconds(used.get("user", 0) / ticks, used.get("system", 0) / ticks)
 
-    def _memory(self) -> MemoryStats:
+    def memory(self) -> MemoryStats:
         kinds = self._table("memory.stat")
         if self._unified:
             rss, cache, usage = "anon", "file", "memory.current"

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from steppe.drivers.commands import run_command
+from steppe.drivers.cpu_meter import CpuMeter
 from steppe.drivers.driver import Ended, Finished, LaunchSpec, Progress, Running, TaskDirectories
 from steppe.drivers.isolated import cgroups
 from steppe.drivers.isolated.bundle import Bundle
@@ -42,6 +43,7 @@ class Isolated:
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._settings = read_settings(plugin_config, IsolatedSettings, 'plugin "exec"')
         self._supervisor = Supervisor(state_dir)
+        self._meter = CpuMeter()
 
     async def fingerprint(self) -> DriverInfo:
         if obstacle := _obstacle():
@@ -96,6 +98,7 @@ class Isolated:
         with os_errors("remove the task's cgroup"):
             await asyncio.to_thread(self._container(launch_id).remove)
         await self._supervisor.forget(launch_id)
+        self._meter.forget(launch_id)
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
         container = await self._running(spec.launch_id)
@@ -109,9 +112,10 @@ class Isolated:
             await run_command(self._supervisor, spec.launch_id, program, call.tty, channel)
 
     async def measure(self, launch_id: str) -> ResourceUsage:
-        container = await self._running(launch_id)
+        cgroup = (await self._running(launch_id)).cgroup
         with os_errors("measure the task"):
-            return await container.cgroup.measure()
+            cpu = await self._meter.measure(launch_id, cgroup.cpu_seconds)
+            return ResourceUsage(memory_stats=cgroup.memory(), cpu_stats=cpu)
 
     async def close(self) -> None:
         self._supervisor.launcher.close()
