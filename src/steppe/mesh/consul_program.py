@@ -1,12 +1,10 @@
 """Has the `consul` program write Envoy's bootstrap, whose form changes with Consul's version."""
 
-import asyncio
-import contextlib
 import shutil
-from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping, Sequence
 
 from steppe.model.errors import Unavailable
+from steppe.supervisor.helpers import run_helper
 
 _LONGEST_COMPLAINT = 300
 
@@ -21,20 +19,12 @@ async def generate_bootstrap(program: str, flags: Sequence[str], env: Mapping[st
     """A token belongs in `env`, where other users cannot read it. Raises Unavailable."""
     command = program, "connect", "envoy", *flags, "-bootstrap"
     try:
-        process = await asyncio.create_subprocess_exec(
-            *command, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
-        )
+        consul = await run_helper(command, env=env)
     except OSError as error:
         raise Unavailable(f"cannot run {program}: {error.strerror}") from None
-    try:
-        output, errors = await process.communicate()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
-    if process.returncode or not output:
-        complaint = " ".join(errors.decode(errors="replace").split())
+    if consul.returncode or not consul.stdout:
+        complaint = " ".join(consul.stderr.decode(errors="replace").split())
         if token := env.get("CONSUL_HTTP_TOKEN"):
             complaint = complaint.replace(token, "[redacted]")
         raise Unavailable(f"`consul connect envoy` failed: {complaint[:_LONGEST_COMPLAINT]}")
-    return output
+    return consul.stdout

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from steppe.drivers.docker.references import HUB, registry_of
 from steppe.drivers.docker.settings import AuthSettings
 from steppe.jobspec.rules.docker import Auth
 from steppe.model.errors import Unavailable
+from steppe.supervisor.helpers import run_helper
 
 Credentials: TypeAlias = dict[str, str]  # as the Engine API takes them; empty for none
 
@@ -93,20 +93,11 @@ async def _from_helper(registry: str, helper: str) -> Credentials:
 
 
 async def _ask(program: str, server: str) -> bytes:
-    pipe = asyncio.subprocess.PIPE
-    helper = await asyncio.create_subprocess_exec(
-        program, "get", stdin=pipe, stdout=pipe, stderr=pipe
-    )
-    try:
-        async with asyncio.timeout(_HELPER_SECONDS):
-            output, errors = await helper.communicate(server.encode())
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            helper.kill()
-        await helper.wait()
+    async with asyncio.timeout(_HELPER_SECONDS):
+        helper = await run_helper([program, "get"], given=server.encode())
     if helper.returncode == 0:
-        return output
-    if _NONE_STORED in output:
+        return helper.stdout
+    if _NONE_STORED in helper.stdout:
         return b"{}"
-    said = (errors or output).decode(errors="replace").strip()[:300]
+    said = (helper.stderr or helper.stdout).decode(errors="replace").strip()[:300]
     raise ValueError(said or f"it exited with code {helper.returncode}")
