@@ -13,7 +13,8 @@ from steppe.client.site import Site
 from steppe.client.step import Scope, Steps
 from steppe.client.steps.basic import start_over_if_emptied
 from steppe.client.task_runner import TaskRunner
-from steppe.client.waiting import first, persevere
+from steppe.client.waiting import persevere
+from steppe.drivers.concurrency import first
 from steppe.drivers.driver import Ended, Running
 from steppe.model.errors import Unavailable
 

@@ -95,9 +95,6 @@ class ConsulLink:
         self.wake()
         await self.changes.until(lambda: self._passes > passes)
 
-    async def until_registered(self, service_id: str) -> None:
-        await self.changes.until(lambda: service_id in self.sync.written and not self.outage)
-
     async def until_withdrawn(self, tenant: Tenant) -> None:
         """Until Consul has none of the services that it no longer offers, or is not helping."""
 

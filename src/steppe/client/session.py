@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from steppe.client.allocations import Allocations
 from steppe.client.node import Node
-from steppe.client.waiting import Changes, first
+from steppe.client.waiting import Changes
+from steppe.drivers.concurrency import first
 from steppe.model.time import SECOND, Duration, Instant
 from steppe.protocol.calls import Answering, Call
 from steppe.protocol.channel import ChannelClosed

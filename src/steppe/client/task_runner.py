@@ -13,7 +13,7 @@ from steppe.client.preparation import Preparation
 from steppe.client.proxy_drivers import driver_for
 from steppe.client.site import Site
 from steppe.client.step import Scope
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.drivers.driver import Ended, Running
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.model.task_state import TaskEvent

@@ -1,17 +1,14 @@
-"""Waiting for a condition, a moment, or the first of several things, without polling."""
+"""Waiting for a condition or a moment, without polling."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
 
 from steppe.model.errors import Refusal
 from steppe.model.time import MILLISECOND, MINUTE, SECOND, Clock, Instant
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _LONGEST_SLEEP = MINUTE  # deadlines are on the wall clock, which may jump
 _MOST_IN_A_TURN = 8
@@ -51,18 +48,6 @@ class Turnstile:
     async def pass_through(self) -> None:
         async with self._places:
             await asyncio.sleep(0)
-
-
-async def first(*works: Coroutine[Any, Any, T]) -> T:
-    """The outcome of whichever ends first, or of the leftmost in a tie. The rest are cancelled."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task.done()).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def persevere(what: str, work: Callable[[], Awaitable[None]]) -> None:

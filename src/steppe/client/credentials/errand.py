@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from steppe.client.credentials.wallet import News, Wallet
 from steppe.client.site import Site
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.model.time import SECOND, Duration, Instant
 

@@ -12,7 +12,7 @@ from steppe.client.decisions.records import ProxyState
 from steppe.client.mesh.directory import ProxyDirectory
 from steppe.client.mesh.learner import Learner
 from steppe.client.site import Site
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.mesh.admin import Stats
 from steppe.mesh.plan import Knowledge, Plan
 from steppe.mesh.xds import parts

@@ -13,7 +13,7 @@ from steppe.client.confinement import SHARED, Tree, locate
 from steppe.client.consul_access import GRPC_SOCKET, HTTP_SOCKET, consul_of, grpc_address
 from steppe.client.ledger import Ledger
 from steppe.client.step import GroupStep, Scope
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.mesh.relay import UNIX, relay
 from steppe.model.proxies import in_host_mode, is_built_in
 

@@ -15,7 +15,7 @@ from steppe.client.credentials.vault_secrets import SecretKeeper
 from steppe.client.credentials.wallet import Contents, Wallet
 from steppe.client.site import Site
 from steppe.client.step import Scope, TaskStep
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.time import SECOND, Instant

@@ -12,9 +12,9 @@ from steppe.client.decisions.registrations import is_script
 from steppe.client.ledger import Ledger
 from steppe.client.site import Site
 from steppe.client.step import GroupStep, Scope, TaskStep
-from steppe.client.waiting import first
 from steppe.consul.check_view import CheckView
 from steppe.discovery.probes import Outcome, probe
+from steppe.drivers.concurrency import first
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.discovery import CheckResult
 from steppe.model.errors import Invalid

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from steppe.client.site import Site
 from steppe.client.templating.draft import Draft
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.model.errors import Invalid
 from steppe.model.time import SECOND
 from steppe.templates.env_file import parse_env

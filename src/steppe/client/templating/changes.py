@@ -13,7 +13,7 @@ from steppe.client.decisions.records import Rendered
 from steppe.client.site import Site
 from steppe.client.templating.actions import Actions
 from steppe.client.templating.draft import Draft
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.model.errors import Refusal
 from steppe.model.time import SECOND, Instant
 

@@ -11,7 +11,7 @@ from steppe.client.decisions.records import Rendered
 from steppe.client.site import Site
 from steppe.client.templating.files import TaskFiles
 from steppe.client.templating.sources import Source, open_sources
-from steppe.client.waiting import first
+from steppe.drivers.concurrency import first
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.model.time import Instant
 from steppe.templates.env_file import parse_env
