@@ -33,10 +33,12 @@ export function meshGraph({ Services, Upstreams }) {
   );
   const extent = (axis) => Math.max(...[...places.values()].map((each) => each[axis])) + MARGIN;
   const size = { width: extent("x") + BOX.width + MARGIN, height: extent("y") + BOX.height };
+  const curves = calls.map((ends) => curve(...ends.map((name) => places.get(name))));
   const picture = h(
     "svg.mesh",
     { ...size, role: "group", "aria-label": "Services and their upstreams" },
-    Upstreams.map((each, at) => arrow(each, ...calls[at].map((name) => places.get(name)))),
+    Upstreams.map((each, at) => arrow(each, curves[at])),
+    Upstreams.map((each, at) => each.Verdict?.Allowed === false && denial(curves[at])), // on top
     Services.map((each) => box(each, places.get(nameOf(each.Service)))),
   );
   return h("div.scrolls", picture);
@@ -85,18 +87,30 @@ function box(service, { x, y }) {
   );
 }
 
-function arrow(upstream, source, destination) {
-  const [tone, verdict] = verdictOf(upstream);
+function curve(source, destination) {
   const [x1, y1] = [source.x + BOX.width, source.y + BOX.height / 2];
   const [x2, y2] = [destination.x - 8, destination.y + BOX.height / 2];
   // An arrow that goes back, or past a column, dips under the boxes in its way.
   const dip = destination.x - source.x === STEP.x ? 0 : BOX.height;
+  return { x1, y1, x2, y2, dip };
+}
+
+function arrow(upstream, { x1, y1, x2, y2, dip }) {
+  const [tone, verdict] = verdictOf(upstream);
   return h(
     "g.call",
     { class: tone },
     h("title", `${nameOf(upstream.Source)} to ${nameOf(upstream.Destination)}: ${verdict}`),
     h("path", { d: `M${x1} ${y1}C${x1 + 60} ${y1 + dip} ${x2 - 60} ${y2 + dip} ${x2} ${y2}` }),
     h("polygon", { points: `${x2},${y2 - 4} ${x2 + 7},${y2} ${x2},${y2 + 4}` }),
-    tone === "bad" && h("text", { x: (x1 + x2) / 2, y: (y1 + y2) / 2 + 0.75 * dip + 4 }, verdict),
+  );
+}
+
+function denial({ x1, y1, x2, y2, dip }) {
+  const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2 + 0.75 * dip];
+  return h(
+    "g.denial.bad",
+    h("rect", { x: x - 28, y: y - 9, width: 56, height: 18, rx: 9 }),
+    h("text", { x, y: y + 4 }, "denied"),
   );
 }
