@@ -1,6 +1,7 @@
 """The system's Chromium, headless and kept off the network, and a page that notes its errors."""
 
 import contextlib
+import re
 import shutil
 
 from playwright.sync_api import expect, sync_playwright
@@ -20,6 +21,12 @@ _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 _PATIENCE_MS = 60_000
+# A toast is soon gone, and a slow machine may not look in time.
+_KEEP_TOASTS = """new MutationObserver((changes) => {
+  const root = document.documentElement;
+  for (const { addedNodes } of changes.filter((each) => each.target.id === "toasts"))
+    for (const each of addedNodes) root.dataset.told = (root.dataset.told ?? "") + each.textContent;
+}).observe(document, { childList: true, subtree: true })"""
 
 expect.set_options(timeout=_PATIENCE_MS)
 
@@ -42,6 +49,7 @@ class Visit:
         self.context.on("weberror", lambda error: self.errors.append(error.error.stack))
         self.context.on("console", self._note)
         self.context.on("request", lambda request: self.requests.append(request.url))
+        self.context.add_init_script(_KEEP_TOASTS)
         self.page = self.context.new_page()
 
     def open(self, address, heading=None):
@@ -50,6 +58,8 @@ class Visit:
 
     def go(self, address, heading=None):
         """As the browser's own buttons do: much quicker than to load the UI again."""
+        if self.page.url == "about:blank":
+            return self.open(address, heading)
         script = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
         self.page.evaluate(script, address)
         return self.arrive(heading)
@@ -71,8 +81,9 @@ class Visit:
     def sees(self, text, within="main"):
         expect(self.page.locator(within)).to_contain_text(text)
 
-    def is_told(self, text):
-        self.sees(text, "#toasts")
+    def is_told(self, text, times=1):
+        told = re.compile(".*".join([re.escape(text)] * times))
+        expect(self.page.locator("html")).to_have_attribute("data-told", told)
 
     def foresee(self, *failures):
         """Chromium itself logs each failed request, such as those that a test provokes."""

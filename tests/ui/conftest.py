@@ -12,16 +12,13 @@ def browser():
         yield opened
 
 
-@pytest.fixture(scope="module")
-def _visit(browser, agent):
-    return Visit(browser, agent, viewport={"width": 900, "height": 600})
-
-
 @pytest.fixture
-def visit(_visit):
-    """A user at the module's agent. The test fails if their console shows an unexpected error."""
-    _visit.errors, _visit.foreseen = [], []
-    if _visit.page.url == "about:blank" or _visit.page.locator("textarea").count():
-        _visit.open("/ui/")  # also out of an editor that a failed test has left open
-    yield _visit
-    assert _visit.unexpected_errors() == []
+def visit(browser, agent):
+    """A user at the module's agent. The test fails if their console shows an unexpected error.
+
+    Each test has a user of its own: a page left open would go on asking during the next.
+    """
+    user = Visit(browser, agent, viewport={"width": 900, "height": 600})
+    yield user
+    user.context.close()
+    assert user.unexpected_errors() == []

@@ -1,7 +1,7 @@
 // Keyboard shortcuts. A control declares its own with `data-keys`, so each one works exactly
 // where its control is on show, and the help overlay can list them from the page itself.
 
-const SEQUENCE_MS = 1500;
+const SEQUENCE_MS = 5000;
 const ROW_STEPS = { j: 1, k: -1 };
 
 export function controlsWithKeys(within) {
