@@ -34,11 +34,10 @@ def sign_in(visit, secret):
 
 def test_sign_in_and_out_with_no_console_error_and_no_token_in_a_url(visit, agent):
     run(agent, job("private", group="count = 0"))
-    visit.page.evaluate("localStorage.clear()")
     visit.go("/ui/jobs/private@default", "Sign in")
     for wrong in ("é", "00000000-0000-0000-0000-000000000000"):
         sign_in(visit, wrong)
-    expect(visit.page.get_by_text("That token is unknown")).to_have_count(2)
+    visit.is_told("That token is unknown", times=2)
     sign_in(visit, f" {agent.secret} ")
     visit.arrive("private")
     visit.go("/ui/settings/tokens")
@@ -64,6 +63,22 @@ def test_a_token_that_lacks_rights_or_ends_is_told_so(visit, agent):
     visit.sees("Your token has expired or was deleted")
 
 
+def test_a_token_for_one_namespace_works_there_and_leaves_a_namesake_alone(visit, agent):
+    agent.put("/v1/namespace/team", {"Name": "team"})
+    for namespace in ("default", "team"):
+        run(agent, job("twin", head=f'namespace = "{namespace}"', group="count = 0"))
+    page = visit.go("/ui/jobs/twin", "Sign in")
+    sign_in(visit, agent.user('namespace "team" { policy = "write" }'))
+    visit.click("Stop")
+    visit.sees("Stop twin in namespace team?", "dialog")
+    visit.confirm("Stop job")
+    visit.is_told("Stopped twin")
+    stopped = [agent.get(f"/v1/job/twin?namespace={each}")["Stop"] for each in ("default", "team")]
+    assert stopped == [False, True]
+    visit.go("/ui/jobs", "Jobs")
+    expect(page.locator("tbody a")).to_have_text(["twin"])
+
+
 def test_the_timeline_tells_of_a_partition_and_a_drain_empties_a_node(manager, agent, tmp_path):
     with Locked(tmp_path / "n2", "n2", join=agent) as node:
         partition(agent, node)
@@ -84,6 +99,7 @@ def test_the_timeline_tells_of_a_partition_and_a_drain_empties_a_node(manager, a
         manager.confirm("Drain")
         manager.sees("ineligible", ".title")
         wait_for(lambda: {a["NodeName"] for a in agent.running("ledger", 2)} == {"n1"}, "drain")
+        manager.go("/ui/clients", "Nodes")  # its own page would ask a node that has gone for stats
 
 
 @pytest.mark.skipif(not shutil.which("envoy"), reason="needs envoy on PATH")

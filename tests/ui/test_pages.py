@@ -90,14 +90,17 @@ def test_promote_a_canary_fail_a_rollout_and_revert(visit, agent):
 def test_an_edited_job_keeps_its_variables_and_runs_only_as_planned(visit, agent, tmp_path):
     declared = 'variable "tags" { type = list(string) }\nvariable "owner" {}\nvariable "zone" {}\n'
     head = 'meta = { all = "${var.tags[1]} ${var.owner} ${var.zone}" }\npriority = 50'
-    (source := tmp_path / "job.hcl").write_text(declared + job("tuned", head=head))
+    group = "update { max_parallel = 0 }"  # a rollout would block scaling
+    (source := tmp_path / "job.hcl").write_text(declared + job("tuned", head=head, group=group))
     (values := tmp_path / "values.hcl").write_text('owner = "file"\nzone = "east"\n')
     flags = '-var=tags=["a","b"]', '-var=owner=${o} "x"', f"-var-file={values}"
     agent.cli("job", "run", "-detach", *flags, source)
+    agent.put("/v1/job/tuned/scale", {"Target": {"Group": "app"}, "Count": 0})
 
     page = visit.go("/ui/jobs/tuned@default/edit")
     plan(visit, page.get_by_label("Job file").input_value().replace("= 50", "= 60"))
     visit.sees('Priority: "50" → "60"')
+    visit.sees('changes the count of group "app" from 0 to 1')
     agent.call("DELETE", "/v1/job/tuned")
     visit.foresee("409")
     visit.click("Run")
@@ -172,6 +175,31 @@ def test_the_keyboard_alone_finds_stops_and_starts_a_job_and_adds_metadata(visit
 
     keys.press("t")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_question_does_not_outlive_its_page(visit, agent):
+    run(agent, job("asked", group="count = 0"))
+    page = visit.go("/ui/jobs")
+    visit.click("asked", "link")
+    visit.click("Stop")
+    visit.sees("Stop asked?", "dialog")
+    page.go_back()
+    visit.arrive("Jobs")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert not agent.get("/v1/job/asked")["Stop"]
+
+
+def test_a_warning_that_appears_leaves_the_focus_and_metadata_keeps_its_lines(visit, agent):
+    agent.put("/v1/client/metadata", {"Meta": {"motd": "one\ntwo"}})
+    page = visit.go(f"/ui/clients/{node_of(agent)}")
+    edit = page.get_by_role("button", name="Edit motd")
+    edit.focus()
+    draining = agent.get(f"/v1/node/{node_of(agent)}") | {"DrainStrategy": {}}
+    page.route("**/v1/node/*", lambda route: route.fulfill(json=draining))
+    visit.sees("This node is draining")
+    expect(edit).to_be_focused()
+    edit.click()
+    expect(page.get_by_role("dialog").get_by_label("Value")).to_have_value("one\ntwo")
 
 
 def test_markup_stays_text(visit, agent):
@@ -272,11 +300,11 @@ def test_a_variable_is_never_overwritten_unawares(visit, agent):
     def items():
         return agent.get("/v1/var/db")["Items"]
 
-    untouched = {"pem": "one\r\ntwo\r\n", "__proto__": "é"}
-    agent.put("/v1/var/db", {"Items": {"a": "1", **untouched}})
+    untouched = {"pem": "one\r\ntwo\nthree\r", "__proto__": "é"}
+    agent.put("/v1/var/db", {"Items": {"a": "1\r\n2", **untouched}})
     page = visit.go("/ui/variables/var/db@default/edit")
     row = page.locator(".pair").nth(list(items()).index("a"))
-    row.get_by_label("Value").fill("mine")
+    row.get_by_label("Value").fill("mine\n2")
     agent.put("/v1/var/db", {"Items": {"a": "theirs"}})
     visit.foresee("409", "404")
     visit.click("Save")
@@ -284,7 +312,7 @@ def test_a_variable_is_never_overwritten_unawares(visit, agent):
     assert items() == {"a": "theirs"}
     visit.click("Overwrite it")
     visit.is_told("Saved db")
-    assert items() == {"a": "mine", **untouched}
+    assert items() == {"a": "mine\r\n2", **untouched}
 
     visit.click("Show values")
     visit.sees("mine")

@@ -3,18 +3,19 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const drawn = new WeakMap(); // the props that each element has now
+const identities = new WeakMap(); // an element is reused only for the same selector and key
 
 /** `h("a.button", { href }, "Text")`. Props may be left out, and so may empty children. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const props = isProps(rest[0]) ? { ...rest.shift() } : {};
   props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
-  return new View(tag, props, rest);
+  return new View(tag, props, rest, `${selector} ${props.key ?? ""}`);
 }
 
 export function render(parent, children) {
   const wanted = [children].flat(Infinity).filter((each) => each || each === 0);
-  const spare = Map.groupBy(parent.childNodes, identityOfNode);
+  const spare = Map.groupBy(parent.childNodes, (node) => identities.get(node));
   const nodes = wanted.map((each) => spare.get(identityOf(each))?.shift() ?? create(each, parent));
   for (const stale of [...spare.values()].flat()) stale.remove();
   let next = parent.firstChild;
@@ -26,8 +27,8 @@ export function render(parent, children) {
 }
 
 class View {
-  constructor(tag, props, children) {
-    Object.assign(this, { tag, props, children });
+  constructor(tag, props, children, identity) {
+    Object.assign(this, { tag, props, children, identity });
   }
 }
 
@@ -36,11 +37,7 @@ function isProps(value) {
 }
 
 function identityOf(view) {
-  return view instanceof View ? `${view.tag} ${view.props.key ?? ""}` : "#text ";
-}
-
-function identityOfNode(node) {
-  return `${node.localName ?? node.nodeName} ${drawn.get(node)?.key ?? ""}`;
+  return view instanceof View ? view.identity : "#text";
 }
 
 function create(view, parent) {
@@ -49,6 +46,7 @@ function create(view, parent) {
 }
 
 function update(node, view) {
+  identities.set(node, identityOf(view));
   if (!(view instanceof View)) {
     if (node.data !== String(view)) node.data = view;
     return;

@@ -45,6 +45,8 @@ export function reopenUnlessEditing() {
 
 async function reopen() {
   page?.close();
+  // A question left open would act on something that is no longer on show.
+  for (const each of document.querySelectorAll("dialog.question")) each.close();
   render(root, []);
   const opened = (page = new Page(root));
   address = location.href;

@@ -121,7 +121,7 @@ class Editor {
         { "aria-live": "polite" },
         this.fault && h("pre.note.bad", { role: "alert" }, this.fault),
         this.planned
-          ? [this.#surprise(), planView(this.planned.plan)]
+          ? [this.#surprise(), recounts(this.planned.plan), planView(this.planned.plan)]
           : !this.fault && h("p.muted", advice),
       ),
     );
@@ -202,6 +202,16 @@ class Editor {
       if (!this.page.closed.aborted) navigate(to.job(job.ID, job.Namespace));
     });
   }
+}
+
+/** Scaling leaves a job's file as it was, so any edit can undo it unawares. */
+function recounts({ Diff }) {
+  return (Diff.TaskGroups ?? []).map(({ Name, Fields }) => {
+    const count = Fields?.find((each) => each.Name === "Count" && each.Type === "Edited");
+    if (!count) return null;
+    const change = `This changes the count of group "${Name}" from ${count.Old} to ${count.New}.`;
+    return note("warn", `${change} To keep it, write ${count.Old} in the file.`);
+  });
 }
 
 /** The job, if the text is the API's own JSON. The agent reads anything else, and names its faults. */

@@ -26,9 +26,10 @@ export function nodeActions(node) {
 
 export function editMeta(node, key = "", value = "") {
   const name = { name: "key", value: key, required: true, readonly: Boolean(key) };
+  const box = value.includes("\n") ? "textarea.mono" : "input.mono"; // which would join the lines
   const fields = [
     field("Key", h("input.mono", { ...name, autocomplete: "off" })),
-    field("Value", h("input.mono", { name: "value", value, autofocus: Boolean(key) })),
+    field("Value", h(box, { name: "value", value, autofocus: Boolean(key) })),
   ];
   const text = "It takes effect at once, and outlives a restart of the agent.";
   return act({ title: `Metadata of ${node.Name}`, text, fields, verb: "Save" }, async (given) => {

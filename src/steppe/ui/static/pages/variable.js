@@ -117,7 +117,7 @@ class VariableEditor {
     }
     this.isChanged = false;
     toast(`Saved ${result.Path}`);
-    navigate(to.variable(result.Path, result.Namespace));
+    if (!this.page.closed.aborted) navigate(to.variable(result.Path, result.Namespace));
   }
 
   #conflict({ ModifyIndex }) {

@@ -10,6 +10,7 @@ export const quoted = JSON.stringify;
 
 export class List {
   #tokens = []; // of each page after the first, up to the present one
+  #wasNarrowed = false; // then the toolbar stays, or clearing the text could take the focus away
   #typing;
 
   /**
@@ -41,7 +42,7 @@ export class List {
     const isNarrowed = this.search || this.status || this.#tokens.length > 0;
     const noMatch = empty("Nothing matches", "Change the filter, or go back a page.");
     return [
-      (body.length > 0 || isNarrowed) && this.#toolbar(),
+      (body.length > 0 || isNarrowed || this.#wasNarrowed) && this.#toolbar(),
       body.length > 0 ? draw(body) : isNarrowed ? noMatch : nothing,
       pager(this.#tokens.length, nextToken, (step) => this.#turn(step, nextToken)),
     ];
@@ -77,6 +78,7 @@ export class List {
   #narrow(name, value, delay) {
     this.page.setQuery(name, value);
     this.#tokens = [];
+    this.#wasNarrowed = true;
     clearTimeout(this.#typing);
     this.#typing = setTimeout(() => this.page.refresh(), delay);
   }

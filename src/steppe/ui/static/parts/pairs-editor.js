@@ -12,7 +12,7 @@ export class PairsEditor {
   }
 
   get map() {
-    return Object.fromEntries(this.#filled().map(({ key, value }) => [key, value]));
+    return Object.fromEntries(this.#filled().map((row) => [row.key, valueOf(row)]));
   }
 
   /** What keeps the rows from being a map, if anything does. */
@@ -38,7 +38,7 @@ export class PairsEditor {
   }
 
   #row(key, value) {
-    return { id: this.#made++, key, value };
+    return { id: this.#made++, key, value: asShown(value), original: value };
   }
 
   #filled() {
@@ -69,4 +69,15 @@ export class PairsEditor {
       button("Remove", remove, { "aria-label": `Remove ${row.key}` }),
     );
   }
+}
+
+/** A text box knows only one kind of line end. */
+function asShown(text) {
+  return text.replace(/\r\n?/g, "\n");
+}
+
+/** An untouched value stays exactly as it was, and an edited one keeps its CRLF. */
+function valueOf({ value, original }) {
+  if (value === asShown(original)) return original;
+  return original.includes("\r\n") ? value.replaceAll("\n", "\r\n") : value;
 }

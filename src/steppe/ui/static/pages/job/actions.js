@@ -15,16 +15,22 @@ export function jobActions(job) {
       button("Start", () => start(job), { kind: "primary", keys: "s" }),
     ];
   }
+  const awaitsDispatch = job.ParameterizedJob && !job.Dispatched;
   return [
-    job.Periodic && button("Launch now", () => launch(job)),
+    job.Periodic && !awaitsDispatch && button("Launch now", () => launch(job)),
     edit,
     button("Stop", () => stop(job), { kind: "danger", keys: "x" }),
   ];
 }
 
+/** For a question: other namespaces may hold a job of the same name. */
+function named(id, namespace) {
+  return namespace === "default" ? id : `${id} in namespace ${namespace}`;
+}
+
 export function revert({ ID, Namespace, Version: current }, version) {
   const text = `Version ${version} is submitted again as a new version, and rolls out as usual.`;
-  const title = `Revert ${ID} to version ${version}?`;
+  const title = `Revert ${named(ID, Namespace)} to version ${version}?`;
   return act({ title, text, verb: "Revert", danger: true }, async () => {
     const body = { JobVersion: version, EnforcePriorVersion: current };
     await put(path`job/${ID}/revert`, { namespace: Namespace }, body);
@@ -34,7 +40,8 @@ export function revert({ ID, Namespace, Version: current }, version) {
 
 function stop({ ID, Namespace }) {
   const text = "All its allocations stop. The job is kept, and can be started again.";
-  return act({ title: `Stop ${ID}?`, text, verb: "Stop job", danger: true }, async () => {
+  const title = `Stop ${named(ID, Namespace)}?`;
+  return act({ title, text, verb: "Stop job", danger: true }, async () => {
     await remove(path`job/${ID}`, { namespace: Namespace });
     return `Stopped ${ID}`;
   });
@@ -42,7 +49,7 @@ function stop({ ID, Namespace }) {
 
 function start({ ID, Namespace: namespace, Version, JobModifyIndex }) {
   const text = "It runs again as it was when it was stopped.";
-  return act({ title: `Start ${ID}?`, text, verb: "Start job" }, async () => {
+  return act({ title: `Start ${named(ID, namespace)}?`, text, verb: "Start job" }, async () => {
     const [job, submission] = await Promise.all([
       get(path`job/${ID}`, { namespace }, { parse: parseExactly }),
       ifPresent(get(path`job/${ID}/submission`, { namespace, version: Version })),
@@ -55,7 +62,8 @@ function start({ ID, Namespace: namespace, Version, JobModifyIndex }) {
 
 function purge({ ID, Namespace }) {
   const text = "The job and all its versions are deleted for good.";
-  return act({ title: `Purge ${ID}?`, text, verb: "Purge job", danger: true }, async () => {
+  const title = `Purge ${named(ID, Namespace)}?`;
+  return act({ title, text, verb: "Purge job", danger: true }, async () => {
     await remove(path`job/${ID}`, { namespace: Namespace, purge: true });
     navigate("/ui/jobs");
     return `Purged ${ID}`;
@@ -64,7 +72,7 @@ function purge({ ID, Namespace }) {
 
 function launch({ ID, Namespace }) {
   const text = "It runs once now, whatever its schedule says.";
-  return act({ title: `Launch ${ID} now?`, text, verb: "Launch" }, async () => {
+  return act({ title: `Launch ${named(ID, Namespace)} now?`, text, verb: "Launch" }, async () => {
     await put(path`job/${ID}/periodic/force`, { namespace: Namespace });
     return `Launched ${ID}`;
   });
