@@ -94,7 +94,7 @@ def test_limits(tmp_path, marker, memory_max_mb, expected):
     assert (limits["memory"], limits["cpu"]) == (expected, {"shares": 262144, "cpus": "1,3"})
 
 
-async def test_reading_a_v2_cgroup(tmp_path):
+def test_reading_a_v2_cgroup(tmp_path):
     (tmp_path / "cgroup.controllers").touch()
     group = cgroups.Cgroup("l1", tmp_path)
     assert not group.has_run_out_of_memory()
