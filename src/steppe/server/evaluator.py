@@ -101,6 +101,7 @@ class Evaluator:
                 await self._make_long_plan(key)
             except Exception as error:  # nothing could be stored; the next pass finds it due
                 log.warning("scheduler: %s must wait: %s", key, error)
+                self._long_plans[key] = True  # a blocked evaluation would not be woken otherwise
                 await asyncio.sleep(_RETRY_SECONDS)
             is_stale = self._long_plans.pop(key)
             if not self._long_plans:
