@@ -23,7 +23,9 @@ class Sharing:
             record = self._like(stored or self._last.get(kin, record), record)
         elif isinstance(record, Job):
             kin = record.namespace, record.id, record.job_modify_index
-            groups = (stored or self._last.get(kin, record)).task_groups
+            # Only from the same definition: in a driver's config, 1 equals true and is not it.
+            is_same = stored and stored.job_modify_index == record.job_modify_index
+            groups = (stored if is_same else self._last.get(kin, record)).task_groups
             record = replace(record, task_groups=_same(groups, record.task_groups))
         else:
             return record
