@@ -7,7 +7,7 @@ import json
 import aiohttp
 import pytest
 
-from steppe.api.forwarding import HOPS_HEADER, MAX_HOPS
+from steppe.api.relaying.forwarding import HOPS_HEADER, MAX_HOPS
 from steppe.protocol.transport import BrokenOff, Transport
 from tests.api.jobs import job_file
 from tests.live import LiveAgent, wait_for

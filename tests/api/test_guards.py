@@ -10,7 +10,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from steppe.api import guards
+from steppe.api.access import guards
 from steppe.api.router import PLACEHOLDER, Route
 from steppe.api.table import LACKING, ROUTES
 from steppe.auth.caller import Caller

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from steppe.api import catalog, listing, pacing, paging, rows
-from steppe.api.job_texts import JobTexts
+from steppe.api.reading import catalog, listing, pacing, paging, rows
+from steppe.api.reading.job_texts import JobTexts
 from steppe.model.job import Job
 from tests.api.inside import allocations, inside, until
 

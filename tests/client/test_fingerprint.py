@@ -7,8 +7,8 @@ import socket
 import pytest
 
 from steppe.client.config import ClientConfig
-from steppe.client.fingerprint import fingerprint
-from steppe.client.host_stats import measure_host
+from steppe.client.host.fingerprint import fingerprint
+from steppe.client.host.stats import measure_host
 from steppe.model.errors import Invalid
 from steppe.model.node import DriverInfo
 from steppe.network.settings import HostNetwork, NetworkSettings

@@ -6,7 +6,7 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
-from steppe.client.step import GroupStep, Scope, Steps, TaskStep
+from steppe.client.steps.step import GroupStep, Scope, Steps, TaskStep
 from steppe.client.steps.templates import Templates
 from steppe.protocol.calls import CollectGarbage, Done, ListFiles, UpdateMeta
 from tests.client.bench import job, restarts, scenario, task

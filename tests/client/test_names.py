@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from steppe.client import names
-from steppe.client.lookups import Lookups
+from steppe.client.uplink import names
+from steppe.client.uplink.lookups import Lookups
 from steppe.model.errors import Unavailable
 from steppe.protocol.lookups import Found
 from tests.simulation.virtual_time import VirtualLoop

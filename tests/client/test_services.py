@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from steppe.client.decisions import endpoints
 from steppe.client.decisions.offers import Offer
 from steppe.client.decisions.records import Orders, Progress, TaskRecord
-from steppe.client.step import TaskStep
 from steppe.client.steps import services as steps
+from steppe.client.steps.step import TaskStep
 from steppe.discovery.probes import Outcome
 from steppe.model.allocated import AllocatedPort
 from steppe.model.allocation import AllocDeploymentStatus

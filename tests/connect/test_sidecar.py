@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from steppe.client.machine import Machine
-from steppe.client.step import Steps
 from steppe.client.steps.basic import AllocationDirectory, DriverConfig, Environment
 from steppe.client.steps.sidecar import Sidecar
+from steppe.client.steps.step import Steps
 from steppe.jobspec.inject import with_proxies
 from steppe.model.connect import Connect, Proxy, SidecarService, Upstream
 from steppe.model.errors import Unavailable

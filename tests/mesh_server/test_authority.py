@@ -21,9 +21,9 @@ from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.node import Node
 from steppe.model.time import HOUR, MINUTE, SECOND
 from steppe.protocol.lookups import SignCertificate
-from steppe.server.keyring import Keyring
-from steppe.server.mesh_authority import Authority
-from steppe.server.mesh_settings import MeshSettings
+from steppe.server.mesh.authority import Authority
+from steppe.server.mesh.settings import MeshSettings
+from steppe.server.security.keyring import Keyring
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 

@@ -24,8 +24,10 @@ from steppe.scheduler import shortlist
 from steppe.scheduler.draft import Draft
 from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import schedule, work_out
-from steppe.server import allocations, deployments, drains, evaluations, jobs, nodes, plans
-from steppe.server import rollouts as rollout_controller
+from steppe.server.fleet import allocations, drains, nodes
+from steppe.server.scheduling import deployments, evaluations, plans
+from steppe.server.scheduling import rollouts as rollout_controller
+from steppe.server.workloads import jobs
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 

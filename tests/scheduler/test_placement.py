@@ -11,7 +11,8 @@ from steppe.model.task import Lifecycle
 from steppe.scheduler.constraints import compare
 from steppe.scheduler.recheck import fits
 from steppe.scheduler.scoring import Scorer
-from steppe.server import allocations, jobs, nodes
+from steppe.server.fleet import allocations, nodes
+from steppe.server.workloads import jobs
 from tests.scheduler.cluster import (
     DISTINCT_HOSTS,
     Cluster,

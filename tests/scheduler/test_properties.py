@@ -10,7 +10,10 @@ from steppe.model.placement import Constraint, Spread
 from steppe.model.policies import DisconnectStrategy, UpdateStrategy
 from steppe.model.time import HOUR, SECOND
 from steppe.scheduler.ranking import Ranking
-from steppe.server import allocations, deployments, drains, garbage, jobs
+from steppe.server import garbage
+from steppe.server.fleet import allocations, drains
+from steppe.server.scheduling import deployments
+from steppe.server.workloads import jobs
 from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine, network
 
 NODES = ["n1", "n2", "n3", "n4"]

@@ -7,7 +7,8 @@ from steppe.model.policies import UpdateStrategy
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit
 from steppe.scheduler.budget import within_quota
 from steppe.server import cluster as settings
-from steppe.server import jobs, quotas
+from steppe.server import quotas
+from steppe.server.workloads import jobs
 from steppe.state.consumption import Charge
 from tests.scheduler.cluster import KEY, Cluster, finish, group, job, task
 

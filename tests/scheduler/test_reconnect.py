@@ -5,7 +5,8 @@ import pytest
 from steppe.model.placement import Affinity
 from steppe.model.policies import DisconnectStrategy, UpdateStrategy
 from steppe.model.time import HOUR, SECOND
-from steppe.server import allocations, jobs
+from steppe.server.fleet import allocations
+from steppe.server.workloads import jobs
 from tests.scheduler.cluster import KEY, NEVER, Cluster, group, job
 
 

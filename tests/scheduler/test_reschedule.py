@@ -3,7 +3,8 @@ import pytest
 from steppe.model.policies import ReschedulePolicy
 from steppe.model.time import HOUR, SECOND
 from steppe.protocol.session import AllocReport
-from steppe.server import allocations, jobs
+from steppe.server.fleet import allocations
+from steppe.server.workloads import jobs
 from tests.scheduler.cluster import KEY, NEVER, Cluster, group, job
 
 

@@ -3,7 +3,9 @@ import pytest
 from steppe.model.placement import Constraint
 from steppe.model.policies import UpdateStrategy
 from steppe.scheduler.plan import DesiredUpdates
-from steppe.server import deployments, jobs, nodes
+from steppe.server.fleet import nodes
+from steppe.server.scheduling import deployments
+from steppe.server.workloads import jobs
 from tests.scheduler.cluster import KEY, Cluster, group, job, machine, network
 
 

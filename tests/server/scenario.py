@@ -5,7 +5,7 @@ from functools import partial
 
 from steppe.jobspec.admit import admit
 from steppe.jobspec.parse import parse_job
-from steppe.server import jobs
+from steppe.server.workloads import jobs
 from tests.simulation.world import World
 
 

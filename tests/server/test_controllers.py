@@ -7,7 +7,10 @@ import pytest
 
 from steppe.model.errors import Unavailable
 from steppe.protocol.session import AllocReport
-from steppe.server import allocations, deployments, evaluator, events, jobs, nodes
+from steppe.server import events
+from steppe.server.fleet import allocations, nodes
+from steppe.server.scheduling import deployments, evaluator
+from steppe.server.workloads import jobs
 from tests.server.scenario import scenario
 from tests.simulation.hosts import NodeHost
 from tests.simulation.network import DOWN, UP

@@ -9,8 +9,8 @@ import pytest
 
 from steppe.agent.door import Door
 from steppe.model.time import SECOND
-from steppe.server import allocations, inbox, liveness, nodes
 from steppe.server.config import ServerConfig
+from steppe.server.fleet import allocations, inbox, liveness, nodes
 from tests.server.scenario import scenario
 
 SYSTEM = 'type = "system"'

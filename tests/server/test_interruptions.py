@@ -8,7 +8,8 @@ from functools import partial
 
 from steppe.model.errors import Unavailable
 from steppe.protocol.session import Hello
-from steppe.server import evaluator, nodes
+from steppe.server.fleet import nodes
+from steppe.server.scheduling import evaluator
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import FORMAT_VERSION
 from tests.live import wait_for

@@ -9,8 +9,10 @@ import pytest
 from steppe.model.policies import UpdateStrategy
 from steppe.protocol.session import Hello
 from steppe.scheduler.draft import Draft
-from steppe.server import jobs, nodes, plans
-from steppe.server.evaluator import Evaluator
+from steppe.server.fleet import nodes
+from steppe.server.scheduling import plans
+from steppe.server.scheduling.evaluator import Evaluator
+from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import FORMAT_VERSION
 from tests.scheduler.cluster import KEY, Cluster, group, job, machine

@@ -3,7 +3,8 @@
 from asyncio import sleep
 
 from steppe.model.discovery import healthy
-from steppe.server import deployments, jobs
+from steppe.server.scheduling import deployments
+from steppe.server.workloads import jobs
 from tests.server.scenario import scenario
 from tests.simulation.network import DOWN, UP
 

@@ -6,7 +6,9 @@ from steppe.jobspec.admit import admit
 from steppe.model.errors import Refusal
 from steppe.model.node import DrainSpec
 from steppe.model.time import SECOND
-from steppe.server import allocations, deployments, drains, jobs, nodes
+from steppe.server.fleet import allocations, drains, nodes
+from steppe.server.scheduling import deployments
+from steppe.server.workloads import jobs
 from tests.simulation import workload
 
 _JOB_NAMES = ("job0", "job1", "job2")

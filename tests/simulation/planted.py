@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from steppe.protocol.session import AllocReport
 from steppe.scheduler import reconnect
-from steppe.server.sessions import Sessions
+from steppe.server.fleet.sessions import Sessions
 from steppe.state.store import Store
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from random import Random
 
 from steppe.model.ids import short
-from steppe.server import evaluations
+from steppe.server.scheduling import evaluations
 from tests.simulation.checks import Checks
 from tests.simulation.convergence import shortfalls
 from tests.simulation.faults import Faults

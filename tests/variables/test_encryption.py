@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.model.variable import Variable
 from steppe.server import cluster, variables
-from steppe.server.keyring import Keyring, Unreadable
+from steppe.server.security.keyring import Keyring, Unreadable
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 from tests.live import steppe

@@ -21,7 +21,7 @@ from steppe.discovery.settings import DnsSettings
 from steppe.model.errors import Invalid
 from steppe.protocol.certificates import TlsSettings
 from steppe.server.config import ServerConfig
-from steppe.server.mesh_settings import MeshSettings
+from steppe.server.mesh.settings import MeshSettings
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.ui.settings import UiSettings
 

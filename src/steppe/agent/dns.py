@@ -7,7 +7,7 @@ from functools import partial
 
 from steppe.api.context import Context
 from steppe.client.client import Client
-from steppe.client.names import Names, own_loopback
+from steppe.client.uplink.names import Names, own_loopback
 from steppe.discovery.listeners import Listeners, Place
 from steppe.discovery.settings import DEFAULT_ADDRESS, DEFAULT_PORT, DnsSettings
 from steppe.model.discovery import ServiceRegistration

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from steppe.agent.settings import Settings, text
 from steppe.model.identity import CONSUL_SERVICE_IDENTITY, CONSUL_TASK_IDENTITY, VAULT_IDENTITY
-from steppe.server.identity_settings import (
+from steppe.server.security.identity_settings import (
     USUAL_DEFAULTS,
     DefaultIdentity,
     DefaultVaultIdentity,

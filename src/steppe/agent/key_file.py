@@ -9,7 +9,7 @@ import msgspec
 
 from steppe.model.errors import Unavailable
 from steppe.model.variable import WrappedKey
-from steppe.server.keyring import KEY_BYTES, Unreadable, unwrap
+from steppe.server.security.keyring import KEY_BYTES, Unreadable, unwrap
 from steppe.state.journal import Journal
 from steppe.supervisor import durable
 

@@ -12,7 +12,7 @@ from steppe.agent import data_dir
 from steppe.agent.key_file import cluster_key, wrapping_key
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.variable import WrappedKey
-from steppe.server.keyring import unwrap
+from steppe.server.security.keyring import unwrap
 from steppe.state import entries as codec
 from steppe.state.etcd import transfer
 from steppe.state.etcd.settings import EtcdSettings

@@ -12,8 +12,8 @@ from steppe.api.context import Context
 from steppe.protocol import websocket
 from steppe.protocol.certificates import Certificates, Role
 from steppe.protocol.channel import ChannelClosed
+from steppe.server.fleet.sessions import Sessions
 from steppe.server.leadership import Interrupted, Leadership, while_led
-from steppe.server.sessions import Sessions
 from steppe.state.etcd.member import Member
 
 # What only a server may ask of another. A snapshot holds the key to every secret.

@@ -6,7 +6,7 @@ from steppe.agent.settings import Settings, boolean, duration, interval, number,
 from steppe.auth.settings import AclSettings
 from steppe.model.cluster import Algorithm, PreemptionConfig, SchedulerConfiguration
 from steppe.server.config import ServerConfig
-from steppe.server.mesh_settings import MeshSettings
+from steppe.server.mesh.settings import MeshSettings
 from steppe.state.etcd.settings import EtcdSettings
 
 

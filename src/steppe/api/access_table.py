@@ -5,7 +5,7 @@ from functools import wraps
 
 from aiohttp import web
 
-from steppe.api.guards import either, holder, management, public
+from steppe.api.access.guards import either, holder, management, public
 from steppe.api.request import Request
 from steppe.api.router import Route
 from steppe.api.routes import login, policies, tokens

@@ -9,13 +9,13 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from steppe.api.authorization import authorized
-from steppe.api.browsers import PageGuard
+from steppe.api.access.authorization import authorized
+from steppe.api.access.browsers import PageGuard
 from steppe.api.context import Context
 from steppe.api.errors import refuse
+from steppe.api.relaying.steering import steer
 from steppe.api.request import Request
 from steppe.api.router import PREFIX, Route, Router
-from steppe.api.steering import steer
 from steppe.api.table import LACKING, ROUTES
 from steppe.model.errors import Invalid, Refusal
 

@@ -1,6 +1,6 @@
 """The routes of Steppe's own mesh."""
 
-from steppe.api.guards import cluster, namespace
+from steppe.api.access.guards import cluster, namespace
 from steppe.api.router import Route
 from steppe.api.routes import intentions, mesh
 

@@ -6,7 +6,7 @@ from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
-from steppe.server.jobs import Registration
+from steppe.server.workloads.jobs import Registration
 
 
 def receipt(

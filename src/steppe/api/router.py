@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
+from steppe.api.access.guards import Guard, nobody
 from steppe.api.errors import WrongMethod
-from steppe.api.guards import Guard, nobody
 from steppe.api.request import Request
 from steppe.model.errors import NotFound
 

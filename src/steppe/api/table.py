@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from steppe.api import guards
-from steppe.api.access_table import ACCESS_ROUTES
-from steppe.api.guards import (
+from steppe.api.access import guards
+from steppe.api.access.guards import (
     allocation,
     cluster,
     deployment,
@@ -19,6 +18,7 @@ from steppe.api.guards import (
     some_namespace,
     variable,
 )
+from steppe.api.access_table import ACCESS_ROUTES
 from steppe.api.mesh_table import MESH_ROUTES
 from steppe.api.router import Route
 from steppe.api.routes import (

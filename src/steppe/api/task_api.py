@@ -9,11 +9,11 @@ import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from steppe.api.access.bearers import TOKEN_HEADER, bearer_of
+from steppe.api.access.guards import require
 from steppe.api.app import build_app
-from steppe.api.bearers import TOKEN_HEADER, bearer_of
 from steppe.api.context import Context
 from steppe.api.errors import refuse
-from steppe.api.guards import require
 from steppe.api.request import Request
 from steppe.api.router import PREFIX
 from steppe.api.routes.identities import PROOF_PATTERN, is_authenticated

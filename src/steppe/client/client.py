@@ -6,22 +6,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from steppe.client.alloc_runner import AllocRunner
-from steppe.client.allocations import Allocations
-from steppe.client.answers import Answers
 from steppe.client.config import ClientConfig
 from steppe.client.credentials.sockets import TaskSockets
-from steppe.client.garbage import Collector
-from steppe.client.ledger import Ledger
-from steppe.client.lookups import Lookups
 from steppe.client.machine import Machine, this_machine
 from steppe.client.node import Node
-from steppe.client.session import Uplink
+from steppe.client.runners.alloc_runner import AllocRunner
+from steppe.client.runners.allocations import Allocations
+from steppe.client.runners.garbage import Collector
+from steppe.client.runners.ledger import Ledger
+from steppe.client.runners.strays import keep_tidy
 from steppe.client.shutdown import stop_all_tasks as stop_all_tasks
-from steppe.client.step import Steps
 from steppe.client.steps.catalog import STANDARD_STEPS
+from steppe.client.steps.step import Steps
 from steppe.client.store import NodeStore, Stored
-from steppe.client.strays import keep_tidy
+from steppe.client.uplink.answers import Answers
+from steppe.client.uplink.lookups import Lookups
+from steppe.client.uplink.session import Uplink
 from steppe.client.waiting import persevere
 from steppe.discovery.listeners import Listeners
 from steppe.model.errors import Refusal, Unavailable

@@ -8,9 +8,9 @@ from pathlib import Path
 from random import Random, SystemRandom
 
 from steppe.client.config import ClientConfig
-from steppe.client.directories import AllocDirectories
-from steppe.client.fingerprint import fingerprint
-from steppe.client.host_stats import measure_disk
+from steppe.client.host.fingerprint import fingerprint
+from steppe.client.host.stats import measure_disk
+from steppe.client.storage.directories import AllocDirectories
 from steppe.client.store import FORMAT_VERSION
 from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from steppe.client.config import ClientConfig
-from steppe.client.consul_link import ConsulLink
+from steppe.client.consul.link import ConsulLink
 from steppe.client.credentials.custody import Custody
 from steppe.client.credentials.issuer import request_identity
 from steppe.client.credentials.sockets import TaskSockets
 from steppe.client.decisions.environment import DEFAULT_DENYLIST, node_variables
-from steppe.client.lookups import Lookups
 from steppe.client.machine import Machine
 from steppe.client.store import NodeRecord, NodeStore
+from steppe.client.uplink.lookups import Lookups
 from steppe.client.waiting import Turnstile
 from steppe.discovery.listeners import Listeners
 from steppe.model.errors import Invalid, Unavailable

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from steppe.client.decisions.lifecycle import stop_order
 from steppe.client.decisions.records import Orders, Progress, TaskRecord
-from steppe.client.directories import AllocDirectories
 from steppe.client.machine import DRIVERS_DIRECTORY, NETWORKS_DIRECTORY, STORE_FILE
+from steppe.client.runners.strays import kill_strays
 from steppe.client.steps.network import remove_network
+from steppe.client.storage.directories import AllocDirectories
 from steppe.client.store import FORMAT_VERSION, Stored
-from steppe.client.strays import kill_strays
 from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver, Running
 from steppe.model.task import Task

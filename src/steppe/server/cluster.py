@@ -13,7 +13,9 @@ from steppe.model.cluster import (
     SchedulerConfiguration,
 )
 from steppe.model.errors import Conflict, Invalid, NotFound
-from steppe.server import intentions, jobs, quotas
+from steppe.server import quotas
+from steppe.server.mesh import intentions
+from steppe.server.workloads import jobs
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from steppe.auth.settings import AclSettings
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.model.time import HOUR, MINUTE, SECOND, Duration
-from steppe.server.identity_settings import IdentitySettings
-from steppe.server.mesh_settings import MeshSettings
+from steppe.server.mesh.settings import MeshSettings
+from steppe.server.security.identity_settings import IdentitySettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,10 @@ from steppe.model.allocation import Allocation
 from steppe.model.errors import Unavailable
 from steppe.model.job import Job, JobKey
 from steppe.model.time import SECOND
-from steppe.server import jobs, nodes, versions
 from steppe.server.batches import batches
 from steppe.server.config import ServerConfig
+from steppe.server.fleet import nodes
+from steppe.server.workloads import jobs, versions
 from steppe.state.store import Store
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction

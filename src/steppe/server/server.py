@@ -7,29 +7,23 @@ from random import Random
 from typing import Any, NoReturn
 
 from steppe.model.time import Clock, Instant
-from steppe.server import (
-    cluster,
-    drains,
-    garbage,
-    mesh_authority,
-    mesh_survey,
-    nodes,
-    periodic,
-    rollouts,
-    signing_keys,
-    tokens,
-)
-from steppe.server.access import Access
+from steppe.server import cluster, garbage
 from steppe.server.config import ServerConfig
 from steppe.server.controller import Controller
-from steppe.server.evaluator import Evaluator
 from steppe.server.events import Events
-from steppe.server.identities import Identities
-from steppe.server.keyring import Keyring
+from steppe.server.fleet import drains, nodes
+from steppe.server.fleet.liveness import Liveness
+from steppe.server.fleet.sessions import Sessions
+from steppe.server.fleet.watches import Watches
 from steppe.server.leadership import Alone, Leadership
-from steppe.server.liveness import Liveness
-from steppe.server.sessions import Sessions
-from steppe.server.watches import Watches
+from steppe.server.mesh import authority, survey
+from steppe.server.scheduling import rollouts
+from steppe.server.scheduling.evaluator import Evaluator
+from steppe.server.security import signing_keys, tokens
+from steppe.server.security.access import Access
+from steppe.server.security.identities import Identities
+from steppe.server.security.keyring import Keyring
+from steppe.server.workloads import periodic
 from steppe.state.journal import Journal, NotLeader
 from steppe.state.store import Store
 from steppe.state.table import K, Table
@@ -59,7 +53,7 @@ class Server:
         self.keyring = Keyring(self.state, wrapping_key)
         self.access = Access(self.store, config.acl)
         self.identities = Identities(self.store, self.keyring, config)
-        self.authority = mesh_authority.Authority(self.store, self.keyring, config.mesh)
+        self.authority = authority.Authority(self.store, self.keyring, config.mesh)
         self.watches = Watches(self.store, self.keyring, self.access, self.authority)
         self._sessions = Sessions(self.store, config, self._liveness, self.watches, self.access)
 
@@ -94,7 +88,7 @@ class Server:
                 tasks.create_task(self._liveness.run())
                 tasks.create_task(garbage.keep_collecting(self.store, self.config))
                 tasks.create_task(
-                    mesh_survey.keep_activating(self.store, self.authority, self._sessions)
+                    survey.keep_activating(self.store, self.authority, self._sessions)
                 )
                 for controller in controllers:
                     tasks.create_task(controller.run())
@@ -131,7 +125,7 @@ class Server:
             control("disconnects", nodes.newly_disconnected, nodes.expire, state.nodes),
             control(
                 "mesh",
-                mesh_authority.concerns,
+                authority.concerns,
                 self.authority.converge,
                 state.jobs,
                 state.mesh_roots,

@@ -10,8 +10,9 @@ from steppe.model.errors import Invalid
 from steppe.model.job import Job
 from steppe.model.node import Node
 from steppe.model.record import Record
-from steppe.server import evaluations, tokens
-from steppe.server.keyring import Keyring
+from steppe.server.scheduling import evaluations
+from steppe.server.security import tokens
+from steppe.server.security.keyring import Keyring
 from steppe.state import summaries
 from steppe.state.archive import Snapshot
 from steppe.state.tables import State

@@ -8,7 +8,7 @@ import msgspec
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.variable import SealedVariable, Variable, VariableMetadata
 from steppe.server import quotas
-from steppe.server.keyring import Keyring
+from steppe.server.security.keyring import Keyring
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 from steppe.api.metrics.readings import Labels, Reader, Reading, job_labels
 from steppe.api.metrics.telemetry import Measurement, Telemetry, TelemetrySettings
-from steppe.client.alloc_runner import AllocRunner
 from steppe.client.client import Client
 from steppe.client.decisions.records import Orders, Progress
-from steppe.client.host_stats import measure_host
-from steppe.client.usage import measure_tasks
+from steppe.client.host.stats import measure_host
+from steppe.client.host.usage import measure_tasks
+from steppe.client.runners.alloc_runner import AllocRunner
 from steppe.model.allocated import AllocatedTask
 from steppe.model.errors import Refusal
 from steppe.model.stats import AllocUsage, HostStats, ResourceUsage

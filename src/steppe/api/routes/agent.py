@@ -4,9 +4,9 @@ from aiohttp import web
 
 from steppe import __version__
 from steppe.api.context import Context
+from steppe.api.reading.views import split_address
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.views import split_address
 from steppe.model.errors import Unavailable
 from steppe.server.leadership import PATIENCE_SECONDS, Leadership, find_leader
 from steppe.state.etcd.member import Member

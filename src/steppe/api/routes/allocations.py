@@ -5,16 +5,23 @@ from functools import partial
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_records, watch_tables
-from steppe.api.listing import Listing, in_namespace, of_present_job, order_of_ids, permitted
+from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
+from steppe.api.reading.listing import (
+    Listing,
+    in_namespace,
+    of_present_job,
+    order_of_ids,
+    permitted,
+)
+from steppe.api.reading.rows import View
+from steppe.api.reading.views import AllocationView, allocation_stub, allocation_view
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.rows import View
-from steppe.api.views import AllocationView, allocation_stub, allocation_view
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
-from steppe.server import allocations, deployments
+from steppe.server.fleet import allocations
+from steppe.server.scheduling import deployments
 
 
 async def list_all(request: Request) -> web.Response:

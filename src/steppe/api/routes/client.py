@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from steppe.api.node_calls import ask, chosen_node, node_of_allocation
+from steppe.api.relaying.node_calls import ask, chosen_node, node_of_allocation
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.errors import Invalid

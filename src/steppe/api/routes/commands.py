@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from steppe.api.node_calls import calling, expect, node_of_allocation, receive
+from steppe.api.relaying.node_calls import calling, expect, node_of_allocation, receive
 from steppe.api.replies import encode
 from steppe.api.request import Request
 from steppe.model.errors import Invalid, NotFound, Refusal

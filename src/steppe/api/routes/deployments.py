@@ -6,16 +6,16 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_records, watch_tables
-from steppe.api.listing import Listing, in_namespace, of_present_job, order_of_ids
+from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
+from steppe.api.reading.listing import Listing, in_namespace, of_present_job, order_of_ids
+from steppe.api.reading.rows import View
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.rows import View
 from steppe.model.deployment import Deployment
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
-from steppe.server import deployments
+from steppe.server.scheduling import deployments
 from steppe.state.transaction import Transaction
 
 

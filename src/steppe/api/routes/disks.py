@@ -2,12 +2,12 @@
 
 from aiohttp import web
 
-from steppe.api.node_calls import calling, expect, node_of_allocation, receive
+from steppe.api.relaying.node_calls import calling, expect, node_of_allocation, receive
 from steppe.api.replies import stream_of, streaming
 from steppe.api.request import Request
 from steppe.model.errors import Conflict
 from steppe.protocol.calls import Chunk, ExportDisk, Started
-from steppe.server import nodes
+from steppe.server.fleet import nodes
 
 
 async def export(request: Request) -> web.StreamResponse:

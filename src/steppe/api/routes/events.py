@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from steppe.api.listing import ALL_NAMESPACES
+from steppe.api.reading.listing import ALL_NAMESPACES
+from steppe.api.reading.views import allocation_view
 from steppe.api.replies import JSON, encode, stream_of, streaming
 from steppe.api.request import Request
 from steppe.api.routes import intentions
-from steppe.api.views import allocation_view
 from steppe.auth.permissions import Permissions
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid

@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import UNSET, UnsetType
 
-from steppe.api.node_calls import ask, calling, expect, node_of_allocation, receive
+from steppe.api.relaying.node_calls import ask, calling, expect, node_of_allocation, receive
 from steppe.api.replies import JSON, encode, reply, stream_of, streaming
 from steppe.api.request import Request
 from steppe.model.record import Record

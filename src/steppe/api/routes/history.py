@@ -4,10 +4,10 @@ from itertools import pairwise
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_records
-from steppe.api.consul_token import check_token
+from steppe.api.access.consul_token import check_token
+from steppe.api.access.guards import may_run, require
 from steppe.api.errors import Missing
-from steppe.api.guards import may_run, require
+from steppe.api.reading.blocking import watch_record, watch_records
 from steppe.api.receipts import job_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
@@ -15,7 +15,7 @@ from steppe.jobspec.diff import diff_jobs
 from steppe.model.errors import Invalid, NotFound
 from steppe.model.job import Job, JobVersionTag
 from steppe.model.record import Record
-from steppe.server import jobs, versions
+from steppe.server.workloads import jobs, versions
 from steppe.state.transaction import Transaction
 
 

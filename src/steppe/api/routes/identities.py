@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
-from steppe.api.bearers import bearer_of
-from steppe.api.guards import public, require
+from steppe.api.access.bearers import bearer_of
+from steppe.api.access.guards import public, require
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.api.router import Route
 from steppe.auth.caller import Caller
 from steppe.model.errors import NotFound
-from steppe.server.signing_keys import ALGORITHM
+from steppe.server.security.signing_keys import ALGORITHM
 
 KEYS_PATH = "/.well-known/jwks.json"
 PROOF_PATTERN = "acl/authenticated"

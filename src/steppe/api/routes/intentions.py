@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_tables
+from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import ALL_NAMESPACES, Request
@@ -11,7 +11,7 @@ from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
 from steppe.model.mesh import ANY, Action, Intention, ServiceName
 from steppe.model.record import Record
-from steppe.server import intentions
+from steppe.server.mesh import intentions
 
 
 class IntentionRequest(Record, frozen=True, kw_only=True):

@@ -6,13 +6,13 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from steppe.api import consul_token
-from steppe.api.guards import may_run, require
-from steppe.api.listing import permitted
+from steppe.api.access import consul_token
+from steppe.api.access.guards import may_run, require
+from steppe.api.reading.listing import permitted
+from steppe.api.reading.views import allocation_stub
 from steppe.api.receipts import checked_priority, job_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.views import allocation_stub
 from steppe.jobspec import wire
 from steppe.jobspec.admit import InvalidJob, admit
 from steppe.jobspec.canonical import canonical_job
@@ -22,8 +22,8 @@ from steppe.model.job import Job
 from steppe.model.job_status import JobSubmission
 from steppe.model.record import Record
 from steppe.model.time import to_datetime
-from steppe.server import jobs
-from steppe.server.preview import preview
+from steppe.server.scheduling.preview import preview
+from steppe.server.workloads import jobs
 
 
 class ParseRequest(Record, frozen=True, kw_only=True):

@@ -6,19 +6,21 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_record, watch_tables
-from steppe.api.listing import Listing, in_namespace
-from steppe.api.paging import BY_NAMESPACE
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing, in_namespace
+from steppe.api.reading.paging import BY_NAMESPACE
+from steppe.api.reading.rows import View
+from steppe.api.reading.views import job_stub
 from steppe.api.receipts import checked_priority, job_receipt, receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.rows import View
-from steppe.api.views import job_stub
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import NotFound
 from steppe.model.job import Job
 from steppe.model.record import Record
-from steppe.server import cluster, explain, jobs
+from steppe.server import cluster
+from steppe.server.scheduling import explain
+from steppe.server.workloads import jobs
 
 
 class EvalOptions(Record, frozen=True, kw_only=True):

@@ -6,13 +6,13 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_tables
+from steppe.api.reading.blocking import watch_tables
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.errors import Invalid
 from steppe.model.variable import WrappedKey
 from steppe.server import variables
-from steppe.server.keyring import Keyring
+from steppe.server.security.keyring import Keyring
 from steppe.state.transaction import Transaction
 
 _ALGORITHM = "aes256-gcm"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
+from steppe.api.access.guards import management
 from steppe.api.errors import Unsupported
-from steppe.api.guards import management
 from steppe.api.request import Request
 from steppe.api.router import Method, Route
 

@@ -6,8 +6,8 @@ from aiohttp import web
 from steppe.api.receipts import receipt
 from steppe.api.request import Request
 from steppe.model.record import Record
-from steppe.server import dispatch as dispatching
-from steppe.server import periodic
+from steppe.server.workloads import dispatch as dispatching
+from steppe.server.workloads import periodic
 
 
 class DispatchRequest(Record, frozen=True, kw_only=True):

@@ -12,9 +12,9 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_record, watch_tables
-from steppe.api.listing import Listing
-from steppe.api.paging import BY_ID, BY_NAME
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import BY_ID, BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
@@ -23,8 +23,8 @@ from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.login import AuthConfig, AuthMethod, BindingRule
 from steppe.model.record import Record
 from steppe.model.time import MINUTE
-from steppe.server import auth_methods, tokens
-from steppe.server.keyring import Unreadable
+from steppe.server.security import auth_methods, tokens
+from steppe.server.security.keyring import Unreadable
 from steppe.state.transaction import Transaction
 
 _TIME_TO_LOG_IN = 10 * MINUTE
@@ -106,7 +106,7 @@ async def read_rule(request: Request) -> web.Response:
 
 
 async def put_rule(request: Request) -> web.Response:
-    from steppe.api import bindings
+    from steppe.api.access import bindings
 
     body = await request.body(BindingRule)
     request.check_names("id", ID=body.id)
@@ -191,7 +191,7 @@ def _method(request: Request, name: str, kind: str) -> AuthMethod:
 
 
 async def _admit(request: Request, method: AuthMethod, claims: dict[str, Any]) -> web.Response:
-    from steppe.api import bindings
+    from steppe.api.access import bindings
 
     def issue(tx: Transaction) -> tokens.Issued:
         if tx.state.auth_methods.get(method.name) != method:

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_tables
+from steppe.api.reading.blocking import watch_tables
 from steppe.api.replies import reply
 from steppe.api.request import ALL_NAMESPACES, Request
 from steppe.api.routes import intentions
 from steppe.model.discovery import healthy
 from steppe.model.mesh import ServiceName, StoredRoot
-from steppe.server.mesh_members import Member, all_members
-from steppe.server.mesh_survey import survey
+from steppe.server.mesh.members import Member, all_members
+from steppe.server.mesh.survey import survey
 
 
 async def status(request: Request) -> web.Response:

@@ -4,7 +4,7 @@ from functools import cache
 
 from aiohttp import web
 
-from steppe.api.bearers import identify
+from steppe.api.access.bearers import identify
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.auth.caller import STRANGER, Caller

@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_tables
-from steppe.api.guards import require
-from steppe.api.listing import Listing
-from steppe.api.paging import BY_NAME
+from steppe.api.access.guards import require
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

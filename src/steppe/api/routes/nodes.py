@@ -4,19 +4,20 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_record, watch_tables
-from steppe.api.listing import Listing
-from steppe.api.paging import BY_ID
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import BY_ID
+from steppe.api.reading.rows import View
+from steppe.api.reading.views import node_stub
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.rows import View
-from steppe.api.views import node_stub
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
 from steppe.model.node import DrainSpec, Eligibility, Node
 from steppe.model.record import Record
-from steppe.server import cluster, drains, nodes
+from steppe.server import cluster
+from steppe.server.fleet import drains, nodes
 from steppe.state.transaction import Transaction
 
 

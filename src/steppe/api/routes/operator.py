@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_tables
+from steppe.api.reading.blocking import watch_tables
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

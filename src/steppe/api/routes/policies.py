@@ -3,16 +3,16 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_record, watch_tables
 from steppe.api.errors import Missing
-from steppe.api.listing import Listing
-from steppe.api.paging import BY_ID, BY_NAME
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import BY_ID, BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.auth.policy import parse_policy
 from steppe.model.acl import Policy, Role
-from steppe.server import policies
+from steppe.server.security import policies
 
 
 def may_read_policy(request: Request) -> bool:

@@ -8,10 +8,10 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_record, watch_tables
 from steppe.api.errors import Missing
-from steppe.api.listing import Listing
-from steppe.api.paging import BY_NAME
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import encode, reply
 from steppe.api.request import Request

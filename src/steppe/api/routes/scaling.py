@@ -7,11 +7,11 @@ from typing import Any
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_records, watch_tables
+from steppe.api.access.guards import everywhere
 from steppe.api.errors import Missing
-from steppe.api.guards import everywhere
-from steppe.api.listing import Listing, in_namespace, permitted
-from steppe.api.paging import BY_ID
+from steppe.api.reading.blocking import watch_records, watch_tables
+from steppe.api.reading.listing import Listing, in_namespace, permitted
+from steppe.api.reading.paging import BY_ID
 from steppe.api.receipts import job_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
@@ -20,7 +20,7 @@ from steppe.model.errors import Invalid
 from steppe.model.job import Job, TaskGroup
 from steppe.model.policies import ScalingPolicy
 from steppe.model.record import Record
-from steppe.server import scaling
+from steppe.server.workloads import scaling
 from steppe.state.tables import State
 
 

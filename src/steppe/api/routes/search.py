@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from aiohttp import web
 
-from steppe.api import guards
-from steppe.api.catalog import between
-from steppe.api.listing import LAST_CHARACTER, in_namespace, in_order
-from steppe.api.paging import BY_ID
+from steppe.api.access import guards
+from steppe.api.reading.catalog import between
+from steppe.api.reading.listing import LAST_CHARACTER, in_namespace, in_order
+from steppe.api.reading.paging import BY_ID
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.api.routes import variables

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 
 from aiohttp import web
 
-from steppe.api.blocking import watch_records, watch_tables
-from steppe.api.listing import ALL_NAMESPACES, Listing, in_namespace, permitted
-from steppe.api.node_calls import ask, node_of_allocation
-from steppe.api.paging import BY_NAMESPACE
+from steppe.api.reading.blocking import watch_records, watch_tables
+from steppe.api.reading.listing import ALL_NAMESPACES, Listing, in_namespace, permitted
+from steppe.api.reading.paging import BY_NAMESPACE
+from steppe.api.relaying.node_calls import ask, node_of_allocation
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.discovery import ServiceRegistration, choose, healthy

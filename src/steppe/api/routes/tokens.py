@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.bearers import Standing, identify
-from steppe.api.blocking import watch_record, watch_tables
-from steppe.api.listing import Listing
-from steppe.api.paging import Order
+from steppe.api.access.bearers import Standing, identify
+from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import Order
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
@@ -19,8 +19,8 @@ from steppe.model.acl import RoleLink, Token, TokenType
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
 from steppe.model.time import Duration, format_duration, parse_duration, to_datetime, to_instant
-from steppe.server import tokens
-from steppe.server.tokens import Issued
+from steppe.server.security import tokens
+from steppe.server.security.tokens import Issued
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 

@@ -6,11 +6,11 @@ from typing import Any
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.blocking import watch_record, watch_records
+from steppe.api.access.guards import require
 from steppe.api.errors import Unsupported
-from steppe.api.guards import require
-from steppe.api.listing import Listing
-from steppe.api.paging import Order
+from steppe.api.reading.blocking import watch_record, watch_records
+from steppe.api.reading.listing import Listing
+from steppe.api.reading.paging import Order
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import ALL_NAMESPACES, Request

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from steppe.client.credentials.wallet import Wallet
-from steppe.client.directories import AllocDirectories
+from steppe.client.storage.directories import AllocDirectories
 from steppe.client.waiting import persevere
 
 

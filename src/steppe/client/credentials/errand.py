@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from steppe.client.credentials.wallet import News, Wallet
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.drivers.concurrency import first
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.model.time import SECOND, Duration, Instant

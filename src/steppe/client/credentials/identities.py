@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from steppe.client.credentials.errand import hand_over, news_of, repeat
 from steppe.client.credentials.wallet import Contents, Wallet
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.model.errors import Unavailable
 from steppe.model.identity import DEFAULT_IDENTITY, VAULT_IDENTITY, SignedIdentity
 from steppe.model.time import SECOND, Instant

@@ -10,8 +10,8 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from steppe.client.confinement import locate
-from steppe.client.directories import AllocDirectories
+from steppe.client.storage.confinement import locate
+from steppe.client.storage.directories import AllocDirectories
 from steppe.model.errors import Refusal, Unavailable
 
 log = logging.getLogger(__name__)

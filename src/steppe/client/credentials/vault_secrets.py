@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from steppe.client.credentials import vault_token
 from steppe.client.credentials.errand import longer, until_due
 from steppe.client.credentials.wallet import Wallet
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.client.waiting import Changes
 from steppe.model.errors import Unavailable
 from steppe.model.time import Duration, Instant

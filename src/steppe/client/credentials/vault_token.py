@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from steppe.client.credentials.errand import hand_over, news_of, repeat
 from steppe.client.credentials.wallet import Contents, Wallet
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.model.identity import VAULT_IDENTITY
 from steppe.model.integrations import Vault
 from steppe.model.time import Instant

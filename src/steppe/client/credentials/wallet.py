@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
-from steppe.client.directories import AllocDirectories
+from steppe.client.storage.directories import AllocDirectories
 from steppe.client.waiting import Changes
 from steppe.model.errors import Refusal
 from steppe.model.identity import SignedIdentity

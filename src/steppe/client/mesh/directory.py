@@ -8,8 +8,8 @@ from pathlib import PurePath
 
 import msgspec
 
-from steppe.client.confinement import DIRECTORY, locate
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
+from steppe.client.storage.confinement import DIRECTORY, locate
 from steppe.mesh.admin import Admin
 from steppe.mesh.plan import Knowledge, Plan
 from steppe.mesh.xds import files

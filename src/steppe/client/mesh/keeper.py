@@ -11,7 +11,7 @@ from steppe.client.decisions import proxies
 from steppe.client.decisions.records import ProxyState
 from steppe.client.mesh.directory import ProxyDirectory
 from steppe.client.mesh.learner import Learner
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.drivers.concurrency import first
 from steppe.mesh.admin import Stats
 from steppe.mesh.plan import Knowledge, Plan

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from steppe.client.lookups import Interest
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
+from steppe.client.uplink.lookups import Interest
 from steppe.mesh.keys import NewKey, new_key
 from steppe.mesh.plan import Address, Credentials, Destination, Knowledge, Plan
 from steppe.model.discovery import ServiceRegistration, healthy

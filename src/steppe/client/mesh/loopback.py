@@ -9,8 +9,8 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from steppe.client.decisions.connect import LOOPBACK
-from steppe.client.ledger import Ledger
-from steppe.client.step import GroupStep, Scope
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.step import GroupStep, Scope
 from steppe.model.proxies import in_host_mode, is_built_in
 
 

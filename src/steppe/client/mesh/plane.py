@@ -11,7 +11,7 @@ from steppe.client.mesh.directory import ProxyDirectory
 from steppe.client.mesh.keeper import Keeper
 from steppe.client.mesh.learner import Learner
 from steppe.client.mesh.plans import plan_for
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.drivers.concurrency import first
 from steppe.mesh.plan import Knowledge
 from steppe.mesh.xds.files import Door

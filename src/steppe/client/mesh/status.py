@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from steppe.client.control_plane import group_variables
 from steppe.client.decisions import connect
 from steppe.client.decisions.environment import host_and_port
-from steppe.client.ledger import Ledger
+from steppe.client.mesh.control_plane import group_variables
 from steppe.client.mesh.directory import ProxyDirectory
 from steppe.client.mesh.plans import plan_for
-from steppe.client.site import Site
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
 from steppe.mesh.admin import Stats
 from steppe.mesh.plan import Plan
 from steppe.mesh.xds import parts

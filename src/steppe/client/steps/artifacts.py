@@ -17,20 +17,20 @@ from steppe.artifacts.fetch import fetch
 from steppe.artifacts.order import Order
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, parse_source
-from steppe.client.confinement import Tree, locate
 from steppe.client.decisions import events
 from steppe.client.decisions.environment import interpolate
-from steppe.client.files import open_directory
-from steppe.client.paths import within_allocation
-from steppe.client.site import Site
-from steppe.client.staging import (
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import Scope, TaskStep
+from steppe.client.storage.confinement import Tree, locate
+from steppe.client.storage.files import open_directory
+from steppe.client.storage.paths import within_allocation
+from steppe.client.storage.staging import (
     Delivery,
     finish_aside,
     make_durable,
     reserved_directory,
     workspace,
 )
-from steppe.client.step import Scope, TaskStep
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Invalid, NotFound, Refusal, Unavailable, os_errors

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from steppe.client.decisions import environment, lifecycle
-from steppe.client.ledger import Ledger
-from steppe.client.site import Site
-from steppe.client.step import GroupStep, Scope, TaskStep
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import GroupStep, Scope, TaskStep
 from steppe.drivers.driver import LaunchSpec
 
 

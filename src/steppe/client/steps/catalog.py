@@ -1,9 +1,8 @@
 """Every step, in the order in which they prepare a task."""
 
-from steppe.client.consul_plane import ConsulPlane
+from steppe.client.consul.plane import ConsulPlane
 from steppe.client.mesh.loopback import UpstreamAddress
 from steppe.client.mesh.plane import BuiltInPlane
-from steppe.client.step import Steps
 from steppe.client.steps.artifacts import Artifacts
 from steppe.client.steps.basic import (
     AllocationDirectory,
@@ -24,6 +23,7 @@ from steppe.client.steps.resolver import Resolver
 from steppe.client.steps.scripts import ScriptFlaws
 from steppe.client.steps.services import Checks, ServiceVariables
 from steppe.client.steps.sidecar import Sidecar
+from steppe.client.steps.step import Steps
 from steppe.client.steps.templates import Templates
 from steppe.client.steps.volumes import Volumes
 

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from typing import NoReturn
 
-from steppe.client.consul_link import ConsulLink
+from steppe.client.consul.link import ConsulLink
 from steppe.client.decisions import checks, events
 from steppe.client.decisions.environment import interpolate
 from steppe.client.decisions.registrations import is_script
-from steppe.client.ledger import Ledger
-from steppe.client.site import Site
-from steppe.client.step import GroupStep, Scope, TaskStep
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import GroupStep, Scope, TaskStep
 from steppe.consul.entries import Report, Status
 from steppe.model.errors import Conflict, Refusal
 from steppe.model.service import ServiceCheck

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from steppe.client.confinement import SHARED, Tree, locate
-from steppe.client.consul_access import GRPC_SOCKET, HTTP_SOCKET, consul_of, grpc_address
-from steppe.client.ledger import Ledger
-from steppe.client.step import GroupStep, Scope
+from steppe.client.consul.access import GRPC_SOCKET, HTTP_SOCKET, consul_of, grpc_address
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.step import GroupStep, Scope
+from steppe.client.storage.confinement import SHARED, Tree, locate
 from steppe.drivers.concurrency import first
 from steppe.mesh.relay import UNIX, relay
 from steppe.model.proxies import in_host_mode, is_built_in

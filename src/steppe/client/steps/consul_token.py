@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from steppe.client.credentials.errand import hand_over
-from steppe.client.site import Site
-from steppe.client.step import TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import TaskStep
 from steppe.consul.logins import Workload
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Unavailable

@@ -13,8 +13,8 @@ from steppe.client.credentials import identities, vault_token
 from steppe.client.credentials.sockets import SOCKET_NAME
 from steppe.client.credentials.vault_secrets import SecretKeeper
 from steppe.client.credentials.wallet import Contents, Wallet
-from steppe.client.site import Site
-from steppe.client.step import Scope, TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import Scope, TaskStep
 from steppe.drivers.concurrency import first
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Conflict, Invalid

@@ -11,14 +11,15 @@ import logging
 from collections.abc import AsyncGenerator, Iterable
 from pathlib import Path
 
-from steppe.client import disks, predecessors
-from steppe.client.confinement import RESERVED
-from steppe.client.files import send_stream
-from steppe.client.ledger import Ledger
-from steppe.client.predecessors import Predecessor
-from steppe.client.site import Site
-from steppe.client.staging import finish_aside, make_durable, reserved_directory, workspace
-from steppe.client.step import GroupStep, Scope
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import GroupStep, Scope
+from steppe.client.storage import disks
+from steppe.client.storage.confinement import RESERVED
+from steppe.client.storage.files import send_stream
+from steppe.client.storage.staging import finish_aside, make_durable, reserved_directory, workspace
+from steppe.client.uplink import predecessors
+from steppe.client.uplink.predecessors import Predecessor
 from steppe.model.allocation import ENDED
 from steppe.model.errors import Conflict, NotFound, Refusal, Unavailable, os_errors
 from steppe.model.ids import short

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from steppe.client.ledger import Ledger
-from steppe.client.site import Site
-from steppe.client.step import Scope, TaskStep
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import Scope, TaskStep
 from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.sandbox import HasEngine
 from steppe.model.errors import Unavailable

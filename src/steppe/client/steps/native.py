@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from steppe.client import consul_access
-from steppe.client.consul_access import HTTP_SOCKET, TOKEN_FILE, consul_of
-from steppe.client.control_plane import group_variables, write_secret
+from steppe.client.consul import access
+from steppe.client.consul.access import HTTP_SOCKET, TOKEN_FILE, consul_of
 from steppe.client.decisions import connect
-from steppe.client.site import Site
-from steppe.client.step import TaskStep
+from steppe.client.mesh.control_plane import group_variables, write_secret
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import TaskStep
 from steppe.drivers.driver import LaunchSpec
 from steppe.mesh.relay import UNIX, url_of
 from steppe.model.errors import Invalid, Refusal, Unavailable
@@ -36,7 +36,7 @@ class NativeService(TaskStep):
         if is_built_in(service, ledger.node.fingerprint.attributes):
             raise Invalid("a native service needs Consul, which this node does without")
         member = connect.member(ledger.orders, service, group_variables(ledger))
-        await consul_access.issue_token(site, member)
+        await access.issue_token(site, member)
         for name, source in _shared_files(site).items():
             write_secret(site, _COPIES[name], await asyncio.to_thread(_read, source))
 
@@ -44,8 +44,8 @@ class NativeService(TaskStep):
         if not _service(site):
             return spec
         settings = consul_of(site.ledger.node).settings
-        address = consul_access.address_for(site, settings.place, HTTP_SOCKET)
-        env = {"CONSUL_HTTP_ADDR": address} | consul_access.tls_variables(settings)
+        address = access.address_for(site, settings.place, HTTP_SOCKET)
+        env = {"CONSUL_HTTP_ADDR": address} | access.tls_variables(settings)
         if settings.uses_tls and address.startswith(UNIX):  # a path is in no certificate
             env.setdefault("CONSUL_TLS_SERVER_NAME", url_of(settings.url).host or "")
         secrets = site.driver.seen_by_task(spec.directories).secrets
@@ -60,7 +60,7 @@ def _service(site: Site) -> Service | None:
 
 def _shared_files(site: Site) -> dict[str, str]:
     settings = consul_of(site.ledger.node).settings
-    return consul_access.tls_files(settings) if settings.share_ssl else {}
+    return access.tls_files(settings) if settings.share_ssl else {}
 
 
 def _read(path: str) -> bytes:

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from steppe.client.decisions import environment
 from steppe.client.decisions.records import Orders
-from steppe.client.ledger import Ledger
+from steppe.client.mesh.proxy_drivers import driver_for
 from steppe.client.node import Node
-from steppe.client.proxy_drivers import driver_for
-from steppe.client.site import Site
-from steppe.client.step import GroupStep, Scope, TaskStep
+from steppe.client.runners.ledger import Ledger
 from steppe.client.steps.engine import await_engine
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import GroupStep, Scope, TaskStep
 from steppe.drivers.driver import Driver, LaunchSpec
 from steppe.drivers.sandbox import Sandbox, SandboxMaker
 from steppe.model.errors import Invalid, Unavailable

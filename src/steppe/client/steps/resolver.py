@@ -5,9 +5,9 @@ import asyncio
 from msgspec.structs import replace
 
 from steppe.client.decisions.environment import interpolate
-from steppe.client.names import own_loopback
-from steppe.client.site import Site
-from steppe.client.step import Scope, TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import Scope, TaskStep
+from steppe.client.uplink.names import own_loopback
 from steppe.discovery.listeners import DNS_PORT, Listeners, Place
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.resources import DNSConfig

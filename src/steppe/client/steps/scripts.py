@@ -6,11 +6,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from steppe.client.confinement import Tree, locate
-from steppe.client.directories import READING
-from steppe.client.paths import within_allocation
-from steppe.client.site import Site
-from steppe.client.step import Scope, TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import Scope, TaskStep
+from steppe.client.storage.confinement import Tree, locate
+from steppe.client.storage.directories import READING
+from steppe.client.storage.paths import within_allocation
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Refusal

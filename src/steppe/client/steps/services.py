@@ -5,13 +5,13 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from steppe.client.consul_link import ConsulLink
+from steppe.client.consul.link import ConsulLink
 from steppe.client.decisions import checks, endpoints
 from steppe.client.decisions.offers import Offer
 from steppe.client.decisions.registrations import is_script
-from steppe.client.ledger import Ledger
-from steppe.client.site import Site
-from steppe.client.step import GroupStep, Scope, TaskStep
+from steppe.client.runners.ledger import Ledger
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import GroupStep, Scope, TaskStep
 from steppe.consul.check_view import CheckView
 from steppe.discovery.probes import Outcome, probe
 from steppe.drivers.concurrency import first

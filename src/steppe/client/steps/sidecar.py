@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from steppe.client.control_plane import ControlPlane, group_variables, write_secret
 from steppe.client.decisions import connect, environment
-from steppe.client.site import Site
-from steppe.client.step import TaskStep
+from steppe.client.mesh.control_plane import ControlPlane, group_variables, write_secret
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import TaskStep
 from steppe.drivers.driver import LaunchSpec
 from steppe.mesh.images import DEFAULT_META, VERSION_REFERENCE
 from steppe.model.errors import Invalid

@@ -5,8 +5,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from steppe.client.site import Site
-from steppe.client.step import TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import TaskStep
 from steppe.client.templating.actions import Actions
 from steppe.client.templating.before_launch import render_all
 from steppe.client.templating.changes import Follower

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from steppe.client.decisions.environment import interpolate
-from steppe.client.site import Site
-from steppe.client.step import TaskStep
+from steppe.client.steps.site import Site
+from steppe.client.steps.step import TaskStep
 from steppe.drivers.driver import LaunchSpec, Mount
 from steppe.model.errors import Invalid, Unavailable
 from steppe.model.node import HostVolume

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from steppe.client.decisions.environment import interpolate
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.drivers.driver import LaunchSpec, Running
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.task import ChangeScript, Template

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.client.templating.draft import Draft
 from steppe.drivers.concurrency import first
 from steppe.model.errors import Invalid

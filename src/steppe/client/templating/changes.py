@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from steppe.client.decisions.records import Rendered
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.client.templating.actions import Actions
 from steppe.client.templating.draft import Draft
 from steppe.drivers.concurrency import first

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from steppe.client.decisions.records import Rendered
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
 from steppe.client.templating.files import TaskFiles
 from steppe.client.templating.sources import Source, open_sources
 from steppe.drivers.concurrency import first

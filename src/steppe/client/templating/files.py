@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 
 from steppe.client.decisions.environment import interpolate
-from steppe.client.directories import READING, read_file
-from steppe.client.paths import within_allocation
-from steppe.client.site import Site
+from steppe.client.steps.site import Site
+from steppe.client.storage.directories import READING, read_file
+from steppe.client.storage.paths import within_allocation
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Forbidden, Invalid, Refusal
 from steppe.model.task import Template

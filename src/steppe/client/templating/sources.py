@@ -9,10 +9,10 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from steppe.client.credentials.vault_secrets import vault_source
-from steppe.client.lookups import Interest, Lookups
-from steppe.client.site import Site
 from steppe.client.steps.consul_token import consul_token
+from steppe.client.steps.site import Site
 from steppe.client.templating.files import TaskFiles
+from steppe.client.uplink.lookups import Interest, Lookups
 from steppe.consul.watches import Watches
 from steppe.model.consul import ConsulAnswer, ConsulQuery
 from steppe.model.errors import Refusal

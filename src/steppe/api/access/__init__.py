@@ -1,0 +1,1 @@
+"""Who is calling, whether they may, and the record of it."""

@@ -1,0 +1,138 @@
+"""The way from a request to its handler: identify, ask the guard, audit, and keep asking."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from aiohttp import WSCloseCode, web
+
+from steppe.api.access.audit import AuditLog, Auth, Operation
+from steppe.api.access.bearers import bearer_of, identify
+from steppe.api.access.guards import DENIED, public, require
+from steppe.api.errors import refuse
+from steppe.api.request import NeedsServer, Request
+from steppe.api.router import PREFIX, Route
+from steppe.model.errors import Forbidden, Refusal
+from steppe.model.time import MILLISECOND, SECOND
+
+log = logging.getLogger(__name__)
+
+_LONGEST_NAME = 512  # in the audit log, which anyone can add to
+_HUNG_UP = 499  # as proxies log it
+
+
+async def authorized(request: Request, route: Route) -> web.StreamResponse:
+    """Raises NeedsServer if only a server can judge the request, or answer it."""
+    allowed = True
+    if request.context.checks_tokens and route.guard is not public:
+        request.caller = await identify(request)
+        allowed = route.guard(request)
+    if (audit := request.context.audit) and (route.method != "GET" or route.audited):
+        return await _audited(request, route, allowed, audit)
+    return await _handle(request, route, allowed)
+
+
+async def _handle(request: Request, route: Route, allowed: bool) -> web.StreamResponse:
+    require(allowed)
+    context = request.context
+    is_guarded_read = context.checks_tokens and route.method == "GET" and route.guard is not public
+    if not (is_guarded_read and context.server):  # a write is brief, and may end its own token
+        return await route.handler(request)
+    try:
+        async with asyncio.timeout(None) as scope:
+            with _watching(request, route, scope):
+                response = await route.handler(request)
+    except TimeoutError:
+        if not scope.expired():
+            raise
+        return await _cut_off(request)
+    require(scope.when() is None or request.begun is not None)  # lost in the same instant
+    return response
+
+
+@contextlib.contextmanager
+def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
+    """Keep `request.caller` current, and end the scope once the guard would turn it away."""
+    server, bearer = request.server, bearer_of(request)
+    timer: asyncio.TimerHandle | None = None
+
+    def check() -> None:
+        try:
+            request.caller = server.access.identify(bearer)
+            allowed = route.guard(request)
+        except Exception:  # this runs in the store's writer, which must go on
+            log.exception("cannot judge an open request to %s", route.pattern)
+            allowed = False
+        if not (allowed or scope.expired()):
+            scope.reschedule(0)
+
+    def check_at_expiry() -> None:
+        nonlocal timer
+        if expires := request.caller.expires:
+            seconds = (expires - server.store.clock() + MILLISECOND) / SECOND
+            timer = asyncio.get_running_loop().call_later(seconds, expire)
+
+    def expire() -> None:
+        check()
+        check_at_expiry()  # the wall clock may have been set back
+
+    check_at_expiry()
+    try:
+        with server.access.listening(check):
+            yield
+    finally:
+        if timer:
+            timer.cancel()
+
+
+async def _cut_off(request: Request) -> web.StreamResponse:
+    if (response := request.begun) is None:
+        raise Forbidden(DENIED)
+    if isinstance(response, web.WebSocketResponse):
+        await response.close(code=WSCloseCode.POLICY_VIOLATION, message=DENIED.encode())
+    elif transport := request.http.transport:
+        transport.close()  # not a clean end: the reader must not take a part for the whole
+    return response
+
+
+async def _audited(
+    request: Request, route: Route, allowed: bool, audit: AuditLog
+) -> web.StreamResponse:
+    caller, entry_id = request.caller, str(uuid.uuid4())
+    accessor_id = caller.token.accessor_id if caller.token else ""
+    auth = Auth(accessor_id=accessor_id, name=caller.name, policies=sorted(caller.policies))
+    await audit.record("OperationReceived", auth, _operation(request, route, entry_id))
+    status = _HUNG_UP
+    try:
+        response = await _handle(request, route, allowed)
+        status = response.status
+        return response
+    except Refusal as refusal:
+        status = refuse(refusal).status
+        raise
+    except NeedsServer:
+        status = HTTPStatus.TEMPORARY_REDIRECT  # the server's own log has the outcome
+        raise
+    except Exception:
+        status = HTTPStatus.INTERNAL_SERVER_ERROR
+        raise
+    finally:
+        await audit.record("OperationComplete", auth, _operation(request, route, entry_id), status)
+
+
+def _operation(request: Request, route: Route, entry_id: str) -> Operation:
+    http = request.http
+    # People put a token's secret where its accessor belongs. The handler notes a true accessor.
+    endpoint = PREFIX + route.pattern if "accessor" in request.path else http.rel_url.raw_path
+    return Operation(
+        id=entry_id,
+        operation=http.method,
+        endpoint=endpoint[:_LONGEST_NAME],
+        namespace=request.noted.get("namespace", request.namespace)[:_LONGEST_NAME],
+        subject={k: v[:_LONGEST_NAME] for k, v in request.noted.items() if k != "namespace"},
+        remote_address=http.remote or "",
+        agent=request.context.agent.name,
+    )

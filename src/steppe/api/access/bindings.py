@@ -1,0 +1,85 @@
+"""Binding rules: from who has logged in to the token that they get. Selectors are filters."""
+
+import logging
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from steppe.api.filter.compiler import compile_filter
+from steppe.auth import methods
+from steppe.auth.jwts import Claims, Refused
+from steppe.model.acl import RoleLink, Token
+from steppe.model.errors import Invalid
+from steppe.model.login import AuthMethod, BindingRule
+from steppe.model.record import Record
+from steppe.model.time import parse_duration, to_datetime
+from steppe.server.security import auth_methods, tokens
+from steppe.state.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+
+def check(rule: BindingRule, method: AuthMethod) -> None:
+    if rule.bind_type not in ("role", "policy", "management"):
+        raise Invalid('BindType must be "role", "policy" or "management"')
+    if (rule.bind_type == "management") == bool(rule.bind_name):
+        raise Invalid("BindName is needed for a role or a policy, and not for management")
+    nobody = methods.identity(method.config, {})
+    _selects(rule.selector, nobody)
+    methods.fill(rule.bind_name, nobody.values)
+
+
+def earned(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
+    """The token that these claims earn, not yet issued. Raises Refused."""
+    state, who = tx.state, methods.identity(method.config, claims)
+    if method.config.verbose_logging:
+        log.info("a login by %s has the mapped claims %r", method.name, who)
+    bound = list(_bound(auth_methods.rules_of(state, method.name), who))
+    token = replace(
+        tokens.draft(tx),
+        name=methods.token_name(method, who)[: tokens.LONGEST_NAME],
+        is_global=method.token_locality == "global",
+        expiration_time=to_datetime(tx.now + parse_duration(str(method.max_token_ttl))),
+    )
+    if ("management", "") in bound:
+        return replace(token, type="management")
+    policies = [name for kind, name in bound if kind == "policy" and name in state.policies]
+    roles = [name for kind, name in bound if kind == "role" and state.roles_by_name[name]]
+    if not (policies or roles):
+        raise Refused("no binding rule gives it a role or a policy")
+    links = tuple(RoleLink(name=each) for each in sorted(roles))
+    return replace(token, policies=tuple(sorted(policies)), roles=links)
+
+
+def _bound(rules: list[BindingRule], who: methods.Identity) -> Iterable[tuple[str, str]]:
+    lowered = {name: value.lower() for name, value in who.values.items()}
+    for rule in rules:
+        try:
+            if _selects(rule.selector, who):
+                yield rule.bind_type, methods.fill(rule.bind_name, lowered)
+        except Invalid as error:  # the method's mappings have changed since the rule was made
+            log.warning("binding rule %s is passed over: %s", rule.id, error)
+
+
+def _selects(selector: str, who: methods.Identity) -> bool:
+    if not selector.strip():
+        return True
+    kind = _shape(tuple(who.values), tuple(who.lists))
+    subject = msgspec.convert({"value": who.values, "list": who.lists}, kind)
+    return compile_filter(selector, kind)(subject)
+
+
+@lru_cache(256)
+def _shape(values: tuple[str, ...], lists: tuple[str, ...]) -> Any:
+    """A record and not a map, so that a misspelt name is an error: `!=` would match anyone."""
+
+    def struct(fields: dict[str, Any]) -> Any:
+        names = {f"field{place}": name for place, name in enumerate(fields)}
+        members = [(own, fields[name]) for own, name in names.items()]
+        return msgspec.defstruct("Claims", members, bases=(Record,), rename=names, frozen=True)
+
+    value, listed = dict.fromkeys(values, str), dict.fromkeys(lists, tuple[str, ...])
+    return struct({"value": struct(value), "list": struct(listed)})

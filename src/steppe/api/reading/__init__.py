@@ -1,0 +1,1 @@
+"""What reads have in common: blocking, listing, paging and the shapes of answers."""

@@ -1,0 +1,131 @@
+"""A table kept in a list's order, so that a page costs no sort.
+
+A commit only leaves a note here. The next reader does the work, and a table that nobody lists
+costs nothing.
+"""
+
+import asyncio
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from steppe.api.reading.pacing import Pacer
+from steppe.api.reading.paging import Order
+from steppe.model.record import Record
+from steppe.state.store import Store
+from steppe.state.table import Table
+from steppe.state.transaction import Change, Commit
+
+R = TypeVar("R", bound=Record)
+
+BLOCK_SIZE = 256
+LEAST_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh sort is cheaper
+
+_start = attrgetter("start")
+
+
+class Block(Generic[R]):
+    """Neighbours in a list, at least one. Once a reader has it, it never changes."""
+
+    __slots__ = ("__weakref__", "records", "start")
+
+    def __init__(self, records: list[R], order: Order) -> None:
+        self.records, self.start = records, order.position(records[0])
+
+
+def blocks_of(ordered: list[R], order: Order) -> Iterator[Block[R]]:
+    for start in range(0, len(ordered), BLOCK_SIZE):
+        yield Block(ordered[start : start + BLOCK_SIZE], order)
+
+
+def between(blocks: Sequence[Block[R]], order: Order, low: Any, high: Any) -> list[Block[R]]:
+    """The records from one position to another, both included. None leaves that end open."""
+    first = 0 if low is None else _place(blocks, low)
+    found = list(blocks[first : None if high is None else _place(blocks, high) + 1])
+    if found and low is not None:
+        records = found[0].records
+        found[:1] = blocks_of(records[bisect_left(records, low, key=order.position) :], order)
+    if found and high is not None:
+        records = found[-1].records
+        found[-1:] = blocks_of(records[: bisect_right(records, high, key=order.position)], order)
+    return found
+
+
+def _place(blocks: Sequence[Block[R]], position: Any) -> int:
+    """Of the block in which the position belongs. The first takes all that comes before it."""
+    return bisect_right(blocks, position, lo=1, key=_start) - 1
+
+
+class Catalog(Generic[R]):
+    def __init__(self, store: Store, table: Table[Any, R], order: Order, pacer: Pacer) -> None:
+        self._table, self._order, self._pacer = table, order, pacer
+        self._blocks: list[Block[R]] = []
+        self._is_sorted = False
+        self._unshared: set[Block[R]] = set()  # which no reader has, so they may be edited
+        self._backlog: deque[list[Change]] = deque()
+        self._backlog_changes = 0
+        self._updating = asyncio.Lock()
+        store.subscribe(self._note)
+
+    async def snapshot(self) -> list[Block[R]]:
+        """The table as it was after one commit: the latest at the call, or a later one."""
+        async with self._updating:
+            await (self._catch_up() if self._is_sorted else self._sort())
+            self._unshared.clear()
+            return self._blocks.copy()
+
+    def _note(self, commit: Commit) -> None:
+        is_in_use = self._updating.locked()
+        if not ((self._is_sorted or is_in_use) and (changes := commit.by_table.get(self._table))):
+            return
+        self._backlog.append(changes)
+        self._backlog_changes += len(changes)
+        if not is_in_use and self._backlog_changes > max(LEAST_BACKLOG, len(self._table) // 4):
+            self._forget()
+
+    def _forget(self) -> None:
+        self._blocks, self._is_sorted, self._backlog_changes = [], False, 0
+        self._backlog.clear()
+        self._unshared.clear()
+
+    async def _sort(self) -> None:
+        self._forget()
+        for block in blocks_of(await self._order.sort(self._table, self._pacer), self._order):
+            self._blocks.append(block)
+            await self._pacer.pace()
+        self._is_sorted = True
+
+    async def _catch_up(self) -> None:
+        """If the reader leaves halfway through a commit, the next applies all of it again."""
+        for _ in range(len(self._backlog)):
+            for change in self._backlog[0]:
+                self._apply(change.old, change.new)
+                if self._pacer.is_due():
+                    await self._pacer.pace()
+            self._backlog_changes -= len(self._backlog.popleft())
+
+    def _apply(self, old: R | None, new: R | None) -> None:
+        position = self._order.position
+        if old and not (new and position(new) == position(old)):
+            self._set(position(old), [])
+        if new:
+            self._set(position(new), [new])
+
+    def _set(self, position: Any, wanted: list[R]) -> None:
+        """Put one record at the position, or none."""
+        blocks, order = self._blocks, self._order
+        if not blocks:
+            blocks += blocks_of(wanted, order)
+            return
+        place = _place(blocks, position)
+        if (block := blocks[place]) not in self._unshared:
+            block = blocks[place] = Block(block.records.copy(), order)
+            self._unshared.add(block)
+        records = block.records
+        at = bisect_left(records, position, key=order.position)
+        is_taken = at < len(records) and order.position(records[at]) == position
+        records[at : at + is_taken] = wanted
+        if len(records) in (0, 2 * BLOCK_SIZE):
+            blocks[place : place + 1] = blocks_of(records, order)

@@ -1,0 +1,157 @@
+"""The options that every list takes: `namespace`, `prefix`, `filter` and paging."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from aiohttp import web
+
+from steppe.api.filter.compiler import compile_filter
+from steppe.api.reading.catalog import BLOCK_SIZE, Block, Catalog, between, blocks_of
+from steppe.api.reading.paging import BY_AGE, BY_ID, Order
+from steppe.api.reading.rows import View, pieces
+from steppe.api.replies import headers_of, reply
+from steppe.api.request import ALL_NAMESPACES as ALL_NAMESPACES
+from steppe.api.request import Request
+from steppe.model.allocation import Allocation
+from steppe.model.deployment import Deployment
+from steppe.model.record import Record
+from steppe.state.table import Table
+
+R = TypeVar("R", bound=Record)
+Owned = TypeVar("Owned", Allocation, Deployment)
+Narrow: TypeAlias = Callable[[Sequence[R]], Iterable[R]]  # leaves records out, and keeps the order
+
+LAST_CHARACTER = chr(0x10FFFF)
+
+
+class Page(NamedTuple, Generic[R]):
+    blocks: list[Block[R]]
+    size: int
+    next_token: str
+
+
+class Listing(Generic[R]):
+    """Make it before blocking, so that a mistake in the options is refused at once."""
+
+    def __init__(
+        self,
+        request: Request,
+        order: Order,
+        kind: type[Record],
+        whole: Callable[[R], Record] | None = None,
+    ) -> None:
+        """A filter sees records of `kind`: those listed, or what `whole` makes of them."""
+        self._request, self._order, self._pacer = request, order, request.context.pacer
+        self._per_page, self._reverse = request.integer("per_page"), request.flag("reverse")
+        self._prefix, token = request.query.get("prefix", ""), request.query.get("next_token")
+        self._start = order.parse(token) if token else None
+        self._keep: Callable[[R], bool] | None = None
+        if expression := request.query.get("filter"):
+            matches = compile_filter(expression, kind)
+            self._keep = (lambda record: matches(whole(record))) if whole else matches
+
+    async def reply(
+        self, records: Iterable[R], index: int, row: Callable[[R], object] | None = None
+    ) -> web.Response:
+        """For some of a table's records, or a table that is always small."""
+        blocks = list(blocks_of(await self._order.sort(records, self._pacer), self._order))
+        return self.send(await self._page(blocks, iter), index, View(row))
+
+    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> Page[R]:
+        return await self._page(await in_order(self._request, table, self._order), narrow)
+
+    def send(self, page: Page[R], index: int, view: View[R]) -> web.Response:
+        request = self._request
+        if page.size <= BLOCK_SIZE:
+            records = list(chain.from_iterable(block.records for block in page.blocks))
+            return reply(request, view.rows(records), index, page.next_token)
+        body = pieces(
+            page.blocks,
+            partial(request.context.row_cache.text, view=view),
+            is_pretty=request.is_pretty,
+            pacer=self._pacer,
+            hang_up=request.hang_up,
+        )
+        return web.Response(body=body, headers=headers_of(index, page.next_token))
+
+    async def _page(self, blocks: list[Block[R]], narrow: Narrow[R]) -> Page[R]:
+        """All of it is chosen before any is sent, since a filter may yet be refused."""
+        chosen: list[Block[R]] = []
+        size = 0
+        for block in self._reachable(blocks):
+            records, token = await self._kept(block, narrow), ""
+            if self._per_page and (room := self._per_page - size) < len(records):
+                records, token = records[:room], self._order.token(records[room])
+            if len(records) == len(block.records) and not self._reverse:
+                chosen.append(block)  # the very one, whose text may be in the cache
+            elif records:
+                chosen.append(Block(records, self._order))
+            size += len(records)
+            if token:
+                return Page(chosen, size, token)
+            await self._pacer.pace()
+        return Page(chosen, size, "")
+
+    def _reachable(self, blocks: list[Block[R]]) -> list[Block[R]]:
+        if self._prefix and len(self._order.fields) == 1:
+            blocks = between(blocks, self._order, self._prefix, self._prefix + LAST_CHARACTER)
+        if self._reverse:
+            return between(blocks, self._order, None, self._start)[::-1]
+        return between(blocks, self._order, self._start, None)
+
+    async def _kept(self, block: Block[R], narrow: Narrow[R]) -> list[R]:
+        records = list(narrow(block.records[::-1] if self._reverse else block.records))
+        if prefix := self._prefix:
+            name = self._order.fields[-1]
+            records = [each for each in records if getattr(each, name).startswith(prefix)]
+        return await self.filtered(records)
+
+    async def filtered(self, records: list[R]) -> list[R]:
+        if not self._keep:
+            return records
+        kept = []
+        for record in records:
+            if self._pacer.is_due():
+                await self._pacer.pace()
+            if self._keep(record):
+                kept.append(record)
+        return kept
+
+
+async def in_order(request: Request, table: Table[Any, R], order: Order) -> list[Block[R]]:
+    context = request.context
+    if not (catalog := context.catalogs.get((table, order))):
+        catalog = Catalog(request.server.store, table, order, context.pacer)
+        context.catalogs[table, order] = catalog
+    return await catalog.snapshot()
+
+
+def order_of_ids(request: Request) -> Order:
+    """For records whose IDs are random."""
+    return BY_ID if request.query.get("prefix") else BY_AGE
+
+
+def of_present_job(request: Request, records: Iterable[Owned]) -> list[Owned]:
+    """Without those of a purged job of the same name, unless `all` asks for them."""
+    if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
+        return list(records)
+    return [each for each in records if each.job_create_index == job.create_index]
+
+
+def in_namespace(
+    request: Request, records: Iterable[R], capability: str = "read-job"
+) -> Iterable[R]:
+    candidates: Iterable[Any] = records
+    if (namespace := request.namespace) != ALL_NAMESPACES:
+        candidates = [each for each in candidates if each.namespace == namespace]
+    return permitted(request, candidates, capability)
+
+
+def permitted(request: Request, records: Iterable[R], capability: str = "read-job") -> Iterable[R]:
+    if (may := request.may).management:
+        return records
+    candidates: Iterable[Any] = records
+    is_open = cache(lambda namespace: may.namespace(namespace, capability))
+    return [each for each in candidates if is_open(each.namespace)]

@@ -1,0 +1,64 @@
+"""The orders of lists. A page's token names the first record of the next page.
+
+It is a position and not a count, so records that come and go make none repeat or go missing.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable
+from itertools import islice
+from operator import attrgetter
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+from steppe.api.reading.pacing import Pacer
+from steppe.model.errors import Invalid
+
+R = TypeVar("R")
+
+_SORTED_AT_ONCE = 4096
+_MERGED_AT_ONCE = 512
+
+
+class Order:
+    def __init__(self, *fields: str) -> None:
+        """Fields that tell any two records apart. Only the last may hold a dot."""
+        self.fields = fields
+        self.position: Callable[[Any], Any] = attrgetter(*fields)
+
+    async def sort(self, records: Iterable[R], pacer: Pacer) -> list[R]:
+        """The records as they are at the call."""
+        unsorted = list(records)
+        if len(unsorted) <= _SORTED_AT_ONCE:
+            return self._sorted(unsorted)
+        runs = [self._sorted(run) async for run in pacer.slices(unsorted, _SORTED_AT_ONCE)]
+        ordered: list[R] = []
+        merged = heapq.merge(*runs, key=self.position)
+        while len(ordered) < len(unsorted):
+            await pacer.pace()
+            ordered += islice(merged, _MERGED_AT_ONCE)
+        return ordered
+
+    def token(self, record: object) -> str:
+        """Escaped, since it travels in a header."""
+        return quote(".".join(str(getattr(record, field)) for field in self.fields))
+
+    def parse(self, token: str) -> Any:
+        """The position that a token names."""
+        parts = unquote(token).split(".", len(self.fields) - 1)
+        try:
+            pairs = zip(self.fields, parts, strict=True)
+            values = [int(part) if field == "create_index" else part for field, part in pairs]
+        except ValueError as error:
+            raise Invalid(f'parameter "next_token": "{token}" is not from this list') from error
+        return tuple(values) if len(values) > 1 else values[0]
+
+    def _sorted(self, records: list[R]) -> list[R]:
+        for field in reversed(self.fields):  # quicker than comparing tuples
+            records.sort(key=attrgetter(field))
+        return records
+
+
+BY_ID = Order("id")
+BY_NAME = Order("name")
+BY_NAMESPACE = Order("namespace", "id")
+BY_AGE = Order("create_index", "id")

@@ -1,0 +1,82 @@
+"""A long list as JSON, sent block by block so that its body is never held whole."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from steppe.api.reading.catalog import Block
+from steppe.api.reading.pacing import Pacer
+from steppe.model.record import Record
+
+R = TypeVar("R", bound=Record)
+
+CACHE_BYTES = 32 * 2**20
+STALL_SECONDS = 60
+
+
+class View(NamedTuple, Generic[R]):
+    """How records become rows."""
+
+    row: Callable[[R], object] | None = None
+    # All that the rows of these records depend on besides the records. Without it, none are kept.
+    inputs: Callable[[Sequence[R]], object] | None = None
+
+    def rows(self, records: Sequence[R]) -> Sequence[object]:
+        return list(map(self.row, records)) if self.row else records
+
+
+class _Kept(NamedTuple):
+    inputs: object
+    text: bytes
+
+
+class RowCache:
+    """A block never changes, so its text is good until the block is gone or the inputs differ."""
+
+    def __init__(self) -> None:
+        self._kept: WeakKeyDictionary[Block[Any], _Kept] = WeakKeyDictionary()
+
+    def text(self, block: Block[R], view: View[R]) -> bytes:
+        """The rows, each after a comma."""
+        if not view.inputs:
+            return _text(block, view)
+        inputs = view.inputs(block.records)
+        if (kept := self._kept.get(block)) and kept.inputs == inputs:
+            return kept.text
+        text = _text(block, view)
+        self._kept.pop(block, None)
+        if len(text) + sum(len(each.text) for each in self._kept.values()) <= CACHE_BYTES:
+            self._kept[block] = _Kept(inputs, text)
+        return text
+
+
+def _text(block: Block[R], view: View[R]) -> bytes:
+    return b"," + memoryview(msgspec.json.encode(view.rows(block.records)))[1:-1]
+
+
+def _indented(text: bytes) -> bytes:
+    return b"," + msgspec.json.format(b"[%b]" % text[1:], indent=4)[1:-2]
+
+
+async def pieces(
+    blocks: Sequence[Block[R]],
+    text_of: Callable[[Block[R]], bytes],
+    *,
+    is_pretty: bool,
+    pacer: Pacer,
+    hang_up: Callable[[], None],
+) -> AsyncIterator[bytes]:
+    """A reader that stalls is cut off, since it keeps outdated records alive."""
+    loop = asyncio.get_running_loop()
+    for block in blocks:
+        await pacer.pace()
+        text = _indented(text_of(block)) if is_pretty else text_of(block)
+        watchdog = loop.call_later(STALL_SECONDS, hang_up)
+        try:
+            yield b"[" + text[1:] if block is blocks[0] else text
+        finally:
+            watchdog.cancel()
+    yield b"\n]\n" if is_pretty else b"]"

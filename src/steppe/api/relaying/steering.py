@@ -1,0 +1,141 @@
+"""Which agent answers a request: any server can read, and only the leader does the rest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+from aiohttp import web
+
+from steppe.api.errors import refuse
+from steppe.api.relaying import forwarding
+from steppe.api.request import NeedsServer, Request
+from steppe.api.router import Route
+from steppe.model.errors import Unavailable
+from steppe.server.leadership import PATIENCE_SECONDS, Leadership, while_led
+from steppe.state.journal import NotLeader
+
+Answer: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
+
+_PAUSE_SECONDS = 0.05
+_OWN_VIEW = ("agent/self", "agent/health", "agent/servers", "agent/members", "status/", "metrics")
+_ALWAYS_READS = ("search", "search/fuzzy")
+
+
+async def steer(request: Request, route: Route, answer: Answer) -> web.StreamResponse:
+    """Call `answer` here, or pass the request on."""
+    context = request.context
+    try:
+        if not (server := context.server):
+            return await _without_server(request, route, answer)
+        if server.is_alone:
+            return await answer()
+        attempt = partial(_among_servers, server.leadership, request, route, answer)
+        if forwarding.FROM_SERVER_HEADER in request.http.headers:
+            return await _once(attempt)
+        return await _persist(request, attempt)
+    except Unavailable:
+        if request.begun is None:
+            raise
+        if transport := request.http.transport:
+            transport.close()  # not a clean end: the reader must not take a part for the whole
+        return request.begun
+
+
+async def _without_server(request: Request, route: Route, answer: Answer) -> web.StreamResponse:
+    if route.local:
+        try:
+            return await answer()
+        except NeedsServer:
+            pass
+    context = request.context
+    attempt = partial(forwarding.to_any_server, request, is_read=_is_read(route))
+    if context.server_awaits or (context.client and context.client.peers):
+        return await _persist(request, attempt)
+    return await attempt()
+
+
+async def _once(attempt: Answer) -> web.StreamResponse:
+    """What a server has passed on goes no further, so no request can loop. It goes back."""
+    try:
+        return await attempt()
+    except NotLeader as error:
+        response = refuse(error)
+        response.headers[forwarding.UNTOUCHED_HEADER] = "true"
+        return response
+
+
+async def _persist(request: Request, attempt: Answer) -> web.StreamResponse:
+    """Outlast an election. Only NotLeader is tried again: it says that nothing was done."""
+    loop, deadline = asyncio.get_running_loop(), None
+    while True:
+        began = loop.time()
+        try:
+            return await attempt()
+        except NotLeader:
+            if request.begun is not None or forwarding.is_spent(request):
+                raise
+            if deadline is None:  # the time that a blocking query has waited does not count
+                deadline = (loop.time() if "index" in request.query else began) + PATIENCE_SECONDS
+            if loop.time() > deadline:
+                raise
+        await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def _among_servers(
+    leadership: Leadership, request: Request, route: Route, answer: Answer
+) -> web.StreamResponse:
+    try:
+        if route.pattern.startswith(_OWN_VIEW):  # which matters most when there is no leader
+            return await answer()
+        if _is_read(route) and not route.local:
+            return await _read(leadership, request, answer)
+        if route.local and not _names_another_node(request):
+            if request.context.checks_tokens and not (_is_read(route) and request.flag("stale")):
+                await _confirm(leadership)
+            return await answer()
+        if leadership.is_leader:
+            await _confirm(leadership)  # a deposed leader must not judge by what it last knew
+            return await answer()
+    except NeedsServer:
+        pass
+    except NotLeader:
+        if leadership.is_leader or request.begun is not None or forwarding.is_spent(request):
+            raise
+    return await forwarding.to_leader(request, leadership, is_read=_is_read(route))
+
+
+async def _read(leadership: Leadership, request: Request, answer: Answer) -> web.StreamResponse:
+    """A blocking query or a stream lives through a change of leader, as the commits go on."""
+    if request.flag("stale"):
+        response = await answer()
+        if "X-Nomad-LastContact" in response.headers and not response.prepared:
+            response.headers["X-Nomad-KnownLeader"] = "true" if leadership.leader else "false"
+            response.headers["X-Nomad-LastContact"] = (
+                f"{leadership.seconds_since_contact * 1e3:.0f}"
+            )
+        return response
+    await _confirm(leadership)
+    async with while_led(leadership):
+        return await answer()
+
+
+async def _confirm(leadership: Leadership) -> None:
+    try:
+        await leadership.confirm()
+    except Unavailable as error:
+        raise NotLeader(str(error)) from error
+
+
+def _is_read(route: Route) -> bool:
+    """Whether it changes nothing. An audited GET runs a command or collects garbage, bar one."""
+    if route.method != "GET":
+        return route.pattern in _ALWAYS_READS
+    return not route.audited or route.pattern == "operator/snapshot"
+
+
+def _names_another_node(request: Request) -> bool:
+    client = request.context.client
+    if alloc_id := request.path.get("id"):
+        return not (client and client.has_allocation(alloc_id))
+    return request.query.get("node_id", "") not in ("", client.node_id if client else "")

@@ -1,0 +1,1 @@
+"""What carries an allocation and its tasks from arrival to removal."""

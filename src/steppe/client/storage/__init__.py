@@ -1,0 +1,1 @@
+"""Allocations' directories, and safe ways into them."""

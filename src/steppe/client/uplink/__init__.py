@@ -1,0 +1,1 @@
+"""The node's dealings with the servers."""

@@ -1,0 +1,1 @@
+"""The nodes: their sessions, reports and lookups, their silences and their drains."""

@@ -1,0 +1,131 @@
+"""What happens to an allocation outside the scheduler: reports, silence and `alloc stop`."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import ENDED, Allocation, AllocDeploymentStatus
+from steppe.model.errors import Conflict, NotFound
+from steppe.model.evaluation import Evaluation
+from steppe.model.policies import DisconnectStrategy
+from steppe.model.time import Instant
+from steppe.protocol.session import AllocReport
+from steppe.server.scheduling import evaluations
+from steppe.state import registry
+from steppe.state.tables import State
+from steppe.state.transaction import Transaction
+
+
+def stop(tx: Transaction, alloc_id: str, *, no_shutdown_delay: bool = False) -> Evaluation:
+    """Have the scheduler stop it and place another."""
+    if not (allocation := tx.state.allocations.get(alloc_id)):
+        raise NotFound("alloc not found")
+    if allocation.job_key not in tx.state.jobs:
+        raise Conflict("the allocation's job has been purged")
+    if allocation.is_wanted:
+        transition = replace(
+            allocation.desired_transition, migrate=True, no_shutdown_delay=no_shutdown_delay
+        )
+        marked = replace(allocation, desired_transition=transition)
+        tx.put(tx.state.allocations, marked.because("An operator asked for it to stop.", tx.now))
+    return evaluations.request(tx, allocation.job_key, "alloc-stop")
+
+
+def take_reports(tx: Transaction, node_id: str, reports: Iterable[AllocReport]) -> None:
+    take_reports_of_many(tx, [(node_id, report) for report in reports])
+
+
+def take_reports_of_many(tx: Transaction, reports: Iterable[tuple[str, AllocReport]]) -> None:
+    """Each comes with the ID of the node that made it."""
+    state, troubled = tx.state, []
+    for node_id, report in reports:
+        old = state.allocations.get(report.id)
+        if not old or old.node_id != node_id:
+            continue
+        new = reported(old, report)
+        if new.is_live and report.sequence >= old.report_sequence:
+            registry.register(tx, new, report.services)
+        if new == old:
+            continue
+        tx.put(state.allocations, new)
+        if _leaves_a_gap(state, old, new):
+            troubled.append(new)
+    request_evaluations(tx, troubled, "alloc-failure")
+
+
+def request_evaluations(tx: Transaction, allocations: Iterable[Allocation], cause: str) -> None:
+    """One for each job among them, which names one of their nodes."""
+    for key, node_id in {each.job_key: each.node_id for each in allocations}.items():
+        evaluations.request(tx, key, cause, node_id=node_id)
+
+
+def reported(allocation: Allocation, report: AllocReport) -> Allocation:
+    """A late report changes nothing, and none brings an ended allocation back to life."""
+    if report.sequence < allocation.report_sequence:
+        return allocation
+    allocation = replace(
+        allocation,
+        task_states=report.task_states,
+        network_status=report.network,
+        report_sequence=report.sequence,
+    )
+    if allocation.has_ended:
+        # Until a lost allocation is known to have stopped, its replacement may have to wait.
+        return replace(allocation, silent_since=0) if report.client_status in ENDED else allocation
+    health = report.health
+    if health and health.deployment_id == allocation.deployment_id and allocation.healthy is None:
+        status = AllocDeploymentStatus(
+            healthy=health.healthy, timestamp=health.time, canary=allocation.is_canary
+        )
+        allocation = replace(allocation, deployment_status=status)
+    return replace(
+        allocation,
+        client_status=report.client_status,
+        client_description=report.client_description,
+        silent_since=0,
+        returning=allocation.returning
+        or (allocation.client_status == "unknown" and allocation.is_wanted),
+    )
+
+
+def unheard_of(allocation: Allocation) -> AllocReport:
+    """What a full report says by leaving out an allocation: the node never got it."""
+    return AllocReport(
+        id=allocation.id,
+        sequence=allocation.report_sequence,
+        client_status="pending" if allocation.is_live else "complete",
+    )
+
+
+def disconnect_strategy(state: State, allocation: Allocation) -> DisconnectStrategy | None:
+    group = state.job_of(allocation).group(allocation.task_group)
+    return group.disconnect if group else None
+
+
+def silenced(state: State, allocation: Allocation, now: Instant) -> Allocation:
+    """An unfinished allocation, now that its node has stopped answering."""
+    strategy = disconnect_strategy(state, allocation)
+    allocation = replace(allocation, silent_since=now, returning=False)
+    if not (allocation.is_wanted and strategy and (strategy.lost_after or not strategy.replace)):
+        return lost(allocation, f"Node {allocation.node_name} stopped answering", now)
+    reason = f"Node {allocation.node_name} stopped answering, so it may or may not be running."
+    unknown = replace(
+        allocation, client_status="unknown", client_description="node is disconnected"
+    )
+    return unknown.because(reason, now)
+
+
+def lost(allocation: Allocation, cause: str, now: Instant) -> Allocation:
+    if allocation.is_wanted:
+        description = "alloc is lost since its node is down"
+        allocation = replace(allocation, desired_status="stop", desired_description=description)
+    ended = replace(allocation, client_status="lost", client_description=cause, returning=False)
+    return ended.because(f"{cause}, so it is lost.", now)
+
+
+def _leaves_a_gap(state: State, old: Allocation, new: Allocation) -> bool:
+    if old.has_ended:
+        return old.silent_since != new.silent_since
+    if not (new.has_ended and new.is_wanted):
+        return False
+    return new.client_status != "complete" or state.job_of(new).type in ("service", "system")

@@ -1,0 +1,146 @@
+"""Emptying nodes at the pace that each job allows. The scheduler moves what is marked here."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import Allocation
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import JobKey
+from steppe.model.node import DrainMetadata, DrainSpec, DrainStrategy, Node
+from steppe.model.time import Instant, to_datetime, to_instant
+from steppe.server.fleet import nodes
+from steppe.server.scheduling import evaluations
+from steppe.state.tables import State
+from steppe.state.transaction import Commit, Transaction
+
+
+def set_drain(
+    tx: Transaction,
+    node_id: str,
+    spec: DrainSpec | None,
+    *,
+    mark_eligible: bool = False,
+    meta: dict[str, str] | None = None,
+) -> list[Evaluation]:
+    """Begin or change a node's drain. With no spec, cancel it."""
+    node, now = nodes.find(tx.state, node_id), to_datetime(tx.now)
+    if spec is None:
+        if node.drain:
+            node = _ended(node, "canceled", tx.now, meta)
+        if mark_eligible:
+            node = replace(node, scheduling_eligibility="eligible")
+        return nodes.save(tx, node)
+    started_at = node.drain_strategy.started_at if node.drain_strategy else now
+    strategy = DrainStrategy(
+        deadline=spec.deadline,
+        ignore_system_jobs=spec.ignore_system_jobs,
+        started_at=started_at,
+        force_deadline=to_datetime(tx.now + max(spec.deadline, 0)) if spec.deadline else None,
+    )
+    record = DrainMetadata(
+        started_at=started_at, updated_at=now, status="draining", meta=meta or {}
+    )
+    node = replace(
+        node,
+        drain=True,
+        drain_strategy=strategy,
+        last_drain=record,
+        scheduling_eligibility="ineligible",
+    )
+    return nodes.save(tx, nodes.with_event(node, "Node drain strategy set", tx.now, "Drain"))
+
+
+def concerns(state: State, commit: Commit) -> list[None]:
+    """There is one key for all drains, since a group's pace is shared between nodes."""
+    return [None] if state.draining_nodes[True] else []
+
+
+def converge(tx: Transaction, _: None) -> Instant | None:
+    state = tx.state
+    due: list[Allocation] = []
+    paced: dict[tuple[JobKey, str], list[Allocation]] = defaultdict(list)
+    deadlines = []
+    for node in list(state.draining_nodes[True]):
+        assert node.drain_strategy
+        system, others = _remaining(state, node.id, node.drain_strategy)
+        force_at = node.drain_strategy.force_deadline
+        if not system and not others:
+            nodes.save(tx, _ended(node, "complete", tx.now))
+        elif force_at and to_instant(force_at) <= tx.now:
+            due += _unmarked([*others, *system])
+        else:
+            deadlines += [to_instant(force_at)] if force_at else []
+            due += [] if others else _unmarked(system)  # they may serve the others, so go last
+            for allocation in _unmarked(others):
+                if state.job_of(allocation).type == "service":  # batch work is left to finish
+                    paced[allocation.job_key, allocation.task_group].append(allocation)
+    _mark(tx, due)
+    for (key, group), waiting in paced.items():
+        _mark(tx, _may_move(state, key, group, waiting))
+    return min(deadlines, default=None)
+
+
+def _remaining(
+    state: State, node_id: str, strategy: DrainStrategy
+) -> tuple[list[Allocation], list[Allocation]]:
+    system, others = [], []
+    for allocation in state.allocations_on_node[node_id]:
+        out_of_reach = allocation.client_status == "unknown" and not allocation.is_wanted
+        if allocation.has_ended or out_of_reach:
+            continue
+        if state.job_of(allocation).type != "system":
+            others.append(allocation)
+        elif not strategy.ignore_system_jobs:
+            system.append(allocation)
+    return system, others
+
+
+def _unmarked(allocations: Iterable[Allocation]) -> list[Allocation]:
+    return [each for each in allocations if each.is_live and not each.desired_transition.migrate]
+
+
+def _may_move(state: State, key: JobKey, name: str, waiting: list[Allocation]) -> list[Allocation]:
+    """Never take a group below its count less `migrate.max_parallel` of healthy copies."""
+    job = state.jobs.get(key)
+    if not job or not (group := job.group(name)):
+        return []  # the scheduler is about to stop them
+    serving = {
+        each.name
+        for each in _unmarked(state.allocations_of_job[key])
+        if each.task_group == name and each.client_status == "running" and each.healthy
+    }
+    spare = len(serving) - group.count + (group.migrate.max_parallel if group.migrate else 1)
+    idle = [each for each in waiting if each.client_status == "pending" or each.healthy is False]
+    busy = [
+        each for each in waiting if each.client_status == "running" and each.healthy is not False
+    ]
+    return [*idle, *busy[: max(spare, 0)]]
+
+
+def _mark(tx: Transaction, allocations: list[Allocation]) -> None:
+    for allocation in allocations:
+        transition = replace(allocation.desired_transition, migrate=True)
+        marked = replace(allocation, desired_transition=transition)
+        reason = f"Node {allocation.node_name} is draining, and its turn to leave has come."
+        tx.put(tx.state.allocations, marked.because(reason, tx.now))
+    evaluations.request_for(tx, allocations, "node-drain")
+
+
+def _ended(
+    node: Node,
+    status: Literal["complete", "canceled"],
+    now: Instant,
+    meta: dict[str, str] | None = None,
+) -> Node:
+    assert node.last_drain
+    record = replace(
+        node.last_drain,
+        status=status,
+        updated_at=to_datetime(now),
+        meta=meta or node.last_drain.meta,
+    )
+    node = replace(node, drain=False, drain_strategy=None, last_drain=record)
+    return nodes.with_event(node, f"Node drain {status}", now, "Drain")

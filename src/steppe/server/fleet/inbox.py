@@ -1,0 +1,94 @@
+"""Nodes' reports on their way to the store, where those of many nodes share a transaction.
+
+They go job by job. Whatever follows a job, such as its summary and its rollout, is then brought
+up to date once for many reports.
+"""
+
+import asyncio
+import logging
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, NoReturn, Protocol
+
+from steppe.model.errors import Unavailable
+from steppe.model.job import JobKey
+from steppe.protocol.session import AllocReport
+from steppe.server.fleet import allocations
+from steppe.state.store import Store
+from steppe.state.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 250
+_RETRY_SECONDS = 2
+
+
+class Reporter(Protocol):
+    node_id: str
+
+    def speaks_for_node(self) -> bool: ...
+
+    def end(self) -> None: ...
+
+
+class _Held(NamedTuple):
+    reporter: Reporter
+    report: AllocReport
+
+
+class Inbox:
+    """It keeps the newest report of each allocation, so no node can grow it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: dict[JobKey, dict[str, _Held]] = {}
+        self._filled = asyncio.Event()
+
+    def hold(self, reporter: Reporter, report: AllocReport) -> None:
+        allocation = self._store.state.allocations.get(report.id)
+        if not allocation or allocation.node_id != reporter.node_id:
+            return
+        of_job = self._waiting.setdefault(allocation.job_key, {})
+        earlier = of_job.get(report.id)
+        if not earlier or report.sequence >= earlier.report.sequence:
+            of_job[report.id] = _Held(reporter, report)
+        self._filled.set()
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                await self._filled.wait()
+                await self._store_some()
+                if not self._waiting:
+                    self._filled.clear()
+        finally:
+            self._waiting.clear()
+
+    async def _store_some(self) -> None:
+        taken = self._take()
+        try:
+            await self._store.transact(partial(_record, taken))
+        except Unavailable as error:
+            log.warning("nodes' reports must wait: %s", error)
+            for each in taken:
+                self.hold(*each)
+            await asyncio.sleep(_RETRY_SECONDS)
+        except Exception:
+            # Each repeats its reports on joining, in a transaction that can fail no other's.
+            log.exception("cannot store some reports, so their nodes must join again")
+            for each in taken:
+                each.reporter.end()
+
+    def _take(self) -> list[_Held]:
+        taken: list[_Held] = []
+        while self._waiting and len(taken) < _AT_ONCE:
+            of_job = self._waiting.pop(key := next(iter(self._waiting)))
+            taken += map(of_job.pop, list(islice(of_job, _AT_ONCE - len(taken))))
+            if of_job:
+                self._waiting[key] = of_job  # last in line, so that a large job holds up no other
+        return taken
+
+
+def _record(taken: list[_Held], tx: Transaction) -> None:
+    valid = [(who.node_id, report) for who, report in taken if who.speaks_for_node()]
+    allocations.take_reports_of_many(tx, valid)

@@ -1,0 +1,98 @@
+"""Which nodes have stopped answering. Heartbeats stay in memory, out of the journal.
+
+Deadlines run on the time for which this server has been listening. A stall (a frozen process, a
+long plan, a suspended machine) adds next to nothing to it, so it costs no node its place.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+from typing import NoReturn
+
+from steppe import meters
+from steppe.model.errors import Unavailable
+from steppe.model.time import SECOND, Duration
+from steppe.server.batches import batches
+from steppe.server.config import ServerConfig
+from steppe.server.fleet import nodes
+from steppe.state.store import Store
+from steppe.state.transaction import Commit, Transaction
+
+log = logging.getLogger(__name__)
+
+_TICK = SECOND
+_HEARTBEATS_A_SECOND = 200  # above which a fleet is asked to slow down
+
+
+class Liveness:
+    def __init__(self, store: Store, config: ServerConfig) -> None:
+        self._store = store
+        self._allowance = config.min_heartbeat_ttl + config.heartbeat_grace
+        self._shortest_interval = config.min_heartbeat_ttl // 2
+        self._listened: Duration = 0
+        self._first_allowance = max(config.failover_heartbeat_ttl, self._allowance)
+        self._deadlines: dict[str, Duration] = {}
+        store.subscribe(self._notice)
+
+    def start_over(self) -> None:
+        """Give every ready node time to find this server."""
+        due, stored = self._listened + self._first_allowance, self._store.state.nodes
+        self._deadlines = {node.id: due for node in stored if node.status == "ready"}
+
+    def heartbeat_interval(self) -> Duration:
+        """Longer in a large fleet, but never over half the deadline, which stays as it is."""
+        shared = len(self._deadlines) * SECOND // _HEARTBEATS_A_SECOND
+        return max(self._shortest_interval, min(shared, self._allowance // 2))
+
+    def heard_from(self, node_id: str) -> None:
+        self._deadlines[node_id] = self._listened + self._allowance
+
+    async def run(self) -> NoReturn:
+        on_node = self._store.state.allocations_on_node
+        while True:
+            await asyncio.sleep(_TICK / SECOND)
+            self._listened += _TICK
+            silent = batches(self._overdue(self._deadlines), lambda each: len(on_node[each]))
+            try:
+                # Together, so that the scheduler moves nothing from one of them to another.
+                await asyncio.gather(*map(self._give_up, silent))
+            except Unavailable as error:
+                # Nor could a node have joined meanwhile, so this time does not count either.
+                log.warning("cannot record silent nodes: %s", error)
+                self._listened -= self._allowance
+
+    async def _give_up(self, node_ids: list[str]) -> None:
+        try:
+            silent = await self._store.transact(partial(self._mark, node_ids))
+        except Unavailable:
+            raise
+        except Exception:  # it would end each leader in turn, as they share the state
+            await self._go_on_after_fault(node_ids)
+        else:
+            meters.count("steppe.heartbeat.missed", len(silent))
+            for node_id in self._overdue(silent):
+                del self._deadlines[node_id]
+
+    async def _go_on_after_fault(self, node_ids: list[str]) -> None:
+        if len(node_ids) == 1:
+            log.exception("cannot record the silence of node %s", node_ids[0])
+            self.heard_from(node_ids[0])  # to try again after another deadline
+        else:
+            for node_id in node_ids:
+                await self._give_up([node_id])
+
+    def _notice(self, commit: Commit) -> None:
+        if commit.is_restore:
+            self.start_over()
+
+    def _overdue(self, node_ids: Iterable[str]) -> list[str]:
+        now, deadlines = self._listened, self._deadlines
+        return [each for each in node_ids if deadlines.get(each, now) < now]
+
+    def _mark(self, node_ids: list[str], tx: Transaction) -> list[str]:
+        silent = self._overdue(node_ids)  # again: one may have been heard while this waited
+        nodes.mark_silent(tx, *silent)
+        for node_id in silent:
+            log.warning("node %s missed its heartbeats", node_id)
+        return silent

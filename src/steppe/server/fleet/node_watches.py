@@ -1,0 +1,121 @@
+"""The lookups of one node's session. A variable goes only to a task there that may read it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from steppe.auth.workloads import Workload
+from steppe.model.allocation import Allocation
+from steppe.protocol.lookups import (
+    Found,
+    ListVariables,
+    Lookup,
+    OfVariables,
+    ReadVariable,
+    SignCertificate,
+    Watch,
+)
+from steppe.server.fleet.watches import Watches
+from steppe.server.security.access import Access
+from steppe.state.tables import State
+
+_DENIED = "permission denied"
+
+
+class NodeWatches:
+    def __init__(
+        self, node_id: str, state: State, access: Access, watches: Watches, wake: Callable[[], None]
+    ) -> None:
+        self._node_id, self._state, self._access = node_id, state, access
+        self._watches, self._wake = watches, wake
+        self._askers: dict[Lookup, dict[Lookup, None]] = {}  # by the lookup without its reader
+        self._unanswered: dict[Lookup, None] = {}
+        self._given: dict[Lookup, Found] = {}  # the last answer to each lookup of variables
+        self._rights_changed = False
+
+    def change(self, change: Watch) -> None:
+        for lookup in change.end:
+            self._end(lookup)
+        for lookup in change.begin:
+            self._begin(lookup)
+
+    def close(self) -> None:
+        for shared in self._askers:
+            self._watches.end(shared, self._answer_again)
+
+    def reconsider(self) -> None:
+        """The node's allocations have changed, or the policies have."""
+        if self._given:
+            self._rights_changed = True
+            self._wake()
+
+    def answers(self) -> Iterator[Found]:
+        """Those that are due. Each is made just before it is sent."""
+        unanswered, self._unanswered = self._unanswered, {}
+        doubtful = list(self._given) if self._rights_changed else []
+        self._rights_changed = False
+        for lookup in (*unanswered, *doubtful):
+            if lookup not in self._askers.get(_without_reader(lookup), ()):
+                continue
+            if isinstance(lookup, SignCertificate):
+                yield self._watches.certify(self._node_id, lookup)
+            elif not isinstance(lookup, OfVariables):
+                yield self._watches.answer(lookup)
+            elif (found := self._permitted_answer(lookup)) != self._given.get(lookup):
+                self._given[lookup] = found
+                yield found
+
+    def _begin(self, lookup: Lookup) -> None:
+        self._end(lookup)  # the node has forgotten its answer
+        if (shared := _without_reader(lookup)) not in self._askers:
+            self._askers[shared] = {}
+            self._watches.begin(shared, self._answer_again)
+        self._askers[shared][lookup] = self._unanswered[lookup] = None
+        self._wake()
+
+    def _end(self, lookup: Lookup) -> None:
+        self._given.pop(lookup, None)
+        askers = self._askers.get(shared := _without_reader(lookup), {})
+        askers.pop(lookup, None)
+        if not askers:
+            self._askers.pop(shared, None)
+            self._watches.end(shared, self._answer_again)
+
+    def _answer_again(self, shared: Lookup) -> None:
+        self._unanswered |= self._askers[shared]
+        self._wake()
+
+    def _permitted_answer(self, lookup: ReadVariable | ListVariables) -> Found:
+        allows = self._rights(lookup)
+        if not allows or (isinstance(lookup, ReadVariable) and not allows(lookup.path, "read")):
+            return Found(lookup=lookup, refusal=_DENIED)
+        found = self._watches.answer(_without_reader(lookup))
+        listed = tuple(each for each in found.variables if allows(each.path, "list"))
+        return replace(found, lookup=lookup, variables=listed)
+
+    def _rights(self, lookup: OfVariables) -> Callable[[str, str], bool] | None:
+        """Whether the reader has a capability on a path. One that is stopping still reads."""
+        state, namespace = self._state, lookup.namespace
+        reader = state.allocations.get(lookup.alloc_id)
+        if not reader or reader.node_id != self._node_id or reader.has_ended:
+            return None
+        if self._access.settings.enabled:
+            return self._task_rights(reader, lookup.task, namespace)
+        here = (each for each in state.allocations_on_node[self._node_id] if not each.has_ended)
+        is_here = reader.namespace == namespace or any(e.namespace == namespace for e in here)
+        return (lambda *_: True) if is_here else None
+
+    def _task_rights(
+        self, allocation: Allocation, task: str, namespace: str
+    ) -> Callable[[str, str], bool] | None:
+        job = self._state.job_of(allocation)
+        if not ((group := job.group(allocation.task_group)) and group.task(task)):
+            return None
+        may = self._access.workload_permissions(Workload.of(job, group.name, task))
+        return partial(may.variable, namespace)
+
+
+def _without_reader(lookup: Lookup) -> Lookup:
+    """As `Watches` answers it, once for all."""
+    return replace(lookup, alloc_id="", task="") if isinstance(lookup, OfVariables) else lookup

@@ -1,0 +1,162 @@
+"""Nodes joining, changing, falling silent and leaving."""
+
+import hashlib
+import hmac
+
+from msgspec.structs import asdict, replace
+
+from steppe.model.allocation import Allocation
+from steppe.model.cluster import ALL_POOL, NodePool
+from steppe.model.consul import CONSUL_PROBLEM
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound
+from steppe.model.evaluation import Evaluation
+from steppe.model.node import Eligibility, Fingerprint, Node, NodeCredential, NodeEvent, NodeStatus
+from steppe.model.time import SECOND, Instant, format_duration, to_datetime
+from steppe.protocol.session import Hello
+from steppe.server.fleet import allocations
+from steppe.server.scheduling import evaluations
+from steppe.state.tables import State
+from steppe.state.transaction import Commit, Transaction
+
+EVENTS_KEPT = 10
+
+
+def find(state: State, node_id: str) -> Node:
+    if node := state.nodes.get(node_id):
+        return node
+    raise NotFound("node not found")
+
+
+def with_event(node: Node, message: str, now: Instant, subsystem: str = "Cluster") -> Node:
+    event = NodeEvent(message=message, subsystem=subsystem, timestamp=to_datetime(now))
+    return replace(node, events=(*node.events, event)[-EVENTS_KEPT:])
+
+
+def join(tx: Transaction, hello: Hello) -> None:
+    """The node becomes ready in the commit that holds its full report, and never sooner."""
+    state, node_id = tx.state, hello.node.id
+    _authenticate(tx, node_id, hello.secret)
+    node = state.nodes.get(node_id)
+    if node is None:
+        node = _with_status(Node(**asdict(hello.node)), "ready", "Node registered", tx.now)
+    elif node.status != "ready":
+        node = _with_status(node, "ready", "Node reconnected", tx.now)
+    _describe(tx, node, hello.node)
+
+    told = {report.id for report in hello.reports}
+    silent = [each for each in state.allocations_on_node[node_id] if each.silent_since]
+    untold = [allocations.unheard_of(each) for each in silent if each.id not in told]
+    allocations.take_reports(tx, node_id, [*hello.reports, *untold])
+    back = [each for each in silent if each.client_status == "unknown"]
+    evaluations.request_for(tx, back, "reconnect", node_id)
+
+
+def describe(tx: Transaction, fingerprint: Fingerprint) -> None:
+    _describe(tx, find(tx.state, fingerprint.id), fingerprint)
+
+
+def set_eligibility(tx: Transaction, node_id: str, eligibility: Eligibility) -> list[Evaluation]:
+    node = find(tx.state, node_id)
+    if node.drain and eligibility == "eligible":
+        raise Conflict("a draining node cannot be made eligible: disable its drain first")
+    if node.scheduling_eligibility == eligibility:
+        return []
+    node = replace(node, scheduling_eligibility=eligibility)
+    return save(tx, with_event(node, f"Node marked as {eligibility} for scheduling", tx.now))
+
+
+def save(tx: Transaction, node: Node) -> list[Evaluation]:
+    tx.put(tx.state.nodes, node)
+    return evaluations.request_for_system_jobs(tx, node.id)
+
+
+def evaluate(tx: Transaction, node_id: str) -> list[Evaluation]:
+    state = tx.state
+    live = [each for each in state.allocations_on_node[find(state, node_id).id] if each.is_live]
+    return [
+        *evaluations.request_for(tx, live, "node-update", node_id),
+        *evaluations.request_for_system_jobs(tx, node_id),
+    ]
+
+
+def mark_silent(tx: Transaction, *node_ids: str) -> None:
+    found = filter(None, map(tx.state.nodes.get, node_ids))
+    marked = [each for node in found if node.status == "ready" for each in _silence(tx, node)]
+    allocations.request_evaluations(tx, marked, "node-update")
+
+
+def _silence(tx: Transaction, node: Node) -> list[Allocation]:
+    state = tx.state
+    unfinished = [each for each in state.allocations_on_node[node.id] if not each.has_ended]
+    marked = [allocations.silenced(state, each, tx.now) for each in unfinished]
+    for allocation in marked:
+        tx.put(state.allocations, allocation)
+    awaited = any(each.client_status == "unknown" for each in marked)
+    status: NodeStatus = "disconnected" if awaited else "down"
+    save(tx, _with_status(node, status, "Node heartbeat missed", tx.now))
+    return marked
+
+
+def newly_disconnected(state: State, commit: Commit) -> list[str]:
+    return [new.id for _, new in commit.of(state.nodes) if new and new.status == "disconnected"]
+
+
+def expire(tx: Transaction, node_id: str) -> Instant | None:
+    """Give up on a disconnected node's allocations as each one's `lost_after` passes."""
+    state = tx.state
+    if not (node := state.nodes.get(node_id)) or node.status != "disconnected":
+        return None
+    unknown = [each for each in state.allocations_on_node[node_id] if not each.has_ended]
+    expired, deadlines = [], []
+    for allocation in unknown:
+        strategy = allocations.disconnect_strategy(state, allocation)
+        if not strategy or not strategy.lost_after:
+            continue  # `replace = false` alone waits for the node, or for an operator
+        if (deadline := allocation.silent_since + strategy.lost_after) > tx.now:
+            deadlines.append(deadline)
+            continue
+        cause = f"Node {node.name} was silent for {format_duration(strategy.lost_after)}"
+        expired.append(tx.put(state.allocations, allocations.lost(allocation, cause, tx.now)))
+    evaluations.request_for(tx, expired, "max-disconnect-timeout", node_id)
+    if len(expired) == len(unknown):
+        save(tx, _with_status(node, "down", "Node did not reconnect in time", tx.now))
+    return min(deadlines, default=None)
+
+
+def purge(tx: Transaction, node_id: str) -> list[Evaluation]:
+    """Forget the node. If it is still there it joins again, and stops what it was running."""
+    state = tx.state
+    cause = f"Node {find(state, node_id).name} was purged"
+    unfinished = [each for each in state.allocations_on_node[node_id] if not each.has_ended]
+    for allocation in unfinished:
+        tx.put(state.allocations, allocations.lost(allocation, cause, tx.now))
+    tx.delete(state.nodes, node_id)
+    tx.delete(state.credentials, node_id)
+    return evaluations.request_for(tx, unfinished, "node-update", node_id)
+
+
+def _authenticate(tx: Transaction, node_id: str, secret: str) -> None:
+    digest = hashlib.sha256(secret.encode()).digest()
+    if not (known := tx.state.credentials.get(node_id)):
+        tx.put(tx.state.credentials, NodeCredential(node_id=node_id, secret_digest=digest))
+    elif not hmac.compare_digest(known.secret_digest, digest):
+        raise Forbidden(f"node {node_id} is registered with another secret")
+
+
+def _describe(tx: Transaction, node: Node, fingerprint: Fingerprint) -> None:
+    if fingerprint.node_pool == ALL_POOL:
+        raise Invalid(f'a node cannot be in node pool "{ALL_POOL}", which stands for every node')
+    if fingerprint.node_pool not in tx.state.node_pools:
+        tx.put(tx.state.node_pools, NodePool(name=fingerprint.node_pool))
+    problem = fingerprint.attributes.get(CONSUL_PROBLEM)
+    if problem != node.attributes.get(CONSUL_PROBLEM):
+        node = with_event(node, problem or "The trouble with Consul is over", tx.now, "Consul")
+    node = replace(node, **asdict(fingerprint))
+    if node != tx.state.nodes.get(node.id):
+        save(tx, node)
+
+
+def _with_status(node: Node, status: NodeStatus, message: str, now: Instant) -> Node:
+    description = "" if status == "ready" else message
+    node = replace(node, status=status, status_description=description)
+    return with_event(replace(node, status_updated_at=now // SECOND), message, now)

@@ -1,0 +1,224 @@
+"""The nodes that are connected to this server, and calls to them."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from steppe.model.allocation import Allocation
+from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.model.time import SECOND
+from steppe.protocol.calls import Call, Calling
+from steppe.protocol.channel import ChannelClosed
+from steppe.protocol.session import CallRequest, Hello, Peers, Rejected, ServerSession, Welcome
+from steppe.server.config import ServerConfig
+from steppe.server.fleet import nodes
+from steppe.server.fleet.inbox import Inbox
+from steppe.server.fleet.liveness import Liveness
+from steppe.server.fleet.session import Session, Shared, concerns_node
+from steppe.server.fleet.turns import Turns
+from steppe.server.fleet.watches import Watches
+from steppe.server.security.access import Access
+from steppe.state.store import Store
+from steppe.state.transaction import Commit, Transaction
+
+log = logging.getLogger(__name__)
+
+_HELLO_SECONDS = 30
+_ANSWER_SECONDS = 10
+_MOVE_SECONDS = 5  # for a node to come back through another server
+_EXTRA_PATIENCE = 3 * SECOND
+_REST_SECONDS_PER_NODE = 0.002  # after telling nodes of new work
+
+
+class _Ticket(NamedTuple):
+    answered: asyncio.Future[Calling]
+    finished: asyncio.Event
+
+
+class Sessions:
+    def __init__(
+        self,
+        store: Store,
+        config: ServerConfig,
+        liveness: Liveness,
+        watches: Watches,
+        access: Access,
+    ) -> None:
+        self._store, self._config, self._liveness = store, config, liveness
+        self._shared = Shared(
+            store, liveness, watches, access, Inbox(store), Turns(), Turns(_REST_SECONDS_PER_NODE)
+        )
+        self._sessions: dict[str, Session] = {}
+        self._tickets: dict[str, _Ticket] = {}
+        self.peers: tuple[str, ...] = ()  # empty where a server stands alone
+        self._is_open = False
+        self._arrived = asyncio.Event()
+        self._is_unused = not store.state.index  # it began with no state, and has had no job
+        store.subscribe(self._notice)
+
+    def __contains__(self, node_id: str) -> bool:
+        return node_id in self._sessions
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """For a term. At its end the nodes are sent off to find the next leader."""
+        self._is_open = True
+        try:
+            yield
+        finally:
+            self._is_open = False
+            while self._sessions:
+                self._sessions.popitem()[1].end()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._shared.inbox.run())
+            tasks.create_task(self._shared.turns.run())
+            tasks.create_task(self._shared.placement_turns.run())
+
+    def tell_of(self, peers: tuple[str, ...]) -> None:
+        self.peers = peers
+        for session in self._sessions.values():
+            session.post(Peers(addresses=peers))
+
+    async def serve(
+        self, channel: ServerSession, on_joined: Callable[[], None] = lambda: None
+    ) -> None:
+        """Hold one node's session until it ends."""
+        try:
+            with contextlib.suppress(ChannelClosed, TimeoutError):
+                if session := await self._open(channel):
+                    on_joined()
+                    await self._hold(session)
+        finally:
+            await channel.close()
+
+    @contextlib.asynccontextmanager
+    async def call(self, node_id: str, call: Call) -> AsyncIterator[Calling]:
+        """Have the node dial in to answer `call`. Raises NotFound or Unavailable."""
+        node = nodes.find(self._store.state, node_id)
+        if self.peers and node.status == "ready":
+            await self._await_arrival(node_id)
+        if not (session := self._sessions.get(node_id)):
+            raise Unavailable(f"node {node.name} is not connected")
+        name = secrets.token_urlsafe()
+        ticket = _Ticket(asyncio.get_running_loop().create_future(), asyncio.Event())
+        self._tickets[name] = ticket
+        try:
+            session.post(CallRequest(ticket=name, call=call))
+            await asyncio.wait([ticket.answered], timeout=_ANSWER_SECONDS)
+            if not ticket.answered.done():
+                raise Unavailable(f"node {node.name} did not answer in {_ANSWER_SECONDS} seconds")
+            yield ticket.answered.result()
+        finally:
+            self._tickets.pop(name, None)
+            ticket.finished.set()
+
+    async def answer(self, name: str, channel: Calling) -> None:
+        """Lend a node's new connection to the caller who holds that ticket."""
+        try:
+            if ticket := self._tickets.pop(name, None):
+                ticket.answered.set_result(channel)
+                await ticket.finished.wait()
+        finally:
+            await channel.close()
+
+    async def _await_arrival(self, node_id: str) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_MOVE_SECONDS):
+                while node_id not in self._sessions:
+                    await self._arrived.wait()
+
+    async def _open(self, channel: ServerSession) -> Session | None:
+        async with asyncio.timeout(_HELLO_SECONDS):
+            hello = await channel.receive()
+        try:
+            if not isinstance(hello, Hello):
+                raise Invalid("a session must begin with Hello")
+            await self._admit(hello)
+        except Refusal as refusal:
+            log.warning("a node was turned away: %s", refusal)
+            await channel.send(Rejected(reason=str(refusal)))
+            return None
+        interval = self._liveness.heartbeat_interval()
+        welcome = Welcome(
+            heartbeat_interval=interval,
+            patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
+            acl_enabled=self._config.acl.enabled,
+            default_identities=tuple(self._config.identities.defaults),
+            peers=self.peers,
+        )
+        await channel.send(welcome)
+        spares_strangers = self._awaits_restore(hello)
+        return Session(hello.node.id, channel, self._shared, spares_strangers=spares_strangers)
+
+    def _awaits_restore(self, hello: Hello) -> bool:
+        """A server that has never had a job may be new, in place of the one that placed these."""
+        is_running = any(each.client_status == "running" for each in hello.reports)
+        if awaits := is_running and self._is_unused:
+            log.warning(
+                "node %s runs tasks that this server does not know. They are left running until "
+                "a snapshot is restored, a job is registered or the server is restarted",
+                hello.node.name,
+            )
+        return awaits
+
+    async def _admit(self, hello: Hello) -> None:
+        if hello.region != self._config.region:
+            raise Invalid(
+                f'node {hello.node.name} is in region "{hello.region}", '
+                f'and this server in "{self._config.region}"'
+            )
+        await self._store.transact(partial(self._join, hello))
+        log.info("node %s (%s) has joined", hello.node.name, hello.node.id)
+
+    def _join(self, hello: Hello, tx: Transaction) -> None:
+        nodes.join(tx, hello)
+        # Here, so that a ready node has a deadline even if its session goes no further.
+        self._liveness.heard_from(hello.node.id)
+
+    async def _hold(self, session: Session) -> None:
+        node = self._store.state.nodes.get(node_id := session.node_id)
+        if not self._is_open or not node or node.status != "ready":
+            return
+        if earlier := self._sessions.get(node_id):
+            earlier.end()
+        self._sessions[node_id] = session
+        self._arrived.set()
+        self._arrived = asyncio.Event()
+        try:
+            await session.run()
+        finally:
+            if self._sessions.get(node_id) is session:
+                del self._sessions[node_id]
+
+    def _start_over(self, commit: Commit) -> None:
+        """A new session begins with a full report, and with complete assignments."""
+        self._is_unused = False
+        for session in list(self._sessions.values()):
+            if commit.is_restore or session.spares_strangers:
+                self._sessions.pop(session.node_id).end()
+
+    def _notice(self, commit: Commit) -> None:
+        state, sessions = self._store.state, self._sessions
+        if commit.is_restore or (self._is_unused and state.jobs.index):
+            self._start_over(commit)
+        for old, new in commit.of(state.nodes):
+            if old and not (new and new.status == "ready") and old.id in sessions:
+                sessions.pop(old.id).end()
+        for before, after in commit.of(state.allocations):
+            if concerns_node(before, after) and (allocation := after or before):
+                self._assign(allocation, is_new=not before)
+        for earlier, later in commit.of(state.deployments):
+            if earlier and later and (earlier.status == "paused") != (later.status == "paused"):
+                of_job = state.allocations_of_job[later.job_key]
+                for allocation in (each for each in of_job if each.deployment_id == later.id):
+                    self._assign(allocation, is_new=False)
+
+    def _assign(self, allocation: Allocation, *, is_new: bool) -> None:
+        if session := self._sessions.get(allocation.node_id):
+            session.assign(allocation.id, is_new=is_new)

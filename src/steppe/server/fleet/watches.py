@@ -1,0 +1,121 @@
+"""The lookups that nodes watch. Each is answered once for all who watch it."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeAlias
+
+from steppe.model.errors import Refusal
+from steppe.model.variable import Variable
+from steppe.protocol.lookups import (
+    Found,
+    ListInstances,
+    ListVariables,
+    Lookup,
+    ReadMeshPolicy,
+    ReadVariable,
+    ResolveService,
+    SignCertificate,
+)
+from steppe.server import variables
+from steppe.server.mesh.authority import Authority
+from steppe.server.security.access import Access
+from steppe.server.security.keyring import Keyring, Unreadable
+from steppe.state.store import Store
+from steppe.state.transaction import Commit
+
+log = logging.getLogger(__name__)
+
+Watcher: TypeAlias = Callable[[Lookup], None]  # told that the answer has changed
+
+
+class Watches:
+    def __init__(
+        self, store: Store, keyring: Keyring, access: Access, authority: Authority
+    ) -> None:
+        self._access, self._authority = access, authority
+        self._state, self._keyring = store.state, keyring
+        self._watchers: dict[Lookup, dict[Watcher, None]] = {}
+        self._answers: dict[Lookup, Found] = {}
+        state = store.state
+        of_services = state.registrations, state.policies, state.mesh_roots, state.intentions
+        store.subscribe(self._notice, state.variables, *of_services)
+
+    def begin(self, lookup: Lookup, watcher: Watcher) -> None:
+        self._watchers.setdefault(lookup, {})[watcher] = None
+        watcher(lookup)
+
+    def end(self, lookup: Lookup, watcher: Watcher) -> None:
+        watchers = self._watchers.get(lookup, {})
+        watchers.pop(watcher, None)
+        if not watchers:
+            self._watchers.pop(lookup, None)
+            self._answers.pop(lookup, None)
+
+    def answer(self, lookup: Lookup) -> Found:
+        found = self._answers.get(lookup) or self._look_up(lookup)
+        if lookup in self._watchers:
+            self._answers[lookup] = found
+        return found
+
+    def certify(self, node_id: str, lookup: SignCertificate) -> Found:
+        """Unlike other answers, it depends on the node that asks."""
+        try:
+            return Found(lookup=lookup, leaf=self._authority.sign(node_id, lookup))
+        except Refusal as refusal:
+            log.warning("node %s: %s", node_id, refusal)
+            return Found(lookup=lookup, refusal=str(refusal))
+
+    def _look_up(self, lookup: Lookup) -> Found:
+        state, namespace = self._state, lookup.namespace
+        match lookup:
+            case ReadVariable(path=path):
+                return Found(lookup=lookup, variable=self._variable(namespace, path))
+            case ListVariables(prefix=prefix):
+                listed = variables.list_under(state, namespace, prefix)
+                return Found(lookup=lookup, variables=tuple(listed))
+            case ReadMeshPolicy():
+                return Found(lookup=lookup, policy=self._authority.policy(namespace))
+            case SignCertificate():
+                return Found(lookup=lookup, refusal="a certificate is only for the node that asks")
+            case ResolveService(service_name=name):
+                instances = self._access.for_dns(namespace, name)
+            case ListInstances(service_name=""):
+                instances = [each for each in state.registrations if each.namespace == namespace]
+            case ListInstances(service_name=name):
+                instances = list(state.instances_of_service[namespace, name])
+        return Found(lookup=lookup, instances=tuple(sorted(instances, key=lambda each: each.id)))
+
+    def _variable(self, namespace: str, path: str) -> Variable | None:
+        try:
+            return variables.read(self._state, self._keyring, namespace, path)
+        except Unreadable as error:  # its templates wait; the node's session must go on
+            log.error("%s", error)
+            return None
+
+    def _notice(self, commit: Commit) -> None:
+        for lookup in dict.fromkeys(self._affected(commit)):
+            self._answers.pop(lookup, None)
+            for watcher in self._watchers.get(lookup, ()):
+                watcher(lookup)
+
+    def _affected(self, commit: Commit) -> list[Lookup]:
+        affected: list[Lookup] = []
+        if commit.of(self._state.policies):
+            affected += [each for each in self._watchers if isinstance(each, ResolveService)]
+        if any((commit.of(self._state.mesh_roots), commit.of(self._state.intentions))):
+            affected += [each for each in self._watchers if isinstance(each, ReadMeshPolicy)]
+        for change in commit.of(self._state.registrations):
+            for instance in filter(None, change):
+                namespace, name = instance.namespace.lower(), instance.service_name.lower()
+                affected.append(ResolveService(namespace=namespace, service_name=name))
+                names = instance.service_name, ""
+                affected += [
+                    ListInstances(namespace=instance.namespace, service_name=each) for each in names
+                ]
+        for old, new in commit.of(self._state.variables):
+            if variable := new or old:
+                namespace, path = variable.namespace, variable.path
+                affected.append(ReadVariable(namespace=namespace, path=path))
+                prefixes = (path[:length] for length in range(len(path) + 1))
+                affected += [ListVariables(namespace=namespace, prefix=each) for each in prefixes]
+        return affected

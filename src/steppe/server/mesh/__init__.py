@@ -1,0 +1,1 @@
+"""The servers' part of Steppe's own mesh: its authority, members and intentions."""

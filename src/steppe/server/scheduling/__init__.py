@@ -1,0 +1,1 @@
+"""Running the scheduler, storing what it decides, and following rollouts."""

@@ -1,0 +1,232 @@
+"""Runs the scheduler for each job that has an evaluation due, and commits what it decides.
+
+A short plan is made inside its own transaction, so nothing can change under it. A long one is
+made outside, yielding to the event loop, and is checked again when it is committed.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NoReturn
+
+from steppe import meters
+from steppe.model.errors import Unavailable
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import JobKey
+from steppe.model.time import MILLISECOND, MINUTE, Instant, to_instant
+from steppe.scheduler.budget import within_quota
+from steppe.scheduler.pace import ATTEMPT, STEP
+from steppe.scheduler.plan import Plan
+from steppe.scheduler.recheck import fits
+from steppe.scheduler.schedule import schedule
+from steppe.server.controller import Controller
+from steppe.server.scheduling import plans
+from steppe.state.steps import Steps, gently
+from steppe.state.store import Store
+from steppe.state.table import Index
+from steppe.state.tables import State
+from steppe.state.transaction import Bulk, Commit, Transaction
+
+log = logging.getLogger(__name__)
+
+# Someone may be following one of these by its ID, so none is dropped as redundant.
+_FOLLOWED = frozenset({"job-register", "job-deregister", "job-scaling", "alloc-stop"})
+_RETRY_FAILED = MINUTE
+_RETRY_SECONDS = 2
+
+
+class Evaluator:
+    def __init__(self, store: Store) -> None:
+        self._store, self._state = store, store.state
+        self._controller: Controller[JobKey] = Controller("scheduler", store, self._converge)
+        self._long_plans: dict[JobKey, bool] = {}  # whether room has appeared meanwhile
+        self._long_plan_wanted = asyncio.Event()
+        store.subscribe(self._notice)
+
+    @property
+    def long_plans(self) -> set[JobKey]:
+        """The jobs whose evaluations it has begun, and not finished."""
+        return set(self._long_plans)
+
+    async def run(self) -> None:
+        self._wake_all()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._controller.run())
+            tasks.create_task(self._make_long_plans())
+
+    def _notice(self, commit: Commit) -> None:
+        state = self._state
+        rules = state.settings, state.node_pools, state.quotas, state.namespaces
+        if commit.is_restore or not commit.by_table.keys().isdisjoint(rules):
+            self._long_plans |= dict.fromkeys(self._long_plans, True)
+            self._wake_all()
+        elif _frees_capacity(state, commit):
+            self._long_plans |= dict.fromkeys(self._long_plans, True)
+            self._wake(list(_members(state.blocked_evaluations)))
+        if of_evaluations := commit.of(state.evaluations):
+            self._wake([new for _, new in of_evaluations if new and new.status == "pending"])
+
+    def _wake_all(self) -> None:
+        state = self._state
+        self._wake([*_members(state.pending_evaluations), *_members(state.blocked_evaluations)])
+
+    def _wake(self, evaluations: list[Evaluation]) -> None:
+        evaluations.sort(key=lambda each: (-each.priority, each.create_index))
+        self._controller.wake(each.job_key for each in evaluations)
+
+    def _converge(self, tx: Transaction, key: JobKey) -> Instant | None:
+        if tx.state.scheduler_configuration.pause_eval_broker or key in self._long_plans:
+            return None
+        if evaluation := _next(tx.state, key, tx.now):
+            try:
+                if not _is_surely_long(tx.state, key):
+                    with _timed(evaluation):
+                        next(_steps(tx, evaluation))
+            except StopIteration as finished:
+                _finish(plans.commit, evaluation, finished.value, tx)
+            except Exception as error:  # one job's fault fails only its own evaluation
+                _fail(tx, evaluation, error)
+            else:
+                self._long_plans[key] = False
+                self._long_plan_wanted.set()
+                return None
+        return min(map(_due_at, tx.state.pending_evaluations[key]), default=None)
+
+    async def _make_long_plans(self) -> NoReturn:
+        while True:
+            await self._long_plan_wanted.wait()
+            key = next(iter(self._long_plans))
+            try:
+                await self._make_long_plan(key)
+            except Exception as error:  # nothing could be stored; the next pass finds it due
+                log.warning("scheduler: %s must wait: %s", key, error)
+                self._long_plans[key] = True  # a blocked evaluation would not be woken otherwise
+                await asyncio.sleep(_RETRY_SECONDS)
+            is_stale = self._long_plans.pop(key)
+            if not self._long_plans:
+                self._long_plan_wanted.clear()
+            if is_stale or self._state.pending_evaluations[key]:
+                self._controller.wake([key])
+
+    async def _make_long_plan(self, key: JobKey) -> None:
+        state, now, index = self._state, self._store.clock(), self._state.index
+        if not (evaluation := _next(state, key, now)):
+            return
+        try:
+            steps = schedule(state, state.jobs.get(key), evaluation, now, self._store.rng)
+            with _timed(evaluation):
+                plan = await gently(steps)
+        except Exception:  # the state moved under it; a fault of its own will show again
+            plan = None
+        try:
+            await self._store.transact_long(partial(_commit_long, evaluation.id, plan, index))
+        except Unavailable:
+            raise
+        except Exception as error:  # one job's fault fails only its own evaluation
+            await self._store.transact(partial(_fail_if_open, evaluation.id, error))
+
+
+def _is_surely_long(state: State, key: JobKey) -> bool:
+    """If so, a first step would only be thrown away."""
+    job = state.jobs.get(key)
+    wanted = sum(group.count for group in job.task_groups) if job and not job.stop else 0
+    return (wanted - sum(state.rosters[key].live.values())) * ATTEMPT > STEP
+
+
+def _timed(evaluation: Evaluation) -> meters.timed:
+    return meters.timed(f"nomad.nomad.worker.invoke_scheduler.{evaluation.type}")
+
+
+def _steps(tx: Transaction, evaluation: Evaluation) -> Steps[Plan]:
+    return schedule(tx.state, tx.state.jobs.get(evaluation.job_key), evaluation, tx.now, tx.rng)
+
+
+def _commit_long(
+    evaluation_id: str, plan: Plan | None, made_at: int, bulk: Bulk
+) -> Steps[Callable[[Transaction], None]]:
+    state = bulk.state
+    if not (evaluation := _if_open(state, evaluation_id)):
+        return lambda _: None
+    if not (plan and (yield from _still_holds(state, evaluation.job_key, plan, made_at))):
+        # Plan again while the state stands still, so that a busy job cannot be put off for ever.
+        plan = yield from _steps(bulk, evaluation)
+    yield from plans.write_allocations(bulk, plan)
+    return partial(_finish, plans.conclude, evaluation, plan)
+
+
+def _if_open(state: State, evaluation_id: str) -> Evaluation | None:
+    """A snapshot may have been restored while it was planned."""
+    evaluation = state.evaluations.get(evaluation_id)
+    return evaluation if evaluation and evaluation.is_open else None
+
+
+def _still_holds(state: State, key: JobKey, plan: Plan, made_at: int) -> Steps[bool]:
+    """Whatever bears on a job asks for an evaluation, so a new one means that it has moved on."""
+    if state.index == made_at:
+        return True
+    stored = (state.allocations.get(each.id) for each in plan.changed)
+    return (
+        all(each.create_index <= made_at for each in state.pending_evaluations[key])
+        and all(each and each.modify_index <= made_at for each in stored)
+        and all(each.modify_index <= made_at for each in state.deployments_of_job[key])
+        and (yield from fits(state, plan))
+        and within_quota(state, key[0], plan)
+    )
+
+
+def _finish(
+    store: Callable[[Transaction, Evaluation, Plan], None],
+    evaluation: Evaluation,
+    plan: Plan,
+    tx: Transaction,
+) -> None:
+    redundant = [
+        each
+        for each in tx.state.pending_evaluations[evaluation.job_key]
+        if each.id != evaluation.id and not each.wait_until and each.triggered_by not in _FOLLOWED
+    ]
+    for each in redundant:
+        plans.cancel(tx, each, f"evaluation {evaluation.id} has done its work")
+    if evaluation.status == "pending":
+        waited = tx.now - max(evaluation.create_time, _due_at(evaluation))
+        meters.sample("nomad.nomad.broker.response_time", waited / MILLISECOND)
+    with meters.timed("nomad.nomad.plan.apply"):
+        store(tx, evaluation, plan)
+
+
+def _fail_if_open(evaluation_id: str, error: Exception, tx: Transaction) -> None:
+    if evaluation := _if_open(tx.state, evaluation_id):
+        _fail(tx, evaluation, error)
+
+
+def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:
+    log.error("evaluation %s of job %r failed", evaluation.id, evaluation.job_id, exc_info=error)
+    plans.fail(tx, evaluation, f"the scheduler failed: {error!r}", tx.now + _RETRY_FAILED)
+
+
+def _members(index: Index[JobKey, Evaluation]) -> Iterator[Evaluation]:
+    return (each for key in index.groups() for each in index[key])
+
+
+def _due_at(evaluation: Evaluation) -> Instant:
+    return to_instant(evaluation.wait_until) if evaluation.wait_until else 0
+
+
+def _next(state: State, key: JobKey, now: Instant) -> Evaluation | None:
+    due = [each for each in state.pending_evaluations[key] if _due_at(each) <= now]
+    return min(
+        due or state.blocked_evaluations[key],
+        key=lambda each: (each.triggered_by not in _FOLLOWED, each.create_index),
+        default=None,
+    )
+
+
+def _frees_capacity(state: State, commit: Commit) -> bool:
+    for _, node in commit.of(state.nodes):
+        if node and node.takes_work:
+            return True
+    for _, _, old, new in commit.by_table.get(state.allocations, ()):
+        if old and not (new and new.is_live) and old.is_live:
+            return True
+    return False

@@ -1,0 +1,124 @@
+"""`job explain`: the reasons on record, and what the scheduler is waiting for."""
+
+from collections import Counter
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import TypeAlias
+
+from steppe.model.allocation import Allocation
+from steppe.model.ids import short
+from steppe.model.job import Job, JobKey, TaskGroup
+from steppe.model.record import Record
+from steppe.model.task_state import TaskState
+from steppe.model.time import to_datetime
+from steppe.server.scheduling.preview import rehearse
+from steppe.server.workloads import jobs, periodic
+from steppe.state.steps import Steps, gently, slices
+from steppe.state.store import Store
+from steppe.state.tables import State
+
+_Statuses: TypeAlias = Counter[tuple[str, str]]  # of the wanted, by group and client status
+
+
+class AllocationStory(Record, frozen=True, kw_only=True):
+    id: str
+    name: str
+    node_name: str
+    client_status: str
+    sentences: tuple[str, ...]
+
+
+class Explanation(Record, frozen=True, kw_only=True):
+    job: tuple[str, ...]
+    waiting: tuple[str, ...]
+    allocations: tuple[AllocationStory, ...]
+
+
+async def explain(store: Store, key: JobKey) -> Explanation:
+    state = store.state
+    job = jobs.find(state, key)
+    waiting = (await rehearse(store, job)).waiting
+    if state.scheduler_configuration.pause_eval_broker:
+        waiting = ("An operator has paused the scheduler.", *waiting)
+    stories, statuses = await gently(_stories(state, job))
+    return Explanation(
+        job=tuple(_about(state, job, statuses)), waiting=waiting, allocations=stories
+    )
+
+
+def _stories(state: State, job: Job) -> Steps[tuple[tuple[AllocationStory, ...], _Statuses]]:
+    ranked: list[tuple[tuple[str, int, int], AllocationStory]] = []
+    statuses: _Statuses = Counter()
+    for part in slices(list(state.allocations_of_job[job.key])):
+        statuses.update((each.task_group, each.client_status) for each in part if each.is_wanted)
+        ranked += (
+            ((each.task_group, each.index, each.create_index), _story(state, each))
+            for each in part
+            if each.job_create_index == job.create_index
+        )
+        yield
+    ranked.sort(key=itemgetter(0))
+    return tuple(map(itemgetter(1), ranked)), statuses
+
+
+def _story(state: State, allocation: Allocation) -> AllocationStory:
+    reasons = (decision.reason for decision in allocation.decisions)
+    return AllocationStory(
+        id=allocation.id,
+        name=allocation.name,
+        node_name=allocation.node_name,
+        client_status=allocation.client_status,
+        sentences=(*reasons, *_present(state, allocation)),
+    )
+
+
+def _about(state: State, job: Job, statuses: _Statuses) -> Iterator[str]:
+    yield f'Job "{job.id}" is {"stopped" if job.stop else job.status}, at version {job.version}.'
+    if job.key in state.launches and (launch := periodic.upcoming(state, job)):
+        yield f"Its next launch is at {to_datetime(launch):%Y-%m-%d %H:%M:%S} UTC."
+    elif job.is_template and job.parameterized_job:
+        yield "It runs only when it is dispatched."
+    if job.is_template:
+        yield from _about_children(state, job)
+    elif not job.stop:
+        yield from (_about_group(job, group, statuses) for group in job.task_groups)
+    deployment = state.latest_deployment(job.key)
+    if deployment and deployment.job_create_index == job.create_index:
+        yield (
+            f"Deployment {short(deployment.id)}, of version {deployment.job_version}, "
+            f"is {deployment.status}: {deployment.status_description}."
+        )
+
+
+def _about_children(state: State, job: Job) -> Iterator[str]:
+    children = sorted(state.children_of_job[job.key], key=lambda each: each.create_index)
+    unfinished = [each for each in children if each.status != "dead"]
+    for child in unfinished or children[-1:]:
+        yield f'It launched job "{child.id}", which is {child.status}.'
+    if unfinished and job.periodic and job.periodic.prohibit_overlap:
+        yield "Launches are skipped while one is unfinished, because of prohibit_overlap."
+
+
+def _about_group(job: Job, group: TaskGroup, statuses: _Statuses) -> str:
+    running, complete = (statuses[group.name, each] for each in ("running", "complete"))
+    where = " on each fitting node" if job.type.startswith("sys") else ""
+    done = f" and {complete} complete" if complete else ""
+    have = f"{running} running{done}"
+    return f'Group "{group.name}" asks for {group.count}{where} and has {have}.'
+
+
+def _why_failed(task: TaskState) -> str:
+    """The verdict on its health follows from the failure, and would hide the cause."""
+    causes = [e for e in task.events if e.display_message and e.type != "Alloc Unhealthy"]
+    return "; ".join(event.display_message.rstrip(".") for event in causes[-2:])
+
+
+def _present(state: State, allocation: Allocation) -> Iterator[str]:
+    for name, task in allocation.task_states.items():
+        if task.failed:
+            yield f'Task "{name}" failed: {_why_failed(task)}.'
+    node = state.nodes.get(allocation.node_id)
+    if node and node.drain and allocation.is_live:
+        yield f"Node {node.name} is draining, and it is waiting for its turn to leave."
+    if allocation.is_live and allocation.healthy is False:
+        yield "Its node has judged it unhealthy."

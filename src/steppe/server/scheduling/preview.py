@@ -1,0 +1,67 @@
+"""`job plan`: the real scheduler, run on a job that is not stored."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from steppe.jobspec.cron import next_launch
+from steppe.jobspec.diff import JobDiff, annotate, diff_jobs, same_spec
+from steppe.model.evaluation import Evaluation
+from steppe.model.ids import new_id
+from steppe.model.job import Job
+from steppe.model.time import Instant
+from steppe.scheduler.plan import DesiredUpdates, Plan
+from steppe.scheduler.schedule import schedule
+from steppe.server.workloads import admission, versions
+from steppe.state.steps import gently
+from steppe.state.store import Store
+
+
+class Preview(NamedTuple):
+    plan: Plan
+    diff: JobDiff
+    job_modify_index: int  # for `-check-index`; zero for a new job
+    next_periodic_launch: Instant | None
+
+
+async def preview(store: Store, job: Job) -> Preview:
+    state, now = store.state, store.clock()
+    current = state.jobs.get(job.key)
+    job = admission.accept(state, job)
+    unchanged = current if current and same_spec(current, job) else None
+    planned = unchanged or versions.numbered(job, current, state.index + 1, now)
+    # A periodic or parameterized job is planned as one launch of it would be.
+    plan = await rehearse(store, replace(planned, periodic=None, parameterized_job=None))
+    updates = {name: _labelled(counts) for name, counts in plan.updates.items()}
+    return Preview(
+        plan=plan,
+        diff=annotate(diff_jobs(current, job, contextual=True), updates),
+        job_modify_index=current.job_modify_index if current else 0,
+        next_periodic_launch=next_launch(job.periodic, now) if job.periodic else None,
+    )
+
+
+async def rehearse(store: Store, job: Job) -> Plan:
+    """What the scheduler would do now."""
+    evaluation = Evaluation(
+        id=new_id(store.rng),
+        namespace=job.namespace,
+        job_id=job.id,
+        type=job.type,
+        priority=job.priority,
+        triggered_by="job-register",
+    )
+    return await gently(schedule(store.state, job, evaluation, store.clock(), store.rng))
+
+
+def _labelled(updates: DesiredUpdates) -> dict[str, int]:
+    counts = {
+        "ignore": updates.ignore,
+        "create": updates.place,
+        "migrate": updates.migrate,
+        "destroy": updates.stop,
+        "in-place update": updates.in_place_update,
+        "create/destroy update": updates.destructive_update,
+        "canary": updates.canary,
+    }
+    return {label: count for label, count in counts.items() if count}

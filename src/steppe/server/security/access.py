@@ -1,0 +1,112 @@
+"""From what a request presents to who it is and what it may do."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+from steppe.auth.caller import STRANGER, Caller
+from steppe.auth.permissions import EVERYTHING, Permissions
+from steppe.auth.policy import parse_policy
+from steppe.auth.settings import AclSettings
+from steppe.auth.workloads import Workload
+from steppe.model.acl import ANONYMOUS, Token
+from steppe.model.discovery import ServiceRegistration
+from steppe.model.time import to_instant
+from steppe.server.security.identities import recognise
+from steppe.state.store import Store
+from steppe.state.transaction import Commit
+
+_COMPILED_KEPT = 1024
+
+
+def digest(secret: str) -> bytes:
+    """Secrets are random and long, so they need no salt."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Access:
+    def __init__(self, store: Store, settings: AclSettings) -> None:
+        self.settings = settings
+        self._state, self._clock = store.state, store.clock
+        self._listeners: set[Callable[[], None]] = set()
+        self._callers: set[str] = set()  # the allocations whose identities have been shown
+        # A change to one of these may change what `identify` answers.
+        self._sources = {self._state.tokens, self._state.roles, self._state.policies}
+        if settings.enabled:
+            store.subscribe(self._notice)
+
+    def identify(self, bearer: str) -> Caller:
+        if not bearer:
+            return Caller(ANONYMOUS, self.permissions([ANONYMOUS]), frozenset([ANONYMOUS]))
+        for secret in self._state.token_secrets_by_digest[digest(bearer)]:
+            caller = self._holder(self._state.tokens[secret.accessor_id])
+            break
+        else:
+            caller = self._other_bearer(bearer)
+        return STRANGER if caller.expires and caller.expires <= self._clock() else caller
+
+    def permissions(self, policies: Iterable[str]) -> Permissions:
+        """A name without a policy grants nothing."""
+        found = filter(None, map(self._state.policies.get, policies))
+        return _compile(frozenset(policy.rules for policy in found))
+
+    def workload_permissions(self, workload: Workload) -> Permissions:
+        return workload.permissions(self.permissions(workload.attached(self._state.policies)))
+
+    def for_dns(self, namespace: str, name: str) -> list[ServiceRegistration]:
+        """The instances that a DNS query may learn of. It carries no token."""
+        may = self.permissions([ANONYMOUS]) if self.settings.enabled else EVERYTHING
+        instances = self._state.instances_by_dns_name[namespace, name]
+        return [each for each in instances if may.dns(each.namespace, name)]
+
+    @contextlib.contextmanager
+    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
+        """Call `listener` whenever someone's rights may have changed, before others can act."""
+        self._listeners.add(listener)
+        try:
+            yield
+        finally:
+            self._listeners.discard(listener)
+
+    def _other_bearer(self, bearer: str) -> Caller:
+        """Whatever is not a token's secret."""
+        for credential in self._state.credentials_by_digest[digest(bearer)]:
+            return Caller(f"node {credential.node_id}", node_id=credential.node_id)
+        if not (presented := recognise(self._state, bearer)):
+            return STRANGER
+        workload, alloc_id, expires = presented
+        if self.settings.enabled:
+            self._callers.add(alloc_id)
+        return Caller(
+            f"workload {':'.join(workload)}",
+            self.workload_permissions(workload),
+            workload.attached(self._state.policies),
+            expires,
+            alloc_id=alloc_id,
+        )
+
+    def _holder(self, token: Token) -> Caller:
+        roles = filter(None, (self._state.roles.get(link.id) for link in token.roles))
+        names = frozenset([*token.policies, *(link.name for r in roles for link in r.policies)])
+        may = EVERYTHING if token.type == "management" else self.permissions(names)
+        expires = to_instant(token.expiration_time) if token.expiration_time else None
+        return Caller(token.name, may, names, expires, token)
+
+    def _notice(self, commit: Commit) -> None:
+        changes = commit.of(self._state.allocations) if self._callers else []
+        ended = self._callers & {
+            old.id for old, new in changes if old and (not new or new.has_ended)
+        }
+        self._callers -= ended
+        if self._listeners and (ended or not self._sources.isdisjoint(commit.by_table)):
+            for listener in list(self._listeners):
+                listener()
+
+
+@lru_cache(_COMPILED_KEPT)
+def _compile(texts: frozenset[str]) -> Permissions:
+    return Permissions(rule for text in texts for rule in _rules(text))
+
+
+_rules = lru_cache(_COMPILED_KEPT)(parse_policy)

@@ -1,0 +1,118 @@
+"""Which identities an allocation has, and what each of them says."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from steppe.auth.permissions import matches
+from steppe.auth.workloads import Workload
+from steppe.model.allocation import Allocation
+from steppe.model.errors import NotFound
+from steppe.model.identity import CONSUL_SERVICE_IDENTITY, CONSUL_TASK_IDENTITY, VAULT_IDENTITY
+from steppe.model.integrations import WorkloadIdentity
+from steppe.model.job import Job, TaskGroup
+from steppe.model.node import Node
+from steppe.model.service import Service
+from steppe.model.task import Task
+from steppe.model.time import SECOND, Instant
+from steppe.server.security.identity_settings import CLAIM_REFERENCE, IdentitySettings
+
+
+class Holder(NamedTuple):
+    """A task with one of its identities, or a service."""
+
+    block: WorkloadIdentity
+    task: Task | None = None
+    service: str = ""
+
+
+@dataclass(frozen=True)
+class Subject:
+    settings: IdentitySettings
+    region: str
+    node: Node
+    job: Job
+    allocation: Allocation
+
+    def task(self, name: str, identity: str) -> Holder:
+        """Raises NotFound."""
+        if task := self._group.task(name):
+            for block in (*task.all_identities, *self._defaults_of(task)):
+                if block.name == identity:
+                    return Holder(block, task)
+        raise NotFound(f'task "{name}" has no identity "{identity}"')
+
+    def service(self, name: str) -> Holder:
+        """The node has filled in the name's references, which may stand for anything."""
+        default = self.settings.defaults.get(CONSUL_SERVICE_IDENTITY)
+        for task, service in sorted(self._services(), key=lambda each: each[1].name != name):
+            if matches(CLAIM_REFERENCE.sub("*", service.name), name):
+                if not (block := service.identity or default):
+                    break
+                parts = filter(None, (task, service.name, service.port_label))
+                named = replace(block, name=f"{CONSUL_SERVICE_IDENTITY}_{'-'.join(parts)}")
+                return Holder(named, service=name)
+        raise NotFound(f'service "{name}" has no identity')
+
+    def claims(self, holder: Holder, now: Instant) -> dict[str, Any]:
+        block, name = holder.block, holder.task.name if holder.task else holder.service
+        workload = Workload.of(self.job, self._group.name, name)
+        claims = {
+            "iss": self.settings.issuer,
+            "sub": ":".join((self.region, *workload, block.name)),
+            "aud": block.audience[0] if len(block.audience) == 1 else list(block.audience),
+            "jti": str(uuid.uuid4()),
+            "iat": now // SECOND,
+            "nbf": now // SECOND,
+            "exp": block.ttl and -(-(now + block.ttl) // SECOND),  # rounded up
+            "nomad_namespace": workload.namespace,
+            "nomad_job_id": workload.job,
+            "nomad_allocation_id": self.allocation.id,
+            "nomad_task" if holder.task else "nomad_service": name,
+        }
+        if holder.task and block.name == VAULT_IDENTITY:
+            claims |= self._for_vault(holder.task, workload)
+        return {claim: value for claim, value in claims.items() if value}
+
+    @property
+    def _group(self) -> TaskGroup:
+        group = self.job.group(self.allocation.task_group)
+        assert group  # the allocation runs this version of the job
+        return group
+
+    def _defaults_of(self, task: Task) -> list[WorkloadIdentity]:
+        uses = {VAULT_IDENTITY: task.vault, CONSUL_TASK_IDENTITY: task.consul or self._group.consul}
+        return [block for name, block in self.settings.defaults.items() if uses.get(name)]
+
+    def _services(self) -> Iterator[tuple[str, Service]]:
+        yield from (("", each) for each in self._group.services)
+        yield from ((task.name, each) for task in self._group.tasks for each in task.services)
+
+    def _for_vault(self, task: Task, workload: Workload) -> dict[str, Any]:
+        if not (vault := task.vault):
+            return {}
+        node, namespace = self.node, vault.namespace or self.job.vault_namespace
+        variables = {
+            "job.region": self.region,
+            "job.namespace": workload.namespace,
+            "job.id": workload.job,
+            "job.node_pool": self.job.node_pool,
+            "group.name": workload.group,
+            "alloc.id": self.allocation.id,
+            "task.name": task.name,
+            "node.id": node.id,
+            "node.datacenter": node.datacenter,
+            "node.pool": node.node_pool,
+            "node.class": node.node_class,
+            "vault.cluster": vault.cluster,
+            "vault.namespace": namespace,
+            "vault.role": vault.role,
+        }
+        extra = {
+            claim: CLAIM_REFERENCE.sub(lambda name: variables[name[1]], text)
+            for claim, text in self.settings.vault_claims.items()
+        }
+        return {"vault_role": vault.role, "vault_namespace": namespace, "extra_claims": extra}

@@ -1,0 +1,78 @@
+"""Signing workloads' identities, and knowing them again."""
+
+from typing import NamedTuple
+
+from joserfc.errors import JoseError
+
+from steppe.auth.jwts import Claims, is_for
+from steppe.auth.workloads import Workload
+from steppe.model.errors import Forbidden
+from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE, SignedIdentity
+from steppe.model.time import SECOND, Instant
+from steppe.server.config import ServerConfig
+from steppe.server.security.claims import Subject
+from steppe.server.security.keyring import Keyring
+from steppe.server.security.signing_keys import ALGORITHM, SigningKeys
+from steppe.state.store import Store
+from steppe.state.tables import State
+
+_MALFORMED = (JoseError, ValueError, TypeError, KeyError, RecursionError)
+
+
+class Identities:
+    def __init__(self, store: Store, keyring: Keyring, config: ServerConfig) -> None:
+        self._state, self._clock, self._config = store.state, store.clock, config
+        self.keys = SigningKeys(store, keyring)
+
+    async def sign(
+        self, node_id: str, alloc_id: str, *, task: str, name: str, service: str
+    ) -> SignedIdentity:
+        """That of the service, or else the task's of that name. One that is stopping has them."""
+        from joserfc import jwt  # slow to import
+
+        self._subject(node_id, alloc_id)  # before a stranger can have a key made
+        key = await self.keys.active()
+        subject, now = self._subject(node_id, alloc_id), self._clock()
+        holder = subject.service(service) if service else subject.task(task, name)
+        header = {"alg": ALGORITHM, "kid": key.id}
+        signed = jwt.encode(header, subject.claims(holder, now), self.keys.opened(key))
+        return SignedIdentity(block=holder.block, jwt=signed, issued_at=now)
+
+    def _subject(self, node_id: str, alloc_id: str) -> Subject:
+        state, config = self._state, self._config
+        allocation, node = state.allocations.get(alloc_id), state.nodes.get(node_id)
+        if not (node and allocation) or allocation.node_id != node_id or allocation.has_ended:
+            raise Forbidden("Permission denied")
+        return Subject(config.identities, config.region, node, state.job_of(allocation), allocation)
+
+
+class Presented(NamedTuple):
+    workload: Workload
+    alloc_id: str
+    expires: Instant | None
+
+
+def recognise(state: State, bearer: str) -> Presented | None:
+    """A task's identity for this cluster's own API, if its allocation has not ended.
+
+    One that is meant for another audience proves nothing here, or that audience could replay it.
+    """
+    claims = _verified(state, bearer)
+    allocation = state.allocations.get(claims.get("nomad_allocation_id", ""))
+    if not allocation or allocation.has_ended or "nomad_task" not in claims:
+        return None
+    if not (is_for(claims, [OWN_AUDIENCE]) or claims["sub"].endswith(f":{DEFAULT_IDENTITY}")):
+        return None
+    workload = Workload.of(state.job_of(allocation), allocation.task_group, claims["nomad_task"])
+    return Presented(workload, allocation.id, claims["exp"] * SECOND if "exp" in claims else None)
+
+
+def _verified(state: State, bearer: str) -> Claims:
+    from joserfc import jws, jwt
+    from joserfc.jwk import RSAKey
+
+    try:
+        key = state.signing_keys[jws.extract_compact(bearer.encode()).headers()["kid"]]
+        return jwt.decode(bearer, RSAKey.import_key({**key.public}), [ALGORITHM]).claims
+    except _MALFORMED:
+        return {}

@@ -1,0 +1,1 @@
+"""Jobs: admitting, versioning, scaling and launching them."""

@@ -1,0 +1,159 @@
+"""Registering, stopping and purging jobs."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from steppe.jobspec.diff import same_spec
+from steppe.model.errors import Conflict, Invalid, NotFound
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job, JobKey
+from steppe.model.job_status import JobSubmission, PeriodicLaunch
+from steppe.server.scheduling import evaluations
+from steppe.server.workloads import admission, versions
+from steppe.state.tables import State
+from steppe.state.transaction import Transaction
+
+
+class Registration(NamedTuple):
+    job: Job
+    evaluation: Evaluation | None  # None for a periodic or parameterized job
+
+
+def find(state: State, key: JobKey) -> Job:
+    if job := state.jobs.get(key):
+        return job
+    raise NotFound("job not found")
+
+
+def register(
+    tx: Transaction,
+    job: Job,
+    *,
+    submission: JobSubmission | None = None,
+    enforce_index: int | None = None,
+    preserve_counts: bool = False,
+    preserve_resources: bool = False,
+    eval_priority: int = 0,
+) -> Registration:
+    """Store a valid job. One that has not changed gets an evaluation but no new version."""
+    current = tx.state.jobs.get(job.key)
+    admission.check_open(tx.state)
+    if enforce_index is not None:
+        _check_index(current, enforce_index)
+    job = admission.accept(tx.state, job)
+    if preserve_counts and current:
+        job = _with_counts_of(current, job)
+    if preserve_resources and current:
+        job = _with_resources_of(current, job)
+    if current and same_spec(current, job):
+        if submission and versions.key_of(current) not in tx.state.submissions:
+            versions.attach(tx, current, submission)
+        return _evaluated(tx, current, "job-register", eval_priority)
+    return release(tx, job, "job-register", submission=submission, eval_priority=eval_priority)
+
+
+def release(
+    tx: Transaction,
+    job: Job,
+    triggered_by: str,
+    *,
+    submission: JobSubmission | None = None,
+    eval_priority: int = 0,
+) -> Registration:
+    """Make `job` the next version, and have the scheduler act on it."""
+    current = tx.state.jobs.get(job.key)
+    if job.periodic and (not current or current.stop or current.periodic != job.periodic):
+        launch = PeriodicLaunch(namespace=job.namespace, job_id=job.id, after=tx.now)
+        tx.put(tx.state.launches, launch)
+    return _evaluated(tx, versions.add(tx, job, submission), triggered_by, eval_priority)
+
+
+def deregister(
+    tx: Transaction,
+    key: JobKey,
+    *,
+    purge: bool = False,
+    no_shutdown_delay: bool = False,
+    eval_priority: int = 0,
+) -> Registration:
+    job = find(tx.state, key)
+    if no_shutdown_delay:
+        for allocation in [each for each in tx.state.allocations_of_job[key] if not each.has_ended]:
+            transition = replace(allocation.desired_transition, no_shutdown_delay=True)
+            tx.put(tx.state.allocations, replace(allocation, desired_transition=transition))
+    if not (job.stop or purge):
+        submission = tx.state.submissions.get(versions.key_of(job))
+        job = versions.add(tx, replace(job, stop=True), submission)
+    registration = _evaluated(tx, job, "job-deregister", eval_priority)
+    if purge:
+        forget(tx, key)
+    return registration
+
+
+def forget(tx: Transaction, key: JobKey) -> None:
+    state = tx.state
+    tx.delete(state.jobs, key)
+    tx.delete(state.summaries, key)
+    tx.delete(state.scaling, key)
+    tx.delete(state.launches, key)
+    versions.prune(tx, key)
+
+
+def revert(
+    tx: Transaction, key: JobKey, version: int, *, enforce_prior_version: int | None = None
+) -> Registration:
+    job = find(tx.state, key)
+    admission.check_open(tx.state)
+    if enforce_prior_version not in (None, job.version):
+        raise Conflict(f"the job is at version {job.version}, not {enforce_prior_version}")
+    if version == job.version:
+        raise Invalid(f"cannot revert to version {version}: it is the current one")
+    target = versions.find(tx.state, job, version)
+    submission = tx.state.submissions.get(versions.key_of(target))
+    return release(tx, admission.accept(tx.state, target), "job-register", submission=submission)
+
+
+def evaluate(tx: Transaction, key: JobKey, *, force_reschedule: bool = False) -> Evaluation:
+    job = find(tx.state, key)
+    if job.is_template:
+        raise Invalid("a periodic or parameterized job has no allocations to evaluate")
+    for allocation in list(tx.state.allocations_of_job[key]) if force_reschedule else ():
+        if allocation.client_status == "failed" and allocation.is_wanted:
+            transition = replace(allocation.desired_transition, force_reschedule=True)
+            tx.put(tx.state.allocations, replace(allocation, desired_transition=transition))
+    return evaluations.request(tx, key, "job-register")
+
+
+def _evaluated(tx: Transaction, job: Job, triggered_by: str, priority: int) -> Registration:
+    if job.is_template:
+        return Registration(job, None)
+    return Registration(job, evaluations.request(tx, job.key, triggered_by, priority=priority))
+
+
+def _check_index(current: Job | None, expected: int) -> None:
+    actual = current.job_modify_index if current else 0
+    if actual != expected:
+        found = f"the job is at index {actual}" if current else "the job does not exist"
+        # Nomad's CLI knows this conflict by the opening words.
+        raise Conflict(f"Enforcing job modify index {expected}: {found}")
+
+
+def _with_resources_of(current: Job, job: Job) -> Job:
+    held = {(g.name, task.name): task.resources for g in current.task_groups for task in g.tasks}
+    groups = []
+    for group in job.task_groups:
+        tasks = (
+            replace(task, resources=held.get((group.name, task.name), task.resources))
+            for task in group.tasks
+        )
+        groups.append(replace(group, tasks=tuple(tasks)))
+    return replace(job, task_groups=tuple(groups))
+
+
+def _with_counts_of(current: Job, job: Job) -> Job:
+    counts = {group.name: group.count for group in current.task_groups}
+    groups = (
+        replace(group, count=counts.get(group.name, group.count)) for group in job.task_groups
+    )
+    return replace(job, task_groups=tuple(groups))
