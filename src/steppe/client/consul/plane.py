@@ -88,7 +88,7 @@ async def _write_entry(site: Site, member: Member) -> None:
 def _flags(site: Site, member: Member) -> list[str]:
     direct = access.grpc_address(site.ledger.node)
     return [
-        *("-grpc-addr", access.address_for(site, direct, consul_access.GRPC_SOCKET)),
+        *("-grpc-addr", access.address_for(site, direct, access.GRPC_SOCKET)),
         *("-admin-bind", member.admin_address),
         *("-address", member.ready_address),
         *("-proxy-id", proxy_id(member)),
@@ -106,5 +106,5 @@ def _variables(node: Node, token: str) -> dict[str, str]:
         "CONSUL_HTTP_TOKEN": token,
         "CONSUL_GRPC_CACERT": settings.grpc_ca_file,
     }
-    tls = access.tls_variables(settings) | consul_access.tls_files(settings)
+    tls = access.tls_variables(settings) | access.tls_files(settings)
     return inherited | {name: text for name, text in ours.items() if text} | tls
