@@ -121,7 +121,8 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
     yield from check_volumes(group, job_type)
     if group.services or any(task.services for task in group.tasks):
         yield from check_services(group)
-    yield from check_proxies(group)
+    if group.services or any(task.kind for task in group.tasks):
+        yield from check_proxies(group)
     yield from _tasks(group, job_type)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from steppe.model.time import MILLISECOND, Clock
 
 _FEWEST, _MOST, _LONGEST = 4, 256, 10 * MILLISECOND  # of a batch
-_CHORE_EVERY = 16  # chores have this share of a batch's places, however many callers wait
+_CHORE_EVERY = 16  # chores have one place in so many, however many callers wait
 _CROWD, _RECENT = 8, 4  # with so many callers over so many batches, chores get no more than that
 
 
@@ -28,6 +28,7 @@ class Backlog:
         self.chores: deque[Request] = deque()
         self._demand: deque[int] = deque(maxlen=_RECENT)  # calls at each batch's start
         self._taken = 0  # by the last batch
+        self._since_chore = _CHORE_EVERY  # places, in this batch and those before
 
     def __len__(self) -> int:
         return len(self.calls) + len(self.chores)
@@ -51,14 +52,15 @@ class Backlog:
             if not (queue := self._next_queue(is_crowded)):
                 return
             self._taken += 1
+            self._since_chore = 1 if queue is self.chores else self._since_chore + 1
             yield queue.popleft()
 
     def _next_queue(self, is_crowded: bool) -> deque[Request] | None:
-        if self.chores and not self._taken % _CHORE_EVERY:
+        if self.chores and self._since_chore >= _CHORE_EVERY:
             return self.chores
         if self.calls and not self._is_long_next():
             return self.calls
-        return None if is_crowded else self.chores
+        return None if is_crowded and self._taken else self.chores
 
     def _is_long_next(self) -> bool:
         return bool(self.calls) and isinstance(self.calls[0], LongRequest)
