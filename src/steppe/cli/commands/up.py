@@ -1,6 +1,8 @@
 """`steppe up` and `steppe down`: a cluster of one machine, kept in the user's data directory."""
 
+import contextlib
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from steppe.agent.config import AgentConfig
 
 _JOIN_SECONDS = 10
+_LISTEN_SECONDS = 5
 
 data_directory = option(
     "data-dir",
@@ -123,10 +126,20 @@ def _run_jobs(client: Client, files: Iterable[JobFile]) -> int:
 
 def _addresses(client: Client) -> list[tuple[str, str, str]]:
     live = 'DesiredStatus == "run" and (ClientStatus == "running" or ClientStatus == "pending")'
-    rows = []
+    rows, deadline = [], time.monotonic() + _LISTEN_SECONDS
     for stub in client.get(route("allocations"), namespace="*", resources="true", filter=live):
         for port in stub["AllocatedResources"]["Shared"]["Ports"] or ():
             host = f"[{port['HostIP']}]" if ":" in port["HostIP"] else port["HostIP"]
             scheme = f"{port['Label']}://" if port["Label"] in ("http", "https") else ""
+            if scheme:
+                _await_listener(port["HostIP"], port["Value"], deadline)
             rows.append((stub["Name"], port["Label"], f"{scheme}{host}:{port['Value']}"))
     return sorted(rows)
+
+
+def _await_listener(host: str, port: int, deadline: float) -> None:
+    """A job that was kept from an earlier "up" has no rollout to wait for."""
+    while (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(OSError), socket.create_connection((host, port), left):
+            return
+        time.sleep(0.05)
