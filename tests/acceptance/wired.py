@@ -68,9 +68,14 @@ job "{name}" {{
 
 
 def start(agent, name, *blocks, **options):
+    """An allocation counts as running with its first task, so this waits for the others too."""
     agent.submit(job(name, *blocks, **options))
     (alloc,) = agent.running(name, timeout=60)
-    return reread(agent, alloc)
+    return wait_for(lambda: _if_all_run(reread(agent, alloc)), f"start of every task of {name}", 60)
+
+
+def _if_all_run(alloc):
+    return all(each["State"] == "running" for each in alloc["TaskStates"].values()) and alloc
 
 
 def reread(agent, alloc):
