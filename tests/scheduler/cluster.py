@@ -83,6 +83,10 @@ def finish(steps):
             return finished.value
 
 
+def changes_nothing(plan):
+    return not (plan.placed or plan.changed or plan.deployments or plan.follow_ups)
+
+
 def _in_outline(plan):
     """Without what is drawn at random, or has no order."""
     placed = [(e.name, e.node_id, e.job_version, e.previous_allocation) for e in plan.placed]
@@ -142,7 +146,7 @@ class Cluster:
         assert finish(fits(self.state, plan))
         self.do(plans.commit, evaluation, plan)
         again = finish(self.rehearse(evaluation))
-        assert again.changes_nothing, again
+        assert changes_nothing(again), again
         assert again.queued == plan.queued
         self._check(evaluation.job_key)
         if evaluation.status == "pending":

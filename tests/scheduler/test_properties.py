@@ -14,7 +14,16 @@ from steppe.server import garbage
 from steppe.server.fleet import allocations, drains
 from steppe.server.scheduling import deployments
 from steppe.server.workloads import jobs
-from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine, network
+from tests.scheduler.cluster import (
+    DISTINCT_HOSTS,
+    KEY,
+    Cluster,
+    changes_nothing,
+    group,
+    job,
+    machine,
+    network,
+)
 
 NODES = ["n1", "n2", "n3", "n4"]
 TWO_TO_A_RACK = Constraint(l_target="${meta.rack}", operand="distinct_property", r_target="2")
@@ -143,7 +152,7 @@ def test_any_history_ends_with_exactly_the_wanted_copies(seed):
     version = cluster.state.jobs[KEY].version
     assert cluster.versions() == [version] * (len(NODES) if per_node else last.count)
     assert not cluster.deployment or not cluster.deployment.is_active
-    assert cluster.evaluate().changes_nothing
+    assert changes_nothing(cluster.evaluate())
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,7 +6,7 @@ from steppe.scheduler.plan import DesiredUpdates
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import deployments
 from steppe.server.workloads import jobs
-from tests.scheduler.cluster import KEY, Cluster, group, job, machine, network
+from tests.scheduler.cluster import KEY, Cluster, changes_nothing, group, job, machine, network
 
 
 def web(release=0, count=3, kind="service", memory=300, **update):
@@ -238,4 +238,4 @@ def test_a_sysbatch_job_runs_its_count_on_each_node_once():
     slots = sorted((each.node_id, each.index) for each in cluster.live())
     assert slots == [("n1", 0), ("n1", 1), ("n2", 0), ("n2", 1)]
     cluster.report(first, "complete")
-    assert cluster.evaluate().changes_nothing and len(cluster.live()) == 3
+    assert changes_nothing(cluster.evaluate()) and len(cluster.live()) == 3

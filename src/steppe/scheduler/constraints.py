@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-import re2
-
 from steppe.jobspec.versions import version_matches
 from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Node
+from steppe.model.patterns import BadPattern, compile_pattern
 from steppe.model.placement import Affinity, Constraint
 
 Reader: TypeAlias = Callable[[Node], str | None]  # None: the node has no such property
@@ -79,8 +78,8 @@ def _ordered(order: Callable[[Any, Any], bool], left: str, right: str) -> bool:
 
 def _matches(text: str, pattern: str) -> bool:
     try:
-        return re2.search(pattern, text) is not None
-    except re2.error:  # it came from a node's property, so registration could not check it
+        return compile_pattern(pattern).search(text) is not None
+    except BadPattern:  # it came from a node's property, so registration could not check it
         return False
 
 

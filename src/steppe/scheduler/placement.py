@@ -64,10 +64,12 @@ def place(
         if survey.nodes:
             yield from _Placer(draft, batch[0].job, group, survey).place(batch, limit or len(batch))
         elif missed := [each for each in batch if not each.slot.node_id][: limit or None]:
-            _report(draft, name, missed, survey.metric)
+            _record_unplaced(draft, name, missed, survey.metric)
 
 
-def _report(draft: Draft, name: str, missed: Sequence[Request], metric: AllocMetric) -> None:
+def _record_unplaced(
+    draft: Draft, name: str, missed: Sequence[Request], metric: AllocMetric
+) -> None:
     unplaced = draft.unplaced[name]
     unplaced += [request.kind for request in missed]
     draft.failed[name] = replace(metric, coalesced_failures=len(unplaced) - 1)
@@ -96,7 +98,7 @@ class _Placer:
         if missed := missed[:limit]:
             if self._is_per_alloc:
                 yield from self._turn_to(missed[0])
-            self._report(missed)
+            self._explain_misses(missed)
 
     def _turn_to(self, request: Request) -> Steps[None]:
         """With `per_alloc` volumes, each copy has its own choice of nodes."""
@@ -232,8 +234,8 @@ class _Placer:
         reason = f"It was replaced by {named(allocation)}."
         draft.edit(previous, reason, next_allocation=allocation.id)
 
-    def _report(self, missed: Sequence[Request]) -> None:
+    def _explain_misses(self, missed: Sequence[Request]) -> None:
         pinned = [request.slot.node_id for request in missed if request.slot.node_id]
         metric = self._picker.failure(pinned)
         metric = replace(metric, quota_exhausted=tuple(self._over_quota))
-        _report(self._draft, self._group.name, missed, metric)
+        _record_unplaced(self._draft, self._group.name, missed, metric)

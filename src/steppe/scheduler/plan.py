@@ -34,7 +34,3 @@ class Plan(Record, frozen=True, kw_only=True):
     queued: dict[str, int] = {}  # by group: how many found no node
     updates: dict[str, DesiredUpdates] = {}
     waiting: tuple[str, ...] = ()  # sentences: what is held back, and for what
-
-    @property
-    def changes_nothing(self) -> bool:
-        return not (self.placed or self.changed or self.deployments or self.follow_ups)

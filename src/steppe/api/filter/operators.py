@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sized
 from typing import Any, TypeAlias
 
-import re2
 from msgspec import inspect
 
 from steppe.api.filter.budget import Budget
 from steppe.api.filter.selectors import SEQUENCES, present
 from steppe.model.errors import Invalid
+from steppe.model.patterns import BadPattern, compile_pattern
 
 Test: TypeAlias = Callable[[Any], bool]
 
@@ -22,6 +22,7 @@ _SCALARS: dict[type, tuple[type, str]] = {
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 # What a regular expression costs: to read, to compile, and to run once.
+_PATTERN_MEMORY = 256 * 2**10
 _STEPS_PER_CHARACTER = 40
 _STEPS_PER_INSTRUCTION = 4
 _STEPS_PER_SEARCH = 5
@@ -78,14 +79,10 @@ def _contains(literal: str, is_item: Test) -> Test:
 
 def _matches(pattern: str, budget: Budget) -> Test:
     budget.spend(len(pattern) * _STEPS_PER_CHARACTER)
-    options = re2.Options()
-    options.log_errors = False
-    options.max_mem = 256 << 10
     try:
-        compiled = re2.compile(pattern, options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        raise Invalid(f"invalid filter: bad regular expression: {cause}") from error
+        compiled = compile_pattern(pattern, _PATTERN_MEMORY)
+    except BadPattern as error:
+        raise Invalid(f"invalid filter: bad regular expression: {error}") from error
     size = compiled.programsize
     budget.spend(size * _STEPS_PER_INSTRUCTION)
 

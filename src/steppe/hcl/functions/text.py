@@ -91,18 +91,14 @@ def _trim(scope: Scope, text: str, unwanted: str) -> str:
 
 
 def _compile(pattern: str, budget: Budget) -> Any:
-    import re2
+    from steppe.model.patterns import BadPattern, compile_pattern
 
-    options = re2.Options()
-    options.log_errors = False
-    options.max_mem = MAX_REGEX_MEMORY
     budget.spend(len(pattern) * CALL_COST)
     try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
+        return compile_pattern(pattern, MAX_REGEX_MEMORY)
+    except BadPattern as error:
         budget.spend(MAX_REGEX_MEMORY // 64)  # it may have filled that before it gave up
-        cause = error.args[0].decode(errors="replace")
-        raise BadValue(f"the regular expression is not valid: {cause}") from None
+        raise BadValue(f"the regular expression is not valid: {error}") from None
 
 
 def _group(match: Any, reference: str) -> bytes:

@@ -5,8 +5,6 @@ from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
-import re2
-
 from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import (
     MAX_PATTERN_CHARACTERS,
@@ -28,6 +26,7 @@ from steppe.jobspec.rules.checks import (
 )
 from steppe.jobspec.versions import parse_constraint
 from steppe.model.job import Job, TaskGroup
+from steppe.model.patterns import BadPattern, compile_pattern
 from steppe.model.placement import Affinity, Constraint, Spread
 from steppe.model.resources import RequestedDevice
 from steppe.model.task import Task
@@ -153,12 +152,10 @@ def _compile(pattern: str) -> _Compiled:
     """Returns a mistake, since one that is raised would not be cached."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         return _Compiled(0, f"it passes the limit of {MAX_PATTERN_LENGTH} characters")
-    options = re2.Options()
-    options.log_errors, options.max_mem = False, MAX_PATTERN_MEMORY
     try:
-        return _Compiled(re2.compile(pattern, options).programsize)
-    except re2.error as error:
-        return _Compiled(0, error.args[0].decode(errors="replace")[:200])
+        return _Compiled(compile_pattern(pattern, MAX_PATTERN_MEMORY).programsize)
+    except BadPattern as error:
+        return _Compiled(0, str(error)[:200])
 
 
 def _spread(spread: Spread) -> Problems:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import gotpl
 import psutil
-import re2
 
+from steppe.model.patterns import compile_pattern
 from steppe.templates.values import Fault, Functions
 
 
@@ -48,7 +48,7 @@ def _is_selected(selector: str, wanted: str, address: _Address) -> bool:
     choices = wanted.split("|")
     match selector:
         case "name" | "address":
-            return bool(re2.search(wanted, _attribute(selector, [address])))
+            return bool(compile_pattern(wanted).search(_attribute(selector, [address])))
         case "network":
             return any(address.ip in ipaddress.ip_network(each, strict=False) for each in choices)
         case "type":

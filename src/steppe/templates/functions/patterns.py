@@ -4,20 +4,17 @@ import re
 from itertools import islice
 from typing import Any
 
-import re2
-
+from steppe.model.patterns import BadPattern, compile_pattern
 from steppe.templates.values import Fault, Functions, to_bytes, to_text
 
 _REFERENCE = re.compile(rb"\$(?:\$|(\w+)|\{(\w+)\})")
 
 
 def _matches(pattern: str, data: bytes, count: int = -1) -> list[Any]:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        compiled = re2.compile(to_bytes(pattern), options)
-    except re2.error as error:
-        cause = to_text(error.args[0]).partition(":")[0]  # the rest quotes the pattern
+        compiled = compile_pattern(to_bytes(pattern))
+    except BadPattern as error:
+        cause = str(error).partition(":")[0]  # the rest quotes the pattern
         raise Fault(f"the regular expression is not valid: {cause}") from None
     found: list[Any] = []
     for match in compiled.finditer(data):
