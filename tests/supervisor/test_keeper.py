@@ -139,9 +139,9 @@ async def test_a_flood_and_a_stuck_disk_hold_up_no_other_task(bench):
     assert (await bench.run("echo heard; exit 7")).exit_code == 7
     assert bench.log() == "heard\n"
     assert keeper_of(bench, "flood") == keeper_of(bench, "stuck") == keeper_of(bench)
-    reading = os.open(result, os.O_RDONLY | os.O_NONBLOCK)
-    (regular := bench.state / "stuck/regular").touch()
-    regular.replace(result)
+    pipe = result.rename(bench.state / "stuck/pipe")
+    result.touch()  # before the keeper goes on, since it opens this again to sync it
+    reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     await bench.driver.wait("stuck")
     os.close(reading)
 
