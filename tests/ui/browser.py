@@ -81,6 +81,10 @@ class Visit:
     def sees(self, text, within="main"):
         expect(self.page.locator(within)).to_contain_text(text)
 
+    def sees_in_dialog(self, text):
+        """One that has closed stays in the page until its `close` event."""
+        self.sees(text, "dialog[open]")
+
     def is_told(self, text, times=1):
         told = re.compile(".*".join([re.escape(text)] * times))
         expect(self.page.locator("html")).to_have_attribute("data-told", told)

@@ -111,7 +111,7 @@ def tour(visit, server):
         page.keyboard.press("Escape")
     page.keyboard.press("/")
     page.keyboard.type("check")
-    visit.sees("nomad/jobs/checkout", "dialog")
+    visit.sees_in_dialog("nomad/jobs/checkout")
     yield "search"
     page.keyboard.press("Escape")
     visit.go("/ui/jobs/checkout@default/edit")

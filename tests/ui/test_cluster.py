@@ -70,7 +70,7 @@ def test_a_token_for_one_namespace_works_there_and_leaves_a_namesake_alone(visit
     page = visit.go("/ui/jobs/twin", "Sign in")
     sign_in(visit, agent.user('namespace "team" { policy = "write" }'))
     visit.click("Stop")
-    visit.sees("Stop twin in namespace team?", "dialog")
+    visit.sees_in_dialog("Stop twin in namespace team?")
     visit.confirm("Stop job")
     visit.is_told("Stopped twin")
     stopped = [agent.get(f"/v1/job/twin?namespace={each}")["Stop"] for each in ("default", "team")]

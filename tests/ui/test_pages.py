@@ -143,7 +143,7 @@ def test_the_keyboard_alone_finds_stops_and_starts_a_job_and_adds_metadata(visit
     keys.press("Enter")
     visit.arrive("keyed")
     keys.press("?")
-    visit.sees("Add node metadata", "dialog")
+    visit.sees_in_dialog("Add node metadata")
     keys.press("Escape")
 
     for key in ("x", "Enter"):  # which is on Cancel
@@ -182,7 +182,7 @@ def test_a_question_does_not_outlive_its_page(visit, agent):
     page = visit.go("/ui/jobs")
     visit.click("asked", "link")
     visit.click("Stop")
-    visit.sees("Stop asked?", "dialog")
+    visit.sees_in_dialog("Stop asked?")
     page.go_back()
     visit.arrive("Jobs")
     expect(page.get_by_role("dialog")).to_have_count(0)
