@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.acceptance.harness import Api, Lab, free_port, holds, need, pids, wait_for
+from tests.acceptance.harness import Api, Lab, contents, free_port, holds, need, pids, wait_for
 
 ROOT = "root-token-of-this-test"
 POLICY = """
@@ -212,9 +212,9 @@ def test_a_task_gets_a_secret_follows_it_and_has_it_again_after_a_reboot(run, va
 
     task.stop()
     wait_for(lambda: not vault.knows(fresh), "revocation")
-    files = [path for path in task.agent.data_dir.rglob("*") if path.is_file()]
-    kept = [each for each in files if re.search(rb"hunter\d|hvs\.", each.read_bytes())]
-    assert [each.name for each in kept] == ["starts"]  # the task's own doing
+    files = contents(task.agent.data_dir)
+    kept = [path.name for path, data in files if re.search(rb"hunter\d|hvs\.", data)]
+    assert kept == ["starts"]  # the task's own doing
 
 
 def test_the_template_functions(run, vault):
@@ -277,11 +277,8 @@ def test_tokens_are_renewed_replaced_or_left_to_expire(run, vault):
     restarted = run("restarted", 'role = "capped"')
     signalled = run("signalled", f'role = "capped"\n env = false\n {SIGNALLED}')
     lapsing = run("lapsing", 'role = "renewed"\n allow_token_expiration = true')
-    (kept,), (lapsed,), first = (
-        renewed.starts(1),
-        lapsing.starts(1),
-        signalled.read("secrets/vault_token"),
-    )
+    first = signalled.read("secrets/vault_token")  # at once, as it is soon replaced
+    (kept,), (lapsed,) = renewed.starts(1), lapsing.starts(1)
 
     assert len(set(restarted.starts(2)[:2])) == 2
     signalled.read("local/signals")

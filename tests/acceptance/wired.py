@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-from tests.acceptance.harness import HOST_IP, Api, need, need_root, wait_for
+from tests.acceptance.harness import HOST_IP, Api, contents, need, need_root, wait_for
 
 PLUGINS = Path("/usr/lib/cni")
 LEASES = Path("/var/lib/cni")
@@ -118,7 +118,7 @@ def traces(agent, alloc, *addresses):
     """Every rule, lease, namespace and record that mentions the allocation or an address."""
     marks = [alloc["ID"], *(f"{each}{end}" for each in addresses for end in "/:")]
     rules = [line for line in run("iptables-save").splitlines() if any(m in line for m in marks)]
-    leases = [each for each in LEASES.glob("networks/*/*") if alloc["ID"] in each.read_text()]
+    leases = [path for path, data in contents(LEASES / "networks") if alloc["ID"].encode() in data]
     files = [
         *agent.machine.path("/run/netns").glob(alloc["ID"]),
         *agent.data_dir.glob(f"client/networks/{alloc['ID']}*"),
