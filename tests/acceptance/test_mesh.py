@@ -76,6 +76,10 @@ def envoy_image():
     return data.getvalue()
 
 
+def envoy_versions(agent):
+    return {each["EnvoyVersion"] for each in agent.api.get("/v1/mesh/status")}
+
+
 def test_sidecars_run_in_docker_where_the_node_has_it(lab):
     need_bridge()
     with docker_host(lab, config="mesh { replace_consul = true }") as host:
@@ -89,7 +93,8 @@ def test_sidecars_run_in_docker_where_the_node_has_it(lab):
         for name in "api", "web", "outsider":
             (alloc,) = host.allocs(name)
             assert any(image in each["Config"]["Image"] for each in host.containers(alloc))
-        assert {each["EnvoyVersion"] for each in host.api.get("/v1/mesh/status")} == {ENVOY_VERSION}
+        # A proxy can serve before its node has seen it start.
+        wait_for(lambda: envoy_versions(host) == {ENVOY_VERSION}, "every proxy's version")
 
         host.stop()
         host.docker("restart", "--time=0", f"connect-proxy-outsider-{alloc['ID']}")

@@ -72,4 +72,5 @@ def test_a_group_gathers_in_a_new_network_when_its_infra_container_has_died(host
     wired.restart_task(host, alloc, "other")
     wait_for(lambda: served_env(alloc)["NOMAD_ALLOC_IP_http"] != address(alloc), "new address")
     wired.stop(host, alloc)
-    assert not host.containers(alloc) and not wired.traces(host, alloc, address(alloc))
+    wait_for(lambda: not host.containers(alloc), "removal of the containers", every=0.2)
+    assert not wired.traces(host, alloc, address(alloc))

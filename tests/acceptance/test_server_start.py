@@ -26,7 +26,7 @@ def test_a_node_brings_its_tasks_back_while_its_server_waits_for_etcd(lab):
     agent.start(wait=False)
 
     revived = wait_for(lambda: pids(alloc), "task", 60)
-    assert "hello" in agent.read(alloc, "alloc/logs/t.stdout.0")
+    wait_for(lambda: "hello" in agent.read(alloc, "alloc/logs/t.stdout.0"), "log")
     status, _, body = agent.api.raw("GET", "/v1/agent/health")
     assert status == 503 and etcd.endpoints[0].encode() in body
 

@@ -138,6 +138,7 @@ def test_a_change_script_still_runs_after_an_in_place_update(agent):
     paint(agent, "rehooked", "red")
     agent.cli("job", "run", "-", stdin=scripted("rehooked", QUICK))
     (alloc,) = agent.running("rehooked")
+    shows(agent, alloc, "started")
     agent.cli("job", "run", "-", stdin=scripted("rehooked", QUICK, block("restart", attempts=9)))
     assert [(a["ID"], a["JobVersion"]) for a in agent.allocs("rehooked")] == [(alloc["ID"], 1)]
     paint(agent, "rehooked", "blue")
