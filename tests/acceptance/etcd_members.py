@@ -78,9 +78,9 @@ class Etcd:
         wait_for(lambda: all(map(EtcdMember.is_ready, self.members)), "etcd answers")
 
     def settings(self, **changes):
-        return EtcdSettings(
-            **{"endpoints": self.endpoints, "key_file": str(self.key_file), **changes}
-        )
+        """Unless a test shortens the lease, no stall ends a term."""
+        usual = {"endpoints": self.endpoints, "key_file": str(self.key_file), "lease_ttl": "5m"}
+        return EtcdSettings(**usual | changes)
 
     def block(self, **changes):
         """To go inside `server { }`."""

@@ -7,9 +7,10 @@ import os
 import signal
 
 import pytest
+from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, NotFound, Unavailable
-from steppe.state.etcd import upkeep
+from steppe.state.etcd import layout, upkeep
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.journal import NotLeader, UnusableJournal
 from tests.acceptance.etcd_members import running_etcd
@@ -25,7 +26,11 @@ def etcd(tmp_path_factory):
 
 @pytest.fixture
 def settings(etcd):
-    return etcd.settings(prefix=f"/{os.urandom(4).hex()}", lease_ttl="2s")
+    return etcd.settings(prefix=f"/{os.urandom(4).hex()}")
+
+
+def short_lease(settings):
+    return replace(settings, lease_ttl="2s")
 
 
 def stored(etcd, settings, name=""):
@@ -43,8 +48,7 @@ class TestOnEtcd(JournalTests):
         return opened
 
 
-async def test_a_follower_keeps_up_and_takes_over_when_the_leader_resigns(etcd, settings):
-    settings = etcd.settings(prefix=settings.prefix, lease_ttl="5m")  # so not by its running out
+async def test_a_follower_keeps_up_and_takes_over_when_the_leader_resigns(settings):
     async with serving(settings, "a") as a:
         await a.elected()
         async with serving(settings, "b") as b:
@@ -63,11 +67,10 @@ async def test_a_follower_keeps_up_and_takes_over_when_the_leader_resigns(etcd, 
             assert (a.terms, b.terms, a.cluster.is_leader) == (1, 1, False)
 
 
-async def test_the_roll_shows_who_is_alive(etcd, settings):
+async def test_the_roll_shows_who_is_alive(settings):
     def roll():
         return {each.name: each.is_alive for each in b.cluster.members}
 
-    settings = etcd.settings(prefix=settings.prefix, lease_ttl="5m")
     async with contextlib.AsyncExitStack() as first:
         await (await first.enter_async_context(serving(settings, "a"))).elected()
         async with serving(settings, "b") as b:
@@ -86,7 +89,7 @@ async def test_the_roll_shows_who_is_alive(etcd, settings):
 async def test_a_name_is_refused_at_another_address_and_taken_back_at_its_own(settings):
     async with joining(settings, "a", "here:1"):
         with pytest.raises(UnusableJournal, match='here:1 is also named "a"'):
-            async with joining(settings, "a", "there:1"):
+            async with joining(short_lease(settings), "a", "there:1"):
                 pass
         async with joining(settings, "a", "here:1") as restarted:
             assert [each.is_alive for each in restarted.members] == [True]
@@ -94,7 +97,7 @@ async def test_a_name_is_refused_at_another_address_and_taken_back_at_its_own(se
 
 @pytest.mark.parametrize("verb", ["put", "delete"])  # the second finds nothing to write
 async def test_a_frozen_leader_cannot_answer_once_it_is_replaced(settings, verb):
-    async with leading_elsewhere(settings) as old, serving(settings, "b") as new:
+    async with leading_elsewhere(short_lease(settings)) as old, serving(settings, "b") as new:
         old.send(f"freeze-and-{verb} contested")
         await (await new.elected()).put("contested", "by the new leader")
         old.process.send_signal(signal.SIGCONT)
@@ -109,7 +112,7 @@ async def test_a_frozen_leader_cannot_answer_once_it_is_replaced(settings, verb)
 
 
 async def test_the_fence_holds_before_the_new_leader_has_written(etcd, settings):
-    async with leading_elsewhere(settings) as old, serving(settings, "b") as new:
+    async with leading_elsewhere(short_lease(settings)) as old, serving(settings, "b") as new:
         old.send("freeze-and-put late")
         await new.elected()
         old.process.send_signal(signal.SIGCONT)
@@ -120,7 +123,7 @@ async def test_the_fence_holds_before_the_new_leader_has_written(etcd, settings)
 async def test_20000_allocations_are_absent_if_the_writer_dies_midway_and_else_whole(
     etcd, settings
 ):
-    async with leading_elsewhere(settings) as old, serving(settings, "b") as new:
+    async with leading_elsewhere(short_lease(settings)) as old, serving(settings, "b") as new:
         old.send("place-and-die 20000")
         assert await old.process.wait() == -signal.SIGKILL
         assert len(stored(etcd, settings, "log-chunks/")) == 3
@@ -137,6 +140,12 @@ async def test_20000_allocations_are_absent_if_the_writer_dies_midway_and_else_w
 
 
 async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_path, monkeypatch):
+    def is_tidy():
+        """By the snapshot: after a late one the log stays long, until more is written."""
+        found = etcd.contents("/steppe/@snapshot").get("/steppe/@snapshot")
+        last = layout.parse_manifest(found, layout.SNAPSHOT).position.sequence if found else 0
+        return a.cluster.journal.position.sequence - last < 10
+
     monkeypatch.setattr(upkeep, "LEAST_LOG_BYTES", 100_000)
     monkeypatch.setattr(upkeep, "_LOOK_SECONDS", 0.01)
     with running_etcd(tmp_path) as etcd:
@@ -148,7 +157,8 @@ async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_pa
                 for number in range(300):  # 6 MB, inline and in chunks
                     await a.put(str(number % 4), noise((2000, 40_000)[number % 2] + number))
                     if number % 10 == 9:  # on a busy machine, the upkeep may need a moment
-                        await until(lambda: len(etcd.contents("/steppe/@log/")) < 20)
+                        await until(is_tidy)
+                        assert len(etcd.contents("/steppe/@log/")) < 20
                 assert int(etcd.members[0].call("maintenance/status")["dbSize"]) < 3_000_000
                 async with running(behind):
                     await cluster.confirm()

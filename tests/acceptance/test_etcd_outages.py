@@ -101,7 +101,8 @@ async def test_a_lost_answer_is_found_out_or_else_never_reported_as_done(tmp_pat
         relay = Relay(etcd.endpoints[0])
         async with await asyncio.start_server(relay.serve, "127.0.0.1") as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            async with serving(etcd.settings(endpoints=(url,)), "a") as a:
+            # The relay may wait for the renewer's connection, which lasts a sixth of a lease.
+            async with serving(etcd.settings(endpoints=(url,), lease_ttl="10s"), "a") as a:
                 await a.elected()
                 relay.losses = 2
                 assert (await a.put("found out")).modify_index == 1
