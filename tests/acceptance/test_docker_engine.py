@@ -208,8 +208,17 @@ def test_what_docker_refuses_becomes_an_event(host, config, cause):
 
 
 def test_running_out_of_memory_is_reported(host):
-    alloc = run(host, "oom", task("t", "sleep 0.3; exec tail /dev/zero"))
-    (end,) = [e for e in alloc["TaskStates"]["t"]["Events"] if e["Type"] == "Terminated"]
+    def is_noted():
+        return host.docker("events", "--since=1", f"--until={time.time()}", "--filter=event=oom")
+
+    # Docker misses a kill that comes early, or that it hears of after the container's end.
+    script = "until [ -e /local/noted ]; do tail /dev/zero; code=$?; done; exit $code"
+    host.submit(job("oom", ONCE, task("t", script), type="batch"))
+    wait_for(is_noted, "Docker's note of the kill")
+    (alloc,) = host.allocs("oom")
+    (host.data_dir / "alloc" / alloc["ID"] / "t/local/noted").touch()
+    events = ended(host, "oom")["TaskStates"]["t"]["Events"]
+    (end,) = [e for e in events if e["Type"] == "Terminated"]
     assert (end["ExitCode"], end["Details"]["oom_killed"]) == (137, "true")
 
 
@@ -259,10 +268,11 @@ def test_no_line_is_lost_or_doubled_when_the_agent_is_killed(host):
       n=$((n + 200)); echo $n >&2; sleep 0.02
     done
     echo $n > /local/total"""
-    chatty = task("t", script).replace("driver", "logs { max_file_size = 1 }\ndriver")
+    logs = "logs {\nmax_file_size = 1\nmax_files = 100\n}"  # it writes for as long as restarts take
+    chatty = task("t", script).replace("driver", f"{logs}\ndriver")
     host.submit(job("chatty", ONCE, chatty, type="batch"))
     (alloc,) = host.running("chatty")
-    (directory,) = host.data_dir.glob(f"**/{alloc['ID']}/alloc")
+    directory = host.data_dir / "alloc" / alloc["ID"] / "alloc"
     for _ in range(2):
         host.restart(signal.SIGKILL)
         time.sleep(0.3)
@@ -272,7 +282,8 @@ def test_no_line_is_lost_or_doubled_when_the_agent_is_killed(host):
     host.start()
     assert ended(host, "chatty")["ClientStatus"] == "complete"
 
-    total, files = int(host.read(alloc, "t/local/total")), sorted(directory.glob("logs/t.stdout.*"))
+    total = int(host.read(alloc, "t/local/total"))
+    files = sorted(directory.glob("logs/t.stdout.*"), key=lambda file: int(file.suffix[1:]))
     assert len(files) > 1
     numbers = [int(line) for file in files for line in file.read_text().splitlines()]
     assert numbers == list(range(1, total + 1))
@@ -336,7 +347,7 @@ def test_images_go_when_their_last_task_has_gone(host):
         wait_for(lambda: "used" not in tags(), "collection of a name")
         assert tags() == {"a", "b", "operators"}
     wait_for(lambda: tags() == {"operators"}, "collection of both names")
-    assert shared not in host.docker("images", "--all", "--quiet")
+    wait_for(lambda: shared not in host.docker("images", "--all", "--quiet"), "the image's end")
 
 
 def test_only_this_nodes_dangling_containers_are_collected(host):
@@ -357,12 +368,16 @@ def test_only_this_nodes_dangling_containers_are_collected(host):
 
 
 def test_engine_restart_brings_a_bridge_group_back(host):
+    def is_noticed():
+        """An agent that is too late to learn the exit code waits for that, not for a launch."""
+        return "for the engine" in story(host.allocs("upgrade")[0]) or "out of sight" in host.log()
+
     policy = 'restart {\nattempts = 100\ndelay = "500ms"\n}'
     script = SERVE.replace("exec httpd -f", "httpd") + f"; {IDLE}"
     with service(host, "upgrade", policy, network("bridge"), task("t", script)) as alloc:
         assert page(host, alloc) == "hello-t"
         host.stop_engine()
-        wait_for(lambda: "for the engine" in story(host.allocs("upgrade")[0]), "notice")
+        wait_for(is_noticed, "notice")
         host.start_engine()
         assert page(host, alloc) == "hello-t"
         assert [each["ID"] for each in host.running("upgrade")] == [alloc["ID"]]
