@@ -11,7 +11,6 @@ import pytest
 from benchmarks.continuity import runner
 from benchmarks.continuity.cluster import Cluster, wait_for
 from benchmarks.continuity.events import EVENTS, Event
-from benchmarks.continuity.load import Load
 from tests.acceptance.harness import AGENT, Lab, holds, need
 
 
@@ -35,21 +34,10 @@ def test_no_request_fails(cluster, name):
     assert runner.measure(cluster, EVENTS[name])
 
 
-def test_status_and_graph(cluster):
+def test_status(cluster):
     lines = [line.split() for line in steppe(cluster, "mesh", "status").splitlines()]
     assert [line[0] for line in lines if "serving" in line] == ["web", "web"]
     assert [line[-4:] for line in lines if "healthy" in line] == [["2", "of", "2", "healthy"]] * 2
-
-    denial = cluster.api.put("/v1/intention/tcp-caller/web", {"Action": "deny"})
-    graph = cluster.api.get("/v1/mesh/graph")
-    cluster.api.delete("/v1/intention/tcp-caller/web")
-    health = {each["Service"]["Name"]: each["Healthy"] for each in graph["Services"]}
-    assert health == {"http-caller": 0, "tcp-caller": 0, "web": 2}
-    assert {each["Source"]["Name"]: each["Verdict"] for each in graph["Upstreams"]} == {
-        "http-caller": {"Allowed": True, "Intention": None},
-        "tcp-caller": {"Allowed": False, "Intention": denial},
-    }
-    assert graph["Intentions"] == [denial]
 
 
 def test_a_rotation_waits_for_a_node_that_is_away_and_loses_no_request(cluster):
@@ -69,14 +57,26 @@ def test_a_rotation_waits_for_a_node_that_is_away_and_loses_no_request(cluster):
         wait_for(lambda: root_states(cluster) == ["retiring", "active"], "activation")
         wait_for(lambda: expiries().isdisjoint({None, *before}), "new certificates")
 
-    with Load(cluster.streams) as load:
-        cluster.wait_for_answers(load)  # the denial has been lifted
     assert runner.measure(cluster, Event("Rotation", act, Cluster, interrupts=False))
 
 
 def test_lost_requests_fail_the_benchmark(cluster, capsys):
     assert not runner.measure(cluster, EVENTS["sidecar-restart"]._replace(interrupts=False))
     assert "Error" in capsys.readouterr().out
+
+
+def test_graph(cluster):
+    """After the tests that count requests: the denial may reach a proxy at any later time."""
+    denial = cluster.api.put("/v1/intention/tcp-caller/web", {"Action": "deny"})
+    graph = cluster.api.get("/v1/mesh/graph")
+    cluster.api.delete("/v1/intention/tcp-caller/web")
+    health = {each["Service"]["Name"]: each["Healthy"] for each in graph["Services"]}
+    assert health == {"http-caller": 0, "tcp-caller": 0, "web": 2}
+    assert {each["Source"]["Name"]: each["Verdict"] for each in graph["Upstreams"]} == {
+        "http-caller": {"Allowed": True, "Intention": None},
+        "tcp-caller": {"Allowed": False, "Intention": denial},
+    }
+    assert graph["Intentions"] == [denial]
 
 
 def test_an_unknown_event_is_refused():
