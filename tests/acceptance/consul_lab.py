@@ -19,6 +19,8 @@ class Relay(ThreadingHTTPServer):
     (services are placed only beside 1.8.0 or later) and the Envoy versions are `envoys`.
     """
 
+    request_queue_size = 128  # a connection that finds the queue full waits a second
+
     def __init__(self, consul):
         self.http_port, self.grpc_port, self.token = free_port(), consul.grpc_port, consul.token
         self.consul, self.envoys, self.deregistered = consul, [], []
@@ -69,7 +71,14 @@ class _Forward(BaseHTTPRequestHandler):
 def started(consul_options=None, **options):
     need("busybox")
     with contextlib.closing(Lab()) as lab, Relay(lab.consul(**consul_options or {})) as relay:
-        yield lab.agent(consul=relay, **options), relay.consul, relay
+        agent = lab.agent(consul=relay, **options)
+        wait_for(lambda: "consul.version" in attributes(agent), "the node's sight of Consul")
+        yield agent, relay.consul, relay
+
+
+def attributes(agent):
+    """A node joins without those of a Consul that is slow to answer, and adds them later."""
+    return agent.api.get(f"/v1/node/{agent.node()['ID']}")["Attributes"]
 
 
 HTTP_CHECK = """check {

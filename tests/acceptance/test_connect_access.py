@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import os
+import re
 import shutil
 import socket
 import ssl
@@ -28,14 +29,14 @@ PROXY = """sidecar_task {
   driver = "raw_exec"
   config {
     command = "/bin/sh"
-    args    = ["-c", "cat secrets/envoy_bootstrap.json; exec sleep 86400"]
+    args    = ["-c", "cat secrets/envoy_bootstrap.json; echo END; exec sleep 86400"]
   }
 }"""
 TASK = """task "t" {
   driver = "raw_exec"
   config {
     command = "/bin/sh"
-    args    = ["-c", "env; exec sleep 86400"]
+    args    = ["-c", "env; echo END; exec sleep 86400"]
   }
 }"""
 
@@ -86,7 +87,11 @@ def run(agent, name, *details, **options):
 
 
 def output(agent, alloc, task):
-    return wait_for(lambda: agent.read(alloc, f"alloc/logs/{task}.stdout.0"), f"output of {task}")
+    def whole():
+        text = agent.read(alloc, f"alloc/logs/{task}.stdout.0")
+        return text.endswith("END\n") and text.removesuffix("END\n")
+
+    return wait_for(whole, f"output of {task}")
 
 
 def environment(agent, alloc):
@@ -168,8 +173,7 @@ def test_a_proxy_says_why_it_waits_for_a_service_that_consul_rejects(parts):
         states = [each["TaskStates"] or {} for each in agent.allocs("refused")]
         return json.dumps([each.get("connect-proxy-refused") for each in states])
 
-    wait_for(lambda: "Waiting for Envoy's bootstrap" in messages(), "event")
-    assert "consul-mine" in messages()
+    wait_for(lambda: re.search("Waiting for Envoy's bootstrap.*consul-mine", messages()), "event")
     agent.submit(job("refused", f"sidecar_service {{}}\n{PROXY}"))
     assert len(agent.running("refused")) == len(agent.allocs("refused"))
 

@@ -3,6 +3,7 @@
 import re
 import signal
 import time
+from http.client import HTTPException
 
 import pytest
 
@@ -99,7 +100,9 @@ def test_service_leaves_consul_a_shutdown_delay_before_the_task_ends(shared):
     stopped = time.monotonic()
     agent.api.delete("/v1/job/drain")
     wait_for(lambda: not services(consul, "drain"), "deregistration", 8)
-    holds(lambda: server.raw("GET", "/ok")[0] == 200, "serving", stopped + 9 - time.monotonic())
+    with pytest.raises((OSError, HTTPException)):
+        holds(lambda: server.raw("GET", "/ok")[0] == 200, "serving", 40)
+    assert time.monotonic() - stopped >= 9
     wait_for(lambda: agent.allocs("drain", "complete"), "end of the task")
     assert not checks(consul, id_of(alloc))
 
@@ -110,7 +113,7 @@ def test_script_check_runs_in_the_task_and_reports_exit_code_and_output(shared):
       type     = "script"
       task     = "t"
       command  = "/bin/sh"
-      args     = ["-c", "echo from $NOMAD_TASK_NAME; exit $(cat $NOMAD_TASK_DIR/ok)"]
+      args     = ["-c", "echo from $NOMAD_TASK_NAME; exit $(cat $NOMAD_TASK_DIR/ok || echo 2)"]
       interval = "1s"
       timeout  = "10s"
     }"""

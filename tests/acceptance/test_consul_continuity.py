@@ -12,6 +12,7 @@ from tests.acceptance.consul_lab import (
     healthy,
     id_of,
     passing,
+    port_of,
     services,
     started,
     statuses,
@@ -95,6 +96,7 @@ def test_no_request_fails_through_a_promotion_a_tag_change_and_a_sigkill(shared)
 def test_the_agent_advertises_itself(shared):
     agent, consul, _ = shared
     wait_for(lambda: len(services(consul, "nomad")) == 2, "the server's services")
+    wait_for(lambda: services(consul, "nomad-client"), "the client's service")
     found = {**services(consul, "nomad"), **services(consul, "nomad-client")}
     http = int(agent.api.address.rpartition(":")[2])
     assert sorted((each["Service"], each["Tags"], each["Port"]) for each in found.values()) == [
@@ -120,8 +122,12 @@ def test_a_consul_that_hangs_stops_and_blocks_nothing_and_is_shown(shared):
     agent, consul, relay = shared
     check = HTTP_CHECK % 'check_restart {\nlimit = 1\ngrace = "0s"\n}'
     pinned = 'constraint {\nattribute = "${attr.consul.datacenter}"\nvalue = "dc1"\n}'
+    # The check is added once the task listens: a probe before that would restart it.
+    agent.submit(web("kept", check="", group=pinned))
+    server = Api(f"http://127.0.0.1:{port_of(agent, *agent.running('kept'))}")
+    wait_for(lambda: server.raw("GET", "/ok"), "an answer")
     kept = healthy(agent, consul, "kept", check=check, group=pinned)
-    healthy(agent, consul, "ended", check=check)
+    healthy(agent, consul, "ended")
     before, thaw = statuses(consul, id_of(kept)), threading.Event()
 
     def node():
@@ -131,12 +137,13 @@ def test_a_consul_that_hangs_stops_and_blocks_nothing_and_is_shown(shared):
         events = agent.allocs(job)[0]["TaskStates"]["t"]["Events"]
         return [each["DisplayMessage"] for each in events if each["Type"] == "Consul"]
 
+    earlier = told("kept")  # of any answer that took over a second
     relay.on_request = lambda *_: thaw.wait(60)
     try:
         problem = wait_for(lambda: node()["Attributes"].get("consul.problem"), "a problem")
         assert problem.endswith("cannot be reached: no answer within 1s")
         assert node()["Events"][-1]["Message"] == problem
-        wait_for(lambda: told("kept") == [problem], "an event")
+        wait_for(lambda: told("kept") == [*earlier, problem], "an event")
         agent.restart(signal.SIGKILL)
         agent.api.put("/v1/job/kept/evaluate")
         agent.submit(web("new"))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.acceptance.consul_lab import (
     HTTP_CHECK,
+    attributes,
     checks,
     healthy,
     id_of,
@@ -43,7 +44,6 @@ EOT
 
 def test_node_has_consuls_attributes(shared):
     agent, consul, _ = shared
-    attributes = agent.api.get(f"/v1/node/{agent.node()['ID']}")["Attributes"]
     assert {
         "consul.version": "1.9.0",
         "consul.datacenter": "dc1",
@@ -52,7 +52,7 @@ def test_node_has_consuls_attributes(shared):
         "consul.grpc": str(consul.grpc_port),
         "consul.sku": "oss",
         "unique.consul.name": consul.api.get("/v1/agent/self")["Config"]["NodeName"],
-    }.items() <= attributes.items()
+    }.items() <= attributes(agent).items()
 
 
 def test_checks_of_every_kind_are_registered_under_nomads_ids(shared):

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import os
 import uuid
+from pathlib import Path
 
 import pytest
 
-from tests.acceptance.consul_lab import services, web
+from tests.acceptance.consul_lab import attributes, services, web
 from tests.acceptance.harness import Lab, free_port, wait_for
 from tests.live import steppe
 
@@ -71,8 +73,11 @@ def told(agent, name):
 
 
 def assert_kept_nowhere(agent, secret):
-    files = (each for each in agent.dir.rglob("*") if each.is_file() and each.name != "agent.hcl")
-    assert [each for each in files if secret.encode() in each.read_bytes()] == []
+    files = (Path(folder, name) for folder, _, names in os.walk(agent.dir) for name in names)
+    for file in files:
+        with contextlib.suppress(FileNotFoundError):  # the agent is at work meanwhile
+            if file.is_file() and file.name != "agent.hcl":
+                assert secret.encode() not in file.read_bytes(), file
 
 
 GRANTS = {
@@ -201,6 +206,6 @@ def test_consul_is_reached_over_mutual_tls_and_its_certificate_is_verified(lab):
     wait_for(lambda: services(consul, "tls"), "registration")
 
     wary = lab.agent("n2", consul=consul, config=block % "")
-    attributes = wary.api.get(f"/v1/node/{wary.node()['ID']}")["Attributes"]
-    assert "certificate verify failed" in attributes["consul.problem"]
-    assert "consul.version" not in attributes
+    problem = wait_for(lambda: attributes(wary).get("consul.problem"), "a problem")
+    assert "certificate verify failed" in problem
+    assert "consul.version" not in attributes(wary)
