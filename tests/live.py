@@ -17,6 +17,18 @@ STEPPE = [sys.executable, "-m", "steppe"]
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _ports = itertools.cycle(range(start := 10000 + 500 * (_WORKER % 20), start + 500))
 
+# Every node draws its dynamic ports unaware of the others, so each needs a range of its own.
+_WORKERS = min(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")), 20)
+_RANGES_EACH = 4
+_RANGE = 12000 // (_WORKERS * _RANGES_EACH)
+_ranges = itertools.cycle(range(first := _RANGES_EACH * (_WORKER % _WORKERS), first + _RANGES_EACH))
+
+
+def own_dynamic_ports():
+    """Configuration for one node."""
+    low = 20000 + _RANGE * next(_ranges)
+    return f"client {{ min_dynamic_port = {low}, max_dynamic_port = {low + _RANGE - 1} }}"
+
 
 def free_port():
     for port in itertools.islice(_ports, os.getpid() % 7, 500):
@@ -77,6 +89,7 @@ class LiveAgent:
               gc_disk_usage_threshold = 100
             }}
             plugin "raw_exec" {{ config {{ enabled = true }} }}
+            {own_dynamic_ports() if client else ""}
             {config}
         """)
 
@@ -88,7 +101,8 @@ class LiveAgent:
             raise
 
     def __exit__(self, *_):
-        steppe("down", "-data-dir", self.data_dir, check=False)
+        if (self.data_dir / "client").exists():  # a server alone has no tasks
+            steppe("down", "-data-dir", self.data_dir, check=False)
         self.process.kill()
         self.process.wait()
         print(f"--- {self.name}\n{self.log()[-3000:]}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live import STEPPE, free_port, steppe, wait_for
+from tests.live import STEPPE, free_port, own_dynamic_ports, steppe, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/hello.nomad.hcl"
 
@@ -26,7 +26,7 @@ class Home:
         self.port, self.config = free_port(), root / "ports.hcl"
         self.config.write_text(
             f"ports {{ http = {self.port}, rpc = {free_port()} }}\n"
-            'client { network_interface = "lo" }'
+            f'client {{ network_interface = "lo" }}\n{own_dynamic_ports()}'
         )
 
     @contextlib.contextmanager

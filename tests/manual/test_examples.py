@@ -4,7 +4,7 @@ import urllib.request
 
 import pytest
 
-from tests.live import LiveAgent, free_port, wait_for
+from tests.live import LiveAgent, free_port, own_dynamic_ports, wait_for
 from tests.manual.pages import ROOT
 
 
@@ -25,7 +25,7 @@ def configured(agent, example, server_address, ours):
 def cluster(tmp_path_factory):
     server = LiveAgent(tmp_path_factory.mktemp("server"), "server", client=False)
     node = LiveAgent(tmp_path_factory.mktemp("node"), "node")
-    on_loopback = 'client { network_interface = "lo" }'
+    on_loopback = f'client {{ network_interface = "lo" }}\n{own_dynamic_ports()}'
     with (
         configured(server, "examples/cluster/server.hcl", "127.0.0.1", ""),
         configured(node, "examples/cluster/node.hcl", f"127.0.0.1:{server.rpc_port}", on_loopback),
