@@ -82,6 +82,8 @@ def test_going_back_undoes_orders_and_restarts_nothing_that_is_wanted(start_agen
     wait_for(lambda: running(agent, "updated")[0]["JobVersion"] == 1, "update")
     wait_for(lambda: running(agent, "moved")[0]["ID"] != first["moved"]["ID"], "replacement")
     wait_for(lambda: agent.get("/v1/job/batch")["Status"] == "dead", "finished batch")
+    stopped = f"/v1/allocation/{first['stopped']['ID']}"
+    wait_for(lambda: agent.get(stopped)["ClientStatus"] == "complete", "end of the stopped job")
     kept = first | {"moved": running(agent, "moved")[0]}
     (later,), _ = running(agent, "later"), running(agent, "scaled", 2)
 
@@ -92,6 +94,7 @@ def test_going_back_undoes_orders_and_restarts_nothing_that_is_wanted(start_agen
 
     wait_for(lambda: not (agent.data_dir / "alloc" / later["ID"]).exists(), "end of the later job")
     assert {each["ID"] for each in agent.get("/v1/jobs")} == set(first)
+    wait_for(lambda: running(agent, "updated")[0]["JobVersion"] == 0, "undone update")
     for name in names:
         (allocation,) = running(agent, name)
         assert (allocation["JobVersion"], starts(agent, allocation)) == (0, 1), name

@@ -50,7 +50,8 @@ def locked(tmp_path_factory, provider):
         yield agent
         assert "Traceback" not in agent.log()
         kept = b"".join(path.read_bytes() for path in root.rglob("*") if path.is_file())
-        assert CLIENT_SECRET.encode() not in kept and b"eyJ" not in kept
+        assert CLIENT_SECRET.encode() not in kept
+        assert b".eyJ" not in kept  # as in every JWT; a random key may hold the three letters
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -7,8 +7,9 @@ import signal
 import psutil
 import pytest
 
-from tests.artifacts.jobs import artifact, job, messages, root_of, shows
+from tests.artifacts.jobs import artifact, job, messages, root_of, shows, state_of
 from tests.artifacts.site import files_in, stall, tar
+from tests.drivers.bench import is_alive
 from tests.live import wait_for
 
 COUNT = "echo >> ../alloc/starts; exec sleep 600"
@@ -38,8 +39,13 @@ def test_a_restart_fetches_only_what_was_lost(agent, website):
     root = root_of(agent, alloc := agent.running("kept")[0])
     settings, secrets = root / "main" / "local" / "settings", root / "main" / "secrets"
 
+    def is_running_after(restarts):
+        state = state_of(agent, alloc)
+        return (state["State"], state["Restarts"]) == ("running", restarts)
+
     def restart(starts):
         shows(root / "alloc" / "starts", "\n" * (starts - 1))
+        wait_for(lambda: is_running_after(starts - 2), "word that it runs")  # or it is refused
         agent.put(f"/v1/client/allocation/{alloc['ID']}/restart", {})
         shows(root / "alloc" / "starts", "\n" * starts)
         return website.hits("/settings"), website.hits("/keys.tar")
@@ -61,7 +67,7 @@ def test_a_fetch_cut_short_by_a_crash_ends_and_is_made_again(agent, website):
     children = psutil.Process(agent.process.pid).children()
     (worker,) = [each for each in children if "steppe.artifacts.worker" in each.cmdline()]
     agent.stop(signal.SIGKILL)
-    wait_for(lambda: not worker.is_running() or worker.status() == "zombie", "end of the fetch")
+    wait_for(lambda: not is_alive(worker.pid), "end of the fetch")
     website.serve("/big", b"whole")
     agent.start()
     root = root_of(agent, agent.running("cut")[0])

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -21,8 +22,8 @@ def alloc(agent):
     return found["ID"][:8]
 
 
-def spawn(agent, *argv):
-    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+def spawn(agent, *argv, stdout=subprocess.PIPE):
+    pipes = {"stdout": stdout, "stderr": subprocess.PIPE}
     return subprocess.Popen([*STEPPE, *argv], env={"NOMAD_ADDR": agent.address}, **pipes)
 
 
@@ -67,8 +68,11 @@ def test_following_both_streams_until_ctrl_c(cli, agent):
 
 @pytest.mark.parametrize("argv", [("logs", "ALLOC"), ("exec", "-i=false", "ALLOC", "yes")])
 def test_a_closed_pipe_is_not_a_traceback(agent, alloc, argv):
-    with spawn(agent, *(alloc if word == "ALLOC" else word for word in argv)) as writing:
-        writing.stdout.close()
+    unread, pipe = os.pipe()
+    os.close(unread)
+    words = (alloc if word == "ALLOC" else word for word in argv)
+    with spawn(agent, *words, stdout=pipe) as writing:
+        os.close(pipe)
         assert (writing.wait(60), writing.stderr.read().count(b"\n")) == (141, 1)
 
 

@@ -164,7 +164,9 @@ def test_refusals(shop, method, path, status, cause):
 
 
 def test_a_deletion_is_an_event(shop):
-    shop.submit(job("stall", IDLE, ""))
+    # Or the node would report it healthy, and any report brings a deleted instance back.
+    unjudged = 'update { health_check = "manual" }\ngroup'
+    shop.submit(job("stall", IDLE, "").replace("group", unjudged, 1))
     (instance,) = wait_for(lambda: shop.get("/v1/service/stall?passing"), "the instance")
     ambiguous = shop.cli("service", "info", "s", check=False)
     assert ambiguous.returncode == 1 and "matches several services" in ambiguous.stderr

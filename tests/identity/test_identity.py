@@ -209,13 +209,14 @@ def test_it_ends_with_its_allocation_and_so_does_its_open_request(cluster):
 
 def test_one_with_a_ttl_is_renewed_and_the_task_hears_of_it(cluster):
     block = 'identity {\n name = "short"\n aud = ["nomadproject.io"]\n ttl = "3s"\n %s\n}'
-    by_signal = 'file = true\n change_mode = "signal"\n change_signal = "SIGUSR1"'
-    listen = "trap 'cp secrets/nomad_short.jwt local/heard' USR1; cp secrets/*.jwt local/first"
+    # A signal that does no harm if it comes before the trap is set.
+    by_signal = 'file = true\n change_mode = "signal"\n change_signal = "SIGWINCH"'
+    listen = "trap 'cp secrets/nomad_short.jwt local/heard' WINCH; cp secrets/*.jwt local/first"
     told = Task(cluster.node, "told", block % by_signal, f"{listen}; while :; do sleep 0.1; done")
     restarted = Task(cluster.node, "restarted", block % 'env = true\n change_mode = "restart"')
     first = restarted.env["NOMAD_TOKEN_short"]
 
-    assert told.read("local/heard") != told.read("local/first")
+    wait_for(lambda: told.read("local/heard") != told.read("local/first"), "word of a new one")
     wait_for(lambda: restarted.env["NOMAD_TOKEN_short"] != first, "a restart with the new one")
     wait_for(
         lambda: cluster.server.ask(told.read("local/first"), "GET", "services") == DENIED, "expiry"

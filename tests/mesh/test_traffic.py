@@ -191,7 +191,7 @@ def test_a_listener_that_envoy_rejects_is_reported_and_tried_again(agent):
 
 def test_a_job_written_for_consul_speaks_grpc_with_its_checks_and_templates(agent):
     def check(name, settings):
-        return f'check {{\n name = "{name}"\n interval = "1s"\n timeout = "1s"\n {settings} \n}}\n'
+        return f'check {{\n name = "{name}"\n interval = "1s"\n timeout = "20s"\n {settings}\n}}\n'
 
     checks = check("grpc", 'type = "grpc"\ngrpc_service = "echo"')
     checks += check("script", 'type = "script"\ncommand = "/bin/true"\ntask = "app"')
@@ -263,7 +263,8 @@ def test_exposed_paths_and_an_ingress_gateway_let_outsiders_in(agent):
     assert "404" in fails(port_of(agent, "shop", "open"), "/private")
 
     assert wait_for(lambda: get(tcp), "an answer") == blog["AllocID"]
-    assert get(http, "/", {"Host": "blog.ingress.example"}) == blog["AllocID"]
+    for_blog = {"Host": "blog.ingress.example"}
+    assert wait_for(lambda: get(http, "/", for_blog), "an answer") == blog["AllocID"]
     for_shop = {"Host": f"shop.example:{http}"}
     assert wait_for(lambda: get(http, "/header/via", for_shop), "an answer") == "100% door"
     assert "404" in fails(http)

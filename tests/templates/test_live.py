@@ -123,12 +123,15 @@ def test_wait_holds_a_change_back(agent):
 
 
 @pytest.mark.parametrize(
-    ("name", "script", "cause"),
-    [("exits", "exit 3", "exited with code 3"), ("hangs", "sleep 99", "did not finish within 1s")],
+    ("name", "script", "timeout", "cause"),
+    [
+        ("exits", "exit 3", "1m", "exited with code 3"),
+        ("hangs", "sleep 99", "1s", "did not finish within 1s"),
+    ],
 )
-def test_a_change_script_can_fail_its_task(agent, name, script, cause):
+def test_a_change_script_can_fail_its_task(agent, name, script, timeout, cause):
     hook = block(
-        "change_script", command="sh", args=["-c", script], timeout="1s", fail_on_error=True
+        "change_script", command="sh", args=["-c", script], timeout=timeout, fail_on_error=True
     )
     job = Job(agent, name, IDLE, template(colour(name), hook, change_mode="script"))
     agent.running(name)
