@@ -27,6 +27,12 @@ def reaches(port, instances):
     wait_for(lambda: {get(port) for _ in range(2 * len(names))} == names, "every instance")
 
 
+def have_answered(instances, *loads):
+    """A kept connection stays with one instance, so the others may get few requests."""
+    names = {each["AllocID"] for each in instances}
+    wait_for(lambda: names <= {name for each in loads for name in each.answers}, "their answers")
+
+
 def rolled_out(agent, name, version):
     def is_over():
         latest = agent.get(f"/v1/job/{name}/deployment")
@@ -51,6 +57,7 @@ def test_a_rolling_update_and_a_restart_fail_no_request(agent, protocol):
     reaches(port, old := serving(agent, name, 2))
 
     with Load(port, "/slow") as slow, Load(port, keep_alive=protocol == "http") as quick:
+        have_answered(old, slow, quick)
         agent.submit(job(name, count=2, protocol=protocol, env="DELAY = 0.5"))
         rolled_out(agent, name, 1)
         new = serving(agent, name, 2)
@@ -59,6 +66,7 @@ def test_a_rolling_update_and_a_restart_fail_no_request(agent, protocol):
         wait_for(lambda: agent.get(restarted)["TaskStates"]["app"]["Restarts"], "the restart")
         serving(agent, name, 2)
         quick.more()
+        have_answered(new, slow, quick)
     assert (slow.failures, quick.failures) == ([], [])
     assert {each["AllocID"] for each in (*old, *new)} == {*slow.answers, *quick.answers}
 
