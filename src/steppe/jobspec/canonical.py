@@ -6,7 +6,7 @@ Making a stored job canonical again changes nothing, so it can be read, edited a
 
 import posixpath
 import uuid
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import MAX_NAME_LENGTH
@@ -22,12 +22,6 @@ _KEPT_BY_SERVER = (
     "ParentID", "Dispatched", "NomadTokenID", "Status", "StatusDescription", "Stable", "Version",
     "VersionTag", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex",
 )  # fmt: skip
-# Their keys are the user's, and an empty string in them is a value.
-_FREE_FORM = frozenset({
-    "Meta", "CanaryMeta", "Env", "Config", "Policy", "GetterOptions", "GetterHeaders", "Header",
-    "TaggedAddresses", "Args", "Add", "Set",
-})  # fmt: skip
-_SCALARS = frozenset({str, int, bool})
 
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
@@ -65,27 +59,14 @@ def canonical_job(document: object, *, namespace: str = "", region: str = "") ->
 
 def read_job(document: object, *, namespace: str, region: str) -> Reading:
     """`namespace` is the request's, and wins over the job's. `region` is the server's."""
-    cleaner = Cleaner(SHORTHAND)
-    job = _without_blanks(cleaner.clean(document, Job))
+    cleaner = Cleaner(SHORTHAND, unset="")  # which Go sends for a string that was not set
+    job = cleaner.clean(document, Job)
     if namespace not in ("", "*"):
         job["Namespace"] = namespace
     if job.get("Region", _ANY_REGION) == _ANY_REGION:
         job["Region"] = region or _ANY_REGION
     _fill_job(job)
     return Reading(build(job, Job), cleaner.unknown)
-
-
-def _without_blanks(value: Any) -> Any:
-    """Go sends "" for a string that was not set."""
-    if isinstance(value, list):
-        return [_without_blanks(item) for item in value]
-    if isinstance(value, dict):
-        return {
-            key: item if type(item) in _SCALARS or key in _FREE_FORM else _without_blanks(item)
-            for key, item in value.items()
-            if item != ""
-        }
-    return value
 
 
 def _drop_zeros(block: Document, *keys: str) -> None:

@@ -1,6 +1,7 @@
 """What a job can say that Steppe stores but does not act on yet."""
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from steppe.hcl.errors import quoted
@@ -29,7 +30,7 @@ def _only_in_consul(service: Service) -> str:
 
 _DRIVERS = ("docker", "exec", "raw_exec")
 _GAPS = [
-    _Gap(Job, "multiregion", lambda job: job.multiregion, True),
+    _Gap(Job, "multiregion", attrgetter("multiregion"), True),
     _Gap(
         TaskGroup,
         "CSI volume",
@@ -37,26 +38,26 @@ _GAPS = [
         True,
     ),
     _Gap(TaskGroup, "sticky volume", lambda g: any(v.sticky for v in g.volumes.values()), False),
-    _Gap(NetworkResource, "network mbits", lambda net: net.m_bits, False),
+    _Gap(NetworkResource, "network mbits", attrgetter("m_bits"), False),
     _Gap(Consul, "consul namespace", lambda block: block.namespace not in ("", "default"), False),
     _Gap(Consul, "consul cluster", lambda block: block.cluster not in ("", "default"), True),
     _Gap(Service, "consul cluster", lambda service: service.cluster not in ("", "default"), True),
     _Gap(Job, "consul namespace", lambda job: job.consul_namespace not in ("", "default"), False),
     _Gap(Service, 'connect {} with provider "nomad"', _only_in_consul, True),
-    _Gap(Proxy, "transparent_proxy", lambda proxy: proxy.transparent_proxy, True),
+    _Gap(Proxy, "transparent_proxy", attrgetter("transparent_proxy"), True),
     _Gap(Task, "driver {}", lambda task: task.driver not in _DRIVERS and task.driver, True),
     _Gap(Task, "cgroup_v1_override", lambda task: "cgroup_v1_override" in task.config, True),
     _Gap(Task, "cgroup_v2_override", lambda task: "cgroup_v2_override" in task.config, True),
     _Gap(Task, "vault cluster", lambda t: t.vault and t.vault.cluster not in ("", "default"), True),
     _Gap(Task, "vault policies", lambda task: task.vault and task.vault.policies, False),
-    _Gap(Task, "secret", lambda task: task.secrets, True),
-    _Gap(Task, "device", lambda task: task.resources.devices, True),
-    _Gap(Task, "csi_plugin", lambda task: task.csi_plugin_config, True),
-    _Gap(Task, "schedule", lambda task: task.schedule, True),
-    _Gap(Task, "task scaling", lambda task: task.scaling_policies, False),
-    _Gap(Task, "numa", lambda task: task.resources.numa, False),
-    _Gap(Task, "resources disk", lambda task: task.resources.disk_mb, False),
-    _Gap(Task, "resources iops", lambda task: task.resources.iops, False),
+    _Gap(Task, "secret", attrgetter("secrets"), True),
+    _Gap(Task, "device", attrgetter("resources.devices"), True),
+    _Gap(Task, "csi_plugin", attrgetter("csi_plugin_config"), True),
+    _Gap(Task, "schedule", attrgetter("schedule"), True),
+    _Gap(Task, "task scaling", attrgetter("scaling_policies"), False),
+    _Gap(Task, "numa", attrgetter("resources.numa"), False),
+    _Gap(Task, "resources disk", attrgetter("resources.disk_mb"), False),
+    _Gap(Task, "resources iops", attrgetter("resources.iops"), False),
 ]
 _GAPS_OF = {each.subject: [gap for gap in _GAPS if gap.subject is each.subject] for each in _GAPS}
 

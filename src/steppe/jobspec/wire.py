@@ -57,9 +57,10 @@ def build(cleaned: Document, kind: type[R]) -> R:
 class Cleaner:
     """Copies a document with its keys spelt as the records spell them, and without nulls."""
 
-    def __init__(self, extras: Extras | None = None) -> None:
+    def __init__(self, extras: Extras | None = None, *, unset: str | None = None) -> None:
+        """A record's field that holds `unset` is left out too."""
         self.unknown: list[str] = []  # the paths of keys that held something and were dropped
-        self._extras = extras or {}
+        self._extras, self._unset = extras or {}, unset
         self._path: list[str | int] = []
         self._values = 0
 
@@ -96,7 +97,8 @@ class Cleaner:
                 continue
             if field := fields.get(key) or fields.get(key.lower()):
                 name, shape = field
-                cleaned[name] = self._child(name, item, shape)
+                if (copy := self._child(name, item, shape)) != self._unset:
+                    cleaned[name] = copy
             elif item:
                 self._values += VALUES_PER_OBJECT
                 if self._values <= MAX_VALUES:
