@@ -1,18 +1,22 @@
 """A journal in etcd: a log of sealed batches, after a snapshot."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
+from steppe.state.etcd import pieces
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, LOG_CHUNKS, Head, Manifest, Position, numbered
 from steppe.state.etcd.reader import Reader, Trimmed, gone_back
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.etcd.term import REPLACED, Term
 from steppe.state.journal import Entry, NotLeader
+from steppe.state.steps import SLICE
 from steppe.state.store import Store
 
 _OVERHEAD_BYTES = 768  # what etcd keeps of a batch besides its body
+_SMALL_BYTES = 32 * 1024  # less work to pack than a trip to a thread
 
 
 class EtcdJournal:
@@ -46,7 +50,7 @@ class EtcdJournal:
             raise NotLeader("this server is not the leader")
         before, attempt = self.position, term.new_attempt()
         number = numbered(before.sequence + 1)
-        body = await self.sealer.pack(entries, LOG + number)
+        body = self.sealer.seal_pieces(await _packed(entries), LOG + number)
         weight = before.weight + len(body) + _OVERHEAD_BYTES
         after = Position(sequence=before.sequence + 1, attempt=attempt, weight=weight)
 
@@ -84,3 +88,9 @@ class EtcdJournal:
     def _reach(self, position: Position) -> None:
         self.position = position
         self._moved()
+
+
+async def _packed(entries: Sequence[Entry]) -> list[bytes]:
+    if len(entries) < SLICE and sum(len(each.value or b"") for each in entries) < _SMALL_BYTES:
+        return pieces.pack(entries)
+    return await asyncio.to_thread(pieces.pack, entries)

@@ -1,16 +1,15 @@
 """Reading the log as it was at one revision of etcd, whatever is trimmed meanwhile."""
 
-import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from steppe.state.etcd import layout
+from steppe.state.etcd import layout, pieces
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, SNAPSHOT, Manifest, Position, numbered
 from steppe.state.etcd.sealing import Sealer, damaged
 from steppe.state.journal import Entry, UnusableJournal
-from steppe.state.steps import SLICE
+from steppe.state.steps import gently
 
 _PAGE = 128  # batches
 
@@ -45,6 +44,30 @@ class Reader(NamedTuple):
         return cls(keys, sealer, found.revision, head.position, item.mod_revision)
 
     async def batches_after(self, at: Position) -> AsyncIterator[tuple[Position, list[Entry]]]:
+        async for position, packed in self._log_after(at):
+            yield position, await gently(pieces.unpack(packed))
+
+    async def snapshot(self) -> Stored | None:
+        item = (await self.keys.read(SNAPSHOT, revision=self.revision)).items.get(SNAPSHOT)
+        if not item:
+            return None
+        return Stored(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
+
+    async def everything(self) -> list[Entry]:
+        """The newest value of every record."""
+        return await gently(pieces.newest(await self.history()))
+
+    async def history(self) -> list[bytes]:
+        """The pieces of the snapshot, and of the log since."""
+        packed, start = [], Position()
+        if snapshot := await self.snapshot():
+            start = snapshot.manifest.position
+            packed = await self._pieces(snapshot.manifest, SNAPSHOT)
+        async for _, batch in self._log_after(start):
+            packed += batch
+        return packed
+
+    async def _log_after(self, at: Position) -> AsyncIterator[tuple[Position, list[bytes]]]:
         while at.sequence < self.position.sequence:
             start = numbered(at.sequence + 1)
             page = await self.keys.read(LOG, start=start, limit=_PAGE, revision=self.revision)
@@ -55,28 +78,11 @@ class Reader(NamedTuple):
                 if manifest.follows != at.attempt:
                     raise gone_back()
                 at = manifest.position
-                yield at, await self._entries(manifest, name)
+                yield at, await self._pieces(manifest, name)
 
-    async def snapshot(self) -> Stored | None:
-        item = (await self.keys.read(SNAPSHOT, revision=self.revision)).items.get(SNAPSHOT)
-        if not item:
-            return None
-        return Stored(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
-
-    async def everything(self) -> list[Entry]:
-        """The newest value of every record."""
-        records: dict[tuple[str, str], Entry] = {}
-        start = Position()
-        if snapshot := await self.snapshot():
-            start = snapshot.manifest.position
-            await _fold(records, await self._entries(snapshot.manifest, SNAPSHOT))
-        async for _, batch in self.batches_after(start):
-            await _fold(records, batch)
-        return list(records.values())
-
-    async def _entries(self, manifest: Manifest, name: str) -> list[Entry]:
+    async def _pieces(self, manifest: Manifest, name: str) -> list[bytes]:
         body = manifest.body or await self._chunks(manifest, name)
-        return await self.sealer.unpack(body, name)
+        return self.sealer.open_pieces(body, name)
 
     async def _chunks(self, manifest: Manifest, name: str) -> bytes:
         chunks: list[bytes] = []
@@ -99,13 +105,3 @@ def gone_back() -> UnusableJournal:
         "etcd no longer holds what this server has read from it, as after a restore or a "
         "deletion: start the server again, to take what etcd holds now"
     )
-
-
-async def _fold(records: dict[tuple[str, str], Entry], batch: list[Entry]) -> None:
-    for count, entry in enumerate(batch, 1):
-        if entry.value is None:
-            records.pop(entry[:2], None)
-        else:
-            records[entry[:2]] = entry
-        if not count % (10 * SLICE):
-            await asyncio.sleep(0)

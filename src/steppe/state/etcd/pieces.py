@@ -1,0 +1,73 @@
+"""Entries in compressed pieces, so that a large state never has to be unpacked all at once."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from steppe.state.journal import Entry
+from steppe.state.steps import Steps, slices
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+T = TypeVar("T")
+
+_decode = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+def pack(entries: Sequence[Entry]) -> list[bytes]:
+    return list(map(_compress, slices(entries)))
+
+
+def unpack(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
+    entries: list[Entry] = []
+    for piece in pieces:
+        if entries:
+            yield
+        entries += _expand(piece)
+    return entries
+
+
+def newest(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
+    """The last value of every record that has not been deleted."""
+    parts = yield from _sift(pieces, list)
+    return [entry for part in parts for entry in part]
+
+
+def compact(pieces: Sequence[bytes]) -> Steps[list[bytes]]:
+    """The same, in pieces again."""
+    return _sift(pieces, _compress)
+
+
+def _sift(pieces: Sequence[bytes], keep: Callable[[list[Entry]], T]) -> Steps[list[T]]:
+    """From the end, so that only keys need be remembered, and no value that may be superseded."""
+    seen: dict[str, set[str]] = {}
+    parts: list[T] = []
+    for part in slices(_backwards(pieces)):
+        survivors = []
+        for entry in part:
+            if entry.key not in (keys := seen.setdefault(entry.table, set())):
+                keys.add(entry.key)
+                if entry.value is not None:
+                    survivors.append(entry)
+        if survivors:
+            parts.append(keep(survivors[::-1]))
+        yield
+    return parts[::-1]
+
+
+def _backwards(pieces: Sequence[bytes]) -> Iterator[Entry]:
+    for piece in reversed(pieces):
+        yield from reversed(_expand(piece))
+
+
+def _compress(entries: list[Entry]) -> bytes:
+    return zstd.compress(msgspec.msgpack.encode(entries))
+
+
+def _expand(piece: bytes) -> list[Entry]:
+    return _decode(zstd.decompress(piece))
