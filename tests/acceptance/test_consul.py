@@ -140,6 +140,20 @@ def test_check_restart_restarts_a_task_whose_check_fails(shared):
     assert [a["ID"] for a in agent.allocs("sick")] == [alloc["ID"]]
 
 
+def test_check_restart_that_an_update_adds_takes_effect(shared):
+    agent, consul, _ = shared
+    alloc = healthy(agent, consul, "ailing")
+    ok_file(agent, alloc).unlink()
+    agent.submit(web("ailing", check=HTTP_CHECK % 'check_restart {\nlimit = 1\ngrace = "0s"\n}'))
+
+    def is_restarted():
+        events = agent.api.get(f"/v1/allocation/{alloc['ID']}")["TaskStates"]["t"]["Events"]
+        return any('check "up" unhealthy' in each["DisplayMessage"] for each in events)
+
+    wait_for(is_restarted, "restart", 60)
+    agent.api.delete("/v1/job/ailing")
+
+
 def test_template_waits_for_a_key_and_follows_keys_and_healthy_services(shared):
     agent, consul, _ = shared
     backend = healthy(agent, consul, "backend")

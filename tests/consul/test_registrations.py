@@ -110,7 +110,11 @@ def test_a_warning_restarts_unless_it_is_ignored(ignore_warnings, is_restarted):
 VIEWS = {  # seconds, status and output; what it counts as
     "never probed": [(0, "critical", "", "pending"), (7, "critical", "", "critical")],
     "passing by an update": [(0, "passing", "", "pending"), (1, "passing", "ok", "passing")],
-    "of the last run": [(0, "critical", "no", "pending"), (5, "critical", "no", "critical")],
+    "of the last run": [
+        (0, "critical", "no", "pending"),
+        (5, "critical", "no", "pending"),  # the next probe may not have ended
+        (6, "critical", "no", "critical"),
+    ],
     "a fresh failure": [(0, "passing", "ok", "passing"), (1, "critical", "no", "critical")],
     "lost and back": [
         (0, "passing", "ok", "passing"),

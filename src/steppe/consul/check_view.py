@@ -12,15 +12,15 @@ class CheckView:
         self._check = check
         self._first: tuple[ListedCheck, float] | None = None  # and when it was seen
 
-    def status(self, listed: ListedCheck | None, now: float) -> str:
+    def status(self, listed: ListedCheck | None, listed_at: float) -> str:
         """Consul's, or "pending" for as long as that may not be the result of a recent probe."""
         if not listed:
             self._first = None
             return "pending"
-        first, since = self._first = self._first or (listed, now)
-        check, age = self._check, (now - since) * SECOND
+        first, since = self._first = self._first or (listed, listed_at)
+        check, age = self._check, (listed_at - since) * SECOND
         if check.initial_status == listed.status == "passing":
             return listed.status
-        is_unprobed = not listed.output and age < check.interval + check.timeout
-        may_be_of_last_run = listed == first and listed.status != "passing" and age < check.interval
-        return "pending" if is_unprobed or may_be_of_last_run else listed.status
+        may_be_of_last_run = listed == first and listed.status != "passing"
+        is_doubtful = not listed.output or may_be_of_last_run
+        return "pending" if is_doubtful and age < check.interval + check.timeout else listed.status

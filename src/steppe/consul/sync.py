@@ -38,17 +38,19 @@ class Sync:
         self.written: dict[str, Entry] = {}  # those that Consul has as they are here
         self.present: set[str] = set()  # those of ours that it has, or may have
         self.checks: Mapping[str, ListedCheck] = {}  # as the latest pass found them
+        self.listed_at = 0.0  # when that asked for them, on the event loop's clock
         self.setbacks: dict[str, Setback] = {}  # by the ID of the service
 
     async def converge(self, wanted: Callable[[], Mapping[str, Entry]]) -> None:
         """Raises Unavailable if Consul cannot be read. A write that fails becomes a setback."""
+        began = asyncio.get_running_loop().time()
         have = Listing(
             await self._api.get("agent/services", dict[str, Document]),
             await self._api.get("agent/checks", dict[str, ListedCheck]),
         )
         want = wanted()  # only now, so that a slow answer does not make it stale
         plan = plan_sync(want, have, self.written, self._is_ours)
-        self.checks, self.present = have.checks, {*want, *plan.removals}
+        self.checks, self.listed_at, self.present = have.checks, began, {*want, *plan.removals}
         unfinished = {*plan.updates, *plan.removals}
         self.setbacks = {key: each for key, each in self.setbacks.items() if key in unfinished}
         self.written = {

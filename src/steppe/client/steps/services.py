@@ -95,16 +95,17 @@ async def _keep_following(
     ledger: Ledger, consul: ConsulLink, key: str, subject: _Subject
 ) -> NoReturn:
     """A change is taken in at once, and a standing result once an interval, as if probed."""
-    clock, check, view = asyncio.get_running_loop().time, subject.check, CheckView(subject.check)
+    check, view = subject.check, CheckView(subject.check)
 
     def latest() -> tuple[checks.Finding, str]:
         listed = None if consul.outage else consul.sync.checks.get(key)
         output = listed.output if listed else consul.trouble(subject.offer.id)
-        return _FINDINGS.get(view.status(listed, clock()), "failure"), output
+        return _FINDINGS.get(view.status(listed, consul.sync.listed_at), "failure"), output
 
     await consul.next_pass()
     while True:
         found, output = latest()
+        subject = _subject(ledger, key) or subject  # an update may have changed its `check_restart`
         _take(ledger, key, subject, Outcome(checks.status_of(check, found), output), found)
         await first(
             consul.changes.until(lambda: latest()[0] != found),  # noqa: B023
