@@ -18,6 +18,7 @@ _END_OF_INPUT = b"\x04"
 _USUAL_SIZE = Resize(height=24, width=80)
 _READ_BYTES = 32 * 1024
 _PROBE_SECONDS = 1
+_INSPECT_SECONDS = 10
 _POLL_SECONDS = 0.05
 _KILLED = 137
 
@@ -55,7 +56,7 @@ class _Command:
     async def kill(self, container: str) -> None:
         """Docker has no call for this, so it takes an agent that may signal the process itself."""
         with contextlib.suppress(Refusal, OSError):
-            async with asyncio.timeout(_PROBE_SECONDS):
+            async with asyncio.timeout(_INSPECT_SECONDS):
                 state = await self._engine.get(f"{self._path}/json")
             if state["Running"] and container in Path(f"/proc/{state['Pid']}/cgroup").read_text():
                 os.killpg(state["Pid"], signal.SIGKILL)
