@@ -23,7 +23,7 @@ path "nomad/creds/*" { capabilities = ["read"] }
 """
 ROLES = {
     "usual": {"token_period": "1h"},
-    "renewed": {"token_period": "3s"},
+    "renewed": {"token_period": "6s"},
     "capped": {"token_ttl": "3s", "token_max_ttl": "5s"},
 }
 SIGNALLED = 'change_mode = "signal"\n change_signal = "SIGUSR1"'
