@@ -12,10 +12,11 @@ from steppe.scheduler.draft import Draft
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import plans
 from steppe.server.scheduling.evaluator import Evaluator
+from steppe.server.scheduling.preview import rehearse
 from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import FORMAT_VERSION
-from tests.scheduler.cluster import KEY, Cluster, group, job, machine
+from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine
 from tests.state.test_store import running
 
 COUNT = 1200
@@ -82,6 +83,29 @@ async def test_a_long_plan_is_made_again_if_its_node_is_lost_meanwhile(opened):
         live = [each.node_id for each in store.state.allocations if each.is_live]
         assert len(live) == COUNT
         assert "n0" not in live
+
+
+async def test_a_preview_starts_again_if_a_node_is_purged_under_it(opened, monkeypatch):
+    """With `distinct_hosts`, a rollout looks up the node of each new copy that it had gathered."""
+    async with opened() as store:
+        rules = {"constraints": (DISTINCT_HOSTS,), "update": UpdateStrategy(max_parallel=1)}
+        for release in (0, 1):
+            spec = job(group(count=3, release=release, **rules))
+            await outcome(store, await submit(store, spec))
+        (new,) = (each for each in store.state.allocations if each.job_version == 1)
+        purge, gather = [partial(nodes.purge, node_id=new.node_id)], Draft.gather
+
+        def gather_and_linger(draft):
+            yield from gather(draft)
+            if purge:
+                purged = store.transact(purge.pop())
+                while not purged.done():
+                    yield
+
+        monkeypatch.setattr(Draft, "gather", gather_and_linger)
+        plan = await rehearse(store, store.state.jobs[KEY])
+        assert new.node_id not in store.state.nodes
+        assert plan.queued == {"g": 0}
 
 
 async def test_a_fault_in_a_long_commit_fails_only_its_evaluation(opened, monkeypatch):

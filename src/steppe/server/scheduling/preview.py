@@ -1,11 +1,13 @@
 """`job plan`: the real scheduler, run on a job that is not stored."""
 
+import logging
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from steppe.jobspec.cron import next_launch
 from steppe.jobspec.diff import JobDiff, annotate, diff_jobs, same_spec
+from steppe.model.errors import Unavailable
 from steppe.model.evaluation import Evaluation
 from steppe.model.ids import new_id
 from steppe.model.job import Job
@@ -15,6 +17,10 @@ from steppe.scheduler.schedule import schedule
 from steppe.server.workloads import admission, versions
 from steppe.state.steps import gently
 from steppe.state.store import Store
+
+log = logging.getLogger(__name__)
+
+_TRIES = 3
 
 
 class Preview(NamedTuple):
@@ -51,7 +57,15 @@ async def rehearse(store: Store, job: Job) -> Plan:
         priority=job.priority,
         triggered_by="job-register",
     )
-    return await gently(schedule(store.state, job, evaluation, store.clock(), store.rng))
+    for _ in range(_TRIES):
+        index = store.state.index
+        try:
+            return await gently(schedule(store.state, job, evaluation, store.clock(), store.rng))
+        except Exception:  # such as for a node that was purged between two steps
+            if store.state.index == index:
+                raise
+            log.debug("the state moved under a rehearsal of job %r", job.id, exc_info=True)
+    raise Unavailable("the cluster kept changing under the plan: try again")
 
 
 def _labelled(updates: DesiredUpdates) -> dict[str, int]:
