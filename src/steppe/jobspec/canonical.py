@@ -14,6 +14,7 @@ from steppe.jobspec.shorthand import SHORTHAND
 from steppe.jobspec.wire import Cleaner, Document, build
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Fault, Invalid
+from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE
 from steppe.model.job import Job
 from steppe.model.time import HOUR, SECOND
 
@@ -45,7 +46,7 @@ _LEFT_TO_GROUPS = {
     "HealthyDeadline": 0,
     "ProgressDeadline": 0,
 }
-_DEFAULT_IDENTITY = {"Name": "default", "Audience": ["nomadproject.io"]}
+_DEFAULT_IDENTITY = {"Name": DEFAULT_IDENTITY, "Audience": [OWN_AUDIENCE]}
 
 
 class Reading(NamedTuple):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from steppe.model import proxies
 from steppe.model.connect import Expose, ExposePath, SidecarTask
+from steppe.model.identity import USUAL_IDENTITY
 from steppe.model.integrations import WorkloadIdentity
 from steppe.model.job import Job, TaskGroup
 from steppe.model.resources import LogConfig, NetworkResource, Port, Resources
@@ -16,7 +17,6 @@ from steppe.model.time import SECOND
 
 _AS_OUTSIDE = -1  # a port's `to`
 _GRPC_HEALTH = "/grpc.health.v1.Health/Check"
-_IDENTITY = WorkloadIdentity(name="default", audience=("nomadproject.io",))
 
 
 def with_proxies(job: Job) -> Job:
@@ -145,7 +145,7 @@ def _proxy_task(service: Service, group: TaskGroup) -> Task:
         restart_policy=group.restart_policy,
         shutdown_delay=5 * SECOND,
         log_config=LogConfig(max_files=2, max_file_size_mb=2),
-        identity=_IDENTITY,
+        identity=USUAL_IDENTITY,
     )
 
 
@@ -173,4 +173,5 @@ def _changed(task: Task, changes: SidecarTask) -> Task:
 
 
 def _as_default(identity: WorkloadIdentity) -> WorkloadIdentity:
-    return replace(identity, name=_IDENTITY.name, audience=identity.audience or _IDENTITY.audience)
+    audience = identity.audience or USUAL_IDENTITY.audience
+    return replace(identity, name=USUAL_IDENTITY.name, audience=audience)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import not_
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -21,11 +22,12 @@ R = TypeVar("R", bound=Record)
 Document: TypeAlias = dict[str, Any]
 # For a record, another whose fields are read as well.
 Extras: TypeAlias = Mapping[type, type[Record]]
+_Path: TypeAlias = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MET: dict[type, inspect.Type] = {}  # records within others: inspecting one anew is slow
 _LONGEST_STEP = 60
-_LEAST, _MOST = -(2**63), 2**63 - 1
+_STORABLE = range(-(2**63), 2**63)
 _SCALARS: dict[type[inspect.Type], type] = {
     inspect.StrType: str,
     inspect.IntType: int,
@@ -55,126 +57,145 @@ def build(cleaned: Document, kind: type[R]) -> R:
 
 
 class Cleaner:
-    """Copies a document with its keys spelt as the records spell them, and without nulls."""
+    """Copies a document with its keys spelt as the records spell them, and without nulls.
+
+    Most values are `plain`: nothing can be wrong with them, so they are taken with no further call.
+    """
 
     def __init__(self, extras: Extras | None = None, *, unset: str | None = None) -> None:
         """A record's field that holds `unset` is left out too."""
         self.unknown: list[str] = []  # the paths of keys that held something and were dropped
         self._extras, self._unset = extras or {}, unset
-        self._path: list[str | int] = []
         self._values = 0
 
     def clean(self, document: object, kind: type[Record]) -> Document:
-        return self._record(document, kind)
+        return self._record(document, kind, ())
 
-    def _child(self, step: str | int, value: Any, shape: "_Shape") -> object:
-        kind = type(value)
-        self._values += VALUES_PER_OBJECT if kind is dict else 1
-        fits = kind in shape.scalars and self._values <= MAX_VALUES
-        if fits and (value.isascii() if kind is str else _LEAST <= value <= _MOST):
-            return value  # as most are: it needs no path, since nothing can be wrong with it
-        self._path.append(step)
-        if self._values > MAX_VALUES:
-            raise self._refusal(
-                f"passes the limit of {MAX_VALUES:,} values in one document", Fault.STRICTER
-            )
-        if len(self._path) > MAX_DEPTH:
-            del self._path[10:]
-            raise self._refusal(
-                f"passes the limit of {MAX_DEPTH} levels of nesting", Fault.STRICTER
-            )
-        is_absent = value is None and shape.takes_null
-        cleaned = None if is_absent else shape.read(self, value, shape.of)
-        self._path.pop()
-        return cleaned
-
-    def _record(self, value: object, kind: type) -> Document:
+    def _record(self, value: object, kind: type, path: _Path) -> Document:
         if not isinstance(value, dict):
-            raise self._mismatch(dict, value)
+            raise _mismatch(dict, value, path)
         fields, cleaned = _fields(kind, self._extras.get(kind)), {}
         for key, item in value.items():
             if item is None:
                 continue
-            if field := fields.get(key) or fields.get(key.lower()):
-                name, shape = field
-                if (copy := self._child(name, item, shape)) != self._unset:
-                    cleaned[name] = copy
-            elif item:
-                self._values += VALUES_PER_OBJECT
-                if self._values <= MAX_VALUES:
-                    self.unknown.append(_spell([*self._path, key]))
+            if not (field := fields.get(key) or fields.get(key.lower())):
+                self._drop(item, (*path, key))
+                continue
+            name, shape = field
+            if not ((is_plain := shape.plain.get(type(item))) and is_plain(item)):
+                item = shape.read(self, item, shape.of, (*path, name))
+            if item != self._unset:
+                cleaned[name] = item
+        self._count(VALUES_PER_OBJECT + len(cleaned), path)
         return cleaned
 
-    def _list(self, value: object, item: "_Shape") -> list[object]:
+    def _drop(self, item: object, path: _Path) -> None:
+        if item:
+            self._values += VALUES_PER_OBJECT
+            if self._values <= MAX_VALUES:
+                self.unknown.append(_spell(path))
+
+    def _list(self, value: object, shape: "_Shape", path: _Path) -> list[object]:
         if not isinstance(value, (list, tuple)):
-            raise self._mismatch(list, value)
-        return [self._child(index, each, item) for index, each in enumerate(value)]
+            raise _mismatch(list, value, path)
+        self._count(len(value), path)
+        cleaned = list(value)
+        for index, item in enumerate(value):
+            if not ((is_plain := shape.plain.get(type(item))) and is_plain(item)):
+                cleaned[index] = shape.read(self, item, shape.of, (*path, index))
+        return cleaned
 
-    def _map(self, value: object, item: "_Shape") -> dict[object, object]:
+    def _map(self, value: object, shape: "_Shape", path: _Path) -> Document:
         if not isinstance(value, dict):
-            raise self._mismatch(dict, value)
-        return {
-            self._storable(key): self._child(key, each, item)
-            for key, each in value.items()
-            if item.takes_null or each is not None
-        }
+            raise _mismatch(dict, value, path)
+        self._count(VALUES_PER_OBJECT + len(value), path)
+        cleaned = dict(value)
+        for key, item in value.items():
+            if not key.isascii():
+                _storable(key, path)
+            if (is_plain := shape.plain.get(type(item))) and is_plain(item):
+                continue
+            if item is None:
+                del cleaned[key]
+            else:
+                cleaned[key] = shape.read(self, item, shape.of, (*path, key))
+        return cleaned
 
-    def _scalar(self, value: object, wanted: type) -> object:
+    def _scalar(self, value: object, wanted: type, path: _Path) -> object:
         if wanted is int and isinstance(value, float) and value.is_integer():
             value = int(value)
         if type(value) is not wanted:
-            raise self._mismatch(wanted, value)
-        return self._storable(value)
+            raise _mismatch(wanted, value, path)
+        return _storable(value, path)
 
-    def _anything(self, value: object, _: None) -> object:
+    def _anything(self, value: object, _: None, path: _Path) -> object:
         if isinstance(value, (list, tuple)):
-            return self._list(value, _ANY)
-        return self._map(value, _ANY) if isinstance(value, dict) else self._storable(value)
+            return self._list(value, _ANY, path)
+        return self._map(value, _ANY, path) if isinstance(value, dict) else _storable(value, path)
 
-    def _storable(self, value: object) -> object:
-        if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
-            raise self._refusal("holds half of a surrogate pair, which is not Unicode text")
-        if isinstance(value, int) and not _LEAST <= value <= _MOST:
-            raise self._refusal("must fit in 64 bits")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise self._refusal("must be a finite number")
-        return value
+    def _count(self, values: int, path: _Path) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            cause = f"passes the limit of {MAX_VALUES:,} values in one document"
+            raise _refusal(cause, path, Fault.STRICTER)
+        if len(path) > MAX_DEPTH:
+            cause = f"passes the limit of {MAX_DEPTH} levels of nesting"
+            raise _refusal(cause, path[:10], Fault.STRICTER)
 
-    def _mismatch(self, wanted: type, value: object) -> Invalid:
-        return self._refusal(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}")
 
-    def _refusal(self, cause: str, fault: Fault = Fault.MISTAKE) -> Invalid:
-        return Invalid(f"{_spell(self._path) or 'the document'} {cause}", fault)
+def _storable(value: object, path: _Path) -> object:
+    if isinstance(value, str) and _SURROGATE.search(value):
+        raise _refusal("holds half of a surrogate pair, which is not Unicode text", path)
+    if isinstance(value, int) and value not in _STORABLE:
+        raise _refusal("must fit in 64 bits", path)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise _refusal("must be a finite number", path)
+    return value
+
+
+def _mismatch(wanted: type, value: object, path: _Path) -> Invalid:
+    return _refusal(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}", path)
+
+
+def _refusal(cause: str, path: _Path, fault: Fault = Fault.MISTAKE) -> Invalid:
+    return Invalid(f"{_spell(path) or 'the document'} {cause}", fault)
 
 
 @dataclass(frozen=True, slots=True)
 class _Shape:
     """How values of one type are cleaned, worked out once."""
 
-    read: Callable[[Cleaner, object, Any], object]
+    read: Callable[[Cleaner, object, Any, _Path], object]
     of: object  # the record's class, the items' shape or the scalar's type
-    scalars: tuple[type, ...] = ()  # those that it takes as they are
-    takes_null: bool = False
+    plain: Mapping[type, Callable[[Any], bool]]  # for each type that it takes as it is, a test
+
+    def or_null(self) -> "_Shape":
+        return replace(self, plain={**self.plain, type(None): not_})
 
 
-_ANY = _Shape(Cleaner._anything, None, scalars=(str, int, bool), takes_null=True)
+_PLAIN: dict[type, Callable[[Any], bool]] = {
+    str: str.isascii,
+    int: _STORABLE.__contains__,
+    bool: _STORABLE.__contains__,
+}
+_ANY = _Shape(Cleaner._anything, None, _PLAIN).or_null()
 
 
 def _shape(kind: inspect.Type) -> _Shape:
     match kind:
         case inspect.UnionType(types=options):
             rest = [each for each in options if not isinstance(each, inspect.NoneType)]
-            return replace(_shape(rest[0]), takes_null=True) if len(rest) == 1 else _ANY
+            return _shape(rest[0]).or_null() if len(rest) == 1 else _ANY
         case inspect.StructType(cls=record):
             _MET[record] = kind
-            return _Shape(Cleaner._record, record)
+            return _Shape(Cleaner._record, record, {})
         case inspect.CollectionType(item_type=item):
-            return _Shape(Cleaner._list, _shape(item))
+            return _Shape(Cleaner._list, _shape(item), {})
         case inspect.DictType(value_type=item):
-            return _Shape(Cleaner._map, _shape(item))
+            return _Shape(Cleaner._map, _shape(item), {})
     if wanted := _SCALARS.get(type(kind)):
-        return _Shape(Cleaner._scalar, wanted, scalars=(wanted,))
-    return replace(_ANY, takes_null=isinstance(kind, inspect.AnyType))
+        return _Shape(Cleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
+    return _ANY if isinstance(kind, inspect.AnyType) else replace(_ANY, plain=_PLAIN)
 
 
 @cache
@@ -187,6 +208,6 @@ def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _Shape]]:
     return own | _fields(extra, None) if extra else own
 
 
-def _spell(path: list[str | int]) -> str:
+def _spell(path: _Path) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:_LONGEST_STEP]}" for step in path)
     return _SURROGATE.sub("\ufffd", "".join(steps).removeprefix("."))

@@ -8,6 +8,8 @@ from steppe.model.time import Instant
 OWN_AUDIENCE = "nomadproject.io"
 
 DEFAULT_IDENTITY = "default"
+# That of a task whose job says nothing of it.
+USUAL_IDENTITY = WorkloadIdentity(name=DEFAULT_IDENTITY, audience=(OWN_AUDIENCE,))
 VAULT_IDENTITY = "vault_default"
 CONSUL_TASK_IDENTITY = "consul_default"
 CONSUL_SERVICE_IDENTITY = "consul-service"

@@ -56,6 +56,8 @@ def check_pattern_cost(job: Job) -> Problems:
         for rule in rules
         if rule.operand == "regexp"
     }
+    if not patterns:
+        return
     if len(patterns) > MAX_PATTERNS:
         yield Stricter(
             f"the job has {len(patterns)} regular expressions; the limit is {MAX_PATTERNS}"

@@ -21,6 +21,7 @@ from steppe.jobspec.rules.drivers import check_config
 from steppe.jobspec.rules.placement import check_placement
 from steppe.jobspec.rules.policies import check_restart, check_scaling
 from steppe.jobspec.rules.volumes import check_mount
+from steppe.model.identity import USUAL_IDENTITY
 from steppe.model.integrations import Vault, WorkloadIdentity
 from steppe.model.job import TaskGroup
 from steppe.model.resources import LogConfig, Resources
@@ -42,8 +43,11 @@ def check_task(task: Task, group: TaskGroup, job_type: str) -> Problems:
     yield from check_placement(task, job_type)
     yield from within("resources", None, _resources(task.resources, job_type))
     yield from within("logs", None, _logs(task.log_config, group.ephemeral_disk.size_mb))
-    yield from _files(task, group)
-    yield from _integrations(task)
+    if task.templates or task.artifacts or task.volume_mounts or task.dispatch_payload:
+        yield from _files(task, group)
+    yield from _identities(task.all_identities)
+    if task.actions or task.secrets or task.vault or task.csi_plugin_config:
+        yield from _integrations(task)
     for scaling in task.scaling_policies:
         yield from within("scaling", None, check_scaling(scaling, "vertical_cpu", "vertical_mem"))
 
@@ -151,9 +155,6 @@ def _artifact(artifact: Artifact) -> Problems:
 
 
 def _integrations(task: Task) -> Problems:
-    yield from unique("identity", (each.name for each in task.all_identities))
-    for identity in task.all_identities:
-        yield from within("identity", identity.name, _identity(identity))
     yield from unique("action", (each.name for each in task.actions))
     for action in task.actions:
         yield from within("action", action.name, _short_name(action.name))
@@ -174,6 +175,13 @@ def _integrations(task: Task) -> Problems:
 def _short_name(name: str) -> Problems:
     if not _SHORT_NAME.fullmatch(name):
         yield "its name must be 1 to 128 letters, digits, dashes and underscores"
+
+
+def _identities(identities: tuple[WorkloadIdentity, ...]) -> Problems:
+    if identities != (USUAL_IDENTITY,):
+        yield from unique("identity", (each.name for each in identities))
+        for identity in identities:
+            yield from within("identity", identity.name, _identity(identity))
 
 
 def _identity(identity: WorkloadIdentity) -> Problems:
