@@ -57,6 +57,7 @@ class Picker:
         self._refused: dict[Share, list[str]] = defaultdict(list)
         self._queues: dict[str, _Queue] = {}  # by the node that stands for them
         self._rated: set[str] = set()
+        self._unrated: dict[str, None] = {}  # whose load has changed since the last choice
         for name in draft.group_names() if self._distinct else [group.name]:
             for node_id, copies in draft.live_by_node(name).items():
                 self._add(name, node_id, copies)
@@ -65,7 +66,7 @@ class Picker:
         """With `times=-1`, forget it. The draft's usage must already be up to date."""
         if not (node := self._add(allocation.task_group, allocation.node_id, times)):
             return
-        self._rate(node.id)
+        self._unrated[node.id] = None
         if times < 0:
             for share in self._distinct.shares(node):
                 for node_id in self._refused.pop(share, ()):
@@ -91,6 +92,8 @@ class Picker:
 
     def best(self, shunned: Collection[str]) -> Pick | None:
         """A shunned node is chosen only if it is the best in spite of its penalty."""
+        while self._unrated:
+            self._rate(self._unrated.popitem()[0])
         while node_id := self._best_with_room(shunned):
             if self.has_room(node_id):
                 return Pick(self.nodes[node_id])
