@@ -27,7 +27,7 @@ class Peer:
     def __init__(self, cluster):
         self.cluster, self.store = cluster, Store(cluster.journal, time.time_ns, Random(1))
         self.state, self.commits, self.terms = self.store.state, [], 0
-        self.store.subscribe(self.commits.append)
+        self.store.record(self.commits.append)
 
     async def lead(self):
         self.terms += 1

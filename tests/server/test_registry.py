@@ -100,7 +100,7 @@ async def test_the_commit_that_stops_an_allocation_withdraws_its_instance(cluste
     await cluster.run("web", group=service() + 'shutdown_delay = "1m"')
     await sleep(30)
     seen, state = set(), cluster.state
-    cluster.server.server.store.subscribe(
+    cluster.server.server.store.record(
         lambda _: seen.add((cluster.allocations("web")[0].is_live, len(state.registrations)))
     )
     await cluster.do(jobs.deregister, ("default", "web"))

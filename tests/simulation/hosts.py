@@ -61,7 +61,7 @@ class ServerHost(_Host):
             self.server = Server(SERVER, self._journal, bytes(32), clock, Random(self.rng.random()))
             self.state = self.server.state
             self.world.checks.server_started(self.state)
-            self.server.store.subscribe(partial(self.world.checks.committed, self.state))
+            self.server.store.record(partial(self.world.checks.committed, self.state))
             self._spawn(self.server.run())
 
     def accept(self, channel):

@@ -27,7 +27,7 @@ class Watched(Store):
     def __init__(self, journal):
         super().__init__(journal, time.time_ns, Random(1))
         self.journal, self.told = journal, []
-        self.subscribe(self._note)
+        self.record(self._note)
 
     def _note(self, commit):
         changes = [(table.name, *rest) for table, *rest in commit.changes]

@@ -82,6 +82,18 @@ async def test_waiting_transactions_see_each_other_and_share_one_write(path):
         assert (seen, last.create_index, journal.appends) == (1, 2, 1)
 
 
+async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(path):
+    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+        table, recorded, told = store.state.namespaces, [], []
+        store.record(lambda commit: recorded.append((commit.index, table["a"].description)))
+        store.subscribe(told.append)
+        first, second = await asyncio.gather(*(store.transact(put("a", each)) for each in "xy"))
+        assert recorded == [(1, "x"), (2, "y")]
+        (whole,) = told
+        assert (whole.follows, whole.index) == (0, 2)
+        assert whole.of(table) == [(None, first), (first, second)]
+
+
 async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
     async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
         chores = [store.transact_chore(put(f"chore-{number}")) for number in range(100)]

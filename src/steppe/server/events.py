@@ -58,7 +58,7 @@ class Events:
         self._changes = 0
         self._dropped = 0  # the newest index that has left the buffer
         self._grown = asyncio.Event()
-        store.subscribe(self._append)
+        store.record(self._append)
 
     async def follow(self, index: int = 0) -> AsyncIterator[int]:
         """Each commit's index, from `index` or the oldest kept. Zero is from now.

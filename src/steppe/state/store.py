@@ -19,23 +19,19 @@ from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
-from steppe.state import registry, summaries
 from steppe.state.backlog import Backlog, LongRequest, Request
+from steppe.state.batch import Batch
 from steppe.state.journal import Entry, Journal, NotLeader
-from steppe.state.steps import SLICE, Steps, gently, slices
+from steppe.state.steps import SLICE, Steps
 from steppe.state.table import Table
-from steppe.state.transaction import Bulk, Commit, Transaction, apply, undo
+from steppe.state.transaction import Bulk, Commit, Transaction, apply, merged
 
 T = TypeVar("T")
 
 # Raise it, with a migration, for any change to a stored record but a new field with a default.
 FORMAT_VERSION = 1
 
-
-class _Staged(NamedTuple):
-    reply: asyncio.Future[Any]
-    result: Any
-    error: Exception | None
+_LEFT_TO_READERS = 100  # changes by which an index may lag
 
 
 class _Subscription(NamedTuple):
@@ -53,6 +49,7 @@ class Store:
         self._writing = asyncio.Lock()
         self._why_not: Callable[[], str] | None = None  # set while it follows
         self._check_current: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        self._recorders: list[Callable[[Commit], None]] = []
         self._subscribers: list[_Subscription] = []
         self._term_subscribers: list[_Subscription] = []
         self._watchers: dict[str, set[asyncio.Event]] = {name: set() for name in self.state.tables}
@@ -90,8 +87,12 @@ class Store:
         """How many transactions have yet to run."""
         return len(self._backlog)
 
+    def record(self, recorder: Callable[[Commit], None]) -> None:
+        """Have every durable commit passed to `recorder` as it is applied. It must not block."""
+        self._recorders.append(recorder)
+
     def subscribe(self, subscriber: Callable[[Commit], None], *tables: Table[Any, Any]) -> None:
-        """Have every durable commit passed to `subscriber`, in order. It must not block.
+        """The same, but commits that shared a write come merged, once all are applied.
 
         If it names tables, it hears only of commits to one of them, and of restores.
         """
@@ -124,10 +125,7 @@ class Store:
             while self._backlog:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
-                        if request := self._backlog.long():
-                            await self._write_long(request)
-                        else:
-                            await self._write()
+                        await self._write()
 
     def lead(self, check_current: Callable[[], Awaitable[None]]) -> None:
         """An answer that needed no write waits for `check_current`: it too must not be stale."""
@@ -137,7 +135,8 @@ class Store:
         """Until `lead`. Transactions that are still waiting are refused too."""
         self._why_not = why
         for request in self._backlog.drain():
-            _answer(_Staged(request.reply, None, NotLeader(why())))
+            if not request.reply.done():
+                request.reply.set_exception(NotLeader(why()))
 
     async def step_down(self, why: Callable[[], str]) -> None:
         """Refuse writes, and let the one that is under way end. After this it can replay."""
@@ -149,7 +148,7 @@ class Store:
         """Apply what the leader appended."""
         for entries in codec.split(batch):
             commit = await codec.decode(self.state, entries)
-            await self._publish([commit])
+            await self._digest(self._publish([commit]))
 
     async def skip_to(self, entries: Sequence[Entry]) -> None:
         """Reach a later state, given whole, in one commit: those between are not to be had."""
@@ -157,106 +156,46 @@ class Store:
         apply(self.state, commit)
         for name, table in self.state.tables.items():
             table.index = indexes.get(name, 0)
+        for recorder in self._recorders:
+            recorder(commit)
         self._tell(commit)
         self._wake(self._watchers)
         await self._digest(commit.by_table)
 
     async def _write(self) -> None:
-        commits: list[Commit] = []
-        entries: list[Entry] = []
-        staged: list[_Staged] = []
-        for request in self._backlog.batch():
-            if not request.reply.done():
-                staged.append(self._stage(request, commits, entries))
-            if _ends_large(commits):
-                break
-        for commit in reversed(commits):
-            undo(self.state, commit)
-        if _ends_large(commits):
-            try:
-                entries += await codec.encode_gently(commits[-1])
-            except Exception as error:  # it came last, so nothing rests on it
-                commits.pop()
-                staged[-1] = _Staged(staged[-1].reply, None, error)
-        await self._persist(commits, entries, staged)
-
-    async def _write_long(self, request: Request) -> None:
-        if request.reply.done():
-            return
-        try:
-            result, commit = await gently(self._stage_long(request.work))
-            entries = await codec.encode_gently(commit)
-        except Exception as error:
-            await self._persist([], [], [_Staged(request.reply, None, error)])
+        batch = Batch(self.state, self.clock, self.rng)
+        if request := self._backlog.long():
+            await batch.run_long(request)
         else:
-            commits = [commit] if commit.changes else []
-            await self._persist(commits, entries, [_Staged(request.reply, result, None)])
-
-    async def _persist(
-        self, commits: list[Commit], entries: list[Entry], staged: list[_Staged]
-    ) -> None:
+            await batch.run(self._backlog.batch())
         try:
-            await (self._journal.append(entries) if commits else self._check_current())
+            await (self._journal.append(batch.entries) if batch.commits else self._check_current())
         except Unavailable as error:
-            # A refusal too may have rested on a write that is now gone.
-            for each in staged:
-                _answer(_Staged(each.reply, None, type(error)(str(error))))
+            batch.refuse(error)
         else:
-            await self._publish(commits, staged)
+            changed = self._publish(batch.commits) if batch.commits else ()
+            batch.answer()
+            await self._digest(changed)
 
-    def _stage(self, request: Request, commits: list[Commit], entries: list[Entry]) -> _Staged:
-        tx = Transaction(self.state, self.clock(), self.rng)
-        try:
-            result = request.work(tx)
-            if not tx.has_changes:
-                return _Staged(request.reply, result, None)
-            _follow_through(tx, summaries.Shifts(self.state))
-            commit = tx.commit()
-            if len(commit.changes) <= SLICE:
-                entries += codec.encode(commit)
-        except Exception as error:  # it belongs to this caller, not to the writer
-            undo(self.state, tx.commit())
-            return _Staged(request.reply, None, error)
-        commits.append(commit)
-        self.state.index = commit.index
-        return _Staged(request.reply, result, None)
-
-    def _stage_long(
-        self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
-    ) -> Steps[tuple[T, Commit]]:
-        state = self.state
-        bulk, shifts = Bulk(state, self.clock(), self.rng), summaries.Shifts(state)
-        work = yield from prepare(bulk)
-        for changes in slices(bulk.changes_to(state.allocations)):
-            registry.refresh(bulk, changes)
-            shifts.add(changes)
-            yield
-        tx = Transaction(state, bulk.now, self.rng)
-        try:
-            result = work(tx)
-            _follow_through(tx, shifts)
-        finally:
-            undo(state, tx.commit())
-        return result, tx.commit(beside=bulk)
-
-    async def _publish(self, commits: list[Commit], staged: Iterable[_Staged] = ()) -> None:
+    def _publish(self, commits: list[Commit]) -> Iterable[Table[Any, Any]]:
+        """Gives the tables that have changed."""
         for commit in commits:
             apply(self.state, commit)
-            self._tell(commit)
-        tables = dict.fromkeys(table for commit in commits for table in commit.by_table)
-        self._wake(table.name for table in tables)
-        for each in staged:
-            _answer(each)
-        await self._digest(tables)
+            for recorder in self._recorders:
+                recorder(commit)
+        self._tell(whole := merged(commits))
+        self._wake(table.name for table in whole.by_table)
+        return whole.by_table
 
     async def _digest(self, tables: Iterable[Table[Any, Any]]) -> None:
-        """Bring the indexes up to date, so that no reader has to."""
+        """Bring the indexes nearly up to date, so that no reader has much to do."""
         for table in tables:
             for feed in table.feeds:
                 while len(feed.behind) > 2 * SLICE:
                     await asyncio.sleep(0)
                     feed.catch_up(2 * SLICE)
-                feed.catch_up()
+                if len(feed.behind) > _LEFT_TO_READERS:
+                    feed.catch_up()
 
     def _tell(self, commit: Commit) -> None:
         touched = set(commit.by_table)
@@ -268,24 +207,3 @@ class Store:
         for name in tables:
             for changed in self._watchers[name]:
                 changed.set()
-
-
-def _follow_through(tx: Transaction, shifts: summaries.Shifts) -> None:
-    if not tx.is_restore:
-        registry.refresh(tx, tx.changes_to(tx.state.allocations))
-        summaries.refresh(tx, shifts)
-
-
-def _ends_large(commits: list[Commit]) -> bool:
-    """A large commit ends its batch, and is encoded between turns of the event loop."""
-    return bool(commits) and len(commits[-1].changes) > SLICE
-
-
-def _answer(staged: _Staged) -> None:
-    reply, result, error = staged
-    if reply.done():
-        return  # its caller has gone
-    if error:
-        reply.set_exception(error)
-    else:
-        reply.set_result(result)

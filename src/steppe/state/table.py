@@ -45,6 +45,7 @@ class Table(Generic[K, R]):
         self.index = 0  # of the last commit that touched it
         self.feeds: list[Feed[K, R]] = []
         self._records: dict[K, R] = {}
+        self.get: Callable[[K], R | None] = self._records.get
 
     def __len__(self) -> int:
         return len(self._records)
@@ -57,9 +58,6 @@ class Table(Generic[K, R]):
 
     def __contains__(self, key: object) -> bool:
         return key in self._records
-
-    def get(self, key: K) -> R | None:
-        return self._records.get(key)
 
     def observe(self, observer: Callable[[K, R | None, R | None], None]) -> Feed[K, R]:
         """It hears each (key, old, new), undone ones too. Catch up before reading what it keeps."""

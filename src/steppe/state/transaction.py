@@ -1,8 +1,9 @@
 """A batch of puts and deletes under one index, which can be undone and done again."""
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from random import Random
 from typing import Any, NamedTuple
@@ -43,6 +44,15 @@ class Commit:
         return list(map(_old_and_new, changes)) if changes else []
 
 
+def merged(commits: Sequence[Commit]) -> Commit:
+    """Consecutive commits as one, in which a record may change more than once."""
+    if len(commits) == 1:
+        return commits[0]
+    changes = tuple(chain.from_iterable(each.changes for each in commits))
+    is_restore = any(each.is_restore for each in commits)
+    return Commit(commits[-1].index, changes, commits[0].follows, is_restore)
+
+
 class Transaction:
     """Writes go straight to `state`, so later reads in the transaction see them."""
 
@@ -50,7 +60,7 @@ class Transaction:
         self.state, self.now, self.rng = state, now, rng
         self.index, self._follows = state.index + 1, state.index
         self.is_restore = False
-        self._changes: dict[Table[Any, Any], dict[Hashable, Change]] = {}
+        self._changes: dict[Table[Any, Any], dict[Hashable, Change]] = defaultdict(dict)
 
     def put(self, table: Table[K, R], record: R) -> R:
         """Store the record with its indexes and times filled in, and return it so."""
@@ -97,9 +107,9 @@ class Transaction:
         table.set(key, new)
 
     def _note(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
-        changes = self._changes.setdefault(table, {})
-        if earlier := changes.get(key):
-            old = earlier.old
+        changes = self._changes[table]
+        if key in changes:
+            old = changes[key].old
         if old is None and new is None:
             del changes[key]
         else:
