@@ -39,6 +39,12 @@ print(*sorted({{"aiohttp", "asyncio", "gotpl", "msgspec", "rich"}} & set(sys.mod
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
+def test_the_commonest_command_spares_itself_tls_and_mail_headers():
+    script = "import sys, steppe.cli.main as m; m.load('job status'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "httptools" in loaded and not {"email", "ssl"}.intersection(loaded)
+
+
 REFUSALS = {  # command line: exit code, words of the message
     "jbo": (127, 'Did you mean "job"?'),
     "job staus": (1, 'Did you mean "status"?'),

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import socketserver
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -82,3 +83,99 @@ def test_mutual_tls(steppe, pem):
         steppe(*argv, f"-ca-cert={pem}", f"-tls-server-name={NAME}")
         steppe(*argv, "-tls-skip-verify")
     assert len(seen) == 2
+
+
+@contextlib.contextmanager
+def answering(converse):
+    """`converse(connection, head)` deals with each connection once its request has come."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            converse(self.request, read_head(self.request))
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def read_head(connection):
+    head = b""
+    while not head.endswith(b"\r\n\r\n") and (byte := connection.recv(1)):
+        head += byte
+    return head.decode().splitlines()
+
+
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = OK + b"Content-Length: 2\r\n\r\n[]"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\n[\r\n1\r\n]\r\n"
+ANSWERS = {  # what is sent: the exit code, and words of the output
+    "sized": (SIZED, 0, "[]"),
+    "chunked": (CHUNKED + b"0\r\n\r\n", 0, "[]"),
+    "ended by hanging up": (OK + b"\r\n[]", 0, "[]"),
+    "after a hint": (b"HTTP/1.1 103 Early Hints\r\n\r\n" + SIZED, 0, "[]"),
+    "too short": (SIZED[:-1], 1, "stopped answering"),
+    "no last chunk": (CHUNKED, 1, "stopped answering"),
+    "nothing": (b"", 1, "hung up without an answer"),
+    "another protocol": (b"SSH-2.0-OpenSSH\r\n", 1, "not HTTP"),
+    "a bare refusal": (b"HTTP/1.1 502 Bad Gateway\r\n\r\n", 1, "Bad Gateway (HTTP 502)"),
+}
+
+
+@pytest.mark.parametrize("case", ANSWERS)
+def test_an_answer_is_taken_only_whole(steppe, case):
+    answer, code, words = ANSWERS[case]
+    with answering(lambda connection, _: connection.sendall(answer)) as host:
+        done = steppe("operator", "api", f"-address=http://{host}", "-X=GET", "/v1/jobs", code=code)
+    assert words in (done.err if code else done.out)
+
+
+@pytest.fixture
+def use_proxy(monkeypatch):
+    def use(host):
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://me:p%40ss@{host}")
+
+    return use
+
+
+def test_a_proxy_is_asked_for_the_whole_url(steppe, use_proxy):
+    heads = []
+    with answering(lambda connection, head: heads.append(head) or connection.sendall(SIZED)) as at:
+        use_proxy(at)
+        steppe("job", "status", "-address=http://agent.invalid:4646")
+    (head,) = heads
+    assert head[:2] == [
+        "GET http://agent.invalid:4646/v1/jobs HTTP/1.1",
+        "Host: agent.invalid:4646",
+    ]
+    assert "Proxy-Authorization: Basic bWU6cEBzcw==" in head
+
+
+def test_tls_passes_through_a_proxy_which_sees_no_token(steppe, use_proxy, pem):
+    context, heads = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    context.load_cert_chain(pem)
+
+    def tunnel(connection, head):
+        heads.append(head)
+        connection.sendall(OK + b"\r\n")
+        with context.wrap_socket(connection, server_side=True) as inner:
+            heads.append(read_head(inner))
+            inner.sendall(SIZED)
+
+    argv = "job", "status", f"-address=https://{NAME}", f"-ca-cert={pem}", "-token=t"
+    with answering(tunnel) as host:
+        use_proxy(host)
+        steppe(*argv)
+    outer, inner = heads
+    assert (outer[0], inner[0]) == (f"CONNECT {NAME}:443 HTTP/1.1", "GET /v1/jobs HTTP/1.1")
+    assert ["X-Nomad-Token: t" in each for each in heads] == [False, True]
+    assert ["Proxy-Authorization" in str(each) for each in heads] == [True, False]
+
+    with answering(lambda connection, _: connection.sendall(b"HTTP/1.1 407 No\r\n\r\n")) as host:
+        use_proxy(host)
+        assert "the proxy answered 407 No" in steppe(*argv, code=1).err

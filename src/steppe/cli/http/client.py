@@ -2,16 +2,16 @@
 
 import codecs
 import contextlib
-import http.client
-import io
 import ipaddress
 import json
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
-from steppe.cli.http.unix import UnixConnection
+from steppe.cli.http import dialing
+from steppe.cli.http.exchange import CutShort, Response, send
 from steppe.model.errors import Invalid, Refusal, Unavailable
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 Document: TypeAlias = dict[str, Any]
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
-CONNECT_SECONDS = 10
 WAIT_SECONDS = 30  # how long a blocking query is held
 RECONNECT_SECONDS = 300
+_NOT_FOUND = 404
 _PASSING_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy before one
 
 
@@ -95,7 +95,7 @@ class Client:
         try:
             return self.get(path, **query)
         except ApiError as error:
-            if error.status != http.HTTPStatus.NOT_FOUND:
+            if error.status != _NOT_FOUND:
                 raise
             return None
 
@@ -110,10 +110,10 @@ class Client:
             content = response.read()
         try:
             decoded = json.loads(content) if content.strip() else None
-            index = int(response.getheader("X-Nomad-Index") or 0)
+            index = int(response.headers.get("x-nomad-index") or 0)
         except ValueError:
             raise Invalid(f"{self.address} did not answer with JSON. Is it an agent?") from None
-        return Reply(decoded, index, response.getheader("X-Nomad-NextToken") or "")
+        return Reply(decoded, index, response.headers.get("x-nomad-nexttoken", ""))
 
     def watch(self, path: str, notify: Callable[[str], None], /, **query: object) -> Iterator[Any]:
         """Yield the answer now and after each change, riding out restarts of the agent."""
@@ -148,8 +148,7 @@ class Client:
     ) -> Iterator[bytes]:
         """Yield the answer's bytes as they arrive."""
         with self._send(method, path, body, query) as response, self._reaching():
-            while chunk := response.read1(8 * io.DEFAULT_BUFFER_SIZE):
-                yield chunk
+            yield from response
 
     def stream_json(self, path: str, /, **query: object) -> Iterator[Document]:
         """Yield each of the objects that the agent sends one after another."""
@@ -209,48 +208,50 @@ class Client:
 
         return build_context(self.tls)
 
-    def _connection(self) -> tuple[http.client.HTTPConnection, str]:
-        """A connection, and what goes before each path on it."""
-        if self.socket_path:
-            return UnixConnection(self.socket_path, CONNECT_SECONDS), ""
-        url, proxy = self.url, self.proxy()
-        host = urlsplit(proxy).netloc if proxy else url.netloc
-        if url.scheme == "http":
-            origin = f"http://{url.netloc}" if proxy else ""
-            return http.client.HTTPConnection(host, timeout=CONNECT_SECONDS), origin
-        context = self.tls_context()
-        secure = http.client.HTTPSConnection(host, timeout=CONNECT_SECONDS, context=context)
-        if proxy:
-            secure.set_tunnel(url.netloc)
-        return secure, ""
-
     @contextlib.contextmanager
     def _send(
         self, method: str, path: str, body: object, query: Mapping[str, object]
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator[Response]:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        with self._reaching():
-            connection, origin = self._connection()
-        with contextlib.closing(connection):
+        with contextlib.ExitStack() as stack:
             with self._reaching():
-                connection.connect()
+                url, target = self.url, self.target(path, query)
+                headers = {"Host": dialing.authority(url), "Accept-Encoding": "identity"}
+                headers |= self.headers
+                proxy = urlsplit(named) if (named := self.proxy()) else None
+                if proxy and url.scheme == "http":
+                    target = f"http://{headers['Host']}{target}"
+                    headers |= dialing.credentials(proxy)
+                connection = self._connect(url, proxy, stack)
                 # A held query that outlasts its wait is a dead link. Other calls may take long.
-                connection.sock.settimeout(2 * WAIT_SECONDS if "wait" in query else None)
-                connection.request(method, origin + self.target(path, query), content, self.headers)
-                response = connection.getresponse()
+                connection.settimeout(2 * WAIT_SECONDS if "wait" in query else None)
+                content = content if method in ("GET", "DELETE") else content or b""
+                response = send(connection, f"{method} {target}", headers, content)
                 if response.status >= 300:
                     message = response.read().decode(errors="replace").strip()
                     raise ApiError(response.status, message or response.reason)
-            with response:
-                yield response
+            yield response
+
+    def _connect(
+        self, url: SplitResult, proxy: SplitResult | None, stack: contextlib.ExitStack
+    ) -> socket.socket:
+        if self.socket_path:
+            return stack.enter_context(dialing.to_path(self.socket_path))
+        if url.scheme == "http":
+            return stack.enter_context(dialing.to_host(proxy or url))
+        context, name = self.tls_context(), self.tls.tls_server_name or url.hostname
+        connection = stack.enter_context(dialing.to_host(proxy or url))
+        if proxy:
+            dialing.tunnel(connection, proxy, url)
+        return stack.enter_context(context.wrap_socket(connection, server_hostname=name))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except http.client.IncompleteRead:
+        except CutShort:
             raise Unreachable(f"the agent at {self.address} stopped answering") from None
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
+        except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or str(error).strip()
             is_absent = isinstance(error, ConnectionRefusedError)
             remedy = '. Start one with "steppe up", or set NOMAD_ADDR.' if is_absent else ""

@@ -2,26 +2,13 @@
 
 import ssl
 from pathlib import Path
-from typing import Any
 
 from steppe.cli.http.client import Tls
 from steppe.model.errors import Invalid
 
 
-class _Context(ssl.SSLContext):
-    """`http.client` has no way to expect another name than the one it dials."""
-
-    server_name: str | None = None
-
-    def wrap_socket(self, *args: Any, **settings: Any) -> ssl.SSLSocket:
-        if self.server_name:
-            settings["server_hostname"] = self.server_name
-        return super().wrap_socket(*args, **settings)
-
-
 def build_context(tls: Tls) -> ssl.SSLContext:
-    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
-    context.server_name = tls.tls_server_name
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.tls_skip_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -1,0 +1,49 @@
+"""Sockets to an agent: direct, through a proxy, or a Unix socket such as a task's `api.sock`."""
+
+import binascii
+import contextlib
+import socket
+from collections.abc import Iterator
+from urllib.parse import SplitResult, unquote_to_bytes
+
+from steppe.cli.http.exchange import send
+
+CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def to_path(path: str) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(CONNECT_SECONDS)
+        connection.connect(path)
+        yield connection
+
+
+def to_host(url: SplitResult) -> socket.socket:
+    connection = socket.create_connection((url.hostname, _port(url)), CONNECT_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return connection
+
+
+def tunnel(connection: socket.socket, proxy: SplitResult, url: SplitResult) -> None:
+    """Have the proxy at the other end pass everything on to the URL's host."""
+    place = authority(url) if url.port else f"{authority(url)}:{_port(url)}"
+    response = send(connection, f"CONNECT {place}", {"Host": place} | credentials(proxy))
+    if response.status >= 300:
+        raise ConnectionError(f"the proxy answered {response.status} {response.reason}")
+
+
+def credentials(proxy: SplitResult) -> dict[str, str]:
+    if not proxy.username:
+        return {}
+    secret = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
+    return {"Proxy-Authorization": f"Basic {binascii.b2a_base64(secret, newline=False).decode()}"}
+
+
+def authority(url: SplitResult) -> str:
+    """As a `Host` header has it."""
+    return url.netloc.rpartition("@")[2].encode("idna").decode()
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
