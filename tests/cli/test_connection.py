@@ -2,9 +2,11 @@
 
 import contextlib
 import datetime
+import json
 import socketserver
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -179,3 +181,46 @@ def test_tls_passes_through_a_proxy_which_sees_no_token(steppe, use_proxy, pem):
     with answering(lambda connection, _: connection.sendall(b"HTTP/1.1 407 No\r\n\r\n")) as host:
         use_proxy(host)
         assert "the proxy answered 407 No" in steppe(*argv, code=1).err
+
+
+def test_a_proxy_of_another_kind_is_not_sent_its_password_in_the_clear(steppe, monkeypatch):
+    heads = []
+    with answering(lambda _, head: heads.append(head)) as host:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", f"https://me:hunter2@{host}")
+        said = steppe("job", "status", "-address=http://agent.invalid", code=1).err
+    assert not heads and "https://" in said and "hunter2" not in said
+
+
+def test_a_password_in_the_address_is_sent(steppe):
+    heads = []
+    with answering(lambda connection, head: heads.append(head) or connection.sendall(SIZED)) as at:
+        steppe("job", "status", f"-address=http://me:p%40ss@{at}")
+    assert {f"Host: {at}", "Authorization: Basic bWU6cEBzcw=="} <= set(heads[0])
+
+
+def test_a_raw_query_is_held_for_as_long_as_it_asks(steppe, monkeypatch):
+    monkeypatch.setattr("steppe.cli.http.client.WAIT_SECONDS", 0.005)
+    with answering(lambda connection, _: time.sleep(0.1) or connection.sendall(SIZED)) as host:
+        steppe("operator", "api", f"-address=http://{host}", "/v1/jobs?index=9&wait=5m")
+
+
+def test_a_watch_is_not_held_for_longer_than_the_client_waits(steppe):
+    heads = []
+
+    def converse(connection, head):
+        heads.append(head[0])
+        body = json.dumps({"ID": "d" * 36}).encode()
+        connection.sendall(OK + b"\r\n" + body if len(heads) == 1 else b"HTTP/1.1 403 No\r\n\r\n")
+
+    with answering(converse) as host:
+        argv = "deployment", "status", "-monitor", "-wait=5m", "d" * 36
+        steppe(*argv, f"-address=http://{host}", code=1)
+    assert "wait=30000000000ns" in heads[1]
+
+
+def test_an_import_says_that_an_answer_was_cut_short(steppe):
+    with answering(lambda connection, _: connection.sendall(SIZED[:-1])) as host:
+        done = steppe("import", f"-from=http://{host}/nomad", f"-address=http://{host}", code=1)
+    assert "its answer was cut short" in done.err

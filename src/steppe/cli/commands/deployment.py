@@ -3,12 +3,13 @@
 import click
 
 from steppe.cli.flags import DURATION, api_command, option, paged, shows, switch, verbosity
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.http.client import WAIT_SECONDS, Client, Document, route
 from steppe.cli.http.lookup import DEPLOYMENT, find, find_job
 from steppe.cli.show import tables
 from steppe.cli.show.follow import Follower, follow_deployment, follows
 from steppe.cli.show.output import View, say, section, short
 from steppe.cli.show.progress import showing_progress
+from steppe.cli.show.units import SECOND
 from steppe.model.errors import NotFound
 
 _groups = option("group", "Promote only this group.", to="groups", multiple=True)
@@ -34,7 +35,7 @@ def status(client: Client, deployment: str, monitor: bool, wait: int, view: View
     view.forbid_formats("-monitor")
     found = find(client, DEPLOYMENT, deployment)
     with showing_progress(view.verbose) as progress:
-        follow_deployment(client, found["ID"], progress, f"{wait}ns")
+        follow_deployment(client, found["ID"], progress, f"{min(wait, WAIT_SECONDS * SECOND)}ns")
 
 
 def show(client: Client, view: View, prefix: str) -> None:

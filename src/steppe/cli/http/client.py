@@ -106,7 +106,9 @@ class Client:
         return self.request("DELETE", path, body, **query).body
 
     def request(self, method: str, path: str, body: object = None, /, **query: object) -> Reply:
-        with self._send(method, path, body, query) as response, self._reaching():
+        # A held query that outlasts its wait is a dead link. Other calls may take long.
+        patience = 2 * WAIT_SECONDS if "wait" in query else None
+        with self._send(method, path, body, query, patience) as response, self._reaching():
             content = response.read()
         try:
             decoded = json.loads(content) if content.strip() else None
@@ -201,7 +203,11 @@ class Client:
         proxy = urllib.request.getproxies().get(self.url.scheme)
         if not proxy or urllib.request.proxy_bypass(self.url.netloc):
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        scheme, _, rest = proxy.partition("://") if "://" in proxy else ("http", "", proxy)
+        if scheme.lower() != "http":
+            variable = f"{self.url.scheme.upper()}_PROXY"
+            raise Invalid(f"{variable} must name an http:// proxy, not one at {scheme}://")
+        return f"http://{rest}"
 
     def tls_context(self) -> "ssl.SSLContext":
         from steppe.cli.http.ssl_context import build_context
@@ -210,21 +216,25 @@ class Client:
 
     @contextlib.contextmanager
     def _send(
-        self, method: str, path: str, body: object, query: Mapping[str, object]
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, object],
+        patience: float | None = None,
     ) -> Iterator[Response]:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.ExitStack() as stack:
             with self._reaching():
                 url, target = self.url, self.target(path, query)
                 headers = {"Host": dialing.authority(url), "Accept-Encoding": "identity"}
-                headers |= self.headers
+                headers |= self.headers | dialing.credentials(url, "Authorization")
                 proxy = urlsplit(named) if (named := self.proxy()) else None
                 if proxy and url.scheme == "http":
                     target = f"http://{headers['Host']}{target}"
                     headers |= dialing.credentials(proxy)
                 connection = self._connect(url, proxy, stack)
-                # A held query that outlasts its wait is a dead link. Other calls may take long.
-                connection.settimeout(2 * WAIT_SECONDS if "wait" in query else None)
+                connection.settimeout(patience)
                 content = content if method in ("GET", "DELETE") else content or b""
                 response = send(connection, f"{method} {target}", headers, content)
                 if response.status >= 300:

@@ -33,11 +33,11 @@ def tunnel(connection: socket.socket, proxy: SplitResult, url: SplitResult) -> N
         raise ConnectionError(f"the proxy answered {response.status} {response.reason}")
 
 
-def credentials(proxy: SplitResult) -> dict[str, str]:
-    if not proxy.username:
+def credentials(url: SplitResult, header: str = "Proxy-Authorization") -> dict[str, str]:
+    if not url.username:
         return {}
-    secret = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
-    return {"Proxy-Authorization": f"Basic {binascii.b2a_base64(secret, newline=False).decode()}"}
+    secret = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+    return {header: f"Basic {binascii.b2a_base64(secret, newline=False).decode()}"}
 
 
 def authority(url: SplitResult) -> str:

@@ -53,7 +53,7 @@ class Response:
                 yield b"".join(parts)
             elif not self._receive():
                 if "content-length" in self.headers or "transfer-encoding" in self.headers:
-                    raise CutShort
+                    raise CutShort("its answer was cut short")
                 return
 
     def read(self) -> bytes:
