@@ -1,7 +1,9 @@
 """`steppe check`. In a sample, `# VERDICT` marks each line on which a finding is expected."""
 
+import errno
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -247,3 +249,32 @@ def test_a_named_file_that_is_not_text_fails_whatever_it_is_called(steppe, tmp_p
     (tmp_path / "web").write_text(job(), "utf-16")
     steppe("check", ".")
     assert "not UTF-8" in steppe("check", "a.hcl", "web", code=1).out
+
+
+def test_a_backup_is_not_read_with_the_files_of_an_agent(steppe, tmp_path):
+    shared = 'data_dir = "/a"\nbind_addr = "::"\nclient { servers = ["10.0.0.1"] }'
+    for name in ("nomad.hcl", "nomad.hcl.dpkg-old"):
+        (tmp_path / name).write_text(shared)
+    (tmp_path / "role.hcl").write_text("client { enabled = true }")
+    steppe("config", "validate", ".")
+    steppe("check", "-strict", ".")
+    (tmp_path / "nomad.hcl.dpkg-old").unlink()
+    (tmp_path / "nomad.hcl").rename("nomad.conf")
+    steppe("check", "-strict", "nomad.conf", "role.hcl")
+
+
+def test_a_private_key_beside_the_files_does_not_end_the_check(steppe, tmp_path, monkeypatch):
+    for name in ("a.hcl", "b.hcl", "key.pem"):
+        (tmp_path / name).write_text(job())
+    private, open_path = {"key.pem"}, Path.open
+
+    def open_unless_private(path, *arguments, **options):  # no mode would keep root out
+        if path.name in private:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return open_path(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_unless_private)
+    steppe("check", ".")
+    assert 'cannot read "key.pem"' in steppe("check", "a.hcl", "key.pem", code=2).err
+    private.add("b.hcl")
+    assert 'cannot read "b.hcl"' in steppe("check", ".", code=2).err

@@ -16,7 +16,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound=msgspec.Struct)
 Key: TypeAlias = tuple[str, ...]
 
-_SUFFIXES = (".hcl", ".json")
+CONFIG_SUFFIXES = (".hcl", ".json")
 
 
 class _Written(NamedTuple):
@@ -176,7 +176,7 @@ def _as(kind: type[T]) -> Callable[[Any], T]:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    named = (each for each in path.iterdir() if each.suffix in _SUFFIXES)
+    named = (each for each in path.iterdir() if each.suffix in CONFIG_SUFFIXES)
     return sorted(each for each in named if not each.name.startswith(".") and not each.is_dir())
 
 

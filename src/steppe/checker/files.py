@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from steppe.agent.settings import CONFIG_SUFFIXES
 from steppe.checker.configuration import check_configuration
+from steppe.checker.declarations import declared_variables
 from steppe.checker.findings import Finding, Kind, Report, Verdict, cause_of, line_of
-from steppe.checker.jobs import check_job, declared_variables
+from steppe.checker.jobs import check_job
 from steppe.hcl.config import Entry, Table, parse_config
 from steppe.hcl.limits import MAX_SOURCE_SIZE
 from steppe.jobspec.json_blocks import is_json
@@ -43,10 +45,16 @@ def check_paths(paths: Sequence[Path], inputs: Inputs) -> Outcome:
     reports: dict[Path, Report] = {}
     declared: set[str] = set()
     for path in dict.fromkeys(each for given in paths for each in _files(given)):
+        matters = path in paths or path.suffix in _SUFFIXES  # as far as its name can tell
         try:
             text = _read(path)
         except Invalid as error:
-            reports[path] = _unreadable(path, error, is_named=path in paths)
+            reports[path] = _unreadable(path, error) if matters else Report(str(path), "other")
+            continue
+        except PermissionError:
+            if matters:
+                raise
+            reports[path] = Report(str(path), "other")  # such as a private key
             continue
         kind, findings = _kind_of(text, path), []
         if kind == "job":
@@ -56,7 +64,7 @@ def check_paths(paths: Sequence[Path], inputs: Inputs) -> Outcome:
             findings = _syntax(text, path)
         reports[path] = Report(str(path), kind, tuple(findings))
     sound = [p for p, it in reports.items() if it.kind == "configuration" and not it.findings]
-    for files in _agents(sound):
+    for files in _agents(sound, paths):
         for name, finding in check_configuration(files):
             report = reports[Path(name)]
             reports[Path(name)] = report._replace(findings=(*report.findings, finding))
@@ -89,10 +97,7 @@ def _read(path: Path) -> str:
         raise Invalid(f"line {line} is not UTF-8 text") from None
 
 
-def _unreadable(path: Path, error: Invalid, *, is_named: bool) -> Report:
-    """Of a file that was only found, nothing but its name can tell whether it matters."""
-    if not is_named and path.suffix not in _SUFFIXES:
-        return Report(str(path), "other")
+def _unreadable(path: Path, error: Invalid) -> Report:
     remedy = "Save it as UTF-8, within the limit."
     finding = Finding(Verdict.INVALID, "unreadable file", str(error), remedy)
     return Report(str(path), "other", (finding,))
@@ -140,11 +145,14 @@ def _syntax(text: str, path: Path) -> list[Finding]:
     return []
 
 
-def _agents(files: Iterable[Path]) -> Iterator[list[Path]]:
+def _agents(files: Iterable[Path], named: Sequence[Path]) -> Iterator[list[Path]]:
     """A directory's files are one agent's, as for `-config`, unless several set `data_dir`."""
     directories: dict[Path, list[Path]] = {}
     for path in files:
-        directories.setdefault(path.parent, []).append(path)
+        if path in named or path.suffix in CONFIG_SUFFIXES:
+            directories.setdefault(path.parent, []).append(path)
+        else:  # such as a backup, which `-config` passes over
+            yield [path]
     for together in directories.values():
         roots = [parse_config(_read(each), str(each)) for each in together]
         if sum(any(it.key == "data_dir" for it in root.entries) for root in roots) > 1:

@@ -40,15 +40,6 @@ def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
     return list(min(readings, key=lambda each: len(each.mistakes)).findings())
 
 
-def declared_variables(text: str, path: Path) -> set[str]:
-    try:
-        blocks = parse_body(text, str(path)).blocks
-    except Invalid:
-        return set()
-    single = {name for each in blocks if each.type == "variable" for name in each.labels}
-    return single | {n for each in blocks if each.type == "variables" for n in each.body.attributes}
-
-
 class _Reading:
     """Decodes a file, each time without what the last attempt stumbled on, until that succeeds."""
 
