@@ -62,8 +62,12 @@ class JobReader(NamedTuple):
             for name, value in os.environ.items()
             if name.startswith(_VARIABLE_PREFIX)
         }
-        joined = "".join(f"{content}\n" for _, content in files)
-        return JobFile(job, _submission(text, "hcl2", inherited | variables, joined))
+        if not (inherited or files or (variables and not self.strict)):
+            return JobFile(job, _submission(text, "hcl2", variables))
+        from steppe.cli.files.job_variables import as_stored
+
+        stored = as_stored(text, inherited, [content for _, content in files], variables)
+        return JobFile(job, _submission(text, "hcl2", *stored))
 
 
 def _submission(

@@ -3,6 +3,7 @@
 import json
 from pathlib import PurePath
 
+from steppe.cli.files.literals import hcl_literal
 from steppe.cli.files.sources import display_name, read_text
 from steppe.cli.http.client import Document
 from steppe.hcl import (
@@ -45,21 +46,11 @@ def read_variable(path: str, syntax: str | None) -> Document:
 
 def as_hcl(variable: Document) -> str:
     """Text for `read_variable` to read back, whatever the keys are."""
-    lines = [f"{name:12} = {_literal(variable[wire_name(name)])}" for name in _METADATA]
-    items = [f"  {_literal(key)} = {_literal(value)}" for key, value in variable["Items"].items()]
+    lines = [f"{name:12} = {hcl_literal(variable[wire_name(name)])}" for name in _METADATA]
+    items = [
+        f"  {hcl_literal(key)} = {hcl_literal(value)}" for key, value in variable["Items"].items()
+    ]
     return "\n".join([*lines, "", "items = {", *items, "}"])
-
-
-def _literal(value: str | int) -> str:
-    if isinstance(value, int):
-        return str(value)
-    return '"' + "".join(map(_escape, value)).replace("${", "$${").replace("%{", "%%{") + '"'
-
-
-def _escape(character: str) -> str:
-    if character in '"\\\n\r\t':
-        return json.dumps(character)[1:-1]
-    return character if character.isprintable() else f"\\U{ord(character):08x}"
 
 
 def _from_json(text: str, name: str) -> object:
