@@ -245,13 +245,20 @@ def test_a_source_with_tls_but_no_acls_and_a_job_that_steppe_refuses(lab, tmp_pa
     service = "service {\nport = 80\nconnect {\nsidecar_service {}\n}\n}"
     register(nomad, job("mesh", group=f'network {{ mode = "bridge" }}\n{service}'))
     register(nomad, job("odd", group='network { mode = "odd" }'))
+    register(nomad, job("paused", group="scaling { max = 3 }"))
+    nomad.api.delete("/v1/job/paused")
+    secret = 'secret "s" {\nprovider = "nomad"\npath = "a"\n}\nkill_signal'
+    register(nomad, job("secret").replace("kill_signal", secret))
     context, flags = mutual_tls(tmp_path)
     with Relay(nomad, context) as source:
         for_target = [each.replace("-from-", "-", 1) for each in flags]
         assert "certificate" in run_import(source.address, steppe.api.address, *for_target, code=1)
-        for _ in range(2):
+        for is_first in (True, False):
             output = run_import(source.address, steppe.api.address, "-yes", *flags, code=2)
             assert 'not "odd"' in output and "differs" not in output
+            assert ("scaling policy is disabled" in output) == is_first
+    assert not steppe.api.get("/v1/job/paused")["TaskGroups"][0]["Scaling"]["Enabled"]
     [group] = steppe.api.get("/v1/job/mesh")["TaskGroups"]
     assert len(group["Tasks"]) == 2
+    assert not steppe.api.get("/v1/job/secret")["TaskGroups"][0]["Constraints"]
     assert not any(each["Constraints"] for each in (group, *group["Tasks"]))

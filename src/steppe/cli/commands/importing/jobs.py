@@ -27,6 +27,7 @@ _IMPLIED = re.compile(
     r"|vault\.version\} semver >= 0\.6\.1"
     r"|plugins\.cni\.version\.[\w-]+\} semver >= 0\.4\.0"
     r"|plugins\.cni\.version\.consul-cni\} semver >= 1\.4\.2"
+    r"|plugins\.secrets\.[\w-]+\.version\} is_set "
     r"|nomad\.service_discovery\} = true"
     r"|nomad\.version\} semver >= (?:1\.4\.0|1\.8\.0-dev))"
 )
@@ -118,5 +119,7 @@ def _notes(job: Job, original: Document, warnings: list[str]) -> Iterator[str]:
     yield from (each for each in warnings if "is not a field" in each)
     if original["Stop"]:
         yield "it is stopped on the source too"
+        if any(group.scaling and not group.scaling.enabled for group in job.task_groups):
+            yield "a scaling policy is disabled, and stays so until the job is run from its file"
     elif original["Status"] == "dead":
         yield "it has finished on the source, and would run again if started"
