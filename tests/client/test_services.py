@@ -92,6 +92,28 @@ async def test_a_tag_can_use_a_variable_that_only_the_launch_knows(bench):
     assert instances(bench)[0].tags == ("host=shop.test",)
 
 
+@pytest.mark.parametrize("reference", ["${WEB_HOST}", '${env["WEB_HOST"]}', "${WEB-HOST}"])
+@scenario
+async def test_an_update_can_use_a_variable_that_only_the_launch_knows(bench, reference):
+    class Rendered(TaskStep):
+        def contribute(self, site, spec):
+            return replace(spec, env=spec.env | rendered)
+
+    def tagged(*tags):
+        return job(task(services=(service(task_name="main", tags=tags),)))
+
+    rendered = {"WEB_HOST": "shop.test", "COLOUR": "red"}
+    bench.steps = bench.steps._replace(task=(Rendered(), steps.ServiceVariables()))
+    await bench.restart()
+    await bench.assign(tagged("${COLOUR}"), ports=PORTS)
+    rendered["COLOUR"] = "not the running task's"
+    await bench.assign(tagged("${COLOUR}", reference), ports=PORTS)
+    assert instances(bench)[0].tags == ("red", "shop.test")
+    await bench.restart()
+    assert instances(bench)[0].tags == ("red", "shop.test")
+    assert bench.driver.history == ["start main"]
+
+
 @scenario
 async def test_an_instance_is_critical_while_no_task_runs_for_it(bench):
     tasks = task("init", "prestart"), serving(restart_policy=restarts(1, delay=5))

@@ -142,6 +142,20 @@ def interpolate_config(config: dict[str, Any], variables: Mapping[str, str]) -> 
     return {key: _each_text(value, fill) for key, value in config.items()}
 
 
+def referred_to(value: Any, variables: Mapping[str, str]) -> dict[str, str]:
+    """Those of the variables that `interpolate_all` would use."""
+    used = {}
+
+    def note(text: str) -> str:
+        for match in _REFERENCE.finditer(text):
+            if (name := _name_in(match, variables)) in variables:
+                used[name] = variables[name]
+        return text
+
+    _each_text(value, note)
+    return used
+
+
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     match value:
         case str():
@@ -154,10 +168,14 @@ def _each_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _look_up(match: re.Match[str], variables: Mapping[str, str]) -> str | None:
+    return variables.get(_name_in(match, variables))
+
+
+def _name_in(match: re.Match[str], variables: Mapping[str, str]) -> str:
     name, key = match["name"], match["key"]
     if key is not None:
         name = key if name == "env" else f"{name}.{key}"
-    return variables.get(name, variables.get(_UNUSABLE_IN_A_NAME.sub("_", name)))
+    return name if name in variables else _UNUSABLE_IN_A_NAME.sub("_", name)
 
 
 def _cleaned(env: Mapping[str, str]) -> dict[str, str]:

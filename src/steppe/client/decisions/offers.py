@@ -69,12 +69,6 @@ def offers(
     return tuple(found.values())
 
 
-def referred_to(task: Task, env: Mapping[str, str]) -> dict[str, str]:
-    """The part of a launch's environment that the task's services use."""
-    text = msgspec.json.encode(task.services).decode()
-    return {name: value for name, value in env.items() if f"${{{name}}}" in text}
-
-
 def _of_sidecar(service_id: str, service: Service) -> dict[str, ServiceCheck]:
     """The mesh sends nothing until Consul finds the sidecar listening, so health waits for that."""
     sidecar = service.connect and service.connect.sidecar_service

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from steppe.client.decisions import environment, health, lifecycle, registrations, services, status
-from steppe.client.decisions.offers import Offer, offers, referred_to, registry_of
+from steppe.client.decisions.offers import Offer, offers, registry_of
 from steppe.client.decisions.records import Orders, Progress, TaskRecord
 from steppe.client.node import Node
 from steppe.client.waiting import Changes
@@ -88,7 +89,7 @@ class Ledger:
         """A task's services may refer to what only its launch knows, as from a template."""
         task, record = self.orders.task(name), self.progress.tasks[name]
         known = self._foreseen_variables(task)
-        used = referred_to(task, env).items()
+        used = environment.referred_to(to_builtins(task.services), env).items()
         own = {key: value for key, value in used if value != known.get(key)}
         if own != record.service_env:
             progress = self.progress.with_task(name, replace(record, service_env=own))

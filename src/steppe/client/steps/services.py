@@ -54,6 +54,15 @@ class ServiceVariables(TaskStep):
         if site.task.services:
             site.ledger.record_environment(site.name, spec.env)
 
+    async def attend(self, site: Site) -> NoReturn:
+        """An update may refer to more of them. Those in use keep the values of the launch."""
+        assert site.describe  # `attend` is given it
+        while True:
+            if services := site.task.services:
+                env = site.describe(self).env | site.record.service_env
+                site.ledger.record_environment(site.name, env)
+            await site.ledger.until(lambda: site.task.services != services)
+
 
 def check_results(ledger: Ledger) -> tuple[CheckResult, ...]:
     """Until a restarted agent has probed again, it tells the status that it had stored."""
