@@ -102,3 +102,28 @@ CASES = {  # wanted, listed, last written; the writes
 def test_plan(case):
     *given, expected = CASES[case]
     assert writes(*given) == expected
+
+
+LONE, ALIAS, LISTENING = (f"service:{SIDECAR}{ending}" for ending in ("", ":1", ":2"))
+SIDECAR_CHECKS = {  # how many are wanted, those listed; how the new ones start, those dropped
+    "in order": (2, {ALIAS: "passing", LISTENING: "critical", "x": "passing"}, [], []),
+    "the TCP check is disabled": (
+        *(1, {ALIAS: "passing", LISTENING: "critical"}),
+        *([None], [ALIAS, LISTENING]),
+    ),
+    "it is enabled, and callers stay": (2, {LONE: "passing"}, ["passing", "passing"], [LONE]),
+    "it was deleted": (2, {ALIAS: "passing"}, [None, None], []),
+}
+
+
+@pytest.mark.parametrize("case", SIDECAR_CHECKS)
+def test_a_sidecars_checks_follow_an_update(case):
+    count, listed, starts, dropped = SIDECAR_CHECKS[case]
+    want = entry(Connect={"SidecarService": {"Port": 81, "Checks": [{"Name": "c"}] * count}})
+    have = sidecar_listing()
+    for key, status in listed.items():
+        have.checks[key] = ListedCheck(service_id=SIDECAR, status=status)
+    plan = plan_sync({ID: want}, have, {}, lambda key: True)
+    registration, stale, _ = plan.updates.get(ID, (None, (), {}))
+    checks = registration["Connect"]["SidecarService"]["Checks"] if registration else ()
+    assert ([each.get("Status") for each in checks], list(stale)) == (starts, dropped)

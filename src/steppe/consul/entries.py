@@ -86,8 +86,8 @@ def check_id(service_id: str, check: ServiceCheck) -> str:
 
 
 def sidecar_check_id(service_id: str, number: int) -> str:
-    """Consul numbers a sidecar's checks from 1, if it has several."""
-    return f"service:{service_id}{SIDECAR_SUFFIX}:{number}"
+    """Consul numbers a sidecar's checks from 1, if it has several. 0 stands for a lone one."""
+    return f"service:{service_id}{SIDECAR_SUFFIX}" + (f":{number}" if number else "")
 
 
 def script_check(check: ServiceCheck) -> Document:

@@ -73,16 +73,20 @@ def _update(
         and _has_sidecar(entry, have)
         and (not before or before.service == entry.service)
     )
+    outdated = _outdated_of_sidecar(entry, have)
     registration = None
-    if due or not is_right:
+    if due or outdated or not is_right:
         is_serving = listed and all(each.status == "passing" for each in checks.values())
         registration = service | _checks(due, checks, before, is_serving=bool(is_serving))
+        if outdated and all(have.checks[key].status == "passing" for key in outdated):
+            registration |= _passing_sidecar(entry)
     reports = {
         key: report
         for key, report in entry.reports.items()
         if key in due or not before or before.reports.get(key) != report
     }
-    return Update(registration, tuple(key for key in checks if key not in entry.checks), reports)
+    stale = [key for key in checks if key not in entry.checks]
+    return Update(registration, (*stale, *outdated), reports)
 
 
 def _is_retagged(entry: Entry, before: Entry | None) -> bool:
@@ -143,14 +147,32 @@ def _has_sidecar(entry: Entry, have: Listing) -> bool:
     if (sidecar := entry.sidecar) is None:
         return True
     key = entry.id + SIDECAR_SUFFIX
-    numbers = range(1, len(sidecar.get("Checks", ())) + 1)
-    checks = [sidecar_check_id(entry.id, n) for n in numbers] if len(numbers) > 1 else []
     shown = {name: sidecar.get(name) for name in ("Address", "Port", "Tags", "Meta", "Proxy")}
     return (
         key in have.services
         and _is_within(shown, have.services[key])
-        and all(each in have.checks for each in checks)
+        and all(each in have.checks for each in _sidecar_checks(entry.id, sidecar))
     )
+
+
+def _sidecar_checks(service_id: str, sidecar: Document) -> list[str]:
+    count = len(sidecar.get("Checks", ()))
+    return [sidecar_check_id(service_id, n) for n in ([0] if count == 1 else range(1, count + 1))]
+
+
+def _outdated_of_sidecar(entry: Entry, have: Listing) -> list[str]:
+    """Their IDs change with `disable_default_tcp_check`, and Consul keeps the old ones."""
+    if (sidecar := entry.sidecar) is None:
+        return []
+    wanted = _sidecar_checks(entry.id, sidecar)
+    possible = (sidecar_check_id(entry.id, number) for number in range(3))
+    return [key for key in possible if key in have.checks and key not in wanted]
+
+
+def _passing_sidecar(entry: Entry) -> Document:
+    sidecar = entry.sidecar or {}
+    checks = [each | {"Status": "passing"} for each in sidecar.get("Checks", ())]
+    return {"Connect": {"SidecarService": sidecar | {"Checks": checks}}}
 
 
 def _is_within(wanted: object, listed: object) -> bool:
