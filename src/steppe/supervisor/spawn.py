@@ -68,11 +68,8 @@ def _become(
         _set_limits(program)
         if program.document:
             _offer(program.document)
-        if program.oom_score_adj:
-            step = "set oom_score_adj"
-            os.write(
-                os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % program.oom_score_adj
-            )
+        step = "set oom_score_adj"
+        _set_oom_score(program.oom_score_adj)
         if program.network:
             step = f"join the network {program.network}"
             libc.enter_network(os.open(program.network, os.O_RDONLY))
@@ -107,6 +104,15 @@ def _set_limits(program: Program) -> None:
     if program.open_files:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(program.open_files, hard), hard))
+
+
+def _set_oom_score(adjustment: int) -> None:
+    """Also for zero: a task that shared an agent's -1000 would hang at its memory limit."""
+    try:
+        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % adjustment)
+    except OSError:  # as in a container that may not lower it
+        if adjustment:
+            raise
 
 
 def _offer(document: bytes) -> None:
