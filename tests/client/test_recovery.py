@@ -3,6 +3,7 @@
 from asyncio import sleep
 
 import pytest
+from msgspec.structs import replace
 
 from steppe.model.errors import Unavailable
 from steppe.model.policies import DisconnectStrategy
@@ -82,6 +83,21 @@ async def test_a_reboot_costs_no_attempt_and_repeats_no_finished_task(bench):
     await bench.reboot()
     assert bench.driver.history == ["start init", "start main", "start main"]
     assert bench.status() == "running"
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "status"),
+    [("service", 0, "running"), ("service", 1, "running"), ("batch", 0, "complete")],
+)
+@scenario
+async def test_a_task_that_exits_as_its_machine_shuts_down(bench, kind, code, status):
+    await bench.assign(job(kind=kind))
+    await bench.crash()
+    (process,) = bench.processes()
+    process.end(code)
+    process.result = replace(process.result, before_reboot=True)
+    await bench.start()
+    assert (bench.status(), bench.events()[3]) == (status, "Terminated")
 
 
 @scenario

@@ -10,6 +10,8 @@ from aiohttp import web
 from steppe.drivers.docker import pulls
 from steppe.drivers.docker.containers import Containers
 from steppe.drivers.docker.driver import Docker
+from steppe.drivers.docker.launch import Launch, this_boot
+from steppe.drivers.docker.records import ContainerRecord
 from steppe.drivers.docker.references import Reference
 from steppe.drivers.docker.settings import DanglingSettings, DockerSettings
 from steppe.drivers.docker.stats import usage_between
@@ -38,6 +40,22 @@ async def test_machine_without_docker_says_why_and_no_more(tmp_path, caplog, end
     await driver.forget("a1-1")
     assert await driver.launches() == []
     await driver.close()
+
+
+@pytest.mark.parametrize(("boot", "expected"), [(this_boot(), False), ("another", True)])
+async def test_result_says_whether_the_machine_has_rebooted_since(tmp_path, boot, expected):
+    async def answer(request):
+        times = dict.fromkeys(("StartedAt", "FinishedAt"), "2020-01-01T00:00:00Z")
+        state = {"Running": False, "ExitCode": 0, "OOMKilled": False, "Error": ""}
+        return web.json_response({"State": state | times})
+
+    record = ContainerRecord(
+        id="c", image_id="i", boot=boot, logs=None, tty=False, advertise_ipv6=False
+    )
+    async with engine_that(answer) as engine:
+        containers = Containers(engine, "node", DanglingSettings())
+        result = await Launch(engine, containers, record, tmp_path).look_up()
+    assert (result.exit_code, result.before_reboot) == (0, expected)
 
 
 def test_wrong_duration_is_named():

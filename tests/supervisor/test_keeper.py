@@ -253,6 +253,28 @@ async def test_a_reused_pid_is_not_taken_for_the_task(bench, boot, ticks):
 
 
 @in_event_loop
+async def test_a_result_says_whether_the_machine_has_rebooted_since(bench):
+    assert not (await bench.run("exit 7")).before_reboot
+    started = bench.state / "l1/started"
+    started.write_text(started.read_text().replace(processes.boot_id(), "another-boot"))
+    result = await bench.driver.look_up("l1")
+    assert (result.exit_code, result.before_reboot) == (7, True)
+
+
+@in_event_loop
+async def test_a_task_does_not_inherit_the_agents_oom_score_adj(bench):
+    own = Path("/proc/self/oom_score_adj")
+    if int(before := own.read_text()) > 0:
+        pytest.skip("it may not be lowered here")
+    own.write_text("1")
+    try:
+        await bench.run(f"cat {own}")
+    finally:
+        own.write_text(before)
+    assert bench.log() == "0\n"
+
+
+@in_event_loop
 async def test_a_record_from_a_newer_version_is_unknown_and_not_gone(bench):
     (directory := bench.state / "l1").mkdir(parents=True)
     (directory / "started").write_text("2 something new")

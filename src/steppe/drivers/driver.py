@@ -72,6 +72,7 @@ class Finished(Record, frozen=True, kw_only=True):
     exit_code: int  # 128 + signal if a signal ended it
     signal: int = 0
     oom_killed: bool = False
+    before_reboot: bool = False  # so the machine's shutdown may be what ended it
     message: str = ""  # for the task's event, when the code does not tell the whole story
 
 

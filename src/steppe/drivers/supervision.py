@@ -163,6 +163,7 @@ def _finished(start: Start, result: Result) -> Finished:
         finished_at=result.at,
         exit_code=code,
         signal=number,
+        before_reboot=start.boot_id != processes.boot_id(),
         message="" if known else "the exit code was lost when the task's keeper was killed",
     )
 

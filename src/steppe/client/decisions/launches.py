@@ -42,7 +42,7 @@ def observe(
     if isinstance(seen, Running):
         return progress.with_task(name, replace(record, address=seen.address))
 
-    had_run = record.stage == "running"
+    had_run, is_lasting = record.stage == "running", runs_for_ever(task, orders.job.type)
     if isinstance(seen, Finished):
         record = record.noting(events.terminated(seen))
     elif had_run or isinstance(seen, Vanished):
@@ -53,8 +53,8 @@ def observe(
         if record.kill and had_run:
             record = record.noting(events.plain("Killed", "Task successfully killed", now))
         record = dead(record, now)
-    elif isinstance(seen, Finished) and not record.kill:
-        done = seen.exit_code == 0 and not runs_for_ever(task, orders.job.type)
+    elif isinstance(seen, Finished) and not (record.kill or (is_lasting and seen.before_reboot)):
+        done = seen.exit_code == 0 and not is_lasting
         record = dead(record, now) if done else _by_policy(record, task.restart_policy, now, rng)
     elif had_run and record.kill and record.kill.is_failure:
         record = _by_policy(record, task.restart_policy, now, rng)

@@ -130,7 +130,8 @@ class Launch:
     def _outcome(self, state: Json) -> Ended:
         code = state["ExitCode"]
         out_of_memory = state["OOMKilled"] and code != 0
-        if self.record.boot != this_boot() and code in _CODES_OF_A_SHUTDOWN and not out_of_memory:
+        before_reboot = self.record.boot != this_boot()
+        if before_reboot and code in _CODES_OF_A_SHUTDOWN and not out_of_memory:
             return Vanished()
         started_at = _instant(state["StartedAt"])
         return Finished(
@@ -138,6 +139,7 @@ class Launch:
             finished_at=max(started_at, _instant(state["FinishedAt"])),
             exit_code=code,
             oom_killed=out_of_memory,
+            before_reboot=before_reboot,
             message="OOM Killed" if out_of_memory else state["Error"],
         )
 
