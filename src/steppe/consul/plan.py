@@ -38,8 +38,12 @@ def plan_sync(
     have: Listing,
     written: Mapping[str, Entry],
     is_ours: Callable[[str], bool],
+    inherited: Mapping[str, Entry] = {},
 ) -> Plan:
-    """`written` is what this process last wrote or found in order. It knows more than `have`."""
+    """`written` is what this process last wrote or found in order. It knows more than `have`.
+
+    Until then, what the last process wanted shows which services the job has changed since.
+    """
     checks: dict[str, dict[str, ListedCheck]] = defaultdict(dict)
     for key, check in have.checks.items():
         if key.startswith(CHECK_PREFIX):
@@ -47,7 +51,7 @@ def plan_sync(
     updates = {
         key: update
         for key, entry in want.items()
-        if any(update := _update(entry, have, checks[key], written.get(key)))
+        if any(update := _update(entry, have, checks[key], written.get(key), inherited.get(key)))
     }
     kept = {*want, *(key + SIDECAR_SUFFIX for key in want if want[key].sidecar is not None)}
     extra = {key for key in have.services if is_ours(key) and key not in kept}
@@ -55,11 +59,15 @@ def plan_sync(
 
 
 def _update(
-    entry: Entry, have: Listing, checks: Mapping[str, ListedCheck], before: Entry | None
+    entry: Entry,
+    have: Listing,
+    checks: Mapping[str, ListedCheck],
+    before: Entry | None,
+    inherited: Entry | None,
 ) -> Update:
     listed = have.services.get(entry.id)
-    service = entry.service
-    if listed and service.get("EnableTagOverride") and not _is_retagged(entry, before):
+    service, earlier = entry.service, (before or inherited or entry).service
+    if listed and service.get("EnableTagOverride") and earlier.get("Tags") == service.get("Tags"):
         service = service | {"Tags": listed.get("Tags") or []}
     has_moved = not listed or _place(service) != _place(listed)
     due = {
@@ -71,7 +79,7 @@ def _update(
         listed
         and _is_listed_as(service, listed)
         and _has_sidecar(entry, have)
-        and (not before or before.service == entry.service)
+        and earlier == entry.service
     )
     outdated = _outdated_of_sidecar(entry, have)
     registration = None
@@ -87,10 +95,6 @@ def _update(
     }
     stale = [key for key in checks if key not in entry.checks]
     return Update(registration, (*stale, *outdated), reports)
-
-
-def _is_retagged(entry: Entry, before: Entry | None) -> bool:
-    return before is not None and before.service.get("Tags") != entry.service.get("Tags")
 
 
 def _is_changed(entry: Entry, before: Entry | None, key: str) -> bool:

@@ -36,6 +36,7 @@ class Sync:
         self._api, self._is_ours, self._token_of = api, is_ours, token_of
         self._turns = asyncio.Semaphore(_WRITES_AT_ONCE)
         self.written: dict[str, Entry] = {}  # those that Consul has as they are here
+        self.inherited: Mapping[str, Entry] = {}  # as they were wanted when the agent started
         self.present: set[str] = set()  # those of ours that it has, or may have
         self.checks: Mapping[str, ListedCheck] = {}  # as the latest pass found them
         self.listed_at = 0.0  # when that asked for them, on the event loop's clock
@@ -49,7 +50,7 @@ class Sync:
             await self._api.get("agent/checks", dict[str, ListedCheck]),
         )
         want = wanted()  # only now, so that a slow answer does not make it stale
-        plan = plan_sync(want, have, self.written, self._is_ours)
+        plan = plan_sync(want, have, self.written, self._is_ours, self.inherited)
         self.checks, self.listed_at, self.present = have.checks, began, {*want, *plan.removals}
         unfinished = {*plan.updates, *plan.removals}
         self.setbacks = {key: each for key, each in self.setbacks.items() if key in unfinished}

@@ -114,6 +114,7 @@ class ConsulLink:
 
     async def run(self, tenants: Tenants) -> NoReturn:
         """`tenants` gives every stored allocation from the first call, so none passes for gone."""
+        self.sync.inherited = _wanted(tenants)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_examining(tenants))
             tasks.create_task(self.watches.run())
@@ -160,11 +161,8 @@ class ConsulLink:
                     await self._wake.wait()
 
     async def _pass(self, tenants: Tenants) -> None:
-        def wanted() -> dict[str, Entry]:
-            return {key: entry for each in tenants() for key, entry in each.entries.items()}
-
         try:
-            await self.sync.converge(wanted)
+            await self.sync.converge(lambda: _wanted(tenants))
             outage = ""
         except Unavailable as error:
             outage = str(error)
@@ -202,3 +200,7 @@ class ConsulLink:
             elif after and CONSUL_PROBLEM not in after:
                 log.info("using Consul %s at %s", after[CONSUL_VERSION], self.settings.place)
             self._on_change()
+
+
+def _wanted(tenants: Tenants) -> dict[str, Entry]:
+    return {key: entry for each in tenants() for key, entry in each.entries.items()}

@@ -1,0 +1,50 @@
+"""A node's link to Consul, on virtual time."""
+
+import asyncio
+from types import SimpleNamespace
+
+from steppe.client.consul.link import ConsulLink
+from steppe.consul.api import ConsulApi
+from steppe.consul.entries import Entry
+from steppe.consul.settings import ConsulSettings
+from steppe.model.errors import Unavailable
+from tests.simulation.virtual_time import VirtualLoop
+
+ID = "_nomad-task-a-t-web-"
+
+
+def tagged(tag):
+    return {ID: Entry(service={"ID": ID, "Name": "web", "Tags": [tag], "EnableTagOverride": True})}
+
+
+def test_a_promotion_that_comes_before_the_first_pass_overrides_the_tags(tmp_path, monkeypatch):
+    listed = tagged("canary")[ID].service | {"Service": "web"}
+    listed["Weights"] = {"Passing": 1, "Warning": 1}
+    tenant = SimpleNamespace(id="a", is_live=True, follows_checks=False, entries=tagged("canary"))
+
+    async def get(api, path, kind):
+        await asyncio.sleep(2)
+        if path == "agent/self":
+            raise Unavailable("it is busy")
+        return {ID: listed} if path == "agent/services" else {}
+
+    async def request(api, method, path, body, token):
+        listed.update(body)
+
+    async def play():
+        link = ConsulLink(ConsulSettings(), ("n", "s"), {}, lambda: None, None, tmp_path)
+        async with asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(link.run(lambda: [tenant]))
+            await asyncio.sleep(1)
+            tenant.entries = tagged("live")
+            await asyncio.sleep(30)
+            assert listed["Tags"] == ["live"]
+            listed["Tags"] = ["another's"]
+            await asyncio.sleep(30)
+            assert listed["Tags"] == ["another's"]
+            running.cancel()
+
+    monkeypatch.setattr(ConsulApi, "get", get)
+    monkeypatch.setattr(ConsulApi, "request", request)
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(play())
