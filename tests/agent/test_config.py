@@ -131,3 +131,38 @@ def test_an_unreadable_file_is_named(tmp_path):
     for path, cause in [(wide, "not UTF-8"), (tmp_path / "absent.hcl", "No such file")]:
         with pytest.raises(Invalid, match=f"{path.name}: .*{cause}"):
             Settings.load([path], {}, {})
+
+
+def test_a_blank_setting_is_not_set(read):
+    blanks = """
+        region = ""
+        datacenter = ""
+        bind_addr = ""
+        log_level = ""
+        advertise { http = "" }
+        server { job_gc_threshold = "" }
+        client { alloc_dir = "", max_kill_timeout = "", cni_path = "" }
+        acl { token_max_expiration_ttl = "" }
+    """
+    earlier = BASE + NODE + 'datacenter = "east"'
+    assert read(earlier) == read(earlier, blanks)
+
+
+def test_a_blank_is_a_value_in_a_map(read):
+    client = read(NODE, 'client { meta { rack = "" }, options { "user.denylist" = "" } }').client
+    assert (client.meta["rack"], client.plugins["exec"]["denied_users"]) == ("", "")
+
+
+def test_a_threshold_may_have_a_fraction(read):
+    client = read(NODE + "client { gc_disk_usage_threshold = 92.5 }").client
+    assert client.gc_disk_usage_threshold == 92.5
+
+
+def test_a_template_for_the_interface_is_refused_where_it_is_written(read):
+    with pytest.raises(Invalid, match=r"client\.network_interface: .*not a template"):
+        read(NODE + 'client { network_interface = "{{ GetDefaultInterfaces }}" }')
+
+
+def test_a_plugin_with_no_settings_is_listed_too(read):
+    plugins = 'plugin "podman" {}\nplugin "virt" { config {} }\nplugin "docker" { config {} }'
+    assert read(NODE + plugins).unsupported == ("plugin.podman", "plugin.virt")

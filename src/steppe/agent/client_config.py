@@ -8,7 +8,16 @@ import msgspec
 from msgspec.structs import replace
 
 from steppe.agent.addresses import DEFAULT_PORTS, Address, expand_templates, parse_address
-from steppe.agent.settings import Settings, duration, interval, number, port, text, texts
+from steppe.agent.settings import (
+    Settings,
+    duration,
+    interval,
+    number,
+    percentage,
+    port,
+    text,
+    texts,
+)
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.client.config import ClientConfig
 from steppe.consul.settings import ConsulSettings
@@ -78,7 +87,7 @@ def read_client(
         **block.pick(
             node_class=text,
             node_pool=text,
-            network_interface=text,
+            network_interface=_interface,
             cpu_total_compute=number,
             memory_total_mb=number,
             disk_total_mb=number,
@@ -87,8 +96,8 @@ def read_client(
             max_kill_timeout=duration,
             gc_max_allocs=number,
             gc_interval=interval,
-            gc_disk_usage_threshold=number,
-            gc_inode_usage_threshold=number,
+            gc_disk_usage_threshold=percentage,
+            gc_inode_usage_threshold=percentage,
         ),
     )
     if not block.get("enabled", False):
@@ -138,6 +147,12 @@ def _volume(volumes: Settings, name: str) -> HostVolume:
 
 def _servers(value: Any) -> list[Address]:
     return [parse_address(each, DEFAULT_PORTS["rpc"]) for each in texts(value)]
+
+
+def _interface(value: Any) -> str:
+    if "{{" in (name := text(value)):
+        raise ValueError("give its name, not a template. Left out, it is that of the default route")
+    return name
 
 
 def _path(value: Any) -> Path:

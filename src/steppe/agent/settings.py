@@ -17,6 +17,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 Key: TypeAlias = tuple[str, ...]
 
 CONFIG_SUFFIXES = (".hcl", ".json")
+_NO_SETTINGS = object()
 
 
 class _Written(NamedTuple):
@@ -57,10 +58,19 @@ class Settings:
         return values[-1] if values else default
 
     def every(self, name: str, parse: Callable[[Any], T]) -> list[T]:
-        """Each value that the setting was given, for the lists that files add to."""
+        """Each value that the setting was given, for the lists that files add to.
+
+        As in Nomad, "" is no value, except to a plugin or as an option.
+        """
         self._read.add(key := (*self._block, name))
+        keeps_blanks = key[0] == "plugin" or key[:2] == ("client", "options")
+        return self._parsed(key, parse, keeps_blanks)
+
+    def _parsed(self, key: Key, parse: Callable[[Any], T], keeps_blanks: bool) -> list[T]:
         values = []
         for each in self._written.get(key, ()):
+            if each.value == "" and not keeps_blanks:
+                continue
             try:
                 values.append(parse(each.value))
             except ValueError as error:
@@ -75,9 +85,9 @@ class Settings:
     def strings(self) -> dict[str, str]:
         """The whole block as a map. A block within it adds its name to its keys."""
         found = {}
-        for *blocks, name in self._inside():
-            owner = Settings(self._written, self._read, (*self._block, *blocks))
-            found[".".join([*blocks, name])] = owner.get(name, "", text)
+        for inner in self._inside():
+            self._read.add(key := (*self._block, *inner))
+            found[".".join(inner)] = self._parsed(key, text, keeps_blanks=True)[-1]
         return found
 
     def record(self, kind: type[S]) -> S:
@@ -106,8 +116,8 @@ class Settings:
         touched = {key[:length] for key in self._read for length in range(1, len(key) + 1)}
         names = (
             next(key[:n] for n in range(1, len(key) + 1) if key[:n] not in touched or n == len(key))
-            for key in self._written
-            if key not in self._read
+            for key, given in self._written.items()
+            if key not in (touched if given[-1].value is _NO_SETTINGS else self._read)
         )
         return list(dict.fromkeys(map(".".join, names)))
 
@@ -148,6 +158,12 @@ def number(value: Any) -> int:
     if (whole := _as(int)(value)) < 0:
         raise ValueError("it cannot be negative")
     return whole
+
+
+def percentage(value: Any) -> float:
+    if (share := _as(float)(value)) < 0:
+        raise ValueError("it cannot be negative")
+    return share
 
 
 def duration(value: Any) -> Duration:
@@ -191,6 +207,9 @@ def _text_of(file: Path) -> str:
 
 def _flatten(value: Setting, key: Key, span: Span | None) -> Iterator[tuple[Key, _Written]]:
     if isinstance(value, Table):
+        match key:
+            case ("plugin", _) | ("plugin", _, "config") if not value.entries:
+                yield key, _Written(_NO_SETTINGS, span)  # or an unknown one would go unmentioned
         for entry in value.entries:
             yield from _flatten(entry.value, (*key, entry.key), entry.span)
     elif value and isinstance(value, tuple) and all(isinstance(each, Table) for each in value):
