@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from steppe.protocol.session import AllocReport
 from steppe.scheduler import reconnect
 from steppe.server.fleet.sessions import Sessions
-from steppe.state.store import Store
+from steppe.state.batch import Batch
 
 
 def replacements_sought_only_among_the_healthy():
@@ -42,15 +42,15 @@ def survivor_chosen_before_the_node_has_reported():
 
 
 def reply_sent_before_its_commit():
-    stage = Store._stage
+    run = Batch._run_one
 
-    def stage_and_reply(self, request, commits, entries):
-        staged = stage(self, request, commits, entries)
-        if not staged.error:
-            staged.reply.set_result(staged.result)
-        return staged
+    def run_and_reply(self, request):
+        outcome = run(self, request)
+        if not outcome.error:
+            outcome.reply.set_result(outcome.result)
+        return outcome
 
-    return mock.patch.object(Store, "_stage", stage_and_reply)
+    return mock.patch.object(Batch, "_run_one", run_and_reply)
 
 
 CAUGHT_BY = {
