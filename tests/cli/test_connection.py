@@ -193,11 +193,14 @@ def test_a_proxy_of_another_kind_is_not_sent_its_password_in_the_clear(steppe, m
     assert not heads and "https://" in said and "hunter2" not in said
 
 
-def test_a_password_in_the_address_is_sent(steppe):
+def test_a_password_in_the_address_is_sent_and_never_shown(steppe):
     heads = []
     with answering(lambda connection, head: heads.append(head) or connection.sendall(SIZED)) as at:
         steppe("job", "status", f"-address=http://me:p%40ss@{at}")
     assert {f"Host: {at}", "Authorization: Basic bWU6cEBzcw=="} <= set(heads[0])
+    with answering(lambda *_: None) as at:
+        said = steppe("job", "status", f"-address=http://me:p%40ss@{at}", code=1).err
+    assert f"an agent at http://{at}:" in said
 
 
 def test_a_raw_query_is_held_for_as_long_as_it_asks(steppe, monkeypatch):

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import ipaddress
 import json
+import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +23,7 @@ Document: TypeAlias = dict[str, Any]
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 WAIT_SECONDS = 30  # how long a blocking query is held
 RECONNECT_SECONDS = 300
+_CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
 _NOT_FOUND = 404
 _PASSING_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy before one
 
@@ -71,7 +73,8 @@ class Client:
         token: str = "",
         tls: Tls = Tls(),  # noqa: B008 (immutable)
     ) -> None:
-        self.address = address.rstrip("/") or DEFAULT_ADDRESS
+        self.full_address = address.rstrip("/") or DEFAULT_ADDRESS
+        self.address = _CREDENTIALS.sub(r"\1", self.full_address)  # fit to be shown
         self.namespace = namespace
         self.region = region
         self.token = token.strip()
@@ -80,7 +83,7 @@ class Client:
     def within(self, namespace: str | None, region: str | None = None) -> "Client":
         """The same connection, for an object that names its own namespace or region."""
         return Client(
-            self.address,
+            self.full_address,
             namespace=namespace or self.namespace,
             region=region or self.region,
             token=self.token,
@@ -183,7 +186,7 @@ class Client:
         if self.socket_path:
             return urlsplit("http://localhost")
         with contextlib.suppress(ValueError):
-            url = urlsplit(self.address)
+            url = urlsplit(self.full_address)
             if url.scheme in ("http", "https") and url.hostname and url.port != 0:
                 return url
         raise Invalid(f'"{self.address}" is not an address such as {DEFAULT_ADDRESS}')

@@ -91,7 +91,7 @@ class Cluster:
 class Target(Cluster):
     def confirm_is_steppe(self) -> None:
         """Asks with no token, so that a Nomad named by mistake is sent nothing at all."""
-        stranger = Client(self._client.address, tls=self._client.tls)
+        stranger = Client(self._client.full_address, tls=self._client.tls)
         with self._asking("GET", "/intentions"):
             try:
                 stranger.get("/intentions", wait=f"{WAIT_SECONDS}s")  # a route that Nomad lacks

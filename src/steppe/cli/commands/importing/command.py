@@ -91,7 +91,7 @@ def _keep_apart(origin: Client, client: Client) -> None:
     is_inherited = (
         click.get_current_context().get_parameter_source("token") is ParameterSource.ENVIRONMENT
     )
-    if is_inherited and os.environ.get("NOMAD_ADDR", "").rstrip("/") == origin.address:
+    if is_inherited and os.environ.get("NOMAD_ADDR", "").rstrip("/") == origin.full_address:
         raise Invalid(
             "NOMAD_ADDR names the source, so NOMAD_TOKEN seems to be the source's, but it would be "
             "sent to the target. Put it in STEPPE_FROM_TOKEN, and set NOMAD_* for Steppe."
