@@ -58,6 +58,7 @@ class Sessions:
         self._is_open = False
         self._arrived = asyncio.Event()
         self._is_unused = not store.state.index  # it began with no state, and has had no job
+        self._restores = 0
         store.subscribe(self._notice)
 
     def __contains__(self, node_id: str) -> bool:
@@ -89,11 +90,13 @@ class Sessions:
         self, channel: ServerSession, on_joined: Callable[[], None] = lambda: None
     ) -> None:
         """Hold one node's session until it ends."""
+        restores = self._restores
         try:
             with contextlib.suppress(ChannelClosed, TimeoutError):
                 if session := await self._open(channel):
                     on_joined()
-                    await self._hold(session)
+                    if self._restores == restores:  # or its full report may have come too soon
+                        await self._hold(session)
         finally:
             await channel.close()
 
@@ -199,6 +202,7 @@ class Sessions:
     def _start_over(self, commit: Commit) -> None:
         """A new session begins with a full report, and with complete assignments."""
         self._is_unused = False
+        self._restores += commit.is_restore
         for session in list(self._sessions.values()):
             if commit.is_restore or session.spares_strangers:
                 self._sessions.pop(session.node_id).end()
