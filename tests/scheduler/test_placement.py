@@ -130,6 +130,16 @@ def test_distinct_property_takes_a_limit_and_an_update_reuses_the_share(forest):
     assert forest.versions() == [1] * 4
 
 
+def test_a_system_job_takes_the_same_nodes_whichever_has_changed_last():
+    cluster = Cluster(*(machine(name, meta={"rack": "r1"}) for name in ("n1", "n2")))
+    racks = rule("${meta.rack}", "", "distinct_property")
+    cluster.submit(job(group(constraints=racks), type="system", name="first"))
+    for eligibility in ("ineligible", "eligible"):
+        cluster.act(nodes.set_eligibility, "n1", eligibility)
+    cluster.submit(job(group(constraints=racks), type="system"))
+    assert cluster.nodes() == ["n1"]
+
+
 def test_a_new_constraint_moves_only_the_copies_that_break_it():
     cluster = Cluster("n1")
     first, _ = cluster.deploy(job(group(count=2)))

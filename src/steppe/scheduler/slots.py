@@ -48,7 +48,8 @@ def regular_slots(draft: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
         yield from draft.pace.spend(GLANCE * len(part))
     settled = draft.settled.get(group.name)
     indexes = settled.open_indexes if settled else range(group.count)
-    node_ids = draft.survey(group).nodes | by_node if draft.per_node else [""]
+    # Sorted, since the first nodes may use up a quota or a `distinct_property`.
+    node_ids = sorted(draft.survey(group).nodes | by_node) if draft.per_node else [""]
     return (
         Slot(by_node[node_id].get(index, ()), index, node_id)
         for node_id in node_ids
