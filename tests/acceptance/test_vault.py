@@ -228,6 +228,7 @@ def test_the_template_functions(run, vault):
     vault.put("/v1/pki/roles/any", {"allow_any_name": True, "ttl": "1h", "key_type": "ec"})
     for name, text in (("set/b", "hunter4"), ("set/b", "hunter5"), ("set/a é", "hunter6")):
         vault.store(name, text)
+    sealed = vault.put("/v1/transit/encrypt/k", {"plaintext": "aGk="})["data"]["ciphertext"]
     issue = '"pki/issue/any" "common_name=a.example"'
     rows = {
         '{{ with secret "old/db" }}{{ .Data.password }}:{{ .Data.port }}{{ end }}': "hunter3:5432",
@@ -240,9 +241,8 @@ def test_the_template_functions(run, vault):
         '{{ range secrets "secret/metadata/set/" }}{{ with secret (print "secret/set/" .) }}'
         "{{ range $k, $v := .Data.data }}{{ $k }}={{ $v }};{{ end }}{{ end }}{{ end }}":
             "password=hunter6;password=hunter5;",
-        '{{ $c := (secret "transit/encrypt/k" "plaintext=aGk=").Data.ciphertext }}'
-        '{{ with $c }}{{ (secret "transit/decrypt/k" (print "ciphertext=" .)).Data.plaintext }}'
-        "{{ end }}": "aGk=",
+        f'{{{{ (secret "transit/decrypt/k" "ciphertext={sealed}").Data.plaintext }}}}': "aGk=",
+        '{{ (secret "transit/encrypt/k" "plaintext=aGk=").Data.key_version }}': "1",
         f"{{{{ eq (pkiCert {issue}).Cert (println (secret {issue}).Data.certificate) }}}}": "true",
     }  # fmt: skip
     task = run("functions", template="\n".join(rows))

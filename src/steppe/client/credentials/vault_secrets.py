@@ -99,6 +99,7 @@ class VaultSource:
 
     def __init__(self, site: Site, wallet: Wallet | None) -> None:
         self._site, self._wallet = site, wallet
+        self._opened_at = site.ledger.now()
         self._watched: frozenset[VaultQuery] = frozenset()
         self._given: Answers = {}
 
@@ -125,7 +126,8 @@ class VaultSource:
         problem = wallet.problems.get(query)
         if not (secret := wallet.contents.secrets.get(query)):
             return None if problem is None else VaultAnswer(problem=problem)
-        is_stale = not secret.term and secret.due_at <= self._site.ledger.now()
+        # Not by the time now: from a slow Vault, one of many would always be due.
+        is_stale = not secret.term and secret.due_at <= self._opened_at
         if is_stale and problem is None and self._site.record.stage == "starting":
             return None  # or the task would start with it, and be restarted for its successor
         return VaultAnswer(secret.body, secret.version)

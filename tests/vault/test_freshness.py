@@ -1,0 +1,26 @@
+"""Which of the secrets that a node holds a task may start with."""
+
+from types import SimpleNamespace
+
+from steppe.client.credentials.vault_secrets import VaultSource
+from steppe.client.credentials.wallet import Contents
+from steppe.client.waiting import Changes
+from steppe.model.vault import VaultQuery
+from steppe.vault.secrets import Secret
+
+QUERY = VaultQuery(operation="read", path="secret/db")
+
+
+def holding(due_at):
+    return Contents(secrets={QUERY: Secret(body=b"{}", version="1", due_at=due_at)})
+
+
+async def test_a_launch_waits_for_one_refresh_however_slow_vault_is():
+    ledger = SimpleNamespace(now=lambda: 100)
+    site = SimpleNamespace(ledger=ledger, record=SimpleNamespace(stage="starting"))
+    wallet = SimpleNamespace(contents=holding(99), wanted={}, problems={}, changes=Changes())
+    source = VaultSource(site, wallet)
+    assert not await source.consult([QUERY])
+
+    wallet.contents, ledger.now = holding(101), lambda: 105  # due again before it has arrived
+    assert QUERY in await source.consult([QUERY])
