@@ -266,6 +266,7 @@ def test_no_line_is_lost_or_doubled_when_the_agent_is_killed(host):
     until [ -e /local/stop ] && [ $n -gt 20000 ]; do
       printf '%060d\\n' $(seq $((n + 1)) $((n + 200)))
       n=$((n + 200)); echo $n >&2; sleep 0.02
+      [ $n -lt 40000 ] || sleep 0.3  # or slow restarts would leave a backlog without bound
     done
     echo $n > /local/total"""
     logs = "logs {\nmax_file_size = 1\nmax_files = 100\n}"  # it writes for as long as restarts take
