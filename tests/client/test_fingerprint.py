@@ -3,11 +3,14 @@
 import os
 import shutil
 import socket
+from functools import partial
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from steppe.client.config import ClientConfig
-from steppe.client.host.fingerprint import fingerprint
+from steppe.client.host.fingerprint import Fingerprinter
 from steppe.client.host.stats import measure_host
 from steppe.model.errors import Invalid
 from steppe.model.node import DriverInfo
@@ -16,7 +19,18 @@ from steppe.network.settings import HostNetwork, NetworkSettings
 
 def describe(tmp_path, drivers=None, **settings):
     config = ClientConfig(data_dir=tmp_path / "not-yet", name="n1", **settings)
-    return fingerprint(config, "id1", drivers or {}, {"rack": "r1"})
+    return Fingerprinter()(config, "id1", drivers or {}, {"rack": "r1"})
+
+
+def test_an_address_outlasts_a_link_that_drops(tmp_path, monkeypatch):
+    config = ClientConfig(data_dir=tmp_path, name="n1", network_interface="eth9")
+    links = {"eth9": [SimpleNamespace(family=socket.AF_INET, address="192.0.2.7")]}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: links)
+    look = partial(Fingerprinter(), config, "id1", {}, {})
+    before = look().node_resources.node_networks
+    links.clear()
+    assert look().node_resources.node_networks == before
+    assert look().attributes["unique.network.ip-address"] == "192.0.2.7"
 
 
 def test_the_machine_is_measured_without_opening_a_socket(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random, SystemRandom
 
 from steppe.client.config import ClientConfig
-from steppe.client.host.fingerprint import fingerprint
+from steppe.client.host.fingerprint import Fingerprinter
 from steppe.client.host.stats import measure_disk
 from steppe.client.storage.directories import AllocDirectories
 from steppe.client.store import FORMAT_VERSION
@@ -71,7 +71,7 @@ def this_machine(config: ClientConfig, transport: Transport | None = None) -> Ma
         directories=AllocDirectories(config.allocations_dir),
         dialer=WebSocketDialer(transport),
         transport=transport,
-        fingerprint=fingerprint,
+        fingerprint=Fingerprinter(),
         measure_disk=measure_disk,
         networks=Networks(config.data_dir / NETWORKS_DIRECTORY, config.network),
         env=dict(os.environ),

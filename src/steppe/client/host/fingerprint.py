@@ -42,12 +42,33 @@ _LOOPBACK = "lo"
 _PLUGIN_VERSIONS_FILE = "cni-versions.json"
 
 
-def fingerprint(
-    config: ClientConfig, node_id: str, drivers: dict[str, DriverInfo], meta: Mapping[str, str]
+class Fingerprinter:
+    """It keeps the first address that it finds beyond loopback: a link that drops comes back."""
+
+    def __init__(self) -> None:
+        self._network: NodeNetwork | None = None
+
+    def __call__(
+        self,
+        config: ClientConfig,
+        node_id: str,
+        drivers: dict[str, DriverInfo],
+        meta: Mapping[str, str],
+    ) -> Fingerprint:
+        """Raises `Invalid` if the configured network interface is of no use at the first call."""
+        if not self._network or self._network.device == _LOOPBACK:
+            self._network = _network(config.network_interface or _default_interface())
+        return _fingerprint(config, node_id, drivers, meta, self._network)
+
+
+def _fingerprint(
+    config: ClientConfig,
+    node_id: str,
+    drivers: dict[str, DriverInfo],
+    meta: Mapping[str, str],
+    network: NodeNetwork,
 ) -> Fingerprint:
-    """Raises `Invalid` if the configured network interface is of no use."""
-    cpu, network = _cpu(config), _network(config.network_interface or _default_interface())
-    disk = measure_disk(config.allocations_dir)
+    cpu, disk = _cpu(config), measure_disk(config.allocations_dir)
     memory_bytes = config.memory_total_mb * _MB or psutil.virtual_memory().total
     offered, host_networks = survey(config.network), _host_networks(config, network)
     attributes = {
