@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import os
 import uuid
-from pathlib import Path
 
 import pytest
 
 from tests.acceptance.consul_lab import attributes, services, web
-from tests.acceptance.harness import Lab, free_port, wait_for
+from tests.acceptance.harness import Lab, contents, free_port, wait_for
 from tests.live import steppe
 
 MASTER = "0e9d1c6a-7b52-4f0e-9a43-5c1d2b8e6f70"
@@ -73,11 +71,9 @@ def told(agent, name):
 
 
 def assert_kept_nowhere(agent, secret):
-    files = (Path(folder, name) for folder, _, names in os.walk(agent.dir) for name in names)
-    for file in files:
-        with contextlib.suppress(FileNotFoundError):  # the agent is at work meanwhile
-            if file.is_file() and file.name != "agent.hcl":
-                assert secret.encode() not in file.read_bytes(), file
+    for file, data in contents(agent.dir):
+        if file.name != "agent.hcl":
+            assert secret.encode() not in data, file
 
 
 GRANTS = {

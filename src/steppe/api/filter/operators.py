@@ -21,8 +21,8 @@ _SCALARS: dict[type, tuple[type, str]] = {
 }
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
-# What a regular expression costs: to read, to compile, and to run once.
 _PATTERN_MEMORY = 256 * 2**10
+# What a regular expression costs: to read, to compile, and to run once.
 _STEPS_PER_CHARACTER = 40
 _STEPS_PER_INSTRUCTION = 4
 _STEPS_PER_SEARCH = 5
