@@ -107,13 +107,13 @@ class LiveAgent:
         self.process.wait()
         print(f"--- {self.name}\n{self.log()[-3000:]}")
 
-    def start(self, prefix=()):
+    def start(self, prefix=(), until=None):
         with (self.root / "agent.log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*prefix, *STEPPE, "agent", f"-config={self.config_file}"],
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log,
             )  # fmt: skip
-        wait_for(self._is_up, f"agent {self.name}")
+        wait_for(until or self._is_up, f"agent {self.name}")
         return self
 
     def stop(self, sig=signal.SIGTERM):

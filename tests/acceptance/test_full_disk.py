@@ -1,13 +1,19 @@
 """A data directory on a real file system that fills up."""
 
 import contextlib
+import os
 import signal
 import subprocess
 
 import pytest
 
+from steppe.model.errors import Unavailable
+from steppe.state import migrations
+from steppe.state.sqlite import SqliteJournal
 from tests.acceptance.harness import ApiError, pids
 from tests.acceptance.partitions import job, with_pids
+from tests.upgrade.namespaces import descriptions, entry
+from tests.upgrade.planted import NEXT_FORMAT, plant_migration
 
 
 @pytest.fixture
@@ -40,3 +46,22 @@ def test_a_full_disk_refuses_the_write_and_loses_nothing(lab, disk):
     agent.restart(signal.SIGKILL)
     assert [each["ID"] for each in agent.api.get("/v1/jobs")] == ["later", "web"]
     assert pids(web) == web["pids"]
+
+
+async def test_a_migration_without_room_leaves_the_old_state_usable(disk, monkeypatch):
+    texts = [f"{number} {'x' * 1000}" for number in range(1000)]
+    with contextlib.closing(SqliteJournal(disk / "steppe.db")) as earlier:
+        await earlier.append([entry(str(number), text) for number, text in enumerate(texts)])
+    plant_migration(monkeypatch)
+    refusals = set()
+    with contextlib.closing(SqliteJournal(disk / "steppe.db")) as journal:
+        fill(filler := disk / "filler")
+        while journal.format != NEXT_FORMAT:
+            os.truncate(filler, filler.stat().st_size - 200_000)
+            try:
+                await migrations.migrate(journal, NEXT_FORMAT)
+            except Unavailable as error:
+                refusals.add(" ".join(str(error).split()[:2]))
+            await journal.append([entry("0", f"new {texts[0]}")])
+            assert descriptions(journal.load()) == [f"new {each}" for each in texts]
+    assert refusals == {"cannot keep", "cannot migrate"}

@@ -44,15 +44,15 @@ def test_an_archive_that_is_cut_anywhere_or_altered_is_refused():
 @pytest.mark.parametrize(
     ("setting", "value", "cause"),
     [
-        ("FORMAT_VERSION", 999, "newer version"),
+        ("FORMAT", 999, "newer version"),
         ("ARCHIVE_VERSION", 999, "newer version"),
-        ("FORMAT_VERSION", 0, "snapshot of Nomad"),
+        ("FORMAT", 0, "snapshot of Nomad"),
     ],
 )
 def test_an_archive_of_another_format_is_refused(monkeypatch, setting, value, cause):
     with monkeypatch.context() as patch:
         patch.setattr(archive, setting, value)
-        foreign = archive.pack(TABLES, 7, 0)
+        foreign = archive.pack(TABLES, 7, 0, archive.FORMAT)
     with pytest.raises(Invalid, match=cause):
         archive.unpack(foreign)
 

@@ -11,7 +11,6 @@ from steppe.protocol.session import Hello
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import evaluator
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 from tests.live import wait_for
 from tests.scheduler.cluster import KEY, group, job, machine
 from tests.server.test_long_plans import VAST, outcome, submit
@@ -36,7 +35,7 @@ async def test_a_blocked_job_is_planned_again_if_its_long_plan_was_not_stored(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(evaluator, "_RETRY_SECONDS", 0)
-    journal = FullOnce(tmp_path / "steppe.db", FORMAT_VERSION)
+    journal = FullOnce(tmp_path / "steppe.db")
     async with running(journal) as store, asyncio.timeout(60):
         state, evaluating = store.state, asyncio.create_task(evaluator.Evaluator(store).run())
         blocked = (await outcome(store, await submit(store, job(group(count=COUNT))))).blocked_eval

@@ -15,7 +15,6 @@ from steppe.server.scheduling.evaluator import Evaluator
 from steppe.server.scheduling.preview import rehearse
 from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine
 from tests.state.test_store import running
 
@@ -27,7 +26,7 @@ VAST = {"cpu": 10**6, "memory": 10**6}
 def opened(tmp_path):
     @contextlib.asynccontextmanager
     async def leading():
-        async with running(SqliteJournal(tmp_path / "steppe.db", FORMAT_VERSION)) as store:
+        async with running(SqliteJournal(tmp_path / "steppe.db")) as store:
             for number in range(5):
                 hello = Hello(
                     node=machine(f"n{number}", **VAST), secret="s", region="global", reports=()

@@ -17,7 +17,6 @@ from steppe.model.cluster import Namespace, NodePool
 from steppe.server.events import Events
 from steppe.state.journal import Entry
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 from tests.state.test_store import running
 
 MARK = "rewritten again and again"
@@ -36,7 +35,7 @@ def copies():
 
 
 async def test_records_without_events_are_kept_by_neither_the_events_nor_another_list(tmp_path):
-    async with running(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(tmp_path / "db")) as store:
         events, pools = Events(store), Catalog(store, store.state.node_pools, BY_NAME, Pacer())
         await pools.snapshot()
         await rewrite(store, 50)
@@ -47,7 +46,7 @@ async def test_records_without_events_are_kept_by_neither_the_events_nor_another
 
 
 async def test_a_small_list_that_nobody_reads_again_lets_its_backlog_go(tmp_path):
-    async with running(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(tmp_path / "db")) as store:
         spaces = Catalog(store, store.state.namespaces, BY_NAME, Pacer())
         await spaces.snapshot()
         await rewrite(store, LEAST_BACKLOG + 2)
@@ -56,7 +55,7 @@ async def test_a_small_list_that_nobody_reads_again_lets_its_backlog_go(tmp_path
 
 
 async def test_the_write_ahead_log_shrinks_after_a_large_write(tmp_path):
-    with contextlib.closing(SqliteJournal(tmp_path / "db", FORMAT_VERSION)) as journal:
+    with contextlib.closing(SqliteJournal(tmp_path / "db")) as journal:
         await journal.append([Entry("t", "large", bytes(20 * 2**20))])
         assert (tmp_path / "db-wal").stat().st_size > 20 * 2**20
         await journal.append([Entry("t", "small", b"1")])

@@ -15,13 +15,12 @@ from steppe.server.config import ServerConfig
 from steppe.server.server import Server
 from steppe.state import archive
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 from tests.scheduler.cluster import Cluster, group, job, machine
 
 
 @contextlib.asynccontextmanager
 async def new_server(path):
-    with contextlib.closing(SqliteJournal(path, FORMAT_VERSION)) as journal:
+    with contextlib.closing(SqliteJournal(path)) as journal:
         server = Server(ServerConfig(), journal, bytes(32), time.time_ns, Random(1))
         async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
             running = tasks.create_task(server.run())

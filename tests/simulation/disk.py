@@ -3,6 +3,7 @@
 import asyncio
 
 from steppe.model.errors import Unavailable
+from steppe.model.release import FORMAT
 from steppe.state.journal import Entry
 
 
@@ -23,6 +24,8 @@ class Disk:
 
 class SimulatedJournal:
     """One process's handle on a disk."""
+
+    format = FORMAT
 
     def __init__(self, disk):
         self._disk, self._is_open, self._writing = disk, True, ()

@@ -9,13 +9,13 @@ import pytest
 from steppe.model.cluster import Namespace
 from steppe.state.journal import Entry, NotLeader, UnusableJournal
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION, Store
+from steppe.state.store import Store
 from tests.state.journals import contents, delete, names, put, put_launch
 
 
 class Recording(SqliteJournal):
     def __init__(self, path):
-        super().__init__(path, FORMAT_VERSION)
+        super().__init__(path)
         self.batches = []
 
     async def append(self, entries):

@@ -11,7 +11,7 @@ import pytest
 from steppe.model.errors import Unavailable
 from steppe.state.journal import UnusableJournal
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION, Store
+from steppe.state.store import Store
 from tests.state.journals import JournalTests, names, put
 
 
@@ -19,7 +19,7 @@ class GatedJournal(SqliteJournal):
     """Holds each write until the test lets it through, or fails it."""
 
     def __init__(self, path):
-        super().__init__(path, FORMAT_VERSION)
+        super().__init__(path)
         self.entered, self.verdicts, self.appends = asyncio.Event(), asyncio.Queue(), 0
 
     async def append(self, entries):
@@ -48,7 +48,7 @@ def path(tmp_path):
 class TestOnSqlite(JournalTests):
     @pytest.fixture
     def opened(self, path):
-        return lambda: running(SqliteJournal(path, FORMAT_VERSION))
+        return lambda: running(SqliteJournal(path))
 
 
 async def test_nothing_is_seen_or_told_before_it_is_durable(path):
@@ -64,7 +64,7 @@ async def test_nothing_is_seen_or_told_before_it_is_durable(path):
 
 
 async def test_a_subscriber_that_names_tables_hears_of_those_and_of_restores(path):
-    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(path)) as store:
         state, of_namespaces, of_jobs = store.state, [], []
         store.subscribe(of_namespaces.append, state.nodes, state.namespaces)
         store.subscribe(of_jobs.append, state.jobs)
@@ -83,7 +83,7 @@ async def test_waiting_transactions_see_each_other_and_share_one_write(path):
 
 
 async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(path):
-    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(path)) as store:
         table, recorded, told = store.state.namespaces, [], []
         store.record(lambda commit: recorded.append((commit.index, table["a"].description)))
         store.subscribe(told.append)
@@ -95,7 +95,7 @@ async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(p
 
 
 async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
-    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(path)) as store:
         chores = [store.transact_chore(put(f"chore-{number}")) for number in range(100)]
         calls = await asyncio.gather(*(store.transact(put(str(number))) for number in range(100)))
         last_call = max(each.create_index for each in calls)
@@ -114,7 +114,7 @@ async def test_a_failed_write_changes_nothing_and_the_store_carries_on(path):
 
 
 async def test_a_watcher_wakes_for_its_table(path):
-    async with running(SqliteJournal(path, FORMAT_VERSION)) as store:
+    async with running(SqliteJournal(path)) as store:
         table = store.state.namespaces
         writes = asyncio.gather(store.transact(put("a")), store.transact(put("b")))
         await store.wait_for([table], lambda: "b" in table)
@@ -123,11 +123,11 @@ async def test_a_watcher_wakes_for_its_table(path):
 
 
 def test_a_damaged_record_is_named(path):
-    SqliteJournal(path, FORMAT_VERSION).close()
+    SqliteJournal(path).close()
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.execute("INSERT INTO records VALUES ('nodes', 'n1', x'c1')")
     with (
-        contextlib.closing(SqliteJournal(path, FORMAT_VERSION)) as journal,
+        contextlib.closing(SqliteJournal(path)) as journal,
         pytest.raises(UnusableJournal, match="record n1 of nodes is damaged"),
     ):
         Store(journal, time.time_ns, Random(1))

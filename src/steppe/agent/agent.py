@@ -12,7 +12,7 @@ from pathlib import Path
 import uvloop
 
 from steppe import __version__
-from steppe.agent import data_dir
+from steppe.agent import data_dir, program
 from steppe.agent.client_config import NODE_DIRECTORY
 from steppe.agent.collector import keep_collecting_cycles
 from steppe.agent.config import AgentConfig
@@ -51,7 +51,7 @@ def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lam
     open_files.raise_own_limit()
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     security = Security(config, configure)
-    with data_dir.claimed(config.data_dir):
+    with data_dir.claimed(config.data_dir), program.pinned(config.data_dir):
         try:
             uvloop.run(_serve(config, security, on_ready))
         except ExceptionGroup as group:

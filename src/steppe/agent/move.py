@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from steppe.agent import data_dir
 from steppe.agent.key_file import cluster_key, wrapping_key
 from steppe.model.errors import Conflict, NotFound
+from steppe.model.release import FORMAT
 from steppe.model.variable import WrappedKey
 from steppe.server.security.keyring import unwrap
 from steppe.state import entries as codec
@@ -18,7 +19,6 @@ from steppe.state.etcd import transfer
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.journal import Entry
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 
 DATABASE = Path("server/steppe.db")
 SET_ASIDE = DATABASE.with_name("steppe.db.moved")
@@ -30,7 +30,7 @@ async def to_etcd(directory: Path, settings: EtcdSettings) -> int:
     if not path.exists():
         raise NotFound(f"there is no database to move at {path}")
     with data_dir.claimed(directory):
-        with contextlib.closing(SqliteJournal(path, FORMAT_VERSION)) as journal:
+        with contextlib.closing(SqliteJournal(path)) as journal:
             entries = list(journal.load())
             if not (index := codec.load(entries).index):
                 raise NotFound(f"{path} holds no state to move")
@@ -47,9 +47,10 @@ async def to_sqlite(directory: Path, settings: EtcdSettings) -> int:
         entries = await transfer.download(settings, shared_key)
         index = codec.load(entries).index
         data_dir.private(path.parent)
-        with contextlib.closing(SqliteJournal(path, FORMAT_VERSION)) as journal:
+        with contextlib.closing(SqliteJournal(path)) as journal:
             if any(journal.load()):
                 raise Conflict(f"{path} already holds a cluster: move that file away first")
+            await journal.rewrite(FORMAT)  # an older release may have left the empty file
             own_key = wrapping_key(path.parent, journal)
             await journal.append(_rewrapped(entries, shared_key, own_key))
     return index

@@ -15,13 +15,13 @@ from steppe.agent.key_file import cluster_key, wrapping_key
 from steppe.agent.move import DATABASE
 from steppe.api.context import Context
 from steppe.model.errors import Invalid
+from steppe.model.release import THIS_RELEASE
 from steppe.server.config import ServerConfig
 from steppe.server.leadership import Alone
 from steppe.server.server import Server
 from steppe.state.etcd.member import Member
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.sqlite import SqliteJournal
-from steppe.state.store import FORMAT_VERSION
 
 _HEAD_START_SECONDS = 5  # in which etcd can refuse the server before the node has begun
 
@@ -65,7 +65,7 @@ async def serving(config: AgentConfig, context: Context) -> AsyncIterator[None]:
 async def _on_sqlite(config: AgentConfig, settings: ServerConfig) -> AsyncIterator[Server]:
     path = config.data_dir / DATABASE
     directory = data_dir.private(path.parent)
-    with contextlib.closing(SqliteJournal(path, FORMAT_VERSION)) as journal:
+    with contextlib.closing(SqliteJournal(path)) as journal:
         key = wrapping_key(directory, journal)
         yield Server(settings, journal, key, time.time_ns, Random(), Alone(_member(config)))
 
@@ -92,5 +92,6 @@ def _member(config: AgentConfig) -> Member:
         rpc_address=str(config.advertised_rpc),
         http_address=str(config.advertised_http),
         version=__version__,
+        release=THIS_RELEASE,
         tags={"region": config.region, "dc": config.datacenter, "serf_port": str(config.serf_port)},
     )

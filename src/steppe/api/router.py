@@ -34,6 +34,8 @@ class Route:
     guard: Guard = nobody
     local: bool = False  # an agent without a server tries it, rather than forwarding at once
     audited: bool = False  # a read that the audit log records, as it does every write
+    # Reads what the request would store, if that may use a feature which an older leader lacks.
+    record: Callable[[Request], Awaitable[object]] | None = None
 
 
 _Path: TypeAlias = tuple[str, dict[str, Route]]

@@ -58,7 +58,9 @@ _READ_ALLOC = allocation("read-job")
 _CONTROL_ALLOC = allocation("alloc-lifecycle")
 _GC = allocation("gc-allocation")
 _READ_FILES = allocation("read-fs")
-_VALIDATE = either(some_namespace("read-job"), some_namespace("register-job"))
+_REGISTER = some_namespace("register-job")
+_PLAN = some_namespace("plan-job")
+_VALIDATE = either(some_namespace("read-job"), _REGISTER)
 _SET_HEALTH = deployment("set-alloc-health-deployment")
 _LIST_POOL_JOBS = every(node_pool("read"), namespace("list-jobs"))
 _DELETE_SERVICE = namespace("delete-service-registration")
@@ -103,13 +105,13 @@ ROUTES = (
     *MESH_ROUTES,
     #
     Route("GET", "jobs", jobs.list_all, namespace("list-jobs")),
-    Route("PUT", "jobs", job_files.register, some_namespace("register-job")),
+    Route("PUT", "jobs", job_files.register, _REGISTER, record=job_files.submitted),
     Route("PUT", "jobs/parse", job_files.parse, namespace("parse-job")),
     Route("PUT", "validate/job", job_files.validate, _VALIDATE),
     Route("GET", "job/{job*}", jobs.read, _READ_JOB),
-    Route("PUT", "job/{job*}", job_files.register, some_namespace("register-job")),
+    Route("PUT", "job/{job*}", job_files.register, _REGISTER, record=job_files.submitted),
     Route("DELETE", "job/{job*}", jobs.deregister, guards.job_stopped),
-    Route("PUT", "job/{job*}/plan", job_files.plan, some_namespace("plan-job")),
+    Route("PUT", "job/{job*}/plan", job_files.plan, _PLAN, record=job_files.submitted),
     Route("PUT", "job/{job*}/evaluate", jobs.evaluate, namespace("evaluate-job")),
     Route("GET", "job/{job*}/summary", jobs.summary, _READ_JOB),
     Route("GET", "job/{job*}/explain", jobs.explanation, _READ_JOB),
@@ -199,6 +201,7 @@ ROUTES = (
     Route("GET", "operator/scheduler/configuration", operator.read_scheduler, _READ_OPERATOR),
     Route("PUT", "operator/scheduler/configuration", operator.put_scheduler, _WRITE_OPERATOR),
     Route("GET", "operator/raft/configuration", operator.list_peers, _READ_OPERATOR),
+    Route("GET", "operator/upgrade", operator.upgrade_status, every(_READ_OPERATOR, _READ_NODES)),
     Route("GET", "operator/snapshot", snapshots.save, _SAVE_SNAPSHOT, audited=True),
     Route("PUT", "operator/snapshot", snapshots.restore, management),
     Route("GET", "operator/keyring/keys", keyring.list_keys, cluster("operator", "keyring-read")),

@@ -7,17 +7,16 @@ import asyncio
 import contextlib
 import os
 import signal
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from steppe.artifacts.order import RESULT, Order, Outcome
-from steppe.model.errors import Invalid, NotFound, Unavailable
+from steppe.model.errors import Unavailable, named
 from steppe.model.time import seconds
+from steppe.supervisor.helpers import python_module
 
-_COMMAND = (sys.executable, "-P", "-X", "utf8", "-m", "steppe.artifacts.worker")
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _INHERITED = (
     *("PATH", "HOME", "PYTHONPATH", "LD_LIBRARY_PATH"),
@@ -25,7 +24,6 @@ _INHERITED = (
     *_PROXIES,
     *map(str.upper, _PROXIES),
 )
-_REFUSALS = {kind.__name__: kind for kind in (Invalid, NotFound, Unavailable)}
 
 
 async def fetch(order: Order, workspace: Path, agent_env: Mapping[str, str]) -> Path:
@@ -46,14 +44,14 @@ async def fetch(order: Order, workspace: Path, agent_env: Mapping[str, str]) -> 
     except OSError as error:
         raise Unavailable(f"cannot start the download: {error.strerror}") from error
     if outcome.refusal:
-        raise _REFUSALS[outcome.refusal](outcome.message)
+        raise named(outcome.refusal, outcome.message)
     return workspace / RESULT
 
 
 async def _run_worker(order: Order, workspace: Path, env: dict[str, str]) -> Outcome:
-    pipe = asyncio.subprocess.PIPE
+    pipe, command = asyncio.subprocess.PIPE, python_module("steppe.artifacts.worker", "-X", "utf8")
     worker = await asyncio.create_subprocess_exec(
-        *_COMMAND, cwd=workspace, env=env, stdin=pipe, stdout=pipe, start_new_session=True
+        *command, cwd=workspace, env=env, stdin=pipe, stdout=pipe, start_new_session=True
     )
     assert worker.stdin and worker.stdout
     try:

@@ -13,7 +13,7 @@ class Order(Record, frozen=True, kw_only=True):
 
 
 class Outcome(Record, frozen=True, kw_only=True):
-    refusal: str = ""  # the name of its class; empty on success
+    refusal: str = ""  # the name of its kind; empty on success
     message: str = ""
 
 

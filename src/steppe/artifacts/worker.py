@@ -17,7 +17,7 @@ import msgspec
 
 from steppe.artifacts import archives, git, web
 from steppe.artifacts.order import RESULT, Order, Outcome
-from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.model.errors import Invalid, Refusal, name_of
 
 _MOST_MEMORY = 1 << 30  # an archive's header can ask for any amount
 _LONGEST_MESSAGE = 1000
@@ -41,13 +41,13 @@ def _attempt(order: Order) -> Outcome:
     try:
         _carry_out(order)
     except Refusal as refusal:
-        kind, message = type(refusal), str(refusal)
+        kind, message = name_of(refusal), str(refusal)
     except OSError as error:
-        kind, message = Unavailable, f"cannot store it: {error.strerror}"
+        kind, message = "Unavailable", f"cannot store it: {error.strerror}"
     else:
         return Outcome()
     text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-    return Outcome(refusal=kind.__name__, message=text)
+    return Outcome(refusal=kind, message=text)
 
 
 def _carry_out(order: Order) -> None:

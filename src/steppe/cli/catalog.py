@@ -121,6 +121,8 @@ COMMANDS = {
     "operator etcd": _group("Keep the cluster's state in etcd."),
     "operator etcd keygen": Entry("etcd:keygen", "Make the key file that servers share."),
     "operator etcd move": Entry("etcd:move", "Move a stopped cluster to etcd, or back to SQLite."),
+    "operator upgrade": _group("Follow an upgrade of the cluster."),
+    "operator upgrade status": Entry("upgrade:status", "Show releases, and what is waited for."),
     "operator scheduler": _group("Read and change the scheduler's settings."),
     "operator scheduler get-config": Entry("scheduling:get_config", "Show scheduler settings."),
     "operator scheduler set-config": Entry("scheduling:set_config", "Change scheduler settings."),

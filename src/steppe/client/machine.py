@@ -11,7 +11,6 @@ from steppe.client.config import ClientConfig
 from steppe.client.host.fingerprint import Fingerprinter
 from steppe.client.host.stats import measure_disk
 from steppe.client.storage.directories import AllocDirectories
-from steppe.client.store import FORMAT_VERSION
 from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver
 from steppe.model.errors import Unavailable
@@ -55,7 +54,7 @@ def this_machine(config: ClientConfig, transport: Transport | None = None) -> Ma
     except OSError as error:
         raise Unavailable(f"cannot create {config.data_dir}: {error.strerror}") from error
     drivers = build_drivers(config.plugins, config.data_dir / DRIVERS_DIRECTORY)
-    journal = SqliteJournal(config.data_dir / STORE_FILE, FORMAT_VERSION)
+    journal = SqliteJournal(config.data_dir / STORE_FILE)
     transport = transport or Transport()
 
     async def release() -> None:

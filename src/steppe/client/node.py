@@ -17,9 +17,11 @@ from steppe.client.uplink.lookups import Lookups
 from steppe.client.waiting import Turnstile
 from steppe.discovery.listeners import Listeners
 from steppe.model.errors import Invalid, Unavailable
+from steppe.model.features import Features, missing_from
 from steppe.model.identity import SignedIdentity
 from steppe.model.ids import new_id
 from steppe.model.node import DriverInfo, Fingerprint, NodeMeta
+from steppe.model.release import NODE_ATTRIBUTES
 from steppe.model.time import Instant
 from steppe.vault.link import VaultLink
 
@@ -98,6 +100,15 @@ class Node:
         if names != self._record.default_identities:
             self._save(replace(self._record, default_identities=names))
 
+    @property
+    def missing_on_servers(self) -> Features:
+        """The features that its servers lacked when it last heard."""
+        return missing_from(self._record.server_features)
+
+    def remember_features(self, names: tuple[str, ...]) -> None:
+        if names != self._record.server_features:
+            self._save(replace(self._record, server_features=names))
+
     async def identity(self, alloc_id: str, **names: str) -> SignedIdentity | None:
         """Newly signed by a server. Raises Unavailable."""
         transport, server = self.machine.transport, self.server_address
@@ -161,7 +172,7 @@ class Node:
         found = self.machine.fingerprint(self.config, self.id, self._drivers, self._meta.meta)
         of_consul = self.consul.attributes if self.consul else {}
         of_vault = self.vault.attributes if self.vault else {}
-        return replace(found, attributes=found.attributes | of_consul | of_vault)
+        return replace(found, attributes=found.attributes | NODE_ATTRIBUTES | of_consul | of_vault)
 
     def _describe(self) -> None:
         self.fingerprint = self._described()

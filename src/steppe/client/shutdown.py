@@ -12,7 +12,7 @@ from steppe.client.machine import DRIVERS_DIRECTORY, NETWORKS_DIRECTORY, STORE_F
 from steppe.client.runners.strays import kill_strays
 from steppe.client.steps.network import remove_network
 from steppe.client.storage.directories import AllocDirectories
-from steppe.client.store import FORMAT_VERSION, Stored
+from steppe.client.store import Stored
 from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver, Running
 from steppe.model.task import Task
@@ -28,7 +28,7 @@ async def stop_all_tasks(data_dir: Path) -> None:
     """`data_dir` is the node's own, as in `ClientConfig`."""
     if not data_dir.is_dir():
         return
-    with contextlib.closing(SqliteJournal(data_dir / STORE_FILE, FORMAT_VERSION)) as journal:
+    with contextlib.closing(SqliteJournal(data_dir / STORE_FILE)) as journal:
         stored = Stored(journal)
     drivers = build_drivers(
         stored.node.plugins if stored.node else {}, data_dir / DRIVERS_DIRECTORY

@@ -16,13 +16,13 @@ from steppe.client.decisions.records import Orders, Progress
 from steppe.client.waiting import Changes
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
+from steppe.model.release import FORMAT
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
+from steppe.state import migrations
 from steppe.state.journal import Entry, Journal, UnusableJournal
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
 
 _RETRY_SECONDS = 1
 _encode = msgspec.msgpack.Encoder().encode
@@ -41,6 +41,7 @@ class NodeRecord(Record, frozen=True, kw_only=True):
     default_identities: tuple[str, ...] = ()  # likewise
     vault_version: str = ""
     peers: tuple[str, ...] = ()  # their addresses, likewise, where there are several
+    server_features: tuple[str, ...] = ()  # likewise
 
 
 class Stored:
@@ -49,6 +50,10 @@ class Stored:
     def __init__(self, journal: Journal) -> None:
         tables: dict[str, dict[str, bytes]] = {"node": {}, "orders": {}, "progress": {}}
         for table, key, value in journal.load():
+            if table not in tables:
+                raise UnusableJournal(
+                    f'the node\'s store has a table "{table}" that is new: upgrade Steppe'
+                )
             tables[table][key] = value or b""
         self.node: NodeRecord | None = None
         self.allocations: list[tuple[Orders, Progress]] = []
@@ -67,6 +72,7 @@ class NodeStore:
         self._journal = journal
         self._queue: dict[tuple[str, str], Record | None] = {}
         self._saved = self._written = 0  # counts of saves
+        self._wanted_format = journal.format
         self._queued, self._tried = Changes(), Changes()
         self._listeners: list[Callable[[AllocReport], None]] = []
         self.failure: Unavailable | None = None  # of the latest write
@@ -91,6 +97,11 @@ class NodeStore:
         self._save("orders", alloc_id, None)
         self._save("progress", alloc_id, None)
 
+    def follow_format(self, of_cluster: int) -> None:
+        """Migrate once the servers have. Until then the older release can take the node back."""
+        self._wanted_format = min(of_cluster, FORMAT)
+        self._queued.announce()
+
     async def durable(self) -> None:
         """Wait until all that has been saved so far is on the disk, however long that takes."""
         saved = self._saved
@@ -103,7 +114,10 @@ class NodeStore:
 
     async def run(self) -> NoReturn:
         while True:
-            await self._queued.until(lambda: self._queue)
+            await self._queued.until(lambda: self._queue or self._is_behind)
+            if self._is_behind:
+                await self._migrate()
+                continue
             batch, self._queue, saved = self._queue, {}, self._saved
             entries = [Entry(*key, _encode(each) if each else None) for key, each in batch.items()]
             try:
@@ -118,6 +132,17 @@ class NodeStore:
                 self._written, self.failure = saved, None
                 self._publish(batch)
                 self._tried.announce()
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._journal.format < self._wanted_format
+
+    async def _migrate(self) -> None:
+        try:
+            await migrations.migrate(self._journal, self._wanted_format)
+        except Unavailable as error:
+            log.warning("the node's store keeps its format until the next session: %s", error)
+            self._wanted_format = self._journal.format
 
     def _save(self, table: str, key: str, record: Record | None) -> None:
         self._queue[table, key] = record

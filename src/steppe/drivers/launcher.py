@@ -16,7 +16,7 @@ from steppe.drivers import open_files
 from steppe.model.errors import Invalid, Unavailable
 from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, Request
 
-_COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", f"{supervisor.__path__[0]}/__main__.py")
+_PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}  # or threads have heaps of their own
 _MOST_STARTING = 16  # far fewer than a line holds
 _LASTING = {
@@ -121,7 +121,7 @@ class Launcher:
         inherited = {name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}}
         with theirs, self._log_file.open("ab") as log:
             process = subprocess.Popen(
-                _COMMAND,
+                [*_PYTHON, supervisor.__path__[0]],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=log,

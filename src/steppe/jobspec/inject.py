@@ -139,7 +139,7 @@ def _proxy_task(service: Service, group: TaskGroup) -> Task:
         name=proxies.proxy_name(service),
         kind=proxies.task_kind(service),
         driver="docker",
-        config=proxies.default_config(service, group),
+        config=proxies.standard_config(service, group),
         resources=Resources(cpu=250, memory_mb=128),
         lifecycle=Lifecycle(hook="prestart", sidecar=True) if is_sidecar else None,
         restart_policy=group.restart_policy,

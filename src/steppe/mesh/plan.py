@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+import msgspec
+
 from steppe.model.gateway import HeaderModifiers
 from steppe.model.mesh import Leaf, MeshPolicy, ServiceName
 from steppe.model.record import Record
@@ -74,6 +76,7 @@ class Credentials(Record, frozen=True, kw_only=True):
 class Knowledge(Record, frozen=True, kw_only=True):
     """What the servers last said. It serves for as long as they say nothing newer."""
 
+    version: int = msgspec.field(name="version", default=1)  # of the file that keeps it
     policy: MeshPolicy
     credentials: Credentials
     endpoints: dict[str, tuple[Address, ...]]  # by the route's name

@@ -43,6 +43,34 @@ class Unavailable(Refusal):
     """The request may succeed later: a disk is full, or a node or server is out of reach."""
 
 
+class NewerFormat(Unavailable):
+    """Stored data of a later release. It is left as it is."""
+
+    def __init__(self, what: object, found: object, newest: object) -> None:
+        super().__init__(
+            f"{what} was written by a newer version of Steppe (format {found}; this version "
+            f"reads up to {newest}): upgrade Steppe"
+        )
+
+
+# By the names under which they pass from one process to another.
+_KINDS: dict[str, type[Refusal]] = {
+    "Invalid": Invalid,
+    "NotFound": NotFound,
+    "Forbidden": Forbidden,
+    "Conflict": Conflict,
+    "Unavailable": Unavailable,
+}
+
+
+def name_of(error: Refusal) -> str:
+    return next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Unavailable")
+
+
+def named(name: str, message: str) -> Refusal:
+    return _KINDS.get(name, Unavailable)(message)
+
+
 @contextlib.contextmanager
 def os_errors(action: str) -> Iterator[None]:
     try:

@@ -53,7 +53,12 @@ def proxied_by(task: Task, group: TaskGroup) -> Service | None:
     return next((each for each in group.services if task_kind(each) == task.kind), None)
 
 
-def default_config(service: Service, group: TaskGroup) -> dict[str, Any]:
+def standard_config(service: Service, group: TaskGroup) -> dict[str, Any]:
+    """The config of an injected proxy task, as it is stored. Never change it.
+
+    Nodes of every release know a standard proxy by it, and a job file that is submitted again must
+    give the same job. What such a proxy really runs with is in `steppe.mesh.arguments`.
+    """
     image = "sidecar_image" if proxy_kind(service) == "proxy" else "gateway_image"
     args = [
         "-c", f"${{NOMAD_SECRETS_DIR}}/{BOOTSTRAP_FILE}",
@@ -76,6 +81,6 @@ def node_picks_driver(task: Task, group: TaskGroup, attributes: Mapping[str, str
     if not (service and service.connect and is_built_in(service, attributes)):
         return False
     changes = service.connect.sidecar_task
-    is_standard = (task.driver, task.config) == ("docker", default_config(service, group))
+    is_standard = (task.driver, task.config) == ("docker", standard_config(service, group))
     additions = task.user, task.env, task.templates, task.artifacts, task.volume_mounts
     return is_standard and not any(additions) and not (changes and changes.driver)

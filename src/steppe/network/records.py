@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from steppe.model import versioned
 from steppe.model.errors import Unavailable
 from steppe.model.network import NetworkStatus
 from steppe.network.cni import Request
@@ -20,7 +21,7 @@ class Attachment(msgspec.Struct, frozen=True, kw_only=True):
     rules: tuple[Rule, ...] = ()
 
 
-class NetworkRecord(msgspec.Struct, frozen=True, kw_only=True):
+class NetworkRecord(versioned.Versioned, frozen=True, kw_only=True):
     alloc_id: str
     maker: str = ""  # the driver that makes the namespace, if one does
     path: str = ""  # of the namespace; empty until it is ready for tasks
@@ -39,7 +40,7 @@ class Records:
     def get(self, alloc_id: str) -> NetworkRecord | None:
         file = self._file(alloc_id)
         try:
-            return msgspec.json.decode(file.read_bytes(), type=NetworkRecord)
+            return versioned.decode(msgspec.json.decode, file.read_bytes(), NetworkRecord, file)
         except FileNotFoundError:
             return None
         except msgspec.DecodeError as error:

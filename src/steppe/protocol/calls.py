@@ -19,21 +19,21 @@ from steppe.protocol.channel import Channel
 Origin: TypeAlias = Literal["start", "end"]  # from the end, an offset counts backwards
 
 
-class ListFiles(Record, frozen=True, kw_only=True, tag=True):
+class ListFiles(Record, frozen=True, kw_only=True, tag="ListFiles"):
     """Result: the directory's entries."""
 
     alloc_id: str
     path: str
 
 
-class StatFile(Record, frozen=True, kw_only=True, tag=True):
+class StatFile(Record, frozen=True, kw_only=True, tag="StatFile"):
     """Result: one entry."""
 
     alloc_id: str
     path: str
 
 
-class ReadFile(Record, frozen=True, kw_only=True, tag=True):
+class ReadFile(Record, frozen=True, kw_only=True, tag="ReadFile"):
     """A stream of `Chunk`."""
 
     alloc_id: str
@@ -44,7 +44,7 @@ class ReadFile(Record, frozen=True, kw_only=True, tag=True):
     follow: bool = False
 
 
-class ReadLogs(Record, frozen=True, kw_only=True, tag=True):
+class ReadLogs(Record, frozen=True, kw_only=True, tag="ReadLogs"):
     """A stream of `Chunk`, across rotations."""
 
     alloc_id: str
@@ -55,7 +55,7 @@ class ReadLogs(Record, frozen=True, kw_only=True, tag=True):
     follow: bool = False
 
 
-class Exec(Record, frozen=True, kw_only=True, tag=True):
+class Exec(Record, frozen=True, kw_only=True, tag="Exec"):
     """A stream of `Output` that ends in `Exited`. The caller sends `Input` and `Resize`."""
 
     alloc_id: str
@@ -64,7 +64,7 @@ class Exec(Record, frozen=True, kw_only=True, tag=True):
     tty: bool = False
 
 
-class SignalTasks(Record, frozen=True, kw_only=True, tag=True):
+class SignalTasks(Record, frozen=True, kw_only=True, tag="SignalTasks"):
     """Result: `Done`."""
 
     alloc_id: str
@@ -72,7 +72,7 @@ class SignalTasks(Record, frozen=True, kw_only=True, tag=True):
     signal: str = "SIGKILL"
 
 
-class RestartTasks(Record, frozen=True, kw_only=True, tag=True):
+class RestartTasks(Record, frozen=True, kw_only=True, tag="RestartTasks"):
     """Result: `Done`."""
 
     alloc_id: str
@@ -80,40 +80,40 @@ class RestartTasks(Record, frozen=True, kw_only=True, tag=True):
     all_tasks: bool = False  # those that have finished too
 
 
-class MeasureAllocation(Record, frozen=True, kw_only=True, tag=True):
+class MeasureAllocation(Record, frozen=True, kw_only=True, tag="MeasureAllocation"):
     alloc_id: str
     task: str = ""
 
 
-class MeasureHost(Record, frozen=True, kw_only=True, tag=True):
+class MeasureHost(Record, frozen=True, kw_only=True, tag="MeasureHost"):
     pass
 
 
-class UpdateMeta(Record, frozen=True, kw_only=True, tag=True):
+class UpdateMeta(Record, frozen=True, kw_only=True, tag="UpdateMeta"):
     """Result: the metadata afterwards. With no changes, this is a read."""
 
     changes: dict[str, str | None] = {}
 
 
-class CollectGarbage(Record, frozen=True, kw_only=True, tag=True):
+class CollectGarbage(Record, frozen=True, kw_only=True, tag="CollectGarbage"):
     """Result: `Done`."""
 
     alloc_id: str = ""  # empty for every allocation that has ended
 
 
-class ReadChecks(Record, frozen=True, kw_only=True, tag=True):
+class ReadChecks(Record, frozen=True, kw_only=True, tag="ReadChecks"):
     """Result: the latest result of each check."""
 
     alloc_id: str
 
 
-class ReadProxies(Record, frozen=True, kw_only=True, tag=True):
+class ReadProxies(Record, frozen=True, kw_only=True, tag="ReadProxies"):
     """Result: the status of each proxy that Steppe's own mesh runs for these allocations."""
 
     alloc_ids: tuple[str, ...]  # one that the node does not have is passed over
 
 
-class ExportDisk(Record, frozen=True, kw_only=True, tag=True):
+class ExportDisk(Record, frozen=True, kw_only=True, tag="ExportDisk"):
     """A stream of `Chunk`: a tar archive of what an ephemeral disk hands on."""
 
     alloc_id: str
@@ -137,67 +137,64 @@ Call: TypeAlias = (
 )
 
 
-class Input(Record, frozen=True, kw_only=True, tag=True):
+class Input(Record, frozen=True, kw_only=True, tag="Input"):
     data: bytes  # empty closes standard input
 
 
-class Resize(Record, frozen=True, kw_only=True, tag=True):
+class Resize(Record, frozen=True, kw_only=True, tag="Resize"):
     height: int
     width: int
 
 
-class Files(Record, frozen=True, kw_only=True, tag=True):
+class Files(Record, frozen=True, kw_only=True, tag="Files"):
     entries: tuple[FileInfo, ...]
 
 
-class AllocationMeasured(Record, frozen=True, kw_only=True, tag=True):
+class AllocationMeasured(Record, frozen=True, kw_only=True, tag="AllocationMeasured"):
     usage: AllocUsage
 
 
-class HostMeasured(Record, frozen=True, kw_only=True, tag=True):
+class HostMeasured(Record, frozen=True, kw_only=True, tag="HostMeasured"):
     stats: HostStats
 
 
-class MetaUpdated(Record, frozen=True, kw_only=True, tag=True):
+class MetaUpdated(Record, frozen=True, kw_only=True, tag="MetaUpdated"):
     meta: NodeMeta
 
 
-class ChecksRead(Record, frozen=True, kw_only=True, tag=True):
+class ChecksRead(Record, frozen=True, kw_only=True, tag="ChecksRead"):
     results: tuple[CheckResult, ...]
 
 
-class ProxiesRead(Record, frozen=True, kw_only=True, tag=True):
+class ProxiesRead(Record, frozen=True, kw_only=True, tag="ProxiesRead"):
     proxies: tuple[ProxyStatus, ...]
 
 
-class Started(Record, frozen=True, kw_only=True, tag=True):
+class Started(Record, frozen=True, kw_only=True, tag="Started"):
     pass
 
 
-class Done(Record, frozen=True, kw_only=True, tag=True):
+class Done(Record, frozen=True, kw_only=True, tag="Done"):
     pass
 
 
-class Chunk(Record, frozen=True, kw_only=True, tag=True):
+class Chunk(Record, frozen=True, kw_only=True, tag="Chunk"):
     file: str  # within the allocation's directory
     offset: int  # of the end of this data
     data: bytes = b""
     file_event: Literal["", "file truncated", "file deleted"] = ""
 
 
-class Output(Record, frozen=True, kw_only=True, tag=True):
+class Output(Record, frozen=True, kw_only=True, tag="Output"):
     stream: Literal["stdout", "stderr"]
     data: bytes
 
 
-class Exited(Record, frozen=True, kw_only=True, tag=True):
+class Exited(Record, frozen=True, kw_only=True, tag="Exited"):
     exit_code: int
 
 
-_REFUSALS = {kind.__name__: kind for kind in errors.Refusal.__subclasses__()}
-
-
-class Failure(Record, frozen=True, kw_only=True, tag=True):
+class Failure(Record, frozen=True, kw_only=True, tag="Failure"):
     """A refusal in transit."""
 
     kind: str
@@ -205,11 +202,10 @@ class Failure(Record, frozen=True, kw_only=True, tag=True):
 
     @classmethod
     def of(cls, refusal: errors.Refusal) -> "Failure":
-        kinds = (name for name, kind in _REFUSALS.items() if isinstance(refusal, kind))
-        return cls(kind=next(kinds, "Unavailable"), message=str(refusal))
+        return cls(kind=errors.name_of(refusal), message=str(refusal))
 
     def refusal(self) -> errors.Refusal:
-        return _REFUSALS.get(self.kind, errors.Unavailable)(self.message)
+        return errors.named(self.kind, self.message)
 
 
 Result: TypeAlias = (

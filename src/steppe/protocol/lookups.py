@@ -16,31 +16,31 @@ class OfVariables(Record, frozen=True, kw_only=True):
     task: str = ""
 
 
-class ReadVariable(OfVariables, frozen=True, kw_only=True, tag=True):
+class ReadVariable(OfVariables, frozen=True, kw_only=True, tag="ReadVariable"):
     path: str
 
 
-class ListVariables(OfVariables, frozen=True, kw_only=True, tag=True):
+class ListVariables(OfVariables, frozen=True, kw_only=True, tag="ListVariables"):
     prefix: str = ""
 
 
-class ListInstances(Record, frozen=True, kw_only=True, tag=True):
+class ListInstances(Record, frozen=True, kw_only=True, tag="ListInstances"):
     namespace: str
     service_name: str = ""  # empty for those of every service
 
 
-class ResolveService(Record, frozen=True, kw_only=True, tag=True):
+class ResolveService(Record, frozen=True, kw_only=True, tag="ResolveService"):
     """A service's instances as DNS asks for them: in lower case, to match any case."""
 
     namespace: str
     service_name: str
 
 
-class ReadMeshPolicy(Record, frozen=True, kw_only=True, tag=True):
+class ReadMeshPolicy(Record, frozen=True, kw_only=True, tag="ReadMeshPolicy"):
     namespace: str  # only the intentions about calls into it are needed
 
 
-class SignCertificate(Record, frozen=True, kw_only=True, tag=True):
+class SignCertificate(Record, frozen=True, kw_only=True, tag="SignCertificate"):
     """Only for a service of an allocation that is on this node and has not ended.
 
     The request gives the public key and nothing else. A node that is refused asks again.
@@ -57,14 +57,14 @@ Lookup: TypeAlias = (
 )
 
 
-class Watch(Record, frozen=True, kw_only=True, tag=True):
+class Watch(Record, frozen=True, kw_only=True, tag="Watch"):
     """The server answers each new lookup at once, and again whenever its answer changes."""
 
     begin: tuple[Lookup, ...] = ()
     end: tuple[Lookup, ...] = ()
 
 
-class Found(Record, frozen=True, kw_only=True, tag=True):
+class Found(Record, frozen=True, kw_only=True, tag="Found"):
     """Only the field that suits the lookup is set."""
 
     lookup: Lookup

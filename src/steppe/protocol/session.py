@@ -4,10 +4,13 @@ The node dials, and opens with `Hello`. The server stores the node and its full 
 commit, answers `Welcome`, and sends a complete `Assignments`. From then on each side sends what
 has changed. Nothing carries over from one session to the next, so a lost message costs a
 reconnection and nothing more.
+
+`Hello` and `Welcome` say which release sent them, and each side then sends only what the other
+has announced: see `steppe.model.features`.
 """
 
 from datetime import datetime
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from steppe.model.allocation import Allocation, ClientStatus
 from steppe.model.discovery import ServiceInstance
@@ -15,6 +18,7 @@ from steppe.model.job import Job
 from steppe.model.network import NetworkStatus
 from steppe.model.node import Fingerprint
 from steppe.model.record import Record
+from steppe.model.release import Release
 from steppe.model.task_state import TaskState
 from steppe.model.time import Duration
 from steppe.protocol.calls import Call
@@ -45,26 +49,27 @@ class AllocReport(Record, frozen=True, kw_only=True):
     services: tuple[ServiceInstance, ...] = ()  # all that are to be registered now
 
 
-class Hello(Record, frozen=True, kw_only=True, tag=True):
+class Hello(Record, frozen=True, kw_only=True, tag="Hello"):
     """Made after the node has checked its tasks: the servers pick survivors by these reports."""
 
     node: Fingerprint
     secret: str
     region: str
     reports: tuple[AllocReport, ...]  # of every allocation that the node has a record of
+    release: Release = Release()
 
 
-class Reports(Record, frozen=True, kw_only=True, tag=True):
+class Reports(Record, frozen=True, kw_only=True, tag="Reports"):
     """Needs no answer: what a server has not stored when the session ends, `Hello` repeats."""
 
     reports: tuple[AllocReport, ...]
 
 
-class NodeChanged(Record, frozen=True, kw_only=True, tag=True):
+class NodeChanged(Record, frozen=True, kw_only=True, tag="NodeChanged"):
     node: Fingerprint
 
 
-class Heartbeat(Record, frozen=True, kw_only=True, tag=True):
+class Heartbeat(Record, frozen=True, kw_only=True, tag="Heartbeat"):
     """Sent by the node at the interval in `Welcome`, and echoed by the server.
 
     For `stop_on_client_after`, silence begins with the first unanswered heartbeat or the end of
@@ -72,21 +77,22 @@ class Heartbeat(Record, frozen=True, kw_only=True, tag=True):
     """
 
 
-class Welcome(Record, frozen=True, kw_only=True, tag=True):
+class Welcome(Record, frozen=True, kw_only=True, tag="Welcome"):
     heartbeat_interval: Duration
     patience: Duration  # dial again after hearing nothing for this long
     acl_enabled: bool = False
     default_identities: tuple[str, ...] = ()  # those that the servers give to jobs that name none
     peers: tuple[str, ...] = ()  # the RPC addresses of the servers, where several share the state
+    release: Release = Release()  # with the features and the format that the cluster has now
 
 
-class Peers(Record, frozen=True, kw_only=True, tag=True):
+class Peers(Record, frozen=True, kw_only=True, tag="Peers"):
     """A server has joined or been forgotten since `Welcome`."""
 
     addresses: tuple[str, ...]
 
 
-class Rejected(Record, frozen=True, kw_only=True, tag=True):
+class Rejected(Record, frozen=True, kw_only=True, tag="Rejected"):
     reason: str
 
 
@@ -97,7 +103,7 @@ class Assignment(Record, frozen=True, kw_only=True):
     paused: bool = False  # its deployment is, so its healthy deadline stands still
 
 
-class Assignments(Record, frozen=True, kw_only=True, tag=True):
+class Assignments(Record, frozen=True, kw_only=True, tag="Assignments"):
     """An allocation that is removed, or missing from a complete set, is to stop and be deleted."""
 
     complete: bool
@@ -106,15 +112,32 @@ class Assignments(Record, frozen=True, kw_only=True, tag=True):
     removed: tuple[str, ...] = ()
 
 
-class CallRequest(Record, frozen=True, kw_only=True, tag=True):
+class CallRequest(Record, frozen=True, kw_only=True, tag="CallRequest"):
     """Asks the node to dial again with this ticket, and to answer the call there."""
 
     ticket: str
     call: Call
 
 
+class AllocationHeader(Record, frozen=True, kw_only=True):
+    """The few fields of an assigned allocation that every release can read."""
+
+    id: str
+    desired_status: str = "run"
+    client_status: str = "pending"
+    report_sequence: int = 0
+
+
+class Unreadable(NamedTuple):
+    """Never sent. A session's channel gives it in place of a message that it cannot decode."""
+
+    cause: str
+    rest: Any = None  # the message without its unreadable parts, if that can be had
+    allocations: tuple[AllocationHeader, ...] = ()  # those whose assignment is not in `rest`
+
+
 FromNode: TypeAlias = Hello | Reports | NodeChanged | Heartbeat | Watch
 FromServer: TypeAlias = Welcome | Peers | Rejected | Assignments | Heartbeat | CallRequest | Found
 
-NodeSession: TypeAlias = Channel[FromServer, FromNode]  # the node's end
-ServerSession: TypeAlias = Channel[FromNode, FromServer]
+NodeSession: TypeAlias = Channel[FromServer | Unreadable, FromNode]  # the node's end
+ServerSession: TypeAlias = Channel[FromNode | Unreadable, FromServer]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, cast
 
 import aiohttp
 import msgspec
@@ -13,10 +13,11 @@ from aiohttp import web
 from steppe.protocol.calls import Answer, Answering, Calling, FromCaller
 from steppe.protocol.channel import ChannelClosed, In, Out
 from steppe.protocol.relay import splice
+from steppe.protocol.salvage import salvage
 from steppe.protocol.session import FromNode, FromServer, NodeSession, ServerSession
 from steppe.protocol.transport import BrokenOff, Transport
 
-# Raise it with any change that an older agent would misread. A field with a default is none.
+# 0.1.0 accepts no other number. Changes to messages are negotiated as features instead.
 PROTOCOL_VERSION = 1
 VERSION_HEADER = "Steppe-Protocol"
 REFUSAL_HEADER = "Steppe-Refusal"  # the body of a refused handshake does not reach the dialer
@@ -44,7 +45,7 @@ class WebSocketChannel(Generic[In, Out]):
     def __init__(
         self, socket: web.WebSocketResponse | aiohttp.ClientWebSocketResponse, incoming: Any
     ) -> None:
-        self._socket = socket
+        self._socket, self._incoming = socket, incoming
         self._decoder: msgspec.msgpack.Decoder[In] = _decoder_of(incoming)
 
     async def receive(self) -> In:
@@ -53,7 +54,10 @@ class WebSocketChannel(Generic[In, Out]):
             raise ChannelClosed("the connection has ended")
         try:
             return self._decoder.decode(frame.data)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if self._incoming in (FromNode, FromServer):  # a session carries many allocations
+                with contextlib.suppress(ValueError):
+                    return cast(In, salvage(frame.data, self._incoming, str(error)))
             raise ChannelClosed(f"unreadable message: {error}") from error
 
     async def send(self, message: Out) -> None:

@@ -16,6 +16,7 @@ from steppe.model.node import Node
 from steppe.model.proxies import SERVES_CONSUL_JOBS, node_picks_driver
 from steppe.scheduler.constraints import DISTINCT, affinities, group_constraints, meets, reader
 from steppe.scheduler.consul import consul_constraints
+from steppe.scheduler.features import NodeFeatures
 from steppe.scheduler.ports import address_of, wanted_ports
 from steppe.scheduler.shortlist import Shortlist, Verdict, recall
 from steppe.scheduler.vault import vault_constraints
@@ -43,6 +44,7 @@ class Feasibility:
         self._volumes = list(group.volumes.values())
         self._affinities = affinities(job, group)
         self._spread_over = [each.attribute for each in (*job.spreads, *group.spreads)]
+        self._features = NodeFeatures(job, group)
         self._datacenters: dict[str, bool] = {}
         self.blockers = list(blockers(job, group))
 
@@ -65,7 +67,14 @@ class Feasibility:
         has_proxy = any(service.connect for service in group.services)
         drivers = group if has_proxy else [task.driver for task in group.tasks]
         place = job.node_pool, job.datacenters, self._constraints, self._of_consul
-        needs = drivers, self._modes, self._ports, self._volumes, self.blockers
+        needs = (
+            drivers,
+            self._modes,
+            self._ports,
+            self._volumes,
+            self.blockers,
+            self._features.needed,
+        )
         return msgspec.msgpack.encode((place, needs, self._affinities, self._spread_over))
 
     def _judge(self, index: int | None, node: Node) -> Verdict | None:
@@ -96,7 +105,7 @@ class Feasibility:
         for constraint in self._constraints:
             if not meets(node, constraint):
                 return str(constraint)
-        return ""
+        return self._features.lack(node)
 
     def _lack(self, node: Node, index: int | None) -> str:
         for constraint in self._of_consul:

@@ -7,13 +7,16 @@ from typing import Any, Protocol
 
 from steppe import __version__
 from steppe.model.errors import Conflict, NotFound, Unavailable
+from steppe.model.release import THIS_RELEASE
 from steppe.state.etcd.member import Member
 from steppe.state.store import Store
 
 PATIENCE_SECONDS = 6  # for a leader: an election takes less, with the default lease
 
 _PARTING_SECONDS = 1  # in which a leader that has stepped down can finish its answers
-_UNNAMED = Member(name="server", rpc_address="", http_address="", version=__version__)
+_UNNAMED = Member(
+    name="server", rpc_address="", http_address="", version=__version__, release=THIS_RELEASE
+)
 
 
 class Leadership(Protocol):

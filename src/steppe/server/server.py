@@ -23,6 +23,7 @@ from steppe.server.security import signing_keys, tokens
 from steppe.server.security.access import Access
 from steppe.server.security.identities import Identities
 from steppe.server.security.keyring import Keyring
+from steppe.server.upgrade import Upgrader
 from steppe.server.workloads import periodic
 from steppe.state.journal import Journal, NotLeader
 from steppe.state.store import Store
@@ -47,6 +48,7 @@ class Server:
         self.store = Store(journal, clock, rng)
         self.state = self.store.state
         self.events = Events(self.store)
+        self.upgrader = Upgrader(self.store, self.leadership)
         self.ready = asyncio.Event()
         self.evaluator: Evaluator | None = None  # of its latest term
         self._liveness = Liveness(self.store, config)
@@ -79,6 +81,7 @@ class Server:
         with self.store.for_this_term():
             evaluator, controllers = Evaluator(self.store), self._controllers()
         self.evaluator = evaluator
+        await self.upgrader.migrate_if_due()
         with self._sessions.open():
             await self.store.transact(self._bootstrap)
             self.ready.set()
@@ -86,6 +89,7 @@ class Server:
                 tasks.create_task(evaluator.run())
                 tasks.create_task(self._sessions.run())
                 tasks.create_task(self._liveness.run())
+                tasks.create_task(self.upgrader.run(self._sessions.end_all))
                 tasks.create_task(garbage.keep_collecting(self.store, self.config))
                 tasks.create_task(
                     survey.keep_activating(self.store, self.authority, self._sessions)

@@ -17,8 +17,9 @@ import msgspec
 from steppe import __version__
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
+from steppe.model.release import FORMAT
 from steppe.model.time import Instant
-from steppe.state.store import FORMAT_VERSION
+from steppe.state.migrations import convert_batch
 from steppe.state.tables import State
 
 ARCHIVE_VERSION = 1
@@ -51,14 +52,17 @@ class Snapshot(NamedTuple):
     tables: dict[str, list[Record]]
 
 
-def pack(tables: Mapping[str, Sequence[Record]], index: int, now: Instant) -> bytes:
-    content, sizes = _encoded(tables)
+def pack(
+    tables: Mapping[str, Sequence[Record]], index: int, now: Instant, stored_format: int = FORMAT
+) -> bytes:
+    """In the format of the cluster, so that each of its servers can restore it."""
+    content, sizes = _encoded(tables, stored_format)
     meta = Meta(
         id=f"{index}-{now // 10**6}",
         index=index,
         size=len(content),
         version=ARCHIVE_VERSION,
-        format=FORMAT_VERSION,
+        format=stored_format,
         steppe_version=__version__,
         create_time=now,
         tables=sizes,
@@ -97,13 +101,16 @@ def unpack(archive: bytes) -> Snapshot:
             if batches and name not in known:
                 raise _newer(meta)
             for batch in batches:
-                tables[name] += msgspec.msgpack.decode(batch, type=_list_of(known[name].kind))
+                current = convert_batch(name, batch, meta.format, FORMAT)
+                tables[name] += msgspec.msgpack.decode(current, type=_list_of(known[name].kind))
     except msgspec.DecodeError as error:
         raise _damaged(error) from None
     return Snapshot(meta, tables)
 
 
-def _encoded(tables: Mapping[str, Sequence[Record]]) -> tuple[bytes, dict[str, TableSize]]:
+def _encoded(
+    tables: Mapping[str, Sequence[Record]], target: int
+) -> tuple[bytes, dict[str, TableSize]]:
     """A MessagePack map of arrays of batches, written piece by piece so that it is held once."""
     content, sizes, encode = io.BytesIO(), {}, msgspec.msgpack.encode
     content.write(_MAP + len(tables).to_bytes(4))
@@ -111,7 +118,8 @@ def _encoded(tables: Mapping[str, Sequence[Record]]) -> tuple[bytes, dict[str, T
         starts, size = range(0, len(records), _BATCH), 0
         content.write(encode(name) + _ARRAY + len(starts).to_bytes(4))
         for start in starts:
-            content.write(encode(batch := encode(records[start : start + _BATCH])))
+            batch = convert_batch(name, encode(records[start : start + _BATCH]), FORMAT, target)
+            content.write(encode(batch))
             size += len(batch)
         sizes[name] = TableSize(count=len(records), size=size)
     return content.getvalue(), sizes
@@ -132,7 +140,7 @@ def _open(archive: bytes) -> tuple[Meta, bytes]:
         meta = msgspec.json.decode(files[_META], type=Meta)
         if not meta.format:
             raise Invalid("this is a snapshot of Nomad, which Steppe cannot read")
-        if meta.version > ARCHIVE_VERSION or meta.format > FORMAT_VERSION:
+        if meta.version > ARCHIVE_VERSION or meta.format > FORMAT:
             raise _newer(meta)
         if files[_SUMS] != _sums(files):
             raise _damaged("its checksums do not match")

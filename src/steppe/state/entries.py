@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.journal import Entry, UnusableJournal, damaged_record
 from steppe.state.sharing import Sharing
 from steppe.state.steps import SLICE, slices
 from steppe.state.table import Table
@@ -127,9 +127,7 @@ def _decode(entry: Entry, kind: type) -> Any:
     try:
         return _decoder(kind).decode(entry.value or b"")
     except msgspec.DecodeError as error:
-        raise UnusableJournal(
-            f"stored record {entry.key} of {entry.table} is damaged: {error}"
-        ) from error
+        raise damaged_record(entry, error) from error
 
 
 @cache

@@ -5,9 +5,10 @@ Each record's row is remembered instead, and records that were made together lie
 """
 
 import asyncio
+import contextlib
 import sqlite3
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, count
@@ -15,12 +16,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 from steppe.model.errors import Unavailable
-from steppe.state.journal import Entry, UnusableJournal
+from steppe.model.release import FORMAT
+from steppe.state import migrations
+from steppe.state.journal import Entry, NewerJournal, UnusableJournal
+from steppe.state.steps import slices
+from steppe.supervisor import durable
 
 _SCHEMA = """
     BEGIN;
     CREATE TABLE records (kind TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL);
-    PRAGMA user_version = {format_version};
+    PRAGMA user_version = {format};
     COMMIT;
 """
 # A thread waits for the interpreter's lock after each statement, and a busy event loop is slow to
@@ -43,40 +48,40 @@ _Row: TypeAlias = tuple[int, str, str, bytes | None]
 
 
 class SqliteJournal:
-    def __init__(self, path: Path, format_version: int) -> None:
-        """`format_version` is that of the caller's records: a file from a later one is refused."""
+    def __init__(self, path: Path) -> None:
+        """A new file gets the newest format. One of a later release is refused, and not touched."""
         self._path = path
         self._rows: dict[str, dict[str, int]] | None = None  # by kind and key, once all are read
         try:
-            path.touch(mode=0o600)
+            if not path.exists():
+                path.touch(mode=0o600)
+            elif path.with_name(f"{path.name}-wal").exists():
+                with contextlib.closing(_read_only(path)) as db:
+                    _stamped_format(db, path)
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._prepare(format_version)
+            self._prepare()
         except (sqlite3.Error, OSError) as error:
             raise UnusableJournal(f"cannot open {path}: {error}") from error
         self._writer = ThreadPoolExecutor(1, "journal")
 
-    def _prepare(self, format_version: int) -> None:
-        # One process owns the file. Saying so spares SQLite its shared-memory index.
-        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found > format_version:
-            self._db.close()
-            raise UnusableJournal(
-                f"{self._path} was written by a newer version of Steppe (format {found}; this "
-                f"version reads up to {format_version}): upgrade Steppe, or use another directory"
-            )
+    def _prepare(self) -> None:
+        found = _stamped_format(self._db, self._path)
+        self.format: int = found or FORMAT
         self._db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
         self._db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
         if not found:
-            self._db.executescript(_SCHEMA.format(format_version=format_version))
+            self._db.executescript(_SCHEMA.format(format=FORMAT))
         self._db.execute("PRAGMA temp_store = MEMORY")
         self._db.executescript(_ENTRIES)
         (last,) = self._db.execute("SELECT max(rowid) FROM records").fetchone()
         self._new_rows = count((last or 0) + 1)
 
-    def load(self) -> Iterator[Entry]:
+    def load(self) -> Iterable[Entry]:
+        return migrations.convert(self._stored(), self.format, FORMAT)
+
+    def _stored(self) -> Iterator[Entry]:
         rows: dict[str, dict[str, int]] = defaultdict(dict)
         try:
             for row, kind, key, value in self._db.execute("SELECT rowid, * FROM records"):
@@ -89,9 +94,11 @@ class SqliteJournal:
     async def append(self, entries: Sequence[Entry]) -> None:
         """The loop prepares a small write, so that the thread hardly needs the interpreter."""
         aside = partial(asyncio.get_running_loop().run_in_executor, self._writer)
+        if self.format != FORMAT:
+            entries = list(migrations.convert(entries, FORMAT, self.format))
         try:
             if self._rows is None:
-                await aside(deque, self.load(), 0)
+                await aside(deque, self._stored(), 0)
             if len(entries) > _ROWS:
                 await aside(self._write_large, entries)
             else:
@@ -101,13 +108,49 @@ class SqliteJournal:
         except sqlite3.OperationalError as error:
             raise Unavailable(f"cannot write to {self._path}: {error}") from error
 
+    async def keep_copy(self) -> str:
+        await asyncio.wrap_future(self._writer.submit(self._write_copy))
+        return str(self._copy)
+
+    async def rewrite(self, target: int) -> None:
+        await asyncio.wrap_future(self._writer.submit(self._rewrite, target))
+
+    @property
+    def _copy(self) -> Path:
+        return self._path.with_name(f"{self._path.name}.format-{self.format}")
+
+    def _write_copy(self) -> None:
+        try:
+            with durable.replacing(self._copy) as draft:
+                self._db.execute("VACUUM INTO ?", [str(draft)])
+        except (sqlite3.Error, OSError) as error:
+            raise Unavailable(f"cannot keep a copy in {self._copy}: {error}") from error
+
+    def _rewrite(self, target: int) -> None:
+        changes = list(migrations.changed(self._stored(), self.format, target))
+        try:
+            with self._db:  # commits, or rolls back
+                self._db.execute("BEGIN")
+                self._insert(self._numbered(changes))
+                self._db.execute(f"PRAGMA user_version = {target}")
+        except sqlite3.OperationalError as error:
+            # If the disk is full, the room that this try took is needed for ordinary writes.
+            with contextlib.suppress(sqlite3.Error, OSError):
+                self._copy.unlink(missing_ok=True)
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            raise Unavailable(f"cannot migrate {self._path}: {error}") from error
+        self.format = target
+
     def _write_large(self, entries: Sequence[Entry]) -> None:
         rows = self._numbered(entries)
         with self._db:  # commits, or rolls back
             self._db.execute("BEGIN")
-            for start in range(0, len(rows), _ROWS):
-                self._execute(*_insertion(rows[start : start + _ROWS]))
+            self._insert(rows)
         self._forget_deleted(rows)
+
+    def _insert(self, rows: list[_Row]) -> None:
+        for part in slices(rows, _ROWS):
+            self._execute(*_insertion(part))
 
     def _numbered(self, entries: Sequence[Entry]) -> list[_Row]:
         """The last entry for each record, with its row."""
@@ -132,6 +175,22 @@ class SqliteJournal:
     def close(self) -> None:
         self._writer.shutdown()
         self._db.close()
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    """Closing any other connection folds the write-ahead log into the file."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)
+
+
+def _stamped_format(db: sqlite3.Connection, path: Path) -> int:
+    """Zero for a new file. Raises NewerJournal."""
+    # One process owns the file. Saying so spares SQLite its shared-memory index.
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if found > FORMAT:
+        db.close()
+        raise NewerJournal(path, found, FORMAT)
+    return found
 
 
 def _insertion(rows: list[_Row]) -> tuple[str, Sequence[object]]:

@@ -19,6 +19,7 @@ from steppe import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
+from steppe.state import migrations
 from steppe.state.backlog import Backlog, LongRequest, Request
 from steppe.state.batch import Batch
 from steppe.state.journal import Entry, Journal, NotLeader
@@ -27,9 +28,6 @@ from steppe.state.table import Table
 from steppe.state.transaction import Bulk, Commit, Transaction, apply, merged
 
 T = TypeVar("T")
-
-# Raise it, with a migration, for any change to a stored record but a new field with a default.
-FORMAT_VERSION = 1
 
 _LEFT_TO_READERS = 100  # changes by which an index may lag
 
@@ -42,6 +40,7 @@ class _Subscription(NamedTuple):
 class Store:
     def __init__(self, journal: Journal, clock: Clock, rng: Random) -> None:
         self.state = codec.load(journal.load())
+        self.state.use_format(journal.format)
         self.clock, self.rng = clock, rng
         self._journal = journal
         self._backlog = Backlog(clock)
@@ -126,6 +125,12 @@ class Store:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
                         await self._write()
+
+    async def migrate(self, target: int) -> None:
+        """Move the journal to a newer format. Writes wait meanwhile. Raises Unavailable."""
+        async with self._writing:
+            await migrations.migrate(self._journal, target)
+            self.state.use_format(self._journal.format)
 
     def lead(self, check_current: Callable[[], Awaitable[None]]) -> None:
         """An answer that needed no write waits for `check_current`: it too must not be stale."""

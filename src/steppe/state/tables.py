@@ -8,7 +8,9 @@ from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace, NodePool, SchedulerConfiguration
 from steppe.model.deployment import Deployment
 from steppe.model.discovery import ServiceRegistration
+from steppe.model.errors import Conflict
 from steppe.model.evaluation import Evaluation
+from steppe.model.features import FEATURES, Features, used
 from steppe.model.identity import SigningKey
 from steppe.model.job import Job, JobKey
 from steppe.model.job_status import JobSubmission, JobSummary, PeriodicLaunch, ScalingHistory
@@ -16,6 +18,7 @@ from steppe.model.login import AuthMethod, BindingRule, ClientSecret
 from steppe.model.mesh import Intention, ServiceName, StoredRoot
 from steppe.model.node import Node, NodeCredential
 from steppe.model.quota import Quota
+from steppe.model.release import FORMAT
 from steppe.model.variable import SealedVariable, WrappedKey
 from steppe.state.consumption import Consumption
 from steppe.state.progress import Progress
@@ -37,6 +40,8 @@ class State:
 
     def __init__(self) -> None:
         self.index = 0  # of the last commit
+        self.format = FORMAT  # in which it is stored
+        self.disabled_features: Features = frozenset()  # those that need a newer format
 
         self.jobs: Table[JobKey, Job] = Table("jobs", Job, attrgetter("namespace", "id"))
         # The current version too. A purged job's stay while allocations refer to them.
@@ -133,6 +138,18 @@ class State:
         self.rosters = Rosters(self.allocations)
         self.progress = Progress(self.allocations)
         self.consumption = Consumption(self.namespaces, self.allocations, self.variables)
+
+    def use_format(self, stored: int) -> None:
+        self.format = stored
+        self.disabled_features = frozenset(each for each in FEATURES if each.format > stored)
+
+    def check_storable(self, record: object) -> None:
+        """Refuse a record of which a server of the older release would lose a part."""
+        for feature in used(record, self.disabled_features):
+            raise Conflict(
+                f'this needs the feature "{feature.name}", which is off until every server has '
+                'been upgraded: see "steppe operator upgrade status"'
+            )
 
     @property
     def scheduler_configuration(self) -> SchedulerConfiguration:

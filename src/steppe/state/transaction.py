@@ -107,6 +107,8 @@ class Transaction:
         table.set(key, new)
 
     def _note(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
+        if self.state.disabled_features:
+            self.state.check_storable(new)
         changes = self._changes[table]
         if key in changes:
             old = changes[key].old

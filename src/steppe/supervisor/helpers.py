@@ -1,9 +1,24 @@
-"""Asking a short-lived program for an answer. For the agent: no keeper imports this."""
+"""Starting short-lived helper programs. For the agent: no keeper imports this."""
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, CompletedProcess
+
+import steppe
+
+_RUN_MODULE = (
+    "import runpy, sys; sys.path.insert(0, sys.argv[1]); "
+    "runpy.run_module(sys.argv[2], run_name='__main__')"
+)
+
+
+def python_module(name: str, *options: str) -> list[str]:
+    """The command that runs one of Steppe's modules from the same files as this process."""
+    root = Path(steppe.__path__[0]).parent
+    return [sys.executable, "-P", *options, "-c", _RUN_MODULE, str(root), name]
 
 
 async def run_helper(

@@ -5,6 +5,9 @@ started           who the task and its keeper are; written before the task's pro
                   or for a container as soon as its runtime has named it
 result            when and how it ended; blank until then
 stdout, stderr    FIFOs that the task writes to
+logs.json         where its output goes, for a keeper that adopts it
+
+`started` and `result` begin with the version of the whole directory's format.
 """
 
 import os

@@ -4,14 +4,12 @@ import asyncio
 import signal
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 from steppe.model.errors import Unavailable
+from steppe.supervisor.helpers import python_module
 from steppe.templates.rendering import MAX_CPU_SECONDS, Outcome, Request
-
-_COMMAND = (sys.executable, "-P", "-m", "steppe.templates.worker")
 
 
 class Renderer:
@@ -43,10 +41,11 @@ class Renderer:
 
 
 def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+    command = python_module("steppe.templates.worker")
     try:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            process = subprocess.Popen(_COMMAND, stdin=theirs.fileno(), start_new_session=True)
+            process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
             return process, Connection(ours.detach())
     except OSError as error:
         raise Unavailable(f"cannot start the process that renders templates: {error}") from error

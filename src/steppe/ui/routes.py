@@ -1,15 +1,17 @@
 """Serving the UI's files. Any other path under /ui/ is a page, which the browser routes."""
 
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
-from pathlib import Path
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import PurePath
 from typing import NamedTuple
 
 from aiohttp import web
 
 from steppe.ui.settings import UiSettings
 
-_STATIC = Path(__file__).with_name("static")
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -90,10 +92,13 @@ def _send(request: web.Request, file: _File) -> web.Response:
 @cache
 def _files() -> dict[str, _File]:
     """Read at the first visit. A request only ever names a key here, never a path on disk."""
-    found = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
-    return {path.relative_to(_STATIC).as_posix(): _read(path) for path in found}
+    return dict(_read(resources.files("steppe.ui.static"), ""))
 
 
-def _read(path: Path) -> _File:
-    body = path.read_bytes()
-    return _File(body, _TYPES[path.suffix], sha256(body).hexdigest()[:16])
+def _read(folder: Traversable, prefix: str) -> Iterator[tuple[str, _File]]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _read(entry, f"{prefix}{entry.name}/")
+        elif content_type := _TYPES.get(PurePath(entry.name).suffix):
+            body = entry.read_bytes()
+            yield prefix + entry.name, _File(body, content_type, sha256(body).hexdigest()[:16])

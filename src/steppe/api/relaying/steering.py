@@ -18,7 +18,15 @@ from steppe.state.journal import NotLeader
 Answer: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
 
 _PAUSE_SECONDS = 0.05
-_OWN_VIEW = ("agent/self", "agent/health", "agent/servers", "agent/members", "status/", "metrics")
+_OWN_VIEW = (
+    "agent/self",
+    "agent/health",
+    "agent/servers",
+    "agent/members",
+    "status/",
+    "metrics",
+    "operator/upgrade",
+)
 _ALWAYS_READS = ("search", "search/fuzzy")
 
 
@@ -102,6 +110,9 @@ async def _among_servers(
     except NotLeader:
         if leadership.is_leader or request.begun is not None or forwarding.is_spent(request):
             raise
+    if route.record and request.state.disabled_features:
+        # The leader may be of the older release, which would leave out what it does not know.
+        request.state.check_storable(await route.record(request))
     return await forwarding.to_leader(request, leadership, is_read=_is_read(route))
 
 

@@ -142,6 +142,12 @@ async def register(request: Request) -> web.Response:
     return job_receipt(request, registration, index, warnings)
 
 
+async def submitted(request: Request) -> Job:
+    """The job in the request, as this release reads it."""
+    _, document, _ = await _read(request, JobRequest)
+    return await request.compute(lambda: canonical_job(document))
+
+
 async def _read(request: Request, kind: type[R]) -> tuple[R, object, str]:
     """The job is left as it was sent, for `admit` to read, but for its Consul token."""
 

@@ -45,6 +45,10 @@ async def list_peers(request: Request) -> web.Response:
     return reply(request, {"Servers": servers, "Index": index}, index)
 
 
+async def upgrade_status(request: Request) -> web.Response:
+    return reply(request, request.server.upgrader.status(), request.state.index)
+
+
 async def collect_garbage(request: Request) -> web.Response:
     await garbage.collect(request.server.store, request.server.config, force=True)
     return empty_receipt(request.state.index)

@@ -22,7 +22,8 @@ async def save(request: Request) -> web.Response:
     server, index = request.server, request.state.index
     with request.context.load.snapshots:
         tables, now = snapshots.capture(server.state, server.keyring), server.store.clock()
-        packed = await request.compute_aside(partial(archive.pack, tables, index, now))
+        pack = partial(archive.pack, tables, index, now, server.state.format)
+        packed = await request.compute_aside(pack)
     digest = await request.compute_aside(lambda: hashlib.sha256(packed).digest())
     headers = {
         "Content-Type": "application/gzip",

@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from steppe.client.storage.directories import AllocDirectories
 from steppe.client.waiting import Changes
-from steppe.model.errors import Refusal
+from steppe.model import versioned
+from steppe.model.errors import NewerFormat, Refusal
 from steppe.model.identity import SignedIdentity
 from steppe.model.record import Record
 from steppe.model.vault import VaultQuery
@@ -36,6 +37,7 @@ class News(Record, frozen=True, kw_only=True):
 
 
 class Contents(Record, frozen=True, kw_only=True):
+    version: int = msgspec.field(name="version", default=1)
     identities: dict[str, SignedIdentity] = {}
     token: Token | None = None
     earlier_tokens: tuple[Token, ...] = ()  # the task may use them until they expire
@@ -51,6 +53,7 @@ class Wallet:
         self._path = f"{task}/secrets/.credentials"
         key = hmac.digest(node_secret.encode(), f"wallet {alloc_id} {task}".encode(), "sha256")
         self._cipher = AESGCM(key)
+        self._is_newer = False  # than this program can read, so the file is left as it is
         self.contents = self._load()
         self.changes = Changes()
         self.failure: Refusal | None = None  # that trying again cannot mend
@@ -70,11 +73,17 @@ class Wallet:
         try:
             data = self._directories.read(self._alloc_id, self._path, _LARGEST, task=self._task)
             plain = self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
-            return msgspec.msgpack.decode(plain, type=Contents)
-        except (Refusal, InvalidTag, ValueError):  # all of it can be had again
-            return Contents()
+            return versioned.decode(msgspec.msgpack.decode, plain, Contents, self._path)
+        except NewerFormat as error:
+            log.warning("allocation %s needs new credentials: %s", self._alloc_id, error)
+            self._is_newer = True
+        except (Refusal, InvalidTag, ValueError):
+            pass
+        return Contents()  # all of it can be had again
 
     def _save(self) -> None:
+        if self._is_newer:
+            return
         nonce = os.urandom(_NONCE_BYTES)
         data = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(self.contents), None)
         try:

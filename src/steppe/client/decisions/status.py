@@ -2,8 +2,8 @@
 
 from steppe.client.decisions import proxies
 from steppe.client.decisions.records import Progress
-from steppe.model.allocation import ClientStatus
-from steppe.protocol.session import AllocReport
+from steppe.model.allocation import ENDED, ClientStatus
+from steppe.protocol.session import AllocationHeader, AllocReport
 
 
 def report(alloc_id: str, progress: Progress) -> AllocReport:
@@ -17,6 +17,18 @@ def report(alloc_id: str, progress: Progress) -> AllocReport:
         network=progress.network,
         services=proxies.published(progress),
         health=progress.health.verdict if progress.health else None,
+    )
+
+
+def unstarted(header: AllocationHeader, problem: str) -> AllocReport | None:
+    """The end of an allocation that the node will never start, unless the servers know of one."""
+    if header.client_status in ENDED:
+        return None
+    return AllocReport(
+        id=header.id,
+        sequence=header.report_sequence + 1,
+        client_status="failed" if problem else "complete",
+        client_description=problem,
     )
 
 

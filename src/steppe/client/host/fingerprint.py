@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from steppe import NOMAD_VERSION, __version__
+from steppe import NOMAD_VERSION
 from steppe.client.config import ClientConfig
 from steppe.client.host.stats import core_mhz, measure_disk
 from steppe.model.errors import Invalid
@@ -156,7 +156,6 @@ def _system_attributes() -> dict[str, str]:
         "os.signals": ",".join(signal.Signals.__members__),
         "os.cgroups.version": "2" if Path("/sys/fs/cgroup/cgroup.controllers").exists() else "1",
         "nomad.version": NOMAD_VERSION,
-        "steppe.version": __version__,
         "unique.hostname": socket.gethostname(),
     }
 

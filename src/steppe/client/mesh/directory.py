@@ -13,6 +13,7 @@ from steppe.client.storage.confinement import DIRECTORY, locate
 from steppe.mesh.admin import Admin
 from steppe.mesh.plan import Knowledge, Plan
 from steppe.mesh.xds import files
+from steppe.model import versioned
 from steppe.model.errors import NotFound, Unavailable
 
 _ADMIN_SOCKET = "admin.sock"
@@ -58,9 +59,10 @@ class ProxyDirectory:
         self._written.clear()
 
     def recall(self) -> Knowledge | None:
-        """None on a first start, and after a reboot."""
+        """None on a first start, and after a reboot. Raises NewerFormat."""
         with contextlib.suppress(NotFound, msgspec.DecodeError):
-            return msgspec.json.decode(self._read(_KNOWLEDGE), type=Knowledge)
+            data = self._read(_KNOWLEDGE)
+            return versioned.decode(msgspec.json.decode, data, Knowledge, self._path(_KNOWLEDGE))
         return None
 
     def versions(self) -> Mapping[str, str]:

@@ -8,7 +8,7 @@ from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
-from steppe.client.decisions import lifecycle
+from steppe.client.decisions import lifecycle, status
 from steppe.client.decisions.records import Orders, Progress
 from steppe.client.node import Node
 from steppe.client.runners.alloc_runner import AllocRunner
@@ -16,10 +16,11 @@ from steppe.client.runners.ledger import Ledger
 from steppe.client.runners.strays import kill_strays
 from steppe.client.steps.step import Steps
 from steppe.client.waiting import Changes
+from steppe.model.allocation import ENDED
 from steppe.model.ids import short
 from steppe.model.job import Job
 from steppe.model.time import Duration
-from steppe.protocol.session import Assignment, Assignments
+from steppe.protocol.session import AllocationHeader, AllocReport, Assignment, Assignments
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class Allocations:
                 for runner in unstarted:
                     tasks.create_task(self._run(runner))
 
-    def obey(self, message: Assignments) -> None:
+    def obey(self, message: Assignments, spoiled: Collection[str] = ()) -> None:
+        """`spoiled` names allocations that are assigned too, but could not be read."""
         jobs = {(job.key, job.job_modify_index): job for job in message.jobs}
         for assignment in message.assigned:
             allocation = assignment.allocation
@@ -73,13 +75,28 @@ class Allocations:
                 log.exception("cannot take the assignment of allocation %s", allocation.id)
         removed = list(message.removed)
         if message.complete:
-            assigned = {each.allocation.id for each in message.assigned}
+            assigned = {each.allocation.id for each in message.assigned}.union(spoiled)
             removed += [alloc_id for alloc_id in self._runners if alloc_id not in assigned]
         for runner in filter(None, map(self.get, removed)):
             runner.ledger.obey(replace(runner.ledger.orders, removed=True))
         self._servers = "heard"
         self._contact.announce()
         self._arrivals.announce()
+
+    def take_unreadable(self, header: AllocationHeader, cause: str) -> AllocReport | None:
+        """A known allocation runs on unchanged, unless it is to stop. A new one fails."""
+        problem = f"The node cannot read its assignment: {cause}"
+        is_live = header.desired_status == "run" and header.client_status not in ENDED
+        if not (runner := self.get(header.id)):
+            return status.unstarted(header, problem if is_live else "")
+        if is_live:
+            for site in runner.sites.values():
+                site.tell("Update Failed", problem)
+        else:
+            orders = runner.ledger.orders
+            stopped = replace(orders.allocation, desired_status="stop")
+            runner.ledger.obey(replace(orders, allocation=stopped))
+        return None
 
     def do_without_servers(self) -> None:
         if self._servers == "untried":

@@ -9,9 +9,10 @@ from steppe.client.mesh.control_plane import ControlPlane, group_variables, writ
 from steppe.client.steps.site import Site
 from steppe.client.steps.step import TaskStep
 from steppe.drivers.driver import LaunchSpec
+from steppe.mesh.arguments import ENVOY_ARGUMENTS
 from steppe.mesh.images import DEFAULT_META, VERSION_REFERENCE
 from steppe.model.errors import Invalid
-from steppe.model.proxies import BOOTSTRAP_FILE, is_built_in, proxied_by
+from steppe.model.proxies import BOOTSTRAP_FILE, is_built_in, node_picks_driver, proxied_by
 from steppe.model.service import Service
 
 
@@ -32,7 +33,8 @@ class Sidecar(TaskStep):
         if not _service(site):
             return spec
         defaults = {name: spec.node.get(name, text) for name, text in DEFAULT_META.items()}
-        config = environment.interpolate_all(spec.config, defaults)
+        own = {"args": list(ENVOY_ARGUMENTS)} if _is_standard(site) else {}
+        config = environment.interpolate_all({**spec.config, **own}, defaults)
         if image := _image(spec):
             config["image"] = image.replace(VERSION_REFERENCE, site.record.envoy_version)
         return replace(spec, config=config)
@@ -51,6 +53,11 @@ class Sidecar(TaskStep):
 
 def _service(site: Site) -> Service | None:
     return proxied_by(site.task, site.ledger.orders.group)
+
+
+def _is_standard(site: Site) -> bool:
+    orders, attributes = site.ledger.orders, site.ledger.node.fingerprint.attributes
+    return node_picks_driver(orders.task(site.name), orders.group, attributes)
 
 
 def _member(site: Site, service: Service) -> connect.Member:

@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import NoReturn
 
 from steppe.client.node import Node
 from steppe.client.runners.allocations import Allocations
 from steppe.client.waiting import Changes
 from steppe.drivers.concurrency import first
+from steppe.model.release import THIS_RELEASE, Release, incompatibility
 from steppe.model.time import SECOND, Duration, Instant
 from steppe.protocol.calls import Answering, Call
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.lookups import Found
+from steppe.protocol.negotiation import limited
 from steppe.protocol.session import (
     AllocReport,
     Assignments,
@@ -26,6 +28,7 @@ from steppe.protocol.session import (
     Peers,
     Rejected,
     Reports,
+    Unreadable,
     Welcome,
 )
 
@@ -103,6 +106,8 @@ class Uplink:
 
     async def _hold(self, address: str, channel: NodeSession) -> NoReturn:
         welcome = await first(self._greet(channel), _give_up_after(_WELCOME_PATIENCE))
+        self._adopt(welcome.release)
+        channel = limited(channel, self._node.missing_on_servers)
         self._node.remember_acl(welcome.acl_enabled)
         self._node.remember_identities(welcome.default_identities)
         self._node.remember_peers(welcome.peers)
@@ -121,18 +126,28 @@ class Uplink:
         await node.store.attempted()
         self._unsent, self._node_changed = {}, False
         reports = tuple(node.store.reports.values())
-        await channel.send(
+        await limited(channel, node.missing_on_servers).send(
             Hello(
                 node=node.fingerprint,
                 secret=node.secret,
                 region=node.config.region,
                 reports=reports,
+                release=THIS_RELEASE,
             )
         )
         answer = await channel.receive()
         if not isinstance(answer, Welcome):
             raise _unexpected(answer)
         return answer
+
+    def _adopt(self, of_servers: Release) -> None:
+        node = self._node
+        if reason := incompatibility(of_servers):
+            raise ChannelClosed(reason)
+        if of_servers.missing != node.missing_on_servers:  # `Hello` may have left something out
+            self._unsent, self._node_changed = dict(node.store.reports), True
+        node.remember_features(of_servers.features)
+        node.store.follow_format(of_servers.format)
 
     async def _listen(self, address: str, channel: NodeSession, patience: Duration) -> NoReturn:
         while True:
@@ -141,22 +156,34 @@ class Uplink:
                     message = await channel.receive()
             except TimeoutError:
                 raise ChannelClosed("it has stopped answering") from None
-            match message:
-                case Heartbeat():
+            self._take(address, message)
+
+    def _take(
+        self, address: str, message: FromServer | Unreadable, spoiled: Collection[str] = ()
+    ) -> None:
+        match message:
+            case Heartbeat():
+                self._set_silence(None)
+            case Assignments():
+                self._allocations.obey(message, spoiled)
+                if message.complete:
                     self._set_silence(None)
-                case Assignments():
-                    self._allocations.obey(message)
-                    if message.complete:
-                        self._set_silence(None)
-                        self._node.remember_silence(None)
-                case Peers():
-                    self._node.remember_peers(message.addresses)
-                case Found():
-                    self._node.lookups.take(message)
-                case CallRequest():
-                    self._calls.create_task(self._answer(address, message))
-                case _:
-                    raise _unexpected(message)
+                    self._node.remember_silence(None)
+            case Peers():
+                self._node.remember_peers(message.addresses)
+            case Found():
+                self._node.lookups.take(message)
+            case CallRequest():
+                self._calls.create_task(self._answer(address, message))
+            case Unreadable():
+                log.warning("passing over what the server sent: %s", message.cause)
+                for header in message.allocations:
+                    if report := self._allocations.take_unreadable(header, message.cause):
+                        self._queue_report(report)
+                if message.rest:
+                    self._take(address, message.rest, {each.id for each in message.allocations})
+            case _:
+                raise _unexpected(message)
 
     async def _tell(self, channel: NodeSession) -> NoReturn:
         while True:
@@ -183,7 +210,7 @@ class Uplink:
         with contextlib.suppress(ChannelClosed):
             channel = await self._node.machine.dialer.call(address, request.ticket)
             try:
-                await self._serve(request.call, channel)
+                await self._serve(request.call, limited(channel, self._node.missing_on_servers))
             finally:
                 await channel.close()
 
@@ -220,7 +247,9 @@ async def _give_up_after(patience: Duration) -> NoReturn:
     raise ChannelClosed("it has not answered")
 
 
-def _unexpected(message: FromServer) -> ChannelClosed:
+def _unexpected(message: FromServer | Unreadable) -> ChannelClosed:
+    if isinstance(message, Unreadable):
+        return ChannelClosed(f"unreadable message: {message.cause}")
     if isinstance(message, Rejected):
         return ChannelClosed(f"it turns this node away: {message.reason}")
     return ChannelClosed(f"unexpected {type(message).__name__}")

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from steppe.drivers.docker.pins import unpin_all
+from steppe.model import versioned
 from steppe.model.errors import os_errors
 from steppe.supervisor import durable
 from steppe.supervisor.requests import LogSettings
@@ -14,8 +15,8 @@ from steppe.supervisor.requests import LogSettings
 _RECORD = "container.json"
 
 
-class ContainerRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """Written after the container is created and before it is started."""
+class ContainerRecord(versioned.Versioned, frozen=True, kw_only=True):
+    """Written between a container's creation and its start. It versions the whole directory."""
 
     id: str
     image_id: str
@@ -42,12 +43,13 @@ class Records:
         return self.directory(launch_id)
 
     def read(self, launch_id: str) -> ContainerRecord | None:
+        file = self.directory(launch_id) / _RECORD
         with os_errors("read the container's record"):
             try:
-                data = (self.directory(launch_id) / _RECORD).read_bytes()
+                data = file.read_bytes()
             except FileNotFoundError:
                 return None
-        return msgspec.json.decode(data, type=ContainerRecord)
+        return versioned.decode(msgspec.json.decode, data, ContainerRecord, file)
 
     async def write(self, launch_id: str, record: ContainerRecord) -> None:
         await store(self.directory(launch_id) / _RECORD, record)

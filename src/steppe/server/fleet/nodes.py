@@ -11,8 +11,10 @@ from steppe.model.consul import CONSUL_PROBLEM
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound
 from steppe.model.evaluation import Evaluation
 from steppe.model.node import Eligibility, Fingerprint, Node, NodeCredential, NodeEvent, NodeStatus
+from steppe.model.release import missing_on
 from steppe.model.time import SECOND, Instant, format_duration, to_datetime
 from steppe.protocol.session import Hello
+from steppe.scheduler.features import NodeFeatures
 from steppe.server.fleet import allocations
 from steppe.server.scheduling import evaluations
 from steppe.state.tables import State
@@ -49,6 +51,7 @@ def join(tx: Transaction, hello: Hello) -> None:
     allocations.take_reports(tx, node_id, [*hello.reports, *untold])
     back = [each for each in silent if each.client_status == "unknown"]
     evaluations.request_for(tx, back, "reconnect", node_id)
+    _lose_unsupported(tx, hello.node)
 
 
 def describe(tx: Transaction, fingerprint: Fingerprint) -> None:
@@ -133,6 +136,18 @@ def purge(tx: Transaction, node_id: str) -> list[Evaluation]:
     tx.delete(state.nodes, node_id)
     tx.delete(state.credentials, node_id)
     return evaluations.request_for(tx, unfinished, "node-update", node_id)
+
+
+def _lose_unsupported(tx: Transaction, node: Fingerprint) -> None:
+    """A node that has gone back to an older release must not run a job without a part of it."""
+    state, lost = tx.state, []
+    for allocation in list(state.allocations_on_node[node.id]) if missing_on(node) else ():
+        job = state.job_of(allocation)
+        group = job.group(allocation.task_group)
+        if allocation.is_live and group and (reason := NodeFeatures(job, group).lack(node)):
+            cause = f"Node {node.name} cannot run it ({reason})"
+            lost.append(tx.put(state.allocations, allocations.lost(allocation, cause, tx.now)))
+    evaluations.request_for(tx, lost, "node-update", node.id)
 
 
 def _authenticate(tx: Transaction, node_id: str, secret: str) -> None:

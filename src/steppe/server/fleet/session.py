@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Unavailable
+from steppe.model.features import Features
 from steppe.model.node import Fingerprint
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.lookups import Watch
@@ -23,6 +24,7 @@ from steppe.protocol.session import (
     Peers,
     Reports,
     ServerSession,
+    Unreadable,
 )
 from steppe.server.fleet import nodes
 from steppe.server.fleet.inbox import Inbox
@@ -56,13 +58,20 @@ class Session:
     """Receiving never waits for the disk or for sending, so neither can starve a heartbeat."""
 
     def __init__(
-        self, node_id: str, channel: ServerSession, shared: Shared, *, spares_strangers: bool
+        self,
+        node_id: str,
+        channel: ServerSession,
+        shared: Shared,
+        *,
+        missing: Features,
+        spares_strangers: bool,
     ) -> None:
         """With `spares_strangers`, the node is not told to stop what this server does not know.
 
         Nor are its lookups answered: it keeps the services, variables and roots that it has.
         """
         self.node_id, self.spares_strangers = node_id, spares_strangers
+        self.missing = missing  # the features that the node lacks
         self._channel, self._shared, self._state = channel, shared, shared.store.state
         self._is_dismissed = False
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -111,7 +120,7 @@ class Session:
         while True:
             self._take(await self._channel.receive(), tasks)
 
-    def _take(self, message: FromNode, tasks: asyncio.TaskGroup) -> None:
+    def _take(self, message: FromNode | Unreadable, tasks: asyncio.TaskGroup) -> None:
         self._shared.liveness.heard_from(self.node_id)
         match message:
             case Heartbeat():
@@ -126,6 +135,10 @@ class Session:
             case Watch():
                 if not self.spares_strangers:
                     self._watches.change(message)
+            case Unreadable():
+                log.warning("passing over what node %s sent: %s", self.node_id, message.cause)
+                if message.rest:
+                    self._take(message.rest, tasks)
             case _:
                 raise ChannelClosed(f"unexpected {type(message).__name__}")
 

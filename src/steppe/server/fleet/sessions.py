@@ -8,12 +8,26 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from steppe.model import features
 from steppe.model.allocation import Allocation
-from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.model.errors import Conflict, Invalid, Refusal, Unavailable
+from steppe.model.release import THIS_RELEASE, incompatibility
 from steppe.model.time import SECOND
 from steppe.protocol.calls import Call, Calling
 from steppe.protocol.channel import ChannelClosed
-from steppe.protocol.session import CallRequest, Hello, Peers, Rejected, ServerSession, Welcome
+from steppe.protocol.negotiation import limited
+from steppe.protocol.session import (
+    CallRequest,
+    FromNode,
+    Hello,
+    Peers,
+    Rejected,
+    ServerSession,
+    Unreadable,
+    Welcome,
+)
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
 from steppe.server.fleet.inbox import Inbox
@@ -58,7 +72,7 @@ class Sessions:
         self._is_open = False
         self._arrived = asyncio.Event()
         self._is_unused = not store.state.index  # it began with no state, and has had no job
-        self._restores = 0
+        self._generation = 0  # rises when every node must join again
         store.subscribe(self._notice)
 
     def __contains__(self, node_id: str) -> bool:
@@ -72,8 +86,13 @@ class Sessions:
             yield
         finally:
             self._is_open = False
-            while self._sessions:
-                self._sessions.popitem()[1].end()
+            self.end_all()
+
+    def end_all(self) -> None:
+        """Every node joins again, with a full report and a new `Welcome`."""
+        self._generation += 1
+        while self._sessions:
+            self._sessions.popitem()[1].end()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -90,24 +109,26 @@ class Sessions:
         self, channel: ServerSession, on_joined: Callable[[], None] = lambda: None
     ) -> None:
         """Hold one node's session until it ends."""
-        restores = self._restores
+        generation = self._generation
         try:
             with contextlib.suppress(ChannelClosed, TimeoutError):
                 if session := await self._open(channel):
                     on_joined()
-                    if self._restores == restores:  # or its full report may have come too soon
+                    if self._generation == generation:  # or it has joined too soon
                         await self._hold(session)
         finally:
             await channel.close()
 
     @contextlib.asynccontextmanager
     async def call(self, node_id: str, call: Call) -> AsyncIterator[Calling]:
-        """Have the node dial in to answer `call`. Raises NotFound or Unavailable."""
+        """Have the node dial in to answer `call`. Raises a refusal."""
         node = nodes.find(self._store.state, node_id)
         if self.peers and node.status == "ready":
             await self._await_arrival(node_id)
         if not (session := self._sessions.get(node_id)):
             raise Unavailable(f"node {node.name} is not connected")
+        for feature in features.used(call, session.missing):
+            raise Conflict(f'node {node.name} lacks the feature "{feature.name}": upgrade it')
         name = secrets.token_urlsafe()
         ticket = _Ticket(asyncio.get_running_loop().create_future(), asyncio.Event())
         self._tickets[name] = ticket
@@ -116,7 +137,7 @@ class Sessions:
             await asyncio.wait([ticket.answered], timeout=_ANSWER_SECONDS)
             if not ticket.answered.done():
                 raise Unavailable(f"node {node.name} did not answer in {_ANSWER_SECONDS} seconds")
-            yield ticket.answered.result()
+            yield limited(ticket.answered.result(), session.missing)
         finally:
             self._tickets.pop(name, None)
             ticket.finished.set()
@@ -138,26 +159,43 @@ class Sessions:
 
     async def _open(self, channel: ServerSession) -> Session | None:
         async with asyncio.timeout(_HELLO_SECONDS):
-            hello = await channel.receive()
+            first = await channel.receive()
         try:
-            if not isinstance(hello, Hello):
-                raise Invalid("a session must begin with Hello")
+            hello = self._read_hello(first)
             await self._admit(hello)
         except Refusal as refusal:
             log.warning("a node was turned away: %s", refusal)
             await channel.send(Rejected(reason=str(refusal)))
             return None
-        interval = self._liveness.heartbeat_interval()
+        interval, state = self._liveness.heartbeat_interval(), self._store.state
+        enabled = features.names(features.FEATURES - state.disabled_features)
         welcome = Welcome(
             heartbeat_interval=interval,
             patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
             acl_enabled=self._config.acl.enabled,
             default_identities=tuple(self._config.identities.defaults),
             peers=self.peers,
+            release=replace(THIS_RELEASE, features=enabled, format=state.format),
         )
+        channel = limited(channel, missing := hello.release.missing)
         await channel.send(welcome)
         spares_strangers = self._awaits_restore(hello)
-        return Session(hello.node.id, channel, self._shared, spares_strangers=spares_strangers)
+        return Session(
+            hello.node.id, channel, self._shared, missing=missing, spares_strangers=spares_strangers
+        )
+
+    def _read_hello(self, first: FromNode | Unreadable) -> Hello:
+        """Without what the cluster cannot store yet. The node joins again once it can."""
+        if isinstance(first, Unreadable):
+            if not first.rest:
+                raise Invalid(f"the node's greeting cannot be read: {first.cause}")
+            log.warning("passing over part of a node's greeting: %s", first.cause)
+            first = first.rest
+        if disabled := self._store.state.disabled_features:
+            first = features.without(first, disabled) or first
+        if not isinstance(first, Hello):
+            raise Invalid("a session must begin with Hello")
+        return first
 
     def _awaits_restore(self, hello: Hello) -> bool:
         """A server that has never had a job may be new, in place of the one that placed these."""
@@ -171,6 +209,8 @@ class Sessions:
         return awaits
 
     async def _admit(self, hello: Hello) -> None:
+        if reason := incompatibility(hello.release):
+            raise Invalid(f"node {hello.node.name} cannot join: {reason}")
         if hello.region != self._config.region:
             raise Invalid(
                 f'node {hello.node.name} is in region "{hello.region}", '
@@ -202,9 +242,10 @@ class Sessions:
     def _start_over(self, commit: Commit) -> None:
         """A new session begins with a full report, and with complete assignments."""
         self._is_unused = False
-        self._restores += commit.is_restore
+        if commit.is_restore:
+            self.end_all()
         for session in list(self._sessions.values()):
-            if commit.is_restore or session.spares_strangers:
+            if session.spares_strangers:
                 self._sessions.pop(session.node_id).end()
 
     def _notice(self, commit: Commit) -> None:

@@ -16,7 +16,8 @@ def check_open(state: State) -> None:
 
 
 def accept(state: State, job: Job) -> Job:
-    """The job as it would be stored. Raises Invalid."""
+    """The job as it would be stored. Raises Invalid or Conflict."""
+    state.check_storable(job)
     namespace = state.namespaces.get(job.namespace)
     if not namespace:
         raise Invalid(f'job "{job.id}" is in namespace "{job.namespace}", which does not exist')

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 from steppe.model.errors import Unavailable
+from steppe.model.release import incompatibility
 from steppe.state.etcd.gateway import PATIENCE_SECONDS, Denied, EtcdError, Gateway, connected
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, SERVERS
@@ -135,12 +136,20 @@ class Cluster:
         while True:
             try:
                 await self.journal.open()
+                await self._check_releases()
                 return await self._enrol()
             except Denied as error:
                 raise UnusableJournal(str(error)) from None
             except EtcdError as error:
                 log.warning("waiting for etcd: %s", error)
                 await asyncio.sleep(_POLL_SECONDS)
+
+    async def _check_releases(self) -> None:
+        await self._roll.call()
+        for other in self.members:
+            is_running = other.is_alive and other.name != self.me.name
+            if is_running and (reason := incompatibility(other.release)):
+                raise UnusableJournal(f"cannot join server {other.name}: {reason}")
 
     async def _enrol(self) -> None:
         await self._roll.enrol(patience=self._settings.lease_seconds + 2)

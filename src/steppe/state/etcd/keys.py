@@ -23,9 +23,11 @@ class Found(NamedTuple):
 
 
 class Keys:
-    def __init__(self, gateway: Gateway, prefix: str) -> None:
+    def __init__(self, gateway: Gateway, prefix: str, fence: Sequence[Part] = ()) -> None:
+        """`fence` holds conditions that every change must meet as well."""
+        self.gateway, self.prefix, self._fence = gateway, prefix.rstrip("/"), fence
         # The last part keeps a cluster at /a apart from one at /a/log.
-        self.gateway, self._prefix = gateway, f"{prefix.rstrip('/')}/@".encode()
+        self._prefix = f"{self.prefix}/@".encode()
 
     async def read(self, name: str, *, start: str = "", limit: int = 0, revision: int = 0) -> Found:
         """Linearizable, and never a transaction: etcd refuses those when it is out of space."""
@@ -37,7 +39,8 @@ class Keys:
 
     async def change(self, conditions: Sequence[Part], operations: Sequence[Part]) -> int:
         """The new revision, or 0 if a condition failed, which an earlier try may have caused."""
-        answer = await self.gateway.call("kv/txn", {"compare": conditions, "success": operations})
+        request = {"compare": [*self._fence, *conditions], "success": operations}
+        answer = await self.gateway.call("kv/txn", request)
         return int(answer["header"]["revision"]) if answer.get("succeeded") else 0
 
     async def watch(self, name: str, notice: Callable[[], None]) -> None:

@@ -2,9 +2,9 @@
 
 import msgspec
 
+from steppe.model.release import FORMAT
 from steppe.state.etcd.sealing import damaged
-from steppe.state.journal import UnusableJournal
-from steppe.state.store import FORMAT_VERSION
+from steppe.state.journal import NewerJournal
 
 LAYOUT_VERSION = 1
 
@@ -21,7 +21,7 @@ KNOWN = SERVERS + "known/"
 
 class Versions(msgspec.Struct, frozen=True, kw_only=True):
     layout: int = LAYOUT_VERSION
-    records: int = FORMAT_VERSION
+    records: int  # their format
 
 
 class Position(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +41,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     position: Position  # that of the log, with it
     attempt: str
     follows: str = ""  # the attempt that wrote the batch before
+    records: int = 1  # the format of a batch. A snapshot is only read with the log, up to the head
     body: bytes = b""  # if it is small
     folder: str = ""  # or else where its chunks are
     size: int = 0
@@ -55,12 +56,9 @@ def numbered(number: int) -> str:
 def parse_head(value: bytes) -> Head:
     try:
         found = msgspec.json.decode(value, type=Versions)
-        if found.layout > LAYOUT_VERSION or found.records > FORMAT_VERSION:
-            raise UnusableJournal(
-                f"the state in etcd was written by a newer version of Steppe (format "
-                f"{found.layout}.{found.records}; this version reads up to "
-                f"{LAYOUT_VERSION}.{FORMAT_VERSION}): upgrade Steppe"
-            )
+        if found.layout > LAYOUT_VERSION or found.records > FORMAT:
+            theirs, ours = f"{found.layout}.{found.records}", f"{LAYOUT_VERSION}.{FORMAT}"
+            raise NewerJournal("the state in etcd", theirs, ours)
         return msgspec.json.decode(value, type=Head)
     except msgspec.DecodeError:
         raise damaged(HEAD) from None

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from steppe.state.etcd import pieces
+from steppe.model.errors import Unavailable
+from steppe.model.release import FORMAT
+from steppe.state import migrations
+from steppe.state.etcd import layout, pieces
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, LOG_CHUNKS, Head, Manifest, Position, numbered
 from steppe.state.etcd.reader import Reader, Trimmed, gone_back
@@ -23,6 +26,7 @@ class EtcdJournal:
     def __init__(self, keys: Keys, sealer: Sealer, moved: Callable[[], None]) -> None:
         self.keys, self.sealer, self._moved = keys, sealer, moved
         self.position = Position()  # up to which the store has it
+        self.format = FORMAT  # at that position
         self.term: Term | None = None  # set while this server leads
         self._head_revision = 0
         self._loaded: list[Entry] = []
@@ -34,11 +38,12 @@ class EtcdJournal:
         """Fetch what `load` gives. If the prefix has no cluster, claim it for this key."""
         reader = await self.read()
         if not reader.head_revision:
-            head = self.keys.put(HEAD, self._head(Position()))
+            head = self.keys.put(HEAD, self._head(Position(), self.format))
             await self.keys.change([self.keys.is_at(HEAD, 0)], [head])
             reader = await self.read()
         self._loaded = await reader.everything()
         self.position, self._head_revision = reader.position, reader.head_revision
+        self.format = reader.format
 
     def load(self) -> Iterable[Entry]:
         """Once only, as it is as large as the state."""
@@ -46,8 +51,33 @@ class EtcdJournal:
         return loaded
 
     async def append(self, entries: Sequence[Entry]) -> None:
-        if not (term := self.term):
+        await self._commit(list(migrations.convert(entries, FORMAT, self.format)), self.format)
+
+    async def keep_copy(self) -> str:
+        """As a cluster of its own below this one's prefix, on which the older release can start."""
+        leads = self.keys.is_at(layout.LEADER, self._term().number)
+        keys = Keys(self.keys.gateway, f"{self.keys.prefix}/format-{self.format}", [leads])
+        if (await keys.read(layout.ALIVE)).items:
+            raise Unavailable(f'servers are running on "{keys.prefix}", where the copy belongs')
+        copy = EtcdJournal(keys, self.sealer, lambda: None)
+        copy.term = Term(keys, 0)
+        earlier = HEAD, LOG, LOG_CHUNKS, layout.SNAPSHOT, layout.SNAPSHOT_CHUNKS, layout.SERVERS
+        await keys.change([], list(map(keys.delete, earlier)))
+        await copy._commit(await (await self.read()).as_stored(), self.format)
+        return f'etcd, under the prefix "{keys.prefix}"'
+
+    async def rewrite(self, target: int) -> None:
+        """As a batch without an index, in which followers find no commit to apply."""
+        changes = migrations.changed(await (await self.read()).as_stored(), self.format, target)
+        await self._commit(await asyncio.to_thread(list, changes), target)
+
+    def _term(self) -> Term:
+        if not self.term:
             raise NotLeader("this server is not the leader")
+        return self.term
+
+    async def _commit(self, entries: Sequence[Entry], stored_format: int) -> None:
+        term = self._term()
         before, attempt = self.position, term.new_attempt()
         number = numbered(before.sequence + 1)
         body = self.sealer.seal_pieces(await _packed(entries), LOG + number)
@@ -55,11 +85,14 @@ class EtcdJournal:
         after = Position(sequence=before.sequence + 1, attempt=attempt, weight=weight)
 
         unmoved, chunks = self.keys.is_at(HEAD, self._head_revision), f"{LOG_CHUNKS}{number}/"
-        manifest = Manifest(position=after, attempt=attempt, follows=before.attempt)
+        manifest = Manifest(
+            position=after, attempt=attempt, follows=before.attempt, records=stored_format
+        )
         manifest = await term.stage(manifest, body, chunks, unmoved)
-        also = self.keys.put(HEAD, self._head(after)), self.keys.delete(chunks, before=attempt)
+        head = self.keys.put(HEAD, self._head(after, stored_format))
+        also = head, self.keys.delete(chunks, before=attempt)
         self._head_revision = await term.commit(LOG + number, manifest, unmoved, also)
-        self._reach(after)
+        self._reach(after, stored_format)
 
     async def check_current(self) -> None:
         if (await self.read()).position != self.position:
@@ -69,12 +102,14 @@ class EtcdJournal:
         """Bring a store that follows up to the head."""
         reader = await self.read()
         try:
-            async for position, batch in reader.batches_after(self.position):
+            async for manifest, batch in reader.batches_after(self.position):
                 await store.replay(batch)
-                self._reach(position)
+                store.state.use_format(manifest.records)
+                self._reach(manifest.position, manifest.records)
         except Trimmed:
             await store.skip_to(await reader.everything())
-            self._reach(reader.position)
+            store.state.use_format(reader.format)
+            self._reach(reader.position, reader.format)
         if self.position != reader.position or not reader.head_revision:
             raise gone_back()
         self._head_revision = reader.head_revision
@@ -82,11 +117,12 @@ class EtcdJournal:
     def close(self) -> None:
         self.term = None
 
-    def _head(self, position: Position) -> bytes:
-        return msgspec.json.encode(Head(key_id=self.sealer.key_id, position=position))
+    def _head(self, position: Position, stored_format: int) -> bytes:
+        head = Head(records=stored_format, key_id=self.sealer.key_id, position=position)
+        return msgspec.json.encode(head)
 
-    def _reach(self, position: Position) -> None:
-        self.position = position
+    def _reach(self, position: Position, stored_format: int) -> None:
+        self.position, self.format = position, stored_format
         self._moved()
 
 

@@ -2,11 +2,14 @@
 
 import msgspec
 
+from steppe.model.release import Release
+
 
 class Member(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     rpc_address: str
     http_address: str
     version: str
+    release: Release = Release()
     tags: dict[str, str] = {}
     is_alive: bool = True  # its lease has not run out

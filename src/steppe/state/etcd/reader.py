@@ -1,9 +1,12 @@
 """Reading the log as it was at one revision of etcd, whatever is trimmed meanwhile."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from steppe.model.release import FORMAT
+from steppe.state import migrations
 from steppe.state.etcd import layout, pieces
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, SNAPSHOT, Manifest, Position, numbered
@@ -29,6 +32,7 @@ class Reader(NamedTuple):
     revision: int
     position: Position
     head_revision: int  # 0 if there is no cluster
+    format: int = FORMAT
 
     @classmethod
     async def now(cls, keys: Keys, sealer: Sealer) -> "Reader":
@@ -41,11 +45,11 @@ class Reader(NamedTuple):
                 "key_file does not hold the key of the cluster in etcd: copy the file from one of "
                 "its servers, or give a new cluster another prefix"
             )
-        return cls(keys, sealer, found.revision, head.position, item.mod_revision)
+        return cls(keys, sealer, found.revision, head.position, item.mod_revision, head.records)
 
-    async def batches_after(self, at: Position) -> AsyncIterator[tuple[Position, list[Entry]]]:
-        async for position, packed in self._log_after(at):
-            yield position, await gently(pieces.unpack(packed))
+    async def batches_after(self, at: Position) -> AsyncIterator[tuple[Manifest, list[Entry]]]:
+        async for manifest, packed in self._log_after(at):
+            yield manifest, await _current(await gently(pieces.unpack(packed)), manifest.records)
 
     async def snapshot(self) -> Stored | None:
         item = (await self.keys.read(SNAPSHOT, revision=self.revision)).items.get(SNAPSHOT)
@@ -54,7 +58,10 @@ class Reader(NamedTuple):
         return Stored(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
 
     async def everything(self) -> list[Entry]:
-        """The newest value of every record."""
+        """The newest value of every record, in the newest format."""
+        return await _current(await self.as_stored(), self.format)
+
+    async def as_stored(self) -> list[Entry]:
         return await gently(pieces.newest(await self.history()))
 
     async def history(self) -> list[bytes]:
@@ -67,7 +74,7 @@ class Reader(NamedTuple):
             packed += batch
         return packed
 
-    async def _log_after(self, at: Position) -> AsyncIterator[tuple[Position, list[bytes]]]:
+    async def _log_after(self, at: Position) -> AsyncIterator[tuple[Manifest, list[bytes]]]:
         while at.sequence < self.position.sequence:
             start = numbered(at.sequence + 1)
             page = await self.keys.read(LOG, start=start, limit=_PAGE, revision=self.revision)
@@ -78,7 +85,7 @@ class Reader(NamedTuple):
                 if manifest.follows != at.attempt:
                     raise gone_back()
                 at = manifest.position
-                yield at, await self._pieces(manifest, name)
+                yield manifest, await self._pieces(manifest, name)
 
     async def _pieces(self, manifest: Manifest, name: str) -> list[bytes]:
         body = manifest.body or await self._chunks(manifest, name)
@@ -98,6 +105,12 @@ class Reader(NamedTuple):
         if digest.digest() != manifest.sha256:
             raise damaged(f"a chunk of {name}")
         return b"".join(chunks)
+
+
+async def _current(entries: list[Entry], source: int) -> list[Entry]:
+    if source == FORMAT:
+        return entries
+    return await asyncio.to_thread(list, migrations.convert(entries, source, FORMAT))
 
 
 def gone_back() -> UnusableJournal:

@@ -1,6 +1,7 @@
 """A whole state into etcd or out of it, while no server runs."""
 
 from steppe.model.errors import Conflict, NotFound
+from steppe.model.release import FORMAT
 from steppe.state.entries import ends_commit
 from steppe.state.etcd.gateway import connected
 from steppe.state.etcd.keys import Keys
@@ -29,7 +30,7 @@ async def upload(settings: EtcdSettings, key: bytes, entries: list[Entry]) -> No
         await journal.open()
         if journal.position.sequence:
             raise taken
-        journal.term = Term(keys, 0)
+        journal.term, journal.format = Term(keys, 0), FORMAT
         try:
             await journal.append(sorted(entries, key=ends_commit))
         except NotLeader:

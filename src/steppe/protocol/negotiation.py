@@ -1,0 +1,26 @@
+"""Holding a channel to the features that its peer has announced."""
+
+from typing import Generic
+
+from steppe.model.features import Features, without
+from steppe.protocol.channel import Channel, In, Out
+
+
+def limited(channel: Channel[In, Out], missing: Features) -> Channel[In, Out]:
+    """The channel, with whatever belongs to these features left out of all that it sends."""
+    return _LimitedChannel(channel, missing) if missing else channel
+
+
+class _LimitedChannel(Generic[In, Out]):
+    def __init__(self, channel: Channel[In, Out], missing: Features) -> None:
+        self._channel, self._missing = channel, missing
+
+    async def receive(self) -> In:
+        return await self._channel.receive()
+
+    async def send(self, message: Out) -> None:
+        if (understood := without(message, self._missing)) is not None:
+            await self._channel.send(understood)
+
+    async def close(self) -> None:
+        await self._channel.close()

@@ -1,0 +1,21 @@
+"""The features that a node must have to run a group. A node of the older release lacks them."""
+
+from msgspec.structs import replace
+
+from steppe.model.features import FEATURES, used
+from steppe.model.job import Job, TaskGroup
+from steppe.model.node import Fingerprint
+from steppe.model.release import VERSION_ATTRIBUTE, missing_on
+
+
+class NodeFeatures:
+    def __init__(self, job: Job, group: TaskGroup) -> None:
+        self.needed = used(replace(job, task_groups=(group,)), FEATURES)
+
+    def lack(self, node: Fingerprint) -> str:
+        """Why the node will not do. Empty if it will."""
+        for feature in self.needed:
+            if feature in missing_on(node):
+                version = node.attributes.get(VERSION_ATTRIBUTE, "on the node")
+                return f"missing feature {feature.name}: upgrade Steppe {version}"
+        return ""
