@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import sandbox
 from tests.acceptance.harness import Lab, wait_for
-from tests.acceptance.servers import Servers, put_variable
+from tests.acceptance.server_group import Servers, put_variable
 
 LIMITS = {signal.SIGKILL: 5, signal.SIGTERM: 1}  # seconds
 

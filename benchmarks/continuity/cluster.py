@@ -6,7 +6,7 @@ import time
 from benchmarks.continuity import jobs
 from benchmarks.continuity.load import Load, Stream
 from tests.acceptance import harness
-from tests.acceptance.servers import Servers
+from tests.acceptance.server_group import Servers
 
 _NODES = jobs.EDGE, "n1", "n2"
 _PORTS_EACH = 4000

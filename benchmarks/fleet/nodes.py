@@ -24,7 +24,7 @@ from steppe.protocol.session import (
     Welcome,
 )
 
-# As in steppe.client.uplink.session and steppe.protocol.websocket.
+# As in steppe.client.rpc.session and steppe.protocol.websocket.
 _DIAL_SECONDS, _WELCOME_SECONDS = 5, 15
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 

@@ -9,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from tests.acceptance.servers import UNKNOWN, put_variable
+from tests.acceptance.server_group import UNKNOWN, put_variable
 
 _PATIENCE_SECONDS = 2  # short, so that a frozen server holds up few requests
 _PAUSE_SECONDS = 0.05

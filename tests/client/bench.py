@@ -9,10 +9,10 @@ from random import Random
 
 from msgspec.structs import replace
 
+from steppe.client.catalog import STANDARD_STEPS
 from steppe.client.client import Client
 from steppe.client.config import ClientConfig
-from steppe.client.machine import Machine
-from steppe.client.steps.catalog import STANDARD_STEPS
+from steppe.client.node.host import HostDeps
 from steppe.drivers.driver import Running
 from steppe.model.allocated import (
     AllocatedCpu,
@@ -169,7 +169,7 @@ class Bench:
 
     async def start(self):
         self._journal = SimulatedJournal(self.disk)
-        machine = Machine(
+        machine = HostDeps(
             clock=clock, rng=Random(clock()), journal=self._journal, drivers={"fake": self.driver},
             directories=self.directories, dialer=self.server, fingerprint=_fingerprint,
             measure_disk=self._measure_disk, env={"HOME": "/home/agent", "NOMAD_TOKEN": "hush"},

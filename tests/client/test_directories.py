@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from steppe.client.storage import directories as module
-from steppe.client.storage.directories import AllocDirectories
+from steppe.client.allocdir import directories as module
+from steppe.client.allocdir.directories import AllocDirectories
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from steppe.client.decisions.environment import interpolate, interpolate_config
+from steppe.client.policy.environment import interpolate, interpolate_config
 from steppe.model.allocated import AllocatedPort
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig, NetworkResource

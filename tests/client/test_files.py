@@ -7,10 +7,10 @@ import shutil
 
 import pytest
 
-from steppe.client.storage.confinement import locate
-from steppe.client.storage.directories import AllocDirectories
-from steppe.client.storage.files import answer_files
-from steppe.client.storage.logs import answer_logs
+from steppe.client.allocdir.confinement import locate
+from steppe.client.allocdir.directories import AllocDirectories
+from steppe.client.allocdir.files import answer_files
+from steppe.client.allocdir.logs import answer_logs
 from steppe.model.errors import Forbidden, Invalid, NotFound
 from steppe.protocol.calls import Chunk, Done, ListFiles, ReadFile, ReadLogs, Started, StatFile
 from steppe.protocol.channel import ChannelClosed, local_pair
@@ -22,7 +22,7 @@ from tests.drivers.bench import in_event_loop
 @pytest.fixture(params=["as this user may", "in a memory directory"])
 def tree(tmp_path, request, monkeypatch):
     if request.param == "in a memory directory":
-        monkeypatch.setattr("steppe.client.storage.directories._mount", lambda *_: False)
+        monkeypatch.setattr("steppe.client.allocdir.directories._mount", lambda *_: False)
     directories = AllocDirectories(tmp_path / "allocs", tmp_path)
     task = directories.create_task("a1", "web")
     (tmp_path / "outside").write_text("not yours")

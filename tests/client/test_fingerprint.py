@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from steppe.client.config import ClientConfig
-from steppe.client.host.fingerprint import Fingerprinter
-from steppe.client.host.stats import measure_host
+from steppe.client.node.fingerprint import Fingerprinter
+from steppe.client.node.host_stats import measure_host
 from steppe.model.errors import Invalid
 from steppe.model.node import DriverInfo
 from steppe.network.settings import HostNetwork, NetworkSettings

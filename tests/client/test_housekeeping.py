@@ -6,13 +6,13 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
-from steppe.client.steps.step import GroupStep, Scope, Steps, TaskStep
-from steppe.client.steps.templates import Templates
+from steppe.client.context.hooks import GroupHook, Hooks, Scope, TaskHook
+from steppe.client.integrations.template.hook import Templates
 from steppe.protocol.calls import CollectGarbage, Done, ListFiles, UpdateMeta
 from tests.client.bench import job, restarts, scenario, task
 
 
-class Network(GroupStep):
+class Network(GroupHook):
     scope = Scope.BOOT
 
     def __init__(self, log):
@@ -25,7 +25,7 @@ class Network(GroupStep):
         self._log.append("unwire")
 
 
-class Template(TaskStep):
+class Template(TaskHook):
     def __init__(self, log):
         self._log, self.ready, self.changes = log, asyncio.Event(), asyncio.Queue()
 
@@ -33,10 +33,10 @@ class Template(TaskStep):
         await self.ready.wait()
         self._log.append("render")
 
-    def contribute(self, site, spec):
+    def amend_spec(self, site, spec):
         return replace(spec, env=spec.env | {"COLOUR": "teal"})
 
-    async def attend(self, site):
+    async def run(self, site):
         site.restart(await self.changes.get())
 
     async def teardown(self, site):
@@ -47,7 +47,7 @@ async def add_steps(bench):
     log, (group, standard) = [], bench.steps
     template = Template(log)
     steps = [template if isinstance(each, Templates) else each for each in standard]
-    bench.steps = Steps([*group, Network(log)], steps)
+    bench.steps = Hooks([*group, Network(log)], steps)
     await bench.restart()
     return log, template
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from steppe.client.uplink import names
-from steppe.client.uplink.lookups import Lookups
+from steppe.client.integrations.dns import names
+from steppe.client.node.subscriptions import Subscriptions
 from steppe.model.errors import Unavailable
 from steppe.protocol.lookups import Found
 from tests.simulation.virtual_time import VirtualLoop
@@ -23,8 +23,8 @@ async def serve(lookups, watched):
 
 def test_a_flood_of_names_is_bounded_and_displaces_no_service():
     async def play():
-        lookups, watched = Lookups(), set()
-        known, server = names.Names(lookups), asyncio.create_task(serve(lookups, watched))
+        lookups, watched = Subscriptions(), set()
+        known, server = names.NameCache(lookups), asyncio.create_task(serve(lookups, watched))
         assert await known.instances("default", "web") == ("an instance",)
         for number in range(2 * names.MOST_NAMES):
             assert await known.instances("default", f"nothing{number}") == ()

@@ -5,11 +5,11 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
-from steppe.client.decisions import endpoints
-from steppe.client.decisions.offers import Offer
-from steppe.client.decisions.records import Orders, Progress, TaskRecord
-from steppe.client.steps import services as steps
-from steppe.client.steps.step import TaskStep
+from steppe.client.context.hooks import TaskHook
+from steppe.client.integrations.services import hooks as steps
+from steppe.client.policy import endpoints
+from steppe.client.policy.records import AllocState, DesiredAlloc, TaskRecord
+from steppe.client.policy.resolved_services import ResolvedService
 from steppe.discovery.probes import Outcome
 from steppe.model.allocated import AllocatedPort
 from steppe.model.allocation import AllocDeploymentStatus
@@ -78,8 +78,8 @@ async def test_an_instance_is_named_as_in_nomad_and_keeps_its_id_when_promoted(b
 
 @scenario
 async def test_a_tag_can_use_a_variable_that_only_the_launch_knows(bench):
-    class Rendered(TaskStep):
-        def contribute(self, site, spec):
+    class Rendered(TaskHook):
+        def amend_spec(self, site, spec):
             return replace(spec, env=spec.env | {"HOST": "shop.test", "SECRET": "hush"})
 
     standard = bench.steps
@@ -95,8 +95,8 @@ async def test_a_tag_can_use_a_variable_that_only_the_launch_knows(bench):
 @pytest.mark.parametrize("reference", ["${WEB_HOST}", '${env["WEB_HOST"]}', "${WEB-HOST}"])
 @scenario
 async def test_an_update_can_use_a_variable_that_only_the_launch_knows(bench, reference):
-    class Rendered(TaskStep):
-        def contribute(self, site, spec):
+    class Rendered(TaskHook):
+        def amend_spec(self, site, spec):
             return replace(spec, env=spec.env | rendered)
 
     def tagged(*tags):
@@ -281,13 +281,13 @@ def test_address_modes(case):
     of_service, of_check, config, *expected = MODES[case]
     spec = job(main := task(config=config))
     ports = (*PORTS, AllocatedPort(label="db", value=20001, host_ip="10.0.0.1", task="main"))
-    orders = Orders(allocation=allocation(spec, ports=ports), job=spec)
-    progress = Progress(
+    orders = DesiredAlloc(allocation=allocation(spec, ports=ports), job=spec)
+    progress = AllocState(
         sequence=1,
         tasks={"main": TaskRecord(address=CONTAINER[0])},
         network=NetworkStatus(address=GROUP[0], address_ipv6="fd00::2"),
     )
-    offer = Offer("id", main, service(**of_service), {})
+    offer = ResolvedService("id", main, service(**of_service), {})
     assert expected == [
         endpoints.of_service(orders, progress, offer, "10.9.9.9"),
         endpoints.of_check(orders, progress, offer, check(**of_check), "10.9.9.9"),

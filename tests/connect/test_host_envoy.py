@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from steppe.client.storage.directories import AllocDirectories
+from steppe.client.allocdir.directories import AllocDirectories
 from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.envoy import HostEnvoy
 from steppe.model.allocated import AllocatedCpu, AllocatedMemory, AllocatedTask

@@ -2,9 +2,9 @@
 
 import pytest
 
-from steppe.client.decisions.connect import members
-from steppe.client.decisions.consul_connect import config_entry, connect_part
-from steppe.client.decisions.records import Orders
+from steppe.client.integrations.consul.connect_entries import config_entry, connect_part
+from steppe.client.integrations.mesh.connect import members
+from steppe.client.policy.records import DesiredAlloc
 from steppe.mesh.images import newest_envoy
 from steppe.model.allocated import AllocatedPort
 from tests.client.bench import allocation
@@ -22,13 +22,13 @@ def placed(block, network=PORTS):
         AllocatedPort(label=port.label, value=20000 + number, host_ip=HOST, to=port.to)
         for number, port in enumerate(job.task_groups[0].networks[0].ports)
     )
-    (member,) = members(Orders(allocation=allocation(job, ports=ports), job=job), VARIABLES)
+    (member,) = members(DesiredAlloc(allocation=allocation(job, ports=ports), job=job), VARIABLES)
     return member
 
 
 def part(block, **options):
     member = placed(block, **options)
-    return connect_part(member.orders, member.id, VARIABLES)
+    return connect_part(member.desired, member.id, VARIABLES)
 
 
 def test_a_sidecar_has_the_ports_of_the_groups_own_network_and_no_blank_field():

@@ -5,8 +5,8 @@ import stat
 
 import pytest
 
-from steppe.client.steps.consul_sockets import listen_at
-from steppe.client.storage.confinement import Tree
+from steppe.client.allocdir.confinement import Tree
+from steppe.client.integrations.consul.sockets import listen_at
 from steppe.mesh.relay import relay
 from steppe.model.errors import Forbidden
 

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from steppe.client.machine import Machine
-from steppe.client.steps.basic import AllocationDirectory, DriverConfig, Environment
-from steppe.client.steps.sidecar import Sidecar
-from steppe.client.steps.step import Steps
+from steppe.client.context.hooks import Hooks
+from steppe.client.integrations.mesh.sidecar import Sidecar
+from steppe.client.node.host import HostDeps
+from steppe.client.runner.hooks import AllocationDirectory, DriverConfig, Environment
 from steppe.jobspec.inject import with_proxies
 from steppe.model.connect import Connect, Proxy, SidecarService, Upstream
 from steppe.model.errors import Unavailable
@@ -32,7 +32,7 @@ class Plane:
         self.bootstraps += 1
         return b"{}"
 
-    async def attend(self, site, member):
+    async def run(self, site, member):
         self.attended += 1
 
 
@@ -53,7 +53,7 @@ class Rig:
             Sidecar({"built-in": self.plane, "consul": self.plane}),
             DriverConfig(),
         )
-        bench.steps = Steps(group=(AllocationDirectory(),), task=steps)
+        bench.steps = Hooks(group=(AllocationDirectory(),), task=steps)
         await bench.restart()
         proxy = Proxy(upstreams=(Upstream(destination_name="back-end", local_bind_port=7000),))
         connect = Connect(sidecar_service=SidecarService(proxy=proxy))
@@ -70,12 +70,12 @@ def rig(monkeypatch):
 
     def machine(**parts):
         drivers = parts["drivers"] | {"docker": rig.docker, "envoy": rig.envoy}
-        return Machine(**parts | {"drivers": drivers})
+        return HostDeps(**parts | {"drivers": drivers})
 
     def write(_, alloc_id, path, data):
         rig.files[path] = data
 
-    monkeypatch.setattr("tests.client.bench.Machine", machine)
+    monkeypatch.setattr("tests.client.bench.HostDeps", machine)
     monkeypatch.setattr(SimulatedDirectories, "write", write, raising=False)
     return rig
 

@@ -3,7 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from steppe.client.consul.link import ConsulLink
+from steppe.client.integrations.consul.connection import ConsulConnection
 from steppe.consul.api import ConsulApi
 from steppe.consul.entries import Entry
 from steppe.consul.settings import ConsulSettings
@@ -32,7 +32,7 @@ def test_a_promotion_that_comes_before_the_first_pass_overrides_the_tags(tmp_pat
         listed.update(body)
 
     async def play():
-        link = ConsulLink(ConsulSettings(), ("n", "s"), {}, lambda: None, None, tmp_path)
+        link = ConsulConnection(ConsulSettings(), ("n", "s"), {}, lambda: None, None, tmp_path)
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(link.run(lambda: [tenant]))
             await asyncio.sleep(1)

@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from steppe.client.decisions import checks, registrations
-from steppe.client.decisions.offers import offers
-from steppe.client.decisions.records import CheckState, Kill, Orders, Progress, TaskRecord
+from steppe.client.integrations.consul import registrations
+from steppe.client.policy import checks
+from steppe.client.policy.records import AllocState, CheckState, DesiredAlloc, Kill, TaskRecord
+from steppe.client.policy.resolved_services import resolved_services
 from steppe.consul.check_view import CheckView
 from steppe.consul.entries import ListedCheck, network_check
 from steppe.model.allocated import AllocatedPort
@@ -28,14 +29,14 @@ def check(kind="tcp", **fields):
 
 def offered(service, *, in_task=False):
     spec = job(task(services=(service,))) if in_task else job(task(), services=(service,))
-    orders = Orders(allocation=allocation(spec, ports=PORTS), job=spec)
-    return orders, offers(orders, lambda _: {"V": "v"}, lambda _: "consul")
+    orders = DesiredAlloc(allocation=allocation(spec, ports=PORTS), job=spec)
+    return orders, resolved_services(orders, lambda _: {"V": "v"}, lambda _: "consul")
 
 
 def entries(service, record=UP, **options):
     orders, found = offered(service, **options)
     network = NetworkStatus(address="172.26.64.2")
-    progress = Progress(sequence=1, tasks={"main": record}, launches=1, network=network)
+    progress = AllocState(sequence=1, tasks={"main": record}, launches=1, network=network)
     listed = registrations.entries(orders, progress, found, {}, all_have_identity=False)
     return list(listed.values())
 
@@ -101,7 +102,7 @@ def test_a_sidecars_check_is_awaited_but_registered_by_consul():
 def test_a_warning_restarts_unless_it_is_ignored(ignore_warnings, is_restarted):
     watched = check(check_restart=CheckRestart(limit=2, grace=0, ignore_warnings=ignore_warnings))
     state = CheckState(name="c", task="", is_required=True)
-    progress = Progress(sequence=1, tasks={"main": UP}, checks={"c": state})
+    progress = AllocState(sequence=1, tasks={"main": UP}, checks={"c": state})
     for found in "failure", "warning":
         progress = checks.observe(progress, "c", watched, found, SECOND)
     assert bool(progress.tasks["main"].kill) is is_restarted

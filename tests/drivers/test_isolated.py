@@ -1,4 +1,4 @@
-"""What the exec driver decides without a runtime. tests/acceptance/test_exec.py runs one."""
+"""What the exec driver decides without a runtime. The acceptance tests run one."""
 
 import os
 from pathlib import PurePosixPath

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steppe.client.decisions.proxies import next_stage
-from steppe.client.mesh.learner import endpoints, renewal_time
-from steppe.mesh.plan import Credentials
+from steppe.client.integrations.mesh.config_watcher import endpoints, renewal_time
+from steppe.client.policy.proxies import next_stage
+from steppe.mesh.plan import ProxyCredentials
 from steppe.mesh.xds.intentions import rules
 from steppe.model.discovery import ServiceRegistration
 from steppe.model.mesh import Intention, Leaf, MeshPolicy, ServiceName, deciding
@@ -102,7 +102,7 @@ def test_a_certificate_is_renewed_halfway_or_when_another_root_signs():
 
     def signed_by(root):
         leaf = Leaf(chain="", root_id=root, issued_at=first, expires_at=last)
-        return Credentials(leaf=leaf, key="")
+        return ProxyCredentials(leaf=leaf, key="")
 
     assert renewal_time(signed_by("root"), policy()) == to_instant(middle)
     assert renewal_time(signed_by("earlier"), policy()) == 0

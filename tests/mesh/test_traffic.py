@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from grpclib.client import Channel, UnaryUnaryMethod
 
 from steppe.discovery.grpc_probe import Verbatim
-from steppe.mesh.plan import Knowledge
+from steppe.mesh.plan import MeshSnapshot
 from tests.live import free_port, wait_for
 from tests.mesh.jobs import (
     address_of,
@@ -124,7 +124,7 @@ def test_only_a_certificate_of_the_mesh_gets_in(agent, tmp_path):
     agent.submit(job("vault"))
     (instance,) = serving(agent, "vault")
     directory = secrets(agent, instance)
-    known = msgspec.json.decode((directory / "knowledge.json").read_bytes(), type=Knowledge)
+    known = msgspec.json.decode((directory / "knowledge.json").read_bytes(), type=MeshSnapshot)
     spiffe_id = f"spiffe://{known.policy.trust_domain}/ns/default/svc/vault"
     address = instance["ProxyAddress"], instance["ProxyPort"]
 

@@ -73,7 +73,7 @@ async def test_a_reader_sees_all_of_a_long_plan_or_none(opened):
 async def test_a_long_plan_is_made_again_if_its_node_is_lost_meanwhile(opened):
     async with opened() as store:
         evaluation_id = await submit(store, job(group(count=COUNT)))
-        await store.transact_chore(lambda _: None)  # after the evaluator's first look
+        await store.transact_background(lambda _: None)  # after the evaluator's first look
         await store.transact(lambda tx: nodes.mark_silent(tx, "n0"))
         await outcome(store, evaluation_id)
         await store.wait_for(

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from steppe.client.client import Client
 from steppe.client.config import ClientConfig
-from steppe.client.machine import Machine
+from steppe.client.node.host import HostDeps
 from steppe.model.node import (
     Fingerprint,
     NodeAddress,
@@ -102,7 +102,7 @@ class NodeHost(_Host):
         if self.is_up:
             return
         self._journal = SimulatedJournal(self.disk)
-        machine = Machine(
+        machine = HostDeps(
             clock=clock,
             rng=Random(self.rng.random()),
             journal=self._journal,

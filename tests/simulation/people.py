@@ -3,7 +3,7 @@
 from functools import partial
 
 from steppe.jobspec.admit import admit
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 from steppe.model.node import DrainSpec
 from steppe.model.time import SECOND
 from steppe.server.fleet import allocations, drains, nodes
@@ -143,7 +143,7 @@ class Operator:
         self._world.tell(f"operator: {what}")
         try:
             return await request
-        except (Refusal, TimeoutError) as error:
+        except (SteppeError, TimeoutError) as error:
             self._world.tell(f"operator: turned down: {error!r}")
             return None
 

@@ -6,7 +6,7 @@ import pytest
 
 from steppe.state.etcd import pieces
 from steppe.state.journal import Entry
-from steppe.state.steps import gently
+from steppe.state.steps import run_cooperatively
 
 
 def batch(rng):
@@ -21,11 +21,11 @@ async def test_the_last_value_of_each_record_survives(seed):
     rng, packed, records = Random(seed), [], {}
     for _ in range(20):
         entries = batch(rng)
-        assert await gently(pieces.unpack(pieces.pack(entries))) == entries
+        assert await run_cooperatively(pieces.unpack(pieces.pack(entries))) == entries
         packed += pieces.pack(entries)
         records |= {entry[:2]: entry for entry in entries}
         living = sorted(each for each in records.values() if each.value is not None)
-        assert sorted(await gently(pieces.newest(packed))) == living
+        assert sorted(await run_cooperatively(pieces.newest(packed))) == living
         if rng.random() < 0.3:
-            packed = await gently(pieces.compact(packed))
-            assert sorted(await gently(pieces.unpack(packed))) == living
+            packed = await run_cooperatively(pieces.compact(packed))
+            assert sorted(await run_cooperatively(pieces.unpack(packed))) == living

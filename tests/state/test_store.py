@@ -96,7 +96,7 @@ async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(p
 
 async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
     async with running(SqliteJournal(path)) as store:
-        chores = [store.transact_chore(put(f"chore-{number}")) for number in range(100)]
+        chores = [store.transact_background(put(f"chore-{number}")) for number in range(100)]
         calls = await asyncio.gather(*(store.transact(put(str(number))) for number in range(100)))
         last_call = max(each.create_index for each in calls)
         early = [each for each in await asyncio.gather(*chores) if each.create_index < last_call]

@@ -185,7 +185,7 @@ def test_through_agent_restarts_a_change_is_acted_on_and_nothing_else_is(start_a
 
 DIES_AFTER_WRITING = """
 import os, runpy, sys
-from steppe.client.storage.directories import AllocDirectories
+from steppe.client.allocdir.directories import AllocDirectories
 
 write = AllocDirectories.write
 AllocDirectories.write = lambda *given, **named: (write(*given, **named), os._exit(9))

@@ -52,7 +52,7 @@ class Source:
         """One in the servers' state, and one in a node's store."""
         renamed = '\\g<0> = __import__("msgspec").field(name="Renamed")'
         self.replace("model/variable.py", r"^    ciphertext: bytes$", renamed)
-        self.replace("client/store.py", r"^    secret: str$", renamed)
+        self.replace("client/node/store.py", r"^    secret: str$", renamed)
         return self
 
     def add_message(self):

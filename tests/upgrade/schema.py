@@ -14,14 +14,14 @@ from msgspec import inspect
 from steppe.api.access import bearers
 from steppe.api.relaying import forwarding
 from steppe.artifacts import order
-from steppe.client import store as node_store
-from steppe.client.credentials import wallet
-from steppe.client.decisions import records
+from steppe.client.integrations.credentials import task_credentials
+from steppe.client.node import store as node_store
+from steppe.client.policy import records
 from steppe.consul import logins
 from steppe.drivers.docker import labels
 from steppe.drivers.docker import logs as docker_logs
 from steppe.drivers.docker.records import ContainerRecord
-from steppe.mesh.plan import Knowledge
+from steppe.mesh.plan import MeshSnapshot
 from steppe.model import errors
 from steppe.model.identity import SignedIdentity
 from steppe.network.records import NetworkRecord
@@ -40,8 +40,8 @@ def _roots():
     return {
         **{f"server table {name}": table.kind for name, table in State().tables.items()},
         "node table node": node_store.NodeRecord,
-        "node table orders": records.Orders,
-        "node table progress": records.Progress,
+        "node table orders": records.DesiredAlloc,
+        "node table progress": records.AllocState,
         "etcd head": layout.Head,
         "etcd manifest": layout.Manifest,
         "etcd entry": Entry,
@@ -49,8 +49,8 @@ def _roots():
         "snapshot meta.json": archive.Meta,
         "file container.json": ContainerRecord,
         "file networks/ID.json": NetworkRecord,
-        "file .credentials": wallet.Contents,
-        "file knowledge.json": Knowledge,
+        "file .credentials": task_credentials.HeldCredentials,
+        "file knowledge.json": MeshSnapshot,
         "file logs.json": requests.LogSettings,
         "file of a container's log position": docker_logs._Bookmark,
         "file of Consul tokens": logins.Workload,

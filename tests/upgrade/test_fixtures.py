@@ -12,16 +12,16 @@ from random import Random
 import msgspec
 import pytest
 
-from steppe.client.credentials.wallet import Wallet
-from steppe.client.storage.directories import AllocDirectories
-from steppe.client.store import Stored
+from steppe.client.allocdir.directories import AllocDirectories
+from steppe.client.integrations.credentials.task_credentials import TaskCredentials
+from steppe.client.node.store import StoredRecords
 from steppe.drivers.docker import records as containers
 from steppe.drivers.driver import Vanished
 from steppe.drivers.supervision import Supervisor
 from steppe.jobspec.admit import admit
 from steppe.jobspec.diff import same_spec
 from steppe.jobspec.parse import parse_job
-from steppe.mesh.plan import Knowledge
+from steppe.mesh.plan import MeshSnapshot
 from steppe.model import versioned
 from steppe.model.errors import NewerFormat
 from steppe.model.proxies import node_picks_driver
@@ -60,7 +60,7 @@ def server_state(data, **options):
 
 def node_store(data, **options):
     with opened(data / "client/node.db", **options) as journal:
-        return Stored(journal)
+        return StoredRecords(journal)
 
 
 def test_the_last_releases_fixture_has_every_kind_of_record(tmp_path):
@@ -141,7 +141,7 @@ def read_network(file):
 
 
 def read_knowledge(file):
-    return versioned.decode(msgspec.json.decode, file.read_bytes(), Knowledge, file)
+    return versioned.decode(msgspec.json.decode, file.read_bytes(), MeshSnapshot, file)
 
 
 SMALL_FILES = {
@@ -166,13 +166,13 @@ def test_a_tasks_credentials(data, caplog):
     (file,) = data.glob("alloc/*/*/secrets/.credentials")
     alloc_id, task = file.relative_to(data).parts[1:3]
     arguments = AllocDirectories(data / "alloc"), node_store(data).node.secret, alloc_id, task
-    contents = Wallet(*arguments).contents
+    contents = TaskCredentials(*arguments).contents
     (secret,) = contents.secrets.values()
     assert contents.token and contents.identities and b"of-this-fixture" in secret.body
 
-    Wallet(*arguments).update(version=99)
+    TaskCredentials(*arguments).update(version=99)
     newer = file.read_bytes()
-    Wallet(*arguments).update(token=contents.token)
+    TaskCredentials(*arguments).update(token=contents.token)
     assert file.read_bytes() == newer
     assert ".credentials was written by a newer version" in caplog.text
 

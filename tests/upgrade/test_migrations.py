@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 import pytest
 
-from steppe.client.store import Stored
+from steppe.client.node.store import StoredRecords
 from steppe.model.cluster import Namespace
 from steppe.model.errors import NewerFormat
 from steppe.model.release import FORMAT
@@ -116,5 +116,5 @@ async def test_a_table_that_a_node_does_not_know_is_named(tmp_path):
     with contextlib.closing(SqliteJournal(tmp_path / "node.db")) as journal:
         await journal.append([Entry("novelties", "a", msgspec.msgpack.encode({}))])
         with pytest.raises(UnusableJournal, match='table "novelties" that is new: upgrade'):
-            Stored(journal)
+            StoredRecords(journal)
     assert rows_of(tmp_path / "node.db")[1] == {"novelties": [{}]}

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from steppe.client.credentials.vault_secrets import VaultSource
-from steppe.client.credentials.wallet import Contents
-from steppe.client.waiting import Changes
+from steppe.base.waiting import Changes
+from steppe.client.integrations.credentials.task_credentials import HeldCredentials
+from steppe.client.integrations.credentials.vault_secrets import VaultSource
 from steppe.model.vault import VaultQuery
 from steppe.vault.secrets import Secret
 
@@ -12,15 +12,15 @@ QUERY = VaultQuery(operation="read", path="secret/db")
 
 
 def holding(due_at):
-    return Contents(secrets={QUERY: Secret(body=b"{}", version="1", due_at=due_at)})
+    return HeldCredentials(secrets={QUERY: Secret(body=b"{}", version="1", due_at=due_at)})
 
 
 async def test_a_launch_waits_for_one_refresh_however_slow_vault_is():
     ledger = SimpleNamespace(now=lambda: 100)
-    site = SimpleNamespace(ledger=ledger, record=SimpleNamespace(stage="starting"))
-    wallet = SimpleNamespace(contents=holding(99), wanted={}, problems={}, changes=Changes())
-    source = VaultSource(site, wallet)
+    ctx = SimpleNamespace(alloc=ledger, record=SimpleNamespace(stage="starting"))
+    credentials = SimpleNamespace(contents=holding(99), wanted={}, problems={}, changes=Changes())
+    source = VaultSource(ctx, credentials)
     assert not await source.consult([QUERY])
 
-    wallet.contents, ledger.now = holding(101), lambda: 105  # due again before it has arrived
+    credentials.contents, ledger.now = holding(101), lambda: 105  # due again before it has arrived
     assert QUERY in await source.consult([QUERY])

@@ -28,7 +28,7 @@ from steppe.api.context import AgentInfo, Context
 from steppe.api.metrics.telemetry import Telemetry
 from steppe.api.task_api import task_api
 from steppe.client.client import Client, stop_all_tasks
-from steppe.client.machine import this_machine
+from steppe.client.node.host import real_host
 from steppe.consul.api import ConsulApi
 from steppe.drivers import open_files
 from steppe.ui.routes import add_ui
@@ -98,7 +98,7 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
             await stack.enter_async_context(serving(config, context))
         if config.client:
             data_dir.private(config.client.data_dir)
-            context.client = Client(config.client, this_machine(config.client, security.transport))
+            context.client = Client(config.client, real_host(config.client, security.transport))
         if rpc:
             await stack.enter_async_context(security.serving_rpc(rpc_app(context), rpc))
         app = add_ui(build_app(context), config.ui)

@@ -7,7 +7,7 @@ from functools import partial
 
 from steppe.api.context import Context
 from steppe.client.client import Client
-from steppe.client.uplink.names import Names, own_loopback
+from steppe.client.integrations.dns.names import NameCache, own_loopback
 from steppe.discovery.listeners import Listeners, Place
 from steppe.discovery.settings import DEFAULT_ADDRESS, DEFAULT_PORT, DnsSettings
 from steppe.model.discovery import ServiceRegistration
@@ -23,7 +23,7 @@ async def serving_dns(settings: DnsSettings, context: Context) -> AsyncIterator[
         yield
         return
     client = context.client
-    names = Names(client.lookups) if client else None
+    names = NameCache(client.lookups) if client else None
     listeners = Listeners(settings, partial(_instances, context, names))
     async with listeners.running():
         _listen(listeners, settings, client)
@@ -33,7 +33,7 @@ async def serving_dns(settings: DnsSettings, context: Context) -> AsyncIterator[
 
 
 async def _instances(
-    context: Context, names: Names | None, namespace: str, name: str
+    context: Context, names: NameCache | None, namespace: str, name: str
 ) -> Collection[ServiceRegistration]:
     """A server answers from what it holds, whether or not it leads."""
     if server := context.server:

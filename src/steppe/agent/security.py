@@ -13,7 +13,7 @@ from aiohttp import web
 from steppe.agent.config import AgentConfig
 from steppe.agent.listener import Entrance, Listener
 from steppe.api.port import HttpRunner
-from steppe.model.errors import Invalid, Refusal
+from steppe.model.errors import Invalid, SteppeError
 from steppe.protocol.certificates import Certificates, TlsSettings
 from steppe.protocol.transport import Transport
 
@@ -43,7 +43,7 @@ class Security:
             fresh = Certificates(self._configure().tls, self._config.region)
             if fault := self._fault(fresh):
                 raise Invalid(fault)
-        except Refusal as refusal:
+        except SteppeError as refusal:
             log.error("SIGHUP: nothing is reloaded, and TLS stays as it was: %s", refusal)
             return
         earlier, self.transport.certificates = self.transport.certificates, fresh

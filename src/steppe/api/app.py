@@ -17,7 +17,7 @@ from steppe.api.relaying.steering import steer
 from steppe.api.request import Request
 from steppe.api.router import PREFIX, Route, Router
 from steppe.api.table import LACKING, ROUTES
-from steppe.model.errors import Invalid, Refusal
+from steppe.model.errors import Invalid, SteppeError
 
 MAX_URL_BYTES = 64 * 2**10
 
@@ -57,7 +57,7 @@ class Api:
                 return await steer(request, route, partial(_answer, request, route))
             finally:
                 request.release()
-        except Refusal as refusal:
+        except SteppeError as refusal:
             return refuse(refusal)
 
 

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from steppe import meters
-from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
+from steppe.base import meters
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, SteppeError, Unavailable
 
 
 class TooLarge(Invalid):
@@ -46,11 +46,11 @@ _STATUSES: dict[type, int] = {
     TooMany: 429,
     Unsupported: 501,
     Unavailable: 503,
-    Refusal: 400,
+    SteppeError: 400,
 }
 
 
-def refuse(refusal: Refusal) -> web.Response:
+def refuse(refusal: SteppeError) -> web.Response:
     response = web.Response(
         status=next(_STATUSES[kind] for kind in type(refusal).__mro__ if kind in _STATUSES),
         body=str(refusal).encode(errors="replace"),

@@ -12,7 +12,7 @@ from steppe.api.app import API, CONNECTION_OPTIONS, Api
 from steppe.api.errors import Overloaded, TooMany, refuse
 from steppe.api.load import MAX_CONNECTIONS
 from steppe.api.router import PREFIX
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 
 _VITAL_SIGNS = ("/v1/agent/health", "/v1/metrics")
 
@@ -46,7 +46,7 @@ class _Seats:
             del self._standing[oldest := next(iter(self._standing))]
             oldest.force_close()
 
-    def seat(self, connection: web.RequestHandler) -> Refusal | None:
+    def seat(self, connection: web.RequestHandler) -> SteppeError | None:
         """Seat one that stands, or say why not."""
         if (client := self._standing.get(connection)) is None:
             return Overloaded("the connection was closed, to make room for others")
@@ -97,7 +97,7 @@ class _Port(web.Server):
             return self._api.handle(http)
         return self._app(http)
 
-    async def _turn_away(self, http: web.BaseRequest, refusal: Refusal) -> web.StreamResponse:
+    async def _turn_away(self, http: web.BaseRequest, refusal: SteppeError) -> web.StreamResponse:
         """A busy agent must not be taken for a dead one."""
         response = await self._app(http) if http.path in _VITAL_SIGNS else refuse(refusal)
         response.force_close()

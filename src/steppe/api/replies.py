@@ -14,7 +14,7 @@ from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
 from steppe.api.request import Request
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ async def streaming(
         if heartbeat:
             beating = asyncio.create_task(_beat(request, response, heartbeat, every, unbroken))
         yield unbroken
-    except (Refusal, ConnectionError) as error:
+    except (SteppeError, ConnectionError) as error:
         log.debug("the stream of %s ended early: %s", request.http.rel_url.raw_path, error)
         if transport := request.http.transport:
             transport.close()

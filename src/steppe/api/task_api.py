@@ -17,7 +17,7 @@ from steppe.api.errors import refuse
 from steppe.api.request import Request
 from steppe.api.router import PREFIX
 from steppe.api.routes.identities import PROOF_PATTERN, is_authenticated
-from steppe.model.errors import Refusal, Unavailable
+from steppe.model.errors import SteppeError, Unavailable
 
 _ANSWER_SECONDS = 10
 _SHUTDOWN_SECONDS = 0.2
@@ -31,7 +31,7 @@ async def task_api(context: Context) -> AsyncIterator[web.Server]:
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             require(await _is_known(context, bearer_of(Request(request, context, {}))))
-        except Refusal as refusal:
+        except SteppeError as refusal:
             return refuse(refusal)
         return await handler(request)
 

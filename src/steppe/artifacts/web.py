@@ -18,7 +18,7 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 from steppe import __version__
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, check_url, credentials_of, host_of, without_secrets
-from steppe.model.errors import Invalid, NotFound, Refusal, Unavailable
+from steppe.model.errors import Invalid, NotFound, SteppeError, Unavailable
 from steppe.model.sizes import byte_count
 
 _CHUNK_BYTES = 1 << 20
@@ -71,7 +71,7 @@ def _listed_digest(url: str, source: Source, served_as: str) -> str:
         check_url(url, "http")
         with _get(url, source) as response, _reaching():
             listing = response.read(_CHUNK_BYTES).decode("utf-8-sig", errors="replace")
-    except Refusal as refusal:
+    except SteppeError as refusal:
         raise type(refusal)(f"the checksum file: {refusal}") from None
     for line in listing.splitlines():
         for match in filter(None, (form.fullmatch(line.strip()) for form in _LISTED_DIGESTS)):

@@ -17,7 +17,7 @@ import msgspec
 
 from steppe.artifacts import archives, git, web
 from steppe.artifacts.order import RESULT, Order, Outcome
-from steppe.model.errors import Invalid, Refusal, name_of
+from steppe.model.errors import Invalid, SteppeError, name_of
 
 _MOST_MEMORY = 1 << 30  # an archive's header can ask for any amount
 _LONGEST_MESSAGE = 1000
@@ -40,7 +40,7 @@ def _end_with_agent() -> None:
 def _attempt(order: Order) -> Outcome:
     try:
         _carry_out(order)
-    except Refusal as refusal:
+    except SteppeError as refusal:
         kind, message = name_of(refusal), str(refusal)
     except OSError as error:
         kind, message = "Unavailable", f"cannot store it: {error.strerror}"

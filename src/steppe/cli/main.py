@@ -14,7 +14,7 @@ import click
 from steppe.cli.catalog import COMMANDS
 from steppe.cli.flags import Command
 from steppe.cli.show.output import complain
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 
 _HELP = ("-h", "-help", "--help")
 _AGENTS = ("agent", "up")  # whose crash belongs in their log, whole
@@ -59,7 +59,7 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
         complain("Stopped: the output was closed.")
         return 128 + signal.SIGPIPE
-    except (Refusal, click.ClickException, OSError) as error:
+    except (SteppeError, click.ClickException, OSError) as error:
         complain(f"Error: {error}")
     except Exception as error:
         if sys.flags.dev_mode or name in _AGENTS:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
-from steppe.client.decisions.lifecycle import stop_order
-from steppe.client.decisions.records import Orders, Progress, TaskRecord
-from steppe.client.machine import DRIVERS_DIRECTORY, NETWORKS_DIRECTORY, STORE_FILE
-from steppe.client.runners.strays import kill_strays
-from steppe.client.steps.network import remove_network
-from steppe.client.storage.directories import AllocDirectories
-from steppe.client.store import Stored
+from steppe.client.allocdir.directories import AllocDirectories
+from steppe.client.integrations.network.hooks import remove_network
+from steppe.client.node.host import DRIVERS_DIRECTORY, NETWORKS_DIRECTORY, STORE_FILE
+from steppe.client.node.store import StoredRecords
+from steppe.client.policy.lifecycle import stop_order
+from steppe.client.policy.records import AllocState, DesiredAlloc, TaskRecord
+from steppe.client.runner.strays import kill_strays
 from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver, Running
 from steppe.model.task import Task
@@ -29,17 +29,17 @@ async def stop_all_tasks(data_dir: Path) -> None:
     if not data_dir.is_dir():
         return
     with contextlib.closing(SqliteJournal(data_dir / STORE_FILE)) as journal:
-        stored = Stored(journal)
+        stored = StoredRecords(journal)
     drivers = build_drivers(
         stored.node.plugins if stored.node else {}, data_dir / DRIVERS_DIRECTORY
     )
     try:
         await asyncio.gather(*(_stop_group(drivers, *each) for each in stored.allocations))
-        await kill_strays(drivers.values(), [progress for _, progress in stored.allocations])
+        await kill_strays(drivers.values(), [state for _, state in stored.allocations])
         if stored.node:
             directories = AllocDirectories(Path(stored.node.alloc_dir))
-            for orders, _ in stored.allocations:
-                directories.drop_secrets(orders.allocation.id)
+            for desired, _ in stored.allocations:
+                directories.drop_secrets(desired.allocation.id)
         networks = Networks(data_dir / NETWORKS_DIRECTORY, NetworkSettings())
         for alloc_id in networks.records.ids():
             await remove_network(networks, drivers, alloc_id)
@@ -48,10 +48,12 @@ async def stop_all_tasks(data_dir: Path) -> None:
             await driver.close()
 
 
-async def _stop_group(drivers: Mapping[str, Driver], orders: Orders, progress: Progress) -> None:
-    launched = [task for task in orders.group.tasks if progress.tasks[task.name].launch_id]
+async def _stop_group(
+    drivers: Mapping[str, Driver], desired: DesiredAlloc, state: AllocState
+) -> None:
+    launched = [task for task in desired.group.tasks if state.tasks[task.name].launch_id]
     for _, tasks in groupby(sorted(launched, key=stop_order), key=stop_order):
-        stops = (_stop(drivers, task, progress.tasks[task.name]) for task in tasks)
+        stops = (_stop(drivers, task, state.tasks[task.name]) for task in tasks)
         await asyncio.gather(*stops)
 
 

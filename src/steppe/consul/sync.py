@@ -19,7 +19,7 @@ LAST_RETRY_SECONDS = 30
 _WRITES_AT_ONCE = 8
 
 
-class Setback(NamedTuple):
+class RetryState(NamedTuple):
     cause: str
     service: Document | None  # None for a removal. Another wish is tried at once
     pause: float
@@ -40,7 +40,7 @@ class Sync:
         self.present: set[str] = set()  # those of ours that it has, or may have
         self.checks: Mapping[str, ListedCheck] = {}  # as the latest pass found them
         self.listed_at = 0.0  # when that asked for them, on the event loop's clock
-        self.setbacks: dict[str, Setback] = {}  # by the ID of the service
+        self.setbacks: dict[str, RetryState] = {}  # by the ID of the service
 
     async def converge(self, wanted: Callable[[], Mapping[str, Entry]]) -> None:
         """Raises Unavailable if Consul cannot be read. A write that fails becomes a setback."""
@@ -82,7 +82,7 @@ class Sync:
                     "cannot %s service %s: %s", "write" if service else "remove", key, error
                 )
             pause = min(2 * before.pause, LAST_RETRY_SECONDS) if before else FIRST_RETRY_SECONDS
-            self.setbacks[key] = Setback(str(error), service, pause, clock() + pause)
+            self.setbacks[key] = RetryState(str(error), service, pause, clock() + pause)
         else:
             self.setbacks.pop(key, None)
 

@@ -7,8 +7,8 @@ import os
 import termios
 from typing import Literal, NoReturn
 
+from steppe.base.concurrency import first, together
 from steppe.drivers import descriptors
-from steppe.drivers.concurrency import first, together
 from steppe.drivers.supervision import Supervisor, exit_of
 from steppe.model.errors import Unavailable, os_errors
 from steppe.protocol.calls import Answering, Exited, Output, Resize, Started

@@ -27,7 +27,7 @@ class Destination(Record, frozen=True, kw_only=True):
     response_headers: HeaderModifiers | None = None
 
 
-class Outlet(Record, frozen=True, kw_only=True):
+class UpstreamListener(Record, frozen=True, kw_only=True):
     """A plain listener that leads into the mesh: an upstream, or an ingress gateway's listener."""
 
     addresses: tuple[Address, ...]
@@ -35,7 +35,7 @@ class Outlet(Record, frozen=True, kw_only=True):
     destinations: tuple[Destination, ...]  # only HTTP can tell several apart
 
 
-class Inlet(Record, frozen=True, kw_only=True):
+class InboundListener(Record, frozen=True, kw_only=True):
     """A listener that leads to the proxy's own service."""
 
     address: Address
@@ -44,17 +44,17 @@ class Inlet(Record, frozen=True, kw_only=True):
     connect_timeout_ms: int
 
 
-class Plan(Record, frozen=True, kw_only=True):
+class ProxyPlan(Record, frozen=True, kw_only=True):
     """It lasts as long as the allocation: a job that changes any of this gets a new one."""
 
     service: ServiceName
-    public: Inlet | None = None  # for calls from the mesh
-    exposed: tuple[tuple[str, Inlet], ...] = ()  # by path, and open to all
-    outlets: tuple[Outlet, ...] = ()
+    public: InboundListener | None = None  # for calls from the mesh
+    exposed: tuple[tuple[str, InboundListener], ...] = ()  # by path, and open to all
+    outlets: tuple[UpstreamListener, ...] = ()
     unused: tuple[str, ...] = ()  # the job's settings that have no effect
 
     @property
-    def routes(self) -> dict[str, tuple[Outlet, Destination]]:
+    def routes(self) -> dict[str, tuple[UpstreamListener, Destination]]:
         """By a name that Envoy's statistics can carry."""
         return {
             route_name(place, number): (outlet, destination)
@@ -67,16 +67,16 @@ def route_name(outlet: int, destination: int) -> str:
     return f"upstream-{outlet}-{destination}"
 
 
-class Credentials(Record, frozen=True, kw_only=True):
+class ProxyCredentials(Record, frozen=True, kw_only=True):
     leaf: Leaf
     key: str  # PEM
     serial: int = 0  # counts renewals
 
 
-class Knowledge(Record, frozen=True, kw_only=True):
+class MeshSnapshot(Record, frozen=True, kw_only=True):
     """What the servers last said. It serves for as long as they say nothing newer."""
 
     version: int = msgspec.field(name="version", default=1)  # of the file that keeps it
     policy: MeshPolicy
-    credentials: Credentials
+    credentials: ProxyCredentials
     endpoints: dict[str, tuple[Address, ...]]  # by the route's name

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 
-class Refusal(Exception):
+class SteppeError(Exception):
     """A request that was understood and turned down, with nothing changed."""
 
 
@@ -19,7 +19,7 @@ class Fault(Enum):
     MISSING_PART = auto()  # of a block
 
 
-class Invalid(Refusal):
+class Invalid(SteppeError):
     """The request itself is wrong."""
 
     def __init__(self, message: str, fault: Fault = Fault.MISTAKE) -> None:
@@ -27,19 +27,19 @@ class Invalid(Refusal):
         self.fault = fault
 
 
-class NotFound(Refusal):
+class NotFound(SteppeError):
     """The request names something that does not exist."""
 
 
-class Forbidden(Refusal):
+class Forbidden(SteppeError):
     """The request asks for something that is never given out."""
 
 
-class Conflict(Refusal):
+class Conflict(SteppeError):
     """The request is sound, but not in the present state."""
 
 
-class Unavailable(Refusal):
+class Unavailable(SteppeError):
     """The request may succeed later: a disk is full, or a node or server is out of reach."""
 
 
@@ -54,7 +54,7 @@ class NewerFormat(Unavailable):
 
 
 # By the names under which they pass from one process to another.
-_KINDS: dict[str, type[Refusal]] = {
+_KINDS: dict[str, type[SteppeError]] = {
     "Invalid": Invalid,
     "NotFound": NotFound,
     "Forbidden": Forbidden,
@@ -63,11 +63,11 @@ _KINDS: dict[str, type[Refusal]] = {
 }
 
 
-def name_of(error: Refusal) -> str:
+def name_of(error: SteppeError) -> str:
     return next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Unavailable")
 
 
-def named(name: str, message: str) -> Refusal:
+def named(name: str, message: str) -> SteppeError:
     return _KINDS.get(name, Unavailable)(message)
 
 

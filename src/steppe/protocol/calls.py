@@ -201,10 +201,10 @@ class Failure(Record, frozen=True, kw_only=True, tag="Failure"):
     message: str
 
     @classmethod
-    def of(cls, refusal: errors.Refusal) -> "Failure":
+    def of(cls, refusal: errors.SteppeError) -> "Failure":
         return cls(kind=errors.name_of(refusal), message=str(refusal))
 
-    def refusal(self) -> errors.Refusal:
+    def refusal(self) -> errors.SteppeError:
         return errors.named(self.kind, self.message)
 
 

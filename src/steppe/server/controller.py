@@ -40,7 +40,7 @@ class Controller(Generic[K]):
                 self._woken.clear()
                 keys, self._due = list(self._due), {}
                 # One transaction each, so that a fault stays with its key. They share an fsync.
-                passes = [self._store.transact_chore(partial(self._pass, key)) for key in keys]
+                passes = [self._store.transact_background(partial(self._pass, key)) for key in keys]
                 outcomes = await asyncio.gather(*passes, return_exceptions=True)
                 for key, outcome in zip(keys, outcomes, strict=True):
                     self._look_again(key, self._next_look(key, outcome))

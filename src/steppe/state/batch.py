@@ -11,7 +11,7 @@ from steppe.state import entries as codec
 from steppe.state import registry, summaries
 from steppe.state.backlog import Request
 from steppe.state.journal import Entry
-from steppe.state.steps import SLICE, Steps, gently, slices
+from steppe.state.steps import SLICE, Steps, run_cooperatively, slices
 from steppe.state.tables import State
 from steppe.state.transaction import Bulk, Commit, Transaction, undo
 
@@ -49,7 +49,7 @@ class Batch:
             undo(self._state, commit)
         if self._ends_large:
             try:
-                self.entries += await codec.encode_gently(self.commits[-1])
+                self.entries += await codec.encode_cooperatively(self.commits[-1])
             except Exception as error:  # it came last, so nothing rests on it
                 self.commits.pop()
                 self._outcomes[-1] = _Outcome(self._outcomes[-1].reply, None, error)
@@ -58,8 +58,8 @@ class Batch:
         if request.reply.done():
             return
         try:
-            result, commit = await gently(self._steps(request.work))
-            self.entries = await codec.encode_gently(commit)
+            result, commit = await run_cooperatively(self._steps(request.work))
+            self.entries = await codec.encode_cooperatively(commit)
         except Exception as error:
             self._outcomes.append(_Outcome(request.reply, None, error))
         else:

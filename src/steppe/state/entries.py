@@ -24,7 +24,7 @@ def encode(commit: Commit) -> list[Entry]:
     return [*map(_entry, commit.changes), *_marks(commit)]
 
 
-async def encode_gently(commit: Commit) -> list[Entry]:
+async def encode_cooperatively(commit: Commit) -> list[Entry]:
     entries: list[Entry] = []
     for start in range(0, len(commit.changes), SLICE):
         entries += map(_entry, commit.changes[start : start + SLICE])

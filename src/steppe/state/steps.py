@@ -12,7 +12,7 @@ Steps: TypeAlias = Generator[None, None, T]
 SLICE = 500  # records between two turns of the event loop
 
 
-async def gently(steps: Steps[T]) -> T:
+async def run_cooperatively(steps: Steps[T]) -> T:
     while True:
         try:
             next(steps)

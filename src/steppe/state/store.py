@@ -15,7 +15,7 @@ from functools import partial
 from random import Random
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from steppe import meters
+from steppe.base import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
@@ -57,7 +57,7 @@ class Store:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
         return self._request(self._backlog.calls, Request, work)
 
-    def transact_chore(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+    def transact_background(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """The same, for a controller. It gives way to a crowd of callers, but never wholly."""
         return self._request(self._backlog.chores, Request, work)
 

@@ -36,7 +36,7 @@ class Refused(Unavailable):
 
 
 @dataclass(frozen=True)
-class Visitor:
+class VaultRequestAuth:
     """On whose behalf a request is made."""
 
     token: str = field(default="", repr=False)
@@ -65,7 +65,7 @@ class VaultApi:
         self,
         method: str,
         path: str,
-        visitor: Visitor,
+        visitor: VaultRequestAuth,
         body: Mapping[str, Any] | None = None,
         parameters: Iterable[tuple[str, str]] = (),
     ) -> bytes:
@@ -113,7 +113,7 @@ class VaultApi:
             return response.status, bytes(data)
 
 
-def _headers(visitor: Visitor) -> dict[str, str]:
+def _headers(visitor: VaultRequestAuth) -> dict[str, str]:
     if not visitor.namespace.isprintable():
         raise Invalid("the Vault namespace holds a line break or another odd character")
     given = {"X-Vault-Token": visitor.token, "X-Vault-Namespace": visitor.namespace}

@@ -12,7 +12,7 @@ from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.model.vault import VAULT_ENABLED, VAULT_VERSION
 from steppe.vault import tokens
-from steppe.vault.api import VaultApi, Visitor, decoded
+from steppe.vault.api import VaultApi, VaultRequestAuth, decoded
 from steppe.vault.settings import VaultSettings
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ class VaultLink:
                 if not self._unwanted[0].has_expired(self._clock()):
                     await tokens.revoke(self.api, self._unwanted[0])
                 del self._unwanted[0]
-            status = decoded(await self.api.request("GET", "sys/seal-status", Visitor()), _Status)
+            status = decoded(
+                await self.api.request("GET", "sys/seal-status", VaultRequestAuth()), _Status
+            )
         except Unavailable as error:
             if str(error) != self._trouble:
                 log.warning("%s", error)

@@ -11,7 +11,7 @@ from steppe.model.record import Record
 from steppe.model.time import SECOND, Duration, Instant
 from steppe.model.vault import VaultQuery
 from steppe.vault import tokens
-from steppe.vault.api import Refused, VaultApi, Visitor, decoded
+from steppe.vault.api import Refused, VaultApi, VaultRequestAuth, decoded
 from steppe.vault.terms import Term
 
 _KV2_BRANCHES = ("data", "metadata", "subkeys")
@@ -37,7 +37,11 @@ class _Envelope(msgspec.Struct):
 
 
 async def fetch(
-    api: VaultApi, visitor: Visitor, query: VaultQuery, earlier: Secret | None, now: Instant
+    api: VaultApi,
+    visitor: VaultRequestAuth,
+    query: VaultQuery,
+    earlier: Secret | None,
+    now: Instant,
 ) -> Secret | None:
     """None if there is no such secret."""
     if (body := await _request(api, visitor, query)) is None:
@@ -53,7 +57,9 @@ async def fetch(
     )
 
 
-async def renewed(api: VaultApi, visitor: Visitor, secret: Secret, now: Instant) -> Secret | None:
+async def renewed(
+    api: VaultApi, visitor: VaultRequestAuth, secret: Secret, now: Instant
+) -> Secret | None:
     """None if it must be fetched again."""
     if not (secret.term and secret.term.is_renewable):
         return None
@@ -61,7 +67,7 @@ async def renewed(api: VaultApi, visitor: Visitor, secret: Secret, now: Instant)
     try:
         if envelope.auth:
             seconds = await tokens.extend(
-                api, Visitor(envelope.auth.client_token, visitor.namespace)
+                api, VaultRequestAuth(envelope.auth.client_token, visitor.namespace)
             )
         else:
             lease = {"lease_id": envelope.lease_id}
@@ -73,7 +79,7 @@ async def renewed(api: VaultApi, visitor: Visitor, secret: Secret, now: Instant)
     return replace(secret, term=term, due_at=term.due_at)
 
 
-async def _request(api: VaultApi, visitor: Visitor, query: VaultQuery) -> bytes | None:
+async def _request(api: VaultApi, visitor: VaultRequestAuth, query: VaultQuery) -> bytes | None:
     mount = await _versioned_mount(api, visitor, query.path)
     path = _within(mount, query) if mount else query.path
     if query.operation == "write":
@@ -90,7 +96,7 @@ async def _request(api: VaultApi, visitor: Visitor, query: VaultQuery) -> bytes 
         return b"{}" if is_list else None
 
 
-async def _versioned_mount(api: VaultApi, visitor: Visitor, path: str) -> str:
+async def _versioned_mount(api: VaultApi, visitor: VaultRequestAuth, path: str) -> str:
     """The mount that the path lies in, if that is version 2 of the key-value engine."""
     try:
         body = await api.request("GET", f"sys/internal/ui/mounts/{path}", visitor)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
 from steppe.model.time import Instant
-from steppe.vault.api import Refused, VaultApi, Visitor, decoded
+from steppe.vault.api import Refused, VaultApi, VaultRequestAuth, decoded
 from steppe.vault.terms import Term
 
 
@@ -32,8 +32,8 @@ class Token(Record, frozen=True, kw_only=True):
         return "Token()"
 
     @property
-    def visitor(self) -> Visitor:
-        return Visitor(self.secret, self.namespace)
+    def visitor(self) -> VaultRequestAuth:
+        return VaultRequestAuth(self.secret, self.namespace)
 
     def has_expired(self, now: Instant) -> bool:
         return self.term is not None and self.term.expires_at <= now
@@ -43,7 +43,9 @@ async def log_in(api: VaultApi, jwt: str, role: str, namespace: str, now: Instan
     settings = api.settings
     path = f"auth/{settings.jwt_auth_backend_path.strip('/')}/login"
     namespace, role = namespace or settings.namespace, role or settings.create_from_role
-    body = await api.request("PUT", path, Visitor("", namespace), {"jwt": jwt, "role": role})
+    body = await api.request(
+        "PUT", path, VaultRequestAuth("", namespace), {"jwt": jwt, "role": role}
+    )
     auth = decoded(body, _Grant).auth
     if not (auth.client_token.isascii() and auth.client_token.isprintable()):
         raise Unavailable("the token from Vault's address is not one of Vault's")
@@ -63,7 +65,7 @@ async def renewed(api: VaultApi, token: Token, now: Instant) -> Token | None:
         return None
 
 
-async def extend(api: VaultApi, visitor: Visitor) -> int:
+async def extend(api: VaultApi, visitor: VaultRequestAuth) -> int:
     """The seconds that the visitor's token now has left."""
     body = await api.request("PUT", "auth/token/renew-self", visitor, {})
     return decoded(body, _Grant).auth.lease_duration

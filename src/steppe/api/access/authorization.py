@@ -15,7 +15,7 @@ from steppe.api.access.guards import DENIED, public, require
 from steppe.api.errors import refuse
 from steppe.api.request import NeedsServer, Request
 from steppe.api.router import PREFIX, Route
-from steppe.model.errors import Forbidden, Refusal
+from steppe.model.errors import Forbidden, SteppeError
 from steppe.model.time import MILLISECOND, SECOND
 
 log = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ async def _audited(
         response = await _handle(request, route, allowed)
         status = response.status
         return response
-    except Refusal as refusal:
+    except SteppeError as refusal:
         status = refuse(refusal).status
         raise
     except NeedsServer:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from steppe.api.metrics.readings import Labels, Reader, Reading, job_labels
 from steppe.api.metrics.telemetry import Measurement, Telemetry, TelemetrySettings
 from steppe.client.client import Client
-from steppe.client.decisions.records import Orders, Progress
-from steppe.client.host.stats import measure_host
-from steppe.client.host.usage import measure_tasks
-from steppe.client.runners.alloc_runner import AllocRunner
+from steppe.client.context.usage import measure_tasks
+from steppe.client.node.host_stats import measure_host
+from steppe.client.policy.records import AllocState, DesiredAlloc
+from steppe.client.runner.alloc_runner import AllocRunner
 from steppe.model.allocated import AllocatedTask
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 from steppe.model.stats import AllocUsage, HostStats, ResourceUsage
 from steppe.model.task_state import TaskState
 from steppe.model.time import SECOND
@@ -47,11 +47,11 @@ async def _usages(runners: Sequence[AllocRunner]) -> dict[str, AllocUsage]:
     usages = {}
 
     async def note(runner: AllocRunner) -> None:
-        ledger = runner.ledger
-        with contextlib.suppress(Refusal):  # a driver that is away must not cost the rest
-            usages[ledger.id] = await measure_tasks(ledger.node, list(runner.sites.values()))
+        alloc = runner.alloc
+        with contextlib.suppress(SteppeError):  # a driver that is away must not cost the rest
+            usages[alloc.id] = await measure_tasks(alloc.node, list(runner.task_contexts.values()))
 
-    live = [runner for runner in runners if runner.ledger.is_live]
+    live = [runner for runner in runners if runner.alloc.is_live]
     for start in range(0, len(live), _MEASURED_AT_ONCE):
         await asyncio.gather(*map(note, live[start : start + _MEASURED_AT_ONCE]))
     return usages
@@ -66,7 +66,7 @@ class ThisNode:
         self._measured, self._settings, self._reader = measured, settings, reader
         self._node = node = client.node.fingerprint
         self._is_connected = bool(client.server_address)
-        self._held = [(each.ledger.orders, each.ledger.progress) for each in client.runners]
+        self._held = [(each.alloc.desired, each.alloc.state) for each in client.runners]
         self._labels = {
             "node_id": node.id,
             "datacenter": node.datacenter,
@@ -82,15 +82,15 @@ class ThisNode:
         if host := self._measured.host:
             yield from self._of_host(host)
         if self._settings.publish_allocation_metrics:
-            for orders, progress in self._held:
-                if self._reader.sees(orders.job):
-                    yield from self._of_tasks(orders, progress)
+            for desired, state in self._held:
+                if self._reader.sees(desired.job):
+                    yield from self._of_tasks(desired, state)
 
     def _shares(self) -> dict[str, int]:
         held = [
-            orders.allocation.allocated_resources
-            for orders, progress in self._held
-            if orders.allocation.is_wanted and not progress.has_ended
+            desired.allocation.allocated_resources
+            for desired, state in self._held
+            if desired.allocation.is_wanted and not state.has_ended
         ]
         cpu, memory = sum(h.peak_cpu for h in held), sum(h.peak_memory_mb for h in held)
         disk = sum(each.shared.disk_mb for each in held)
@@ -109,12 +109,12 @@ class ThisNode:
     def _counts(self) -> dict[str, int]:
         counts = {f"allocations.{name}": 0 for name in ("pending", "running", "terminal")}
         counts |= {f"tasks.{name}": 0 for name in ("pending", "running", "dead")}
-        for _, progress in self._held:
-            tasks = Counter[str](record.state.state for record in progress.tasks.values())
+        for _, state in self._held:
+            tasks = Counter[str](record.state.state for record in state.tasks.values())
             live = "running" if tasks["running"] else "pending"
-            counts[f"allocations.{'terminal' if progress.has_ended else live}"] += 1
-            for state, number in tasks.items():
-                counts[f"tasks.{state}"] += number
+            counts[f"allocations.{'terminal' if state.has_ended else live}"] += 1
+            for status, number in tasks.items():
+                counts[f"tasks.{status}"] += number
         return counts
 
     def _of_host(self, host: HostStats) -> Iterator[Reading]:
@@ -135,12 +135,12 @@ class ThisNode:
                 yield Reading(f"{prefix}.disk.{name}", getattr(disk, name), labels)
             yield Reading(f"{prefix}.disk.inodes_percent", disk.inodes_used_percent, labels)
 
-    def _of_tasks(self, orders: Orders, progress: Progress) -> Iterator[Reading]:
-        allocation = orders.allocation
-        shared = job_labels(orders.job) | {"task_group": orders.group.name}
+    def _of_tasks(self, desired: DesiredAlloc, state: AllocState) -> Iterator[Reading]:
+        allocation = desired.allocation
+        shared = job_labels(desired.job) | {"task_group": desired.group.name}
         usage = self._measured.allocations.get(allocation.id)
-        for task, record in progress.tasks.items():
-            labels = self._meta(orders, task) | shared | {"alloc_id": allocation.id, "task": task}
+        for task, record in state.tasks.items():
+            labels = self._meta(desired, task) | shared | {"alloc_id": allocation.id, "task": task}
             for name, number in _outcomes(record.state).items():
                 yield Reading(f"nomad.client.allocs.{name}", number, labels, only_rises=True)
             if usage and task in usage.tasks:
@@ -148,11 +148,11 @@ class ThisNode:
                 for name, value in _use(usage.tasks[task].resource_usage, given).items():
                     yield Reading(f"nomad.client.allocs.{name}", value, labels)
 
-    def _meta(self, orders: Orders, task: str) -> Labels:
+    def _meta(self, desired: DesiredAlloc, task: str) -> Labels:
         if not self._settings.include_alloc_metadata_in_metrics:
             return {}
         allowed = self._settings.allowed_metadata_keys_in_metrics
-        meta = orders.job.meta | orders.group.meta | orders.task(task).meta
+        meta = desired.job.meta | desired.group.meta | desired.task(task).meta
         return {_label(key): text for key, text in meta.items() if key in allowed or not allowed}
 
 

@@ -9,11 +9,11 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from steppe import meters
 from steppe.api.context import Context
 from steppe.api.metrics.cluster import Cluster, of_any_server
 from steppe.api.metrics.process import of_process
 from steppe.api.metrics.readings import Labels, Reader, Reading
+from steppe.base import meters
 
 
 class Metered(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 
 from steppe.api.metrics.scrape import Metered, Scrape
-from steppe.meters import INTERVAL_SECONDS
+from steppe.base.meters import INTERVAL_SECONDS
 
 
 def summary(scrape: Scrape) -> dict[str, object]:

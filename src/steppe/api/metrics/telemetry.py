@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
-from steppe import meters
+from steppe.base import meters
 from steppe.model.stats import AllocUsage, HostStats
 from steppe.model.time import SECOND, Duration
 

@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from steppe.api.relaying.node_calls import calling, expect, node_of_allocation, receive
 from steppe.api.replies import encode
 from steppe.api.request import Request
-from steppe.model.errors import Invalid, NotFound, Refusal
+from steppe.model.errors import Invalid, NotFound, SteppeError
 from steppe.protocol.calls import Calling, Exec, Exited, Input, Output, Resize, Started
 from steppe.protocol.channel import ChannelClosed
 
@@ -79,7 +79,7 @@ async def _serve(request: Request, socket: web.WebSocketResponse, node_id: str, 
         async with calling(request, node_id, call) as channel:
             await expect(channel, Started)
             await _converse(socket, channel)
-    except Refusal as refusal:
+    except SteppeError as refusal:
         reason = str(refusal).encode()[:_REASON_BYTES].decode(errors="ignore")
         await socket.close(code=WSCloseCode.INTERNAL_ERROR, message=reason.encode())
     else:

@@ -18,7 +18,7 @@ from steppe.cli.files.jobfile import JobFile, JobReader, reads_jobs
 from steppe.cli.flags import command, option
 from steppe.cli.http.client import Client, Tls, route
 from steppe.cli.show.output import complain, say, table
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 
 if TYPE_CHECKING:
     from steppe.agent.config import AgentConfig
@@ -75,7 +75,7 @@ def up(
             if files:
                 _await_node(client)
             _run_jobs(client, files)
-        except Refusal as refusal:
+        except SteppeError as refusal:
             complain(f"Error: {refusal}")
         say('\nCtrl-C stops Steppe and leaves the tasks running. "steppe down" stops everything.')
 

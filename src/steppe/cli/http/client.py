@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from steppe.cli.http import dialing
 from steppe.cli.http.exchange import CutShort, Response, send
-from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.model.errors import Invalid, SteppeError, Unavailable
 
 if TYPE_CHECKING:
     import ssl
@@ -28,7 +28,7 @@ _NOT_FOUND = 404
 _PASSING_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy before one
 
 
-class ApiError(Refusal):
+class ApiError(SteppeError):
     """The agent answered, with a refusal."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -271,7 +271,7 @@ class Client:
             raise Unreachable(f"cannot reach an agent at {self.address}: {cause}{remedy}") from None
 
 
-def is_passing(error: Refusal) -> bool:
+def is_passing(error: SteppeError) -> bool:
     """Whether the same request may well succeed in a moment."""
     if isinstance(error, ApiError):
         return error.status in _PASSING_STATUSES or "No cluster leader" in error.message

@@ -8,10 +8,10 @@ import socket
 from pathlib import Path
 from typing import NoReturn
 
-from steppe.drivers.concurrency import first
+from steppe.base.concurrency import first
 from steppe.drivers.docker.engine import Engine
 from steppe.drivers.docker.frames import STDOUT, Frames
-from steppe.model.errors import Conflict, NotFound, Refusal
+from steppe.model.errors import Conflict, NotFound, SteppeError
 from steppe.protocol.calls import Answering, Exec, Exited, Output, Resize, Started
 
 _END_OF_INPUT = b"\x04"
@@ -55,7 +55,7 @@ class _Command:
 
     async def kill(self, container: str) -> None:
         """Docker has no call for this, so it takes an agent that may signal the process itself."""
-        with contextlib.suppress(Refusal, OSError):
+        with contextlib.suppress(SteppeError, OSError):
             async with asyncio.timeout(_INSPECT_SECONDS):
                 state = await self._engine.get(f"{self._path}/json")
             if state["Running"] and container in Path(f"/proc/{state['Pid']}/cgroup").read_text():
@@ -88,7 +88,7 @@ class _Command:
 
     async def _resize(self, size: Resize) -> None:
         if self._tty:
-            with contextlib.suppress(Refusal):  # the command has ended
+            with contextlib.suppress(SteppeError):  # the command has ended
                 await self._engine.post(
                     f"{self._path}/resize", h=str(size.height), w=str(size.width)
                 )

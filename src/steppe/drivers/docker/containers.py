@@ -11,7 +11,7 @@ import msgspec
 from steppe.drivers.docker import labels
 from steppe.drivers.docker.engine import Engine, Json
 from steppe.drivers.docker.settings import DanglingSettings
-from steppe.model.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+from steppe.model.errors import Conflict, Invalid, NotFound, SteppeError, Unavailable
 from steppe.model.time import seconds
 
 log = logging.getLogger(__name__)
@@ -84,6 +84,6 @@ def _same_task(one: Json, other: Json) -> bool:
 def _explained(action: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as error:
+    except SteppeError as error:
         kind = Invalid if isinstance(error, Invalid) else Unavailable
         raise kind(f"Failed to {action} the container: {error}") from error

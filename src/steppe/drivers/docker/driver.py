@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from steppe.drivers.concurrency import together
+from steppe.base.concurrency import together
 from steppe.drivers.docker import labels
 from steppe.drivers.docker.commands import run_command
 from steppe.drivers.docker.containers import Containers
@@ -28,7 +28,7 @@ from steppe.drivers.programs import log_settings
 from steppe.drivers.sandbox import Sandbox
 from steppe.drivers.settings import read_settings
 from steppe.jobspec.rules.docker import DockerConfig, read_docker_config
-from steppe.model.errors import Conflict, Invalid, Refusal, Unavailable, os_errors
+from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable, os_errors
 from steppe.model.node import DriverInfo
 from steppe.model.stats import ResourceUsage
 from steppe.model.time import SECOND, Duration, seconds
@@ -59,7 +59,9 @@ class Docker:
         try:
             attributes = await engine_attributes(self._engine, self._settings)
             health = "Healthy"
-        except Refusal as error:  # the attributes stay, since running jobs are constrained by them
+        except (
+            SteppeError
+        ) as error:  # the attributes stay, since running jobs are constrained by them
             attributes, health = self._info.attributes, str(error)
         self._info = DriverInfo(
             detected=bool(attributes),

@@ -14,14 +14,14 @@ import aiohttp
 import msgspec
 
 from steppe.drivers.docker.settings import DockerSettings, TlsSettings
-from steppe.model.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+from steppe.model.errors import Conflict, Invalid, NotFound, SteppeError, Unavailable
 
 Json: TypeAlias = dict[str, Any]
 
 _USUAL_ENDPOINT = "unix:///var/run/docker.sock"
 _NEWEST_API = (1, 44)  # an older engine is spoken to in its own version
 _PATIENCE_SECONDS = 120
-_REFUSALS: dict[int, type[Refusal]] = {400: Invalid, 404: NotFound, 409: Conflict, 501: Invalid}
+_REFUSALS: dict[int, type[SteppeError]] = {400: Invalid, 404: NotFound, 409: Conflict, 501: Invalid}
 
 
 class Unreachable(Unavailable):
@@ -167,7 +167,7 @@ def _tls_from_environment(otherwise: TlsSettings) -> TlsSettings:
     return TlsSettings(*(str(Path(directory, f"{name}.pem")) for name in ("cert", "key", "ca")))
 
 
-def _refusal(status: int, body: bytes) -> Refusal:
+def _refusal(status: int, body: bytes) -> SteppeError:
     try:
         message = msgspec.json.decode(body)["message"]
     except (msgspec.DecodeError, KeyError, TypeError):

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NoReturn
 
-from steppe.drivers.concurrency import first
+from steppe.base.concurrency import first
 from steppe.drivers.docker.containers import Containers
 from steppe.drivers.docker.engine import Engine, Json, Unreachable
 from steppe.drivers.docker.logs import LogCopier
@@ -16,7 +16,7 @@ from steppe.drivers.docker.networking import address_of
 from steppe.drivers.docker.records import ContainerRecord
 from steppe.drivers.driver import Ended, Finished, Running, Vanished
 from steppe.drivers.settings import signal_number
-from steppe.model.errors import Conflict, NotFound, Refusal, Unavailable
+from steppe.model.errors import Conflict, NotFound, SteppeError, Unavailable
 from steppe.model.time import Instant, to_instant
 from steppe.supervisor.processes import boot_id, identify
 
@@ -112,7 +112,7 @@ class Launch:
                 async with self._copying:
                     if self._logs:
                         await self._logs.copy(self._engine, follow=True)
-            except Refusal as error:
+            except SteppeError as error:
                 log.debug("lost the log of container %.12s for now: %s", self.record.id, error)
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -123,7 +123,7 @@ class Launch:
                     await self._logs.copy(self._engine, follow=False)
             except Unreachable:
                 raise
-            except Refusal as error:  # such as a log that a power cut has torn
+            except SteppeError as error:  # such as a log that a power cut has torn
                 log.warning("cannot read all the log of container %.12s: %s", self.record.id, error)
             self.close()
 

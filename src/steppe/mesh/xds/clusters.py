@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from steppe.mesh.plan import Address, AppProtocol, Destination, Inlet, Knowledge, Plan
+from steppe.mesh.plan import (
+    Address,
+    AppProtocol,
+    Destination,
+    InboundListener,
+    MeshSnapshot,
+    ProxyPlan,
+)
 from steppe.mesh.xds.parts import PUBLIC, Document, exposed_name, mutual_tls, socket_address, typed
 
 _NO_LIMIT = 2**20  # Envoy's own limits would fail requests that the job never asked to limit
@@ -31,7 +38,9 @@ _PROBING = {
 }
 
 
-def clusters(plan: Plan, known: Knowledge, directory: PurePath, probe: str) -> list[Document]:
+def clusters(
+    plan: ProxyPlan, known: MeshSnapshot, directory: PurePath, probe: str
+) -> list[Document]:
     """`probe` names a cluster that finds out whether the service accepts connections yet."""
     found = [_local(exposed_name(place), each) for place, (_, each) in enumerate(plan.exposed)]
     for name, (outlet, destination) in plan.routes.items():
@@ -43,12 +52,12 @@ def clusters(plan: Plan, known: Knowledge, directory: PurePath, probe: str) -> l
     return found
 
 
-def _local(name: str, inlet: Inlet) -> Document:
+def _local(name: str, inlet: InboundListener) -> Document:
     return _cluster(name, inlet.protocol, [inlet.target], inlet.connect_timeout_ms)
 
 
 def _remote(
-    name: str, protocol: AppProtocol, to: Destination, known: Knowledge, directory: PurePath
+    name: str, protocol: AppProtocol, to: Destination, known: MeshSnapshot, directory: PurePath
 ) -> Document:
     peer = {"exact": to.service.spiffe_id(known.policy.trust_domain)}
     return _cluster(name, protocol, known.endpoints[name], to.connect_timeout_ms) | {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from steppe.mesh.plan import Knowledge, Plan
+from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import intentions, parts
 from steppe.mesh.xds.clusters import clusters
 from steppe.mesh.xds.listeners import listeners
@@ -15,7 +15,7 @@ from steppe.mesh.xds.parts import Document, source, typed
 WATCHED = (parts.TRUST, parts.IDENTITY, parts.INTENTIONS, parts.CLUSTERS, parts.LISTENERS)
 
 
-class Door(NamedTuple):
+class PublicListener(NamedTuple):
     """The way in from the mesh."""
 
     is_open: bool = False
@@ -26,7 +26,9 @@ class _Versioned(msgspec.Struct):
     version_info: str
 
 
-def bootstrap(plan: Plan, proxy_id: str, directory: PurePath, admin: PurePath, mode: int) -> bytes:
+def bootstrap(
+    plan: ProxyPlan, proxy_id: str, directory: PurePath, admin: PurePath, mode: int
+) -> bytes:
     return msgspec.json.encode(
         {
             "node": {"id": proxy_id, "cluster": str(plan.service)},
@@ -39,7 +41,9 @@ def bootstrap(plan: Plan, proxy_id: str, directory: PurePath, admin: PurePath, m
     )
 
 
-def render(plan: Plan, known: Knowledge, door: Door, directory: PurePath) -> dict[str, bytes]:
+def render(
+    plan: ProxyPlan, known: MeshSnapshot, door: PublicListener, directory: PurePath
+) -> dict[str, bytes]:
     """By name, in the order in which to write them: each comes after what it refers to."""
     policy, credentials = known.policy, known.credentials
     # The key has a file of its own, since Envoy's debug log repeats the others. Two names take

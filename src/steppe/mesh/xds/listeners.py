@@ -6,7 +6,14 @@ and endpoints are all referred to by name.
 
 from pathlib import PurePath
 
-from steppe.mesh.plan import Address, Destination, Inlet, Outlet, Plan, route_name
+from steppe.mesh.plan import (
+    Address,
+    Destination,
+    InboundListener,
+    ProxyPlan,
+    UpstreamListener,
+    route_name,
+)
 from steppe.mesh.xds import intentions
 from steppe.mesh.xds.parts import (
     PUBLIC,
@@ -39,7 +46,9 @@ _MARK_UNDELIVERED = {
 }
 
 
-def listeners(plan: Plan, trust_domain: str, directory: PurePath, is_open: bool) -> list[Document]:
+def listeners(
+    plan: ProxyPlan, trust_domain: str, directory: PurePath, is_open: bool
+) -> list[Document]:
     found = [_outlet(place, outlet) for place, outlet in enumerate(plan.outlets)]
     found += [_exposed(exposed_name(place), *each) for place, each in enumerate(plan.exposed)]
     if plan.public and is_open:
@@ -47,7 +56,7 @@ def listeners(plan: Plan, trust_domain: str, directory: PurePath, is_open: bool)
     return found
 
 
-def _public(inlet: Inlet, trust_domain: str, directory: PurePath) -> Document:
+def _public(inlet: InboundListener, trust_domain: str, directory: PurePath) -> Document:
     guard = intentions.guard(inlet.protocol, directory)
     if inlet.protocol == "tcp":
         filters = [guard, _tcp(PUBLIC)]
@@ -65,12 +74,12 @@ def _public(inlet: Inlet, trust_domain: str, directory: PurePath) -> Document:
     return _listener(PUBLIC, (inlet.address,), chain) | {"drain_type": "DEFAULT"}
 
 
-def _exposed(name: str, path: str, inlet: Inlet) -> Document:
+def _exposed(name: str, path: str, inlet: InboundListener) -> Document:
     host = _host(name, ("*",), {"path": path})
     return _listener(name, (inlet.address,), {"filters": [_http(name, [host])]})
 
 
-def _outlet(place: int, outlet: Outlet) -> Document:
+def _outlet(place: int, outlet: UpstreamListener) -> Document:
     name = f"upstream-{place}"
     if outlet.protocol == "tcp":
         proxy = _tcp(route_name(place, 0), max_connect_attempts=_ATTEMPTS)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NoReturn
 
-from steppe import meters
+from steppe.base import meters
 from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND, Duration
 from steppe.server.batches import batches

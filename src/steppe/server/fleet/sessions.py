@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from steppe.model import features
 from steppe.model.allocation import Allocation
-from steppe.model.errors import Conflict, Invalid, Refusal, Unavailable
+from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable
 from steppe.model.release import THIS_RELEASE, incompatibility
 from steppe.model.time import SECOND
 from steppe.protocol.calls import Call, Calling
@@ -163,7 +163,7 @@ class Sessions:
         try:
             hello = self._read_hello(first)
             await self._admit(hello)
-        except Refusal as refusal:
+        except SteppeError as refusal:
             log.warning("a node was turned away: %s", refusal)
             await channel.send(Rejected(reason=str(refusal)))
             return None

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeAlias
 
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 from steppe.model.variable import Variable
 from steppe.protocol.lookups import (
     Found,
@@ -61,7 +61,7 @@ class Watches:
         """Unlike other answers, it depends on the node that asks."""
         try:
             return Found(lookup=lookup, leaf=self._authority.sign(node_id, lookup))
-        except Refusal as refusal:
+        except SteppeError as refusal:
             log.warning("node %s: %s", node_id, refusal)
             return Found(lookup=lookup, refusal=str(refusal))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from steppe.model.errors import Refusal, Unavailable
+from steppe.model.errors import SteppeError, Unavailable
 from steppe.model.mesh import ProxyStatus
 from steppe.protocol.calls import Failure, ProxiesRead, ReadProxies
 from steppe.protocol.channel import ChannelClosed
@@ -70,7 +70,7 @@ def holds_up(root_id: str, proxy: ProxyStatus) -> bool:
 async def _of_node(sessions: Sessions, members: Sequence[Member]) -> list[ProxyStatus]:
     try:
         answer = await _ask(sessions, members)
-    except Refusal as refusal:
+    except SteppeError as refusal:
         return [_unheard(each, str(refusal)) for each in members]
     heard = {(each.alloc_id, each.task): each for each in answer.proxies}
     return [heard.get((each.allocation.id, each.task)) or _unheard(each) for each in members]

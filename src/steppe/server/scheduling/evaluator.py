@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
-from steppe import meters
+from steppe.base import meters
 from steppe.model.errors import Unavailable
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
@@ -22,7 +22,7 @@ from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import schedule
 from steppe.server.controller import Controller
 from steppe.server.scheduling import plans
-from steppe.state.steps import Steps, gently
+from steppe.state.steps import Steps, run_cooperatively
 from steppe.state.store import Store
 from steppe.state.table import Index
 from steppe.state.tables import State
@@ -116,7 +116,7 @@ class Evaluator:
         try:
             steps = schedule(state, state.jobs.get(key), evaluation, now, self._store.rng)
             with _timed(evaluation):
-                plan = await gently(steps)
+                plan = await run_cooperatively(steps)
         except Exception:  # the state moved under it; a fault of its own will show again
             plan = None
         try:

@@ -13,7 +13,7 @@ from steppe.model.task_state import TaskState
 from steppe.model.time import to_datetime
 from steppe.server.scheduling.preview import rehearse
 from steppe.server.workloads import jobs, periodic
-from steppe.state.steps import Steps, gently, slices
+from steppe.state.steps import Steps, run_cooperatively, slices
 from steppe.state.store import Store
 from steppe.state.tables import State
 
@@ -40,7 +40,7 @@ async def explain(store: Store, key: JobKey) -> Explanation:
     waiting = (await rehearse(store, job)).waiting
     if state.scheduler_configuration.pause_eval_broker:
         waiting = ("An operator has paused the scheduler.", *waiting)
-    stories, statuses = await gently(_stories(state, job))
+    stories, statuses = await run_cooperatively(_stories(state, job))
     return Explanation(
         job=tuple(_about(state, job, statuses)), waiting=waiting, allocations=stories
     )

@@ -15,7 +15,7 @@ from steppe.model.time import Instant
 from steppe.scheduler.plan import DesiredUpdates, Plan
 from steppe.scheduler.schedule import schedule
 from steppe.server.workloads import admission, versions
-from steppe.state.steps import gently
+from steppe.state.steps import run_cooperatively
 from steppe.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,9 @@ async def rehearse(store: Store, job: Job) -> Plan:
     for _ in range(_TRIES):
         index = store.state.index
         try:
-            return await gently(schedule(store.state, job, evaluation, store.clock(), store.rng))
+            return await run_cooperatively(
+                schedule(store.state, job, evaluation, store.clock(), store.rng)
+            )
         except Exception:  # such as for a node that was purged between two steps
             if store.state.index == index:
                 raise

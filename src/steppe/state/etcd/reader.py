@@ -12,7 +12,7 @@ from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, SNAPSHOT, Manifest, Position, numbered
 from steppe.state.etcd.sealing import Sealer, damaged
 from steppe.state.journal import Entry, UnusableJournal
-from steppe.state.steps import gently
+from steppe.state.steps import run_cooperatively
 
 _PAGE = 128  # batches
 
@@ -49,7 +49,10 @@ class Reader(NamedTuple):
 
     async def batches_after(self, at: Position) -> AsyncIterator[tuple[Manifest, list[Entry]]]:
         async for manifest, packed in self._log_after(at):
-            yield manifest, await _current(await gently(pieces.unpack(packed)), manifest.records)
+            yield (
+                manifest,
+                await _current(await run_cooperatively(pieces.unpack(packed)), manifest.records),
+            )
 
     async def snapshot(self) -> Stored | None:
         item = (await self.keys.read(SNAPSHOT, revision=self.revision)).items.get(SNAPSHOT)
@@ -62,7 +65,7 @@ class Reader(NamedTuple):
         return await _current(await self.as_stored(), self.format)
 
     async def as_stored(self) -> list[Entry]:
-        return await gently(pieces.newest(await self.history()))
+        return await run_cooperatively(pieces.newest(await self.history()))
 
     async def history(self) -> list[bytes]:
         """The pieces of the snapshot, and of the log since."""

@@ -10,7 +10,7 @@ from steppe.state.etcd.layout import LOG, LOG_CHUNKS, SNAPSHOT, SNAPSHOT_CHUNKS,
 from steppe.state.etcd.log import EtcdJournal
 from steppe.state.etcd.reader import Reader, Stored
 from steppe.state.etcd.term import Term
-from steppe.state.steps import gently
+from steppe.state.steps import run_cooperatively
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ async def _tidy_if_due(reader: Reader, term: Term, compact: bool) -> int:
 async def _snapshot(reader: Reader, term: Term, last: Stored | None) -> None:
     """The log stays as far back as the last snapshot, for followers that are a little behind."""
     keys, last_revision = reader.keys, last.revision if last else 0
-    body = reader.sealer.seal_pieces(await gently(pieces.compact(await reader.history())), SNAPSHOT)
+    body = reader.sealer.seal_pieces(
+        await run_cooperatively(pieces.compact(await reader.history())), SNAPSHOT
+    )
     unchanged, generation = keys.is_at(SNAPSHOT, last_revision), f"{numbered(last_revision)}/"
     manifest = Manifest(position=reader.position, attempt=term.new_attempt())
     manifest = await term.stage(manifest, body, SNAPSHOT_CHUNKS + generation, unchanged)

@@ -16,7 +16,7 @@ from yarl import URL
 from steppe.cli.commands.alloc import terminal
 from steppe.cli.http.client import Client, Document, Unreachable
 from steppe.cli.show.output import complain, write_bytes
-from steppe.model.errors import Refusal
+from steppe.model.errors import SteppeError
 
 _HEARTBEAT_SECONDS = 10
 _QUEUED_MESSAGES = 16
@@ -42,7 +42,7 @@ def run_session(
         return 0
     except aiohttp.WSServerHandshakeError as error:
         client.get(path, **query)  # raises with the agent's reason, which aiohttp drops
-        raise Refusal(f"the agent did not start the command (HTTP {error.status})") from None
+        raise SteppeError(f"the agent did not start the command (HTTP {error.status})") from None
     except aiohttp.ClientError as error:
         raise Unreachable(f"lost the agent at {client.address}: {error}") from None
 
@@ -97,7 +97,7 @@ class _Session:
             if message.get("exited"):
                 return int((message.get("result") or {}).get("exit_code", 0))
         reason = frame.extra if frame.type is aiohttp.WSMsgType.CLOSE else None
-        raise Refusal(reason or "the connection was closed before the command had ended")
+        raise SteppeError(reason or "the connection was closed before the command had ended")
 
     async def _send(self) -> NoReturn:
         while True:

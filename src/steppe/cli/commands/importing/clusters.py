@@ -6,12 +6,12 @@ from http import HTTPStatus
 from typing import Any
 
 from steppe.cli.http.client import WAIT_SECONDS, ApiError, Client, Document, Reply, Unreachable
-from steppe.model.errors import Forbidden, Invalid, Refusal, Unavailable
+from steppe.model.errors import Forbidden, Invalid, SteppeError, Unavailable
 
 _REFUSED = (400, 404, 409, 413, 422, 501)  # of one thing, so the next may do better
 
 
-class Refused(Refusal):
+class Refused(SteppeError):
     """The target will not take this one thing."""
 
 

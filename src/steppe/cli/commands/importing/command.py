@@ -14,7 +14,7 @@ from steppe.cli.commands.importing.steps import Action, Step
 from steppe.cli.flags import Decorator, api_command, bundle, option, switch
 from steppe.cli.http.client import Client, Tls
 from steppe.cli.show.output import cell, complain, confirm, say
-from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.model.errors import Invalid, SteppeError, Unavailable
 
 _COLOURS = {Action.COPY: "green", Action.DIFFERS: "yellow", Action.REFUSED: "red"}
 
@@ -132,7 +132,7 @@ def _copy(steps: Sequence[Step], target: Target) -> int:
         except Refused as error:
             refused += 1
             _show_step(step._replace(action=Action.REFUSED, notes=(str(error),)))
-        except Refusal as error:
+        except SteppeError as error:
             progress = f"{done - refused} of {len(steps)} were copied. Run it again to finish."
             raise Unavailable(f"{str(error).rstrip('.')}. {progress}") from None
     return refused

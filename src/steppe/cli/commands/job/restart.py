@@ -15,7 +15,7 @@ from steppe.cli.http.parallel import in_parallel
 from steppe.cli.show.output import confirm, say
 from steppe.cli.show.progress import Progress
 from steppe.cli.show.units import SECOND, plural
-from steppe.model.errors import Conflict, Refusal
+from steppe.model.errors import Conflict, SteppeError
 
 
 class Method(NamedTuple):
@@ -117,7 +117,7 @@ def _restart_batch(
                 _replace(client, allocation, method, progress)
             else:
                 _restart_in_place(client, allocation, method)
-        except Refusal as error:
+        except SteppeError as error:
             progress.step(f"Could not restart {name}: {error}", "red")
             return False
         return True

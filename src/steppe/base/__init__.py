@@ -1,0 +1,1 @@
+"""Plumbing that every layer may use: metrics, waiting, retries and supervised loops."""

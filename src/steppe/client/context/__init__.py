@@ -1,0 +1,1 @@
+"""What hooks and integrations are given, and the interfaces that they implement."""

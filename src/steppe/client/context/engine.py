@@ -1,0 +1,41 @@
+"""Sitting out a restart of a driver's engine, which would soon use up a task's attempts."""
+
+import asyncio
+
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.drivers.driver import LaunchSpec
+from steppe.drivers.sandbox import HasEngine
+from steppe.model.errors import Unavailable
+from steppe.model.time import MINUTE, format_duration
+
+_PATIENCE = 2 * MINUTE
+_LOOK_SECONDS = 0.5
+
+
+class EngineIsUp(TaskHook):
+    scope = Scope.LAUNCH
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        await await_engine(ctx.alloc, ctx.task.driver, ctx.name)
+
+
+async def await_engine(alloc: AllocContext, driver: str, task: str = "") -> None:
+    """For one task, or the group. Afterwards the node's attributes describe the engine."""
+    node = alloc.node
+    if not isinstance(engine := node.host.drivers.get(driver), HasEngine):
+        return
+    deadline = alloc.now() + _PATIENCE
+    if outage := await engine.outage():
+        notice = f"Waiting up to {format_duration(_PATIENCE)} for the engine: {outage}"
+        for name, record in alloc.state.tasks.items():
+            if record.stage == "starting" and task in ("", name):
+                TaskContext(alloc, name).tell("Driver", notice)
+    while outage:
+        if alloc.now() > deadline:
+            raise Unavailable(outage)
+        await asyncio.sleep(_LOOK_SECONDS)
+        outage = await engine.outage()
+    if (known := node.fingerprint.drivers.get(driver)) and not known.healthy:
+        await node.examine_drivers()

@@ -1,0 +1,1 @@
+"""Downloading a task's artifacts into its directory."""

@@ -1,0 +1,73 @@
+"""How a proxy or a native service reaches the node's Consul agent, and with which token."""
+
+import os
+
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.consul.connection import ConsulConnection
+from steppe.client.integrations.mesh.connect import ConnectService
+from steppe.client.integrations.mesh.control_plane import write_secret
+from steppe.client.node.node import LocalNode
+from steppe.client.policy.environment import host_and_port
+from steppe.consul.entries import Bearer
+from steppe.consul.settings import ConsulSettings
+from steppe.mesh.relay import LONGEST_SOCKET_PATH, UNIX, url_of
+from steppe.model.errors import Unavailable
+from steppe.model.proxies import in_host_mode
+
+GRPC_SOCKET = "tmp/consul_grpc.sock"  # in the directory that a group's tasks share
+HTTP_SOCKET = "tmp/consul_http.sock"
+TOKEN_FILE = "si_token"
+
+_USUAL_GRPC_PORT = 8502
+
+
+def consul_of(node: LocalNode) -> ConsulConnection:
+    if not node.consul:
+        raise Unavailable('Connect needs Consul, which is in this node\'s "fingerprint.denylist"')
+    return node.consul
+
+
+def grpc_address(node: LocalNode) -> str:
+    """As the node reaches it. Unless set, it is the port that Consul names on its HTTP host."""
+    settings = consul_of(node).settings
+    if settings.grpc_address:
+        return settings.grpc_address
+    port = int(node.fingerprint.attributes.get("consul.grpc", _USUAL_GRPC_PORT))
+    return host_and_port(url_of(settings.url).host or "", port)
+
+
+def address_for(ctx: TaskContext, direct: str, socket: str) -> str:
+    """From a group's own network, the only way is a socket that the node relays."""
+    alloc = ctx.alloc
+    if in_host_mode(alloc.desired.group) and not direct.startswith(UNIX):
+        return direct
+    seen = ctx.driver.seen_by_task(alloc.node.host.directories.of_task(alloc.id, ctx.name))
+    path = seen.shared / socket
+    fits = len(os.fsencode(path)) <= LONGEST_SOCKET_PATH
+    return UNIX + (str(path) if fits else os.path.relpath(path, seen.task))
+
+
+async def issue_token(ctx: TaskContext, member: ConnectService) -> str:
+    """The service's own, never the agent's. Empty if Consul has no ACLs."""
+    alloc = ctx.alloc
+    if token := await consul_of(alloc.node).tokens.token_of(Bearer(alloc.id, member.name)):
+        write_secret(ctx, TOKEN_FILE, token.encode())
+    return token
+
+
+def tls_variables(settings: ConsulSettings) -> dict[str, str]:
+    """For Consul's own tools and libraries, like `tls_files`."""
+    if not settings.uses_tls:
+        return {}
+    verifies = "false" if settings.verify_ssl is False else "true"
+    named = {"CONSUL_TLS_SERVER_NAME": settings.tls_server_name} if settings.tls_server_name else {}
+    return {"CONSUL_HTTP_SSL": "true", "CONSUL_HTTP_SSL_VERIFY": verifies} | named
+
+
+def tls_files(settings: ConsulSettings) -> dict[str, str]:
+    files = {
+        "CONSUL_CACERT": settings.ca_file,
+        "CONSUL_CLIENT_CERT": settings.cert_file,
+        "CONSUL_CLIENT_KEY": settings.key_file,
+    }
+    return {name: path for name, path in files.items() if path and settings.uses_tls}

@@ -1,0 +1,206 @@
+"""A node's dealings with its Consul agent. Nothing waits for Consul unless it asks to."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NoReturn, Protocol, TypeAlias
+
+from steppe.base.waiting import Changes
+from steppe.consul.api import ConsulApi, Refused
+from steppe.consul.entries import TASK_PREFIX, Entry
+from steppe.consul.logins import Logins, Signer
+from steppe.consul.profile import read_profile
+from steppe.consul.settings import ConsulSettings
+from steppe.consul.sync import FIRST_RETRY_SECONDS, Sync
+from steppe.consul.tokens import Tokens
+from steppe.consul.watches import Watches
+from steppe.model.consul import CONSUL_PROBLEM, CONSUL_VERSION
+from steppe.model.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+_OUR_PREFIXES = TASK_PREFIX, "_nomad-executor-"  # the second is from before Nomad 0.7
+_EXAMINE_SECONDS = 15
+_FIRST_LOOK_SECONDS = 1
+_RESYNC_SECONDS = 5  # repairs drift that nobody announced
+_FOLLOW_SECONDS = 1  # while a decision hangs on a check
+_GATHER_SECONDS = 0.02  # between two passes, so that a burst of changes shares one
+_LONGEST_RETRY_SECONDS = 15
+_WITHDRAWAL_SECONDS = 3
+
+
+class Tenant(Protocol):
+    """An allocation, as far as Consul is concerned."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def is_live(self) -> bool: ...
+
+    @property
+    def follows_checks(self) -> bool: ...
+
+    @property
+    def entries(self) -> Mapping[str, Entry]: ...
+
+
+Tenants: TypeAlias = Callable[[], Iterable[Tenant]]
+
+
+class ConsulConnection:
+    def __init__(
+        self,
+        settings: ConsulSettings,
+        credentials: tuple[str, str],  # the node's ID and secret
+        facts: dict[str, str],
+        on_change: Callable[[], None],  # of `attributes`
+        sign: Signer,
+        data_dir: Path,
+    ) -> None:
+        self.settings, self.api = settings, ConsulApi(settings)
+        self.logins = Logins(self.api, sign, data_dir / "consul-logins.json")
+        self.tokens = Tokens(self.api, self.logins, *credentials)
+        self.watches = Watches(self.api)
+        self.sync = Sync(self.api, lambda key: key.startswith(_OUR_PREFIXES), self.tokens.token_of)
+        self.changes = Changes()  # announces the end of each pass
+        self.facts = facts  # what Consul last said of itself. They outlast its absence
+        self.outage = ""  # why the latest pass failed
+        self._on_change, self._wake = on_change, asyncio.Event()
+        self._unexamined = ""  # why the latest examination failed
+        self._passes = 0
+        self._has_acls = self._has_swept = self._is_refused = False
+        # A Consul that was merely found may be a Nomad agent's, whose entries look like ours.
+        self._is_in_use = bool(settings.address)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        is_expected = self.facts or self._is_in_use or self._is_refused
+        problem = is_expected and (self.outage or self._unexamined)
+        return self.facts | ({CONSUL_PROBLEM: problem} if problem else {})
+
+    def wake(self) -> None:
+        """What is wanted has changed."""
+        self._wake.set()
+
+    def trouble(self, service_id: str) -> str:
+        """Why Consul may not have the service as it is wanted. Empty if nothing is known."""
+        setback = self.sync.setbacks.get(service_id)
+        return self.outage or (setback.cause if setback else "")
+
+    async def next_pass(self) -> None:
+        passes = self._passes
+        self.wake()
+        await self.changes.until(lambda: self._passes > passes)
+
+    async def until_withdrawn(self, tenant: Tenant) -> None:
+        """Until Consul has none of the services that it no longer offers, or is not helping."""
+
+        def is_leaving(key: str) -> bool:
+            is_own = key.startswith(f"{TASK_PREFIX}{tenant.id}-")
+            return is_own and key not in tenant.entries and not self.trouble(key)
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WITHDRAWAL_SECONDS):
+                await self.changes.until(lambda: not any(map(is_leaving, self.sync.present)))
+
+    async def look(self) -> None:
+        """At the start, so that the node's first word to a server already tells of Consul."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_LOOK_SECONDS):
+                await self._examine(may_forget=False)
+
+    async def run(self, tenants: Tenants) -> NoReturn:
+        """`tenants` gives every stored allocation from the first call, so none passes for gone."""
+        self.sync.inherited = _wanted(tenants)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_examining(tenants))
+            tasks.create_task(self.watches.run())
+            await self._keep_synced(tenants)
+
+    async def _keep_examining(self, tenants: Tenants) -> NoReturn:
+        while True:
+            is_idle = not any(each.is_live for each in tenants())
+            await self._examine(may_forget=is_idle and not self.settings.address)
+            had_outage = bool(self.outage)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_EXAMINE_SECONDS):  # or when it goes or returns
+                    await self.changes.until(lambda: bool(self.outage) != had_outage)  # noqa: B023
+
+    async def _examine(self, *, may_forget: bool) -> None:
+        with self._telling():
+            try:
+                profile = await read_profile(self.api)
+            except Unavailable as error:
+                self._unexamined, self._is_refused = str(error), isinstance(error, Refused)
+                if may_forget and not self._is_refused:
+                    self.facts, self.outage, self._is_in_use = {}, "", False
+            else:
+                self._unexamined, self._has_acls = "", profile.has_acls
+                self.facts = profile.attributes(uses_tls=self.settings.uses_tls)
+
+    async def _keep_synced(self, tenants: Tenants) -> NoReturn:
+        retry = FIRST_RETRY_SECONDS
+        while True:
+            self._wake.clear()  # before reading, so that a change during this pass causes another
+            is_needed = self.logins.are_any or any(each.entries for each in tenants())
+            self._is_in_use = self._is_in_use or is_needed
+            if self._is_in_use and (self.facts or is_needed):
+                await self._pass(tenants)
+            if self.outage:
+                pause, retry = retry, min(2 * retry, _LONGEST_RETRY_SECONDS)
+            else:
+                is_urgent = self.sync.setbacks or any(each.follows_checks for each in tenants())
+                pause = _FOLLOW_SECONDS if is_urgent else _RESYNC_SECONDS
+                retry = FIRST_RETRY_SECONDS
+            await asyncio.sleep(_GATHER_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._wake.wait()
+
+    async def _pass(self, tenants: Tenants) -> None:
+        try:
+            await self.sync.converge(lambda: _wanted(tenants))
+            outage = ""
+        except Unavailable as error:
+            outage = str(error)
+        with self._telling():
+            self.outage = outage
+        self._passes += 1
+        self.changes.announce()
+        if not outage:
+            await self._revoke_tokens(tenants)
+
+    async def _revoke_tokens(self, tenants: Tenants) -> None:
+        """After their services have gone: Consul needs a service's token to take it away."""
+
+        def is_needed(alloc_id: str) -> bool:
+            is_live = any(each.id == alloc_id and each.is_live for each in tenants())
+            return is_live or any(alloc_id in key for key in self.sync.present)
+
+        await self.logins.log_out(is_needed)
+        if self._has_acls and not (self._has_swept and all(map(is_needed, self.tokens.holders))):
+            try:
+                await self.tokens.revoke(is_needed)
+            except Unavailable as error:  # an agent that may not list tokens has made none
+                self._has_swept = self._has_swept or isinstance(error, Refused)
+                log.debug("cannot delete the Consul tokens of ended allocations: %s", error)
+            else:
+                self._has_swept = True
+
+    @contextlib.contextmanager
+    def _telling(self) -> Iterator[None]:
+        before = self.attributes
+        yield
+        if (after := self.attributes) != before:
+            if after.get(CONSUL_PROBLEM, "") not in ("", before.get(CONSUL_PROBLEM)):
+                log.log(logging.WARNING if self.facts else logging.INFO, after[CONSUL_PROBLEM])
+            elif after and CONSUL_PROBLEM not in after:
+                log.info("using Consul %s at %s", after[CONSUL_VERSION], self.settings.place)
+            self._on_change()
+
+
+def _wanted(tenants: Tenants) -> dict[str, Entry]:
+    return {key: entry for each in tenants() for key, entry in each.entries.items()}

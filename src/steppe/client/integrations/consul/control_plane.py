@@ -1,0 +1,110 @@
+"""Consul as the control plane of a proxy."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.consul import access
+from steppe.client.integrations.consul.access import consul_of
+from steppe.client.integrations.consul.connect_entries import config_entry, proxy_id
+from steppe.client.integrations.mesh.connect import ConnectService
+from steppe.client.node.node import LocalNode
+from steppe.consul.config_entries import write_config_entry
+from steppe.consul.profile import read_profile
+from steppe.mesh.consul_program import find_consul, generate_bootstrap
+from steppe.mesh.images import newest_envoy
+from steppe.model.errors import Unavailable
+
+_PATIENCE_SECONDS = 60  # then the restart policy takes over
+_FIRST_PAUSE_SECONDS = 0.05
+_LAST_PAUSE_SECONDS = 2
+_SILENT_SECONDS = 1  # a wait as short as the usual race is worth no event
+
+
+class ConsulControlPlane:
+    async def envoy_version(self, ctx: TaskContext) -> str:
+        try:
+            profile = await read_profile(consul_of(ctx.alloc.node).api)
+        except Unavailable as error:
+            raise Unavailable(f"cannot ask which Envoy to run: {error}") from None
+        return newest_envoy(profile.envoys)
+
+    async def bootstrap(self, ctx: TaskContext, member: ConnectService) -> bytes:
+        program = find_consul(ctx.alloc.node.host.env)
+        return await _patiently(ctx, partial(_bootstrap, ctx, member, program))
+
+    async def run(self, ctx: TaskContext, member: ConnectService) -> None:
+        """A job that is reverted launches nothing, yet takes its gateway's entry back."""
+        alloc = ctx.alloc
+        while config_entry(member):
+            job = alloc.desired.job
+            await _write_entry(ctx, member)
+            await alloc.until(partial(_has_new_job, ctx, job.submit_time))
+
+
+def _has_new_job(ctx: TaskContext, submitted: int) -> bool:
+    return ctx.alloc.desired.job.submit_time != submitted
+
+
+async def _patiently(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
+    """The service is being registered meanwhile, and Consul itself may be starting."""
+    pause, cause, told = _FIRST_PAUSE_SECONDS, "`consul connect envoy` did not finish", ""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while True:
+                try:
+                    return await attempt()
+                except Unavailable as error:
+                    cause = str(error)
+                if pause > _SILENT_SECONDS and cause != told:
+                    ctx.tell("Connect", f"Waiting for Envoy's bootstrap: {cause}")
+                    told = cause
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LAST_PAUSE_SECONDS)
+    except TimeoutError:
+        raise Unavailable(f"no bootstrap for Envoy within {_PATIENCE_SECONDS} s: {cause}") from None
+
+
+async def _bootstrap(ctx: TaskContext, member: ConnectService, program: str) -> bytes:
+    alloc, consul = ctx.alloc, consul_of(ctx.alloc.node)
+    listed = await consul.api.request(
+        "GET", f"agent/service/{proxy_id(member)}", may_be_absent=True
+    )
+    if not listed.is_found:
+        reason = alloc.state.unregistered.get(member.id) or consul.trouble(member.id)
+        raise Unavailable(f'Consul does not have service "{member.name}": {reason or "not yet"}')
+    await _write_entry(ctx, member)
+    token = await access.issue_token(ctx, member)
+    return await generate_bootstrap(program, _flags(ctx, member), _variables(alloc.node, token))
+
+
+async def _write_entry(ctx: TaskContext, member: ConnectService) -> None:
+    if entry := config_entry(member):
+        alloc = ctx.alloc
+        await write_config_entry(consul_of(alloc.node).api, entry, alloc.desired.job.submit_time)
+
+
+def _flags(ctx: TaskContext, member: ConnectService) -> list[str]:
+    direct = access.grpc_address(ctx.alloc.node)
+    return [
+        *("-grpc-addr", access.address_for(ctx, direct, access.GRPC_SOCKET)),
+        *("-admin-bind", member.admin_address),
+        *("-address", member.ready_address),
+        *("-proxy-id", proxy_id(member)),
+        *(() if member.kind == "proxy" else ("-gateway", str(member.kind))),
+    ]
+
+
+def _variables(node: LocalNode, token: str) -> dict[str, str]:
+    """None of the agent's own CONSUL_* is passed on: its token would end up in the bootstrap."""
+    settings = consul_of(node).settings
+    inherited = {k: text for k, text in node.host.env.items() if not k.startswith("CONSUL_")}
+    ours = {
+        "CONSUL_HTTP_ADDR": settings.place,
+        "CONSUL_HTTP_AUTH": settings.auth,
+        "CONSUL_HTTP_TOKEN": token,
+        "CONSUL_GRPC_CACERT": settings.grpc_ca_file,
+    }
+    tls = access.tls_variables(settings) | access.tls_files(settings)
+    return inherited | {name: text for name, text in ours.items() if text} | tls

@@ -1,0 +1,43 @@
+"""A task's own Consul token, for its identity `consul_default`."""
+
+from msgspec.structs import replace
+
+from steppe.client.context.hooks import TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.credentials.renewal import hand_over
+from steppe.consul.logins import Workload
+from steppe.drivers.driver import LaunchSpec
+from steppe.model.errors import Unavailable
+from steppe.model.identity import CONSUL_TASK_IDENTITY
+
+
+class ConsulToken(TaskHook):
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        """In an outage of Consul, a task that has had a token starts with that one."""
+        if not ((consul := ctx.alloc.node.consul) and _has_identity(ctx)):
+            return
+        try:
+            await consul.logins.token_of(Workload(ctx.alloc.id, task=ctx.name))
+        except Unavailable:
+            if not consul_token(ctx):
+                raise
+        if token := consul_token(ctx):
+            hand_over(ctx, "secrets/consul_token", token)
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        if not (token := consul_token(ctx)):
+            return spec
+        return replace(spec, env=spec.env | {"CONSUL_TOKEN": token, "CONSUL_HTTP_TOKEN": token})
+
+
+def consul_token(ctx: TaskContext) -> str:
+    consul = ctx.alloc.node.consul
+    return consul.logins.held(Workload(ctx.alloc.id, task=ctx.name)) if consul else ""
+
+
+def _has_identity(ctx: TaskContext) -> bool:
+    alloc, task = ctx.alloc, ctx.task
+    if any(each.name == CONSUL_TASK_IDENTITY for each in task.identities):
+        return True
+    has_block = task.consul or alloc.desired.group.consul
+    return bool(has_block) and CONSUL_TASK_IDENTITY in alloc.node.default_identities

@@ -1,0 +1,161 @@
+"""Giving a task its identities, its tokens and its way to the API."""
+
+import asyncio
+import contextlib
+import os
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from steppe.base.concurrency import first
+from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.credentials import identities, vault_token
+from steppe.client.integrations.credentials.task_credentials import HeldCredentials, TaskCredentials
+from steppe.client.integrations.credentials.vault_secrets import LeaseRenewer
+from steppe.client.integrations.task_api.sockets import SOCKET_NAME
+from steppe.drivers.driver import LaunchSpec
+from steppe.model.errors import Conflict, Invalid
+from steppe.model.time import SECOND, Instant
+
+_PATIENCE = 3 * SECOND  # before a task that restarts in an outage makes do with what has expired
+_LONGEST_SOCKET_PATH = 107
+
+
+class TaskApi(TaskHook):
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        await self.run(ctx)
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        if not ctx.alloc.node.sockets:
+            return spec
+        seen = ctx.driver.seen_by_task(spec.directories)
+        path = seen.secrets / SOCKET_NAME
+        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+            path = Path("/proc/self/cwd") / path.relative_to(seen.task)
+        return replace(spec, env=spec.env | {"NOMAD_UNIX_ADDR": f"unix://{path}"})
+
+    async def run(self, ctx: TaskContext) -> None:
+        if sockets := ctx.alloc.node.sockets:
+            await sockets.open(ctx.alloc.id, ctx.name)
+
+    async def teardown(self, ctx: TaskContext) -> None:
+        if sockets := ctx.alloc.node.sockets:
+            sockets.close(ctx.alloc.id, ctx.name)
+
+
+class CredentialsHook(TaskHook):
+    scope = Scope.BOOT
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        if not identities.needed(ctx):
+            return
+        alloc = ctx.alloc
+        if ctx.task.vault and not alloc.node.vault:
+            raise Invalid("the task has a vault block, but this node does not set vault.enabled")
+        credentials, deadline = _kept_wallet(ctx), alloc.now() + _PATIENCE
+
+        def ready_at() -> Instant | None:
+            if not _is_complete(ctx, credentials.contents):
+                return 0 if credentials.failure else None
+            return deadline if _is_stale(credentials.contents, alloc.now()) else 0
+
+        await credentials.changes.until_due(ready_at, alloc.now)
+        if credentials.failure and not _is_complete(ctx, credentials.contents):
+            raise credentials.failure
+        credentials.update(owed=())
+        _write_files(ctx, credentials.contents)
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        if not identities.needed(ctx):
+            return spec
+        contents = ctx.alloc.node.manager.peek(ctx.alloc.id, ctx.name).contents
+        of_vault = vault_token.environment(ctx.task.vault, contents) if ctx.task.vault else {}
+        return replace(spec, env=spec.env | identities.environment(contents) | of_vault)
+
+    async def run(self, ctx: TaskContext) -> None:
+        """A change stays in the wallet until the task has heard of it, whatever the agent does."""
+        if not identities.needed(ctx):
+            return
+        credentials = _kept_wallet(ctx)
+        while True:
+            contents = credentials.contents
+            _write_files(ctx, contents)
+            await _tell_news(ctx, credentials, contents)
+            await credentials.changes.until(partial(_has_news, credentials, contents))
+
+    async def teardown(self, ctx: TaskContext) -> None:
+        """For the whole group, as the next step's teardown drops every task's `secrets`."""
+        alloc, node = ctx.alloc, ctx.alloc.node
+        if ctx.name != next(iter(alloc.state.tasks)):
+            return
+        for name in (
+            name for name in alloc.state.tasks if identities.needed(TaskContext(alloc, name))
+        ):
+            contents = node.manager.release(alloc.id, name).contents
+            if node.vault and contents.token:
+                node.vault.revoke((*contents.earlier_tokens, contents.token))
+
+
+def _kept_wallet(ctx: TaskContext) -> TaskCredentials:
+    alloc, manager = ctx.alloc, ctx.alloc.node.manager
+    credentials = manager.credentials(alloc.id, ctx.name)
+    manager.keep(alloc.id, ctx.name, partial(_keep_while_alive, ctx, credentials))
+    return credentials
+
+
+async def _keep_while_alive(ctx: TaskContext, credentials: TaskCredentials) -> NoReturn:
+    alloc = ctx.alloc
+    while True:
+        await alloc.until(lambda: not ctx.record.is_dead)
+        await first(alloc.until(lambda: ctx.record.is_dead), _keep(ctx, credentials))
+
+
+async def _keep(ctx: TaskContext, credentials: TaskCredentials) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        for name in identities.needed(ctx):
+            tasks.create_task(identities.keep_signed(ctx, credentials, name))
+        if (block := ctx.task.vault) and (vault := ctx.alloc.node.vault):
+            tasks.create_task(vault_token.keep_alive(ctx, credentials, vault.api, block))
+            tasks.create_task(LeaseRenewer(ctx, credentials, vault.api).run())
+
+
+def _is_complete(ctx: TaskContext, contents: HeldCredentials) -> bool:
+    has_identities = all(name in contents.identities for name in identities.needed(ctx))
+    return has_identities and bool(contents.token or not ctx.task.vault)
+
+
+def _is_stale(contents: HeldCredentials, now: Instant) -> bool:
+    moments = [each.expires_at for each in contents.identities.values()]
+    if contents.token and (term := contents.token.term):
+        moments.append(term.due_at)
+    return any(moment <= now for moment in moments if moment is not None)
+
+
+def _has_news(credentials: TaskCredentials, given: HeldCredentials) -> bool:
+    held = credentials.contents
+    before, after = (each.token and each.token.secret for each in (given, held))
+    return bool(held.owed) or held.identities != given.identities or before != after
+
+
+def _write_files(ctx: TaskContext, contents: HeldCredentials) -> None:
+    identities.write_files(ctx, contents)
+    if block := ctx.task.vault:
+        vault_token.write_file(ctx, block, contents)
+
+
+async def _tell_news(
+    ctx: TaskContext, credentials: TaskCredentials, contents: HeldCredentials
+) -> None:
+    if not (owed := contents.owed):
+        return
+    for news in sorted(owed, key=lambda each: each.signal):  # a restart first: it serves for all
+        if not news.signal:
+            ctx.restart(news.reason)
+            await ctx.alloc.node.store.durable()
+        elif not ctx.record.kill:
+            with contextlib.suppress(Conflict):  # it has just exited
+                await ctx.signal(news.signal)
+    credentials.update(owed=tuple(each for each in credentials.contents.owed if each not in owed))

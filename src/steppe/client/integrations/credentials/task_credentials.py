@@ -1,0 +1,93 @@
+"""What the node holds for one task: its identities, its Vault token and its leases.
+
+A copy lies in the task's `secrets`, so it outlasts the agent but not the power, and never reaches
+a disk. It is encrypted, since a task need not be given all that is held for it.
+"""
+
+import hmac
+import logging
+import os
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec.structs import replace
+
+from steppe.base.waiting import Changes
+from steppe.client.allocdir.directories import AllocDirectories
+from steppe.model import versioned
+from steppe.model.errors import NewerFormat, SteppeError
+from steppe.model.identity import SignedIdentity
+from steppe.model.record import Record
+from steppe.model.vault import VaultQuery
+from steppe.vault.secrets import Secret
+from steppe.vault.tokens import Token
+
+log = logging.getLogger(__name__)
+
+_NONCE_BYTES = 12
+_LARGEST = 64 << 20
+
+
+class PendingChange(Record, frozen=True, kw_only=True):
+    """A change that the running task has yet to hear of."""
+
+    reason: str
+    signal: str = ""  # empty for a restart
+
+
+class HeldCredentials(Record, frozen=True, kw_only=True):
+    version: int = msgspec.field(name="version", default=1)
+    identities: dict[str, SignedIdentity] = {}
+    token: Token | None = None
+    earlier_tokens: tuple[Token, ...] = ()  # the task may use them until they expire
+    secrets: dict[VaultQuery, Secret] = {}
+    owed: tuple[PendingChange, ...] = ()
+
+
+class TaskCredentials:
+    def __init__(
+        self, directories: AllocDirectories, node_secret: str, alloc_id: str, task: str
+    ) -> None:
+        self._directories, self._alloc_id, self._task = directories, alloc_id, task
+        self._path = f"{task}/secrets/.credentials"
+        key = hmac.digest(node_secret.encode(), f"wallet {alloc_id} {task}".encode(), "sha256")
+        self._cipher = AESGCM(key)
+        self._is_newer = False  # than this program can read, so the file is left as it is
+        self.contents = self._load()
+        self.changes = Changes()
+        self.failure: SteppeError | None = None  # that trying again cannot mend
+        self.wanted: dict[object, frozenset[VaultQuery]] = {}  # by each template
+        self.problems: dict[VaultQuery, str] = {}  # of the latest try. Empty for "there is none"
+
+    def update(self, *, news: PendingChange | None = None, **fields: object) -> None:
+        contents = replace(self.contents, **fields)
+        if news and news not in contents.owed:
+            contents = replace(contents, owed=(*contents.owed, news))
+        if contents != self.contents:
+            self.contents = contents
+            self._save()
+        self.changes.announce()
+
+    def _load(self) -> HeldCredentials:
+        try:
+            data = self._directories.read(self._alloc_id, self._path, _LARGEST, task=self._task)
+            plain = self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
+            return versioned.decode(msgspec.msgpack.decode, plain, HeldCredentials, self._path)
+        except NewerFormat as error:
+            log.warning("allocation %s needs new credentials: %s", self._alloc_id, error)
+            self._is_newer = True
+        except (SteppeError, InvalidTag, ValueError):
+            pass
+        return HeldCredentials()  # all of it can be had again
+
+    def _save(self) -> None:
+        if self._is_newer:
+            return
+        nonce = os.urandom(_NONCE_BYTES)
+        data = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(self.contents), None)
+        try:
+            self._directories.write(self._alloc_id, self._path, data, 0o600, task=self._task)
+        except SteppeError as refusal:
+            title = f"allocation {self._alloc_id}"
+            log.warning("%s will need new credentials if the agent restarts: %s", title, refusal)

@@ -1,0 +1,1 @@
+"""Handing an ephemeral disk on from an allocation to its replacement."""

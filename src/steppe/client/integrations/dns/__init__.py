@@ -1,0 +1,1 @@
+"""Service names in DNS: answering for them, and pointing tasks at the listener."""

@@ -1,0 +1,65 @@
+"""The services that a node's DNS listener has been asked for. Each stays watched."""
+
+import asyncio
+import hashlib
+from collections.abc import Collection
+from ipaddress import IPv4Address
+
+from steppe.client.node.subscriptions import Subscription, Subscriptions
+from steppe.model.discovery import ServiceRegistration
+from steppe.model.errors import Unavailable
+from steppe.protocol.lookups import ResolveService
+
+MOST_NAMES = 1024
+MOST_WAITING = 64  # queries, for a server's first answer
+
+_PATIENCE_SECONDS = 2
+
+
+class NameCache:
+    def __init__(self, lookups: Subscriptions) -> None:
+        self._lookups = lookups
+        self._watched: dict[ResolveService, Subscription] = {}  # the longest unused first
+        self._waiting = asyncio.Semaphore(MOST_WAITING)
+
+    async def instances(self, namespace: str, name: str) -> Collection[ServiceRegistration]:
+        lookup = ResolveService(namespace=namespace, service_name=name)
+        if self._lookups.answer(lookup) is None:
+            await self._await_answer(lookup)
+        if (found := self._lookups.answer(lookup)) is None:
+            raise Unavailable("no server has answered")
+        self._watch(lookup)
+        return found.instances
+
+    async def _await_answer(self, lookup: ResolveService) -> None:
+        if self._waiting.locked():
+            return
+        async with self._waiting:
+            changes = self._watch(lookup).changes
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await changes.until(lambda: self._lookups.answer(lookup))
+            except TimeoutError:
+                return
+
+    def _watch(self, lookup: ResolveService) -> Subscription:
+        if not (subscription := self._watched.pop(lookup, None)):
+            if len(self._watched) >= MOST_NAMES:
+                self._watched.pop(self._least_useful()).watch(())
+            subscription = Subscription(self._lookups)
+            subscription.watch([lookup])
+        self._watched[lookup] = subscription
+        return subscription
+
+    def _least_useful(self) -> ResolveService:
+        """Names of nothing go first, so that a flood of them displaces no real service."""
+        for lookup in self._watched:
+            if not ((found := self._lookups.answer(lookup)) and found.instances):
+                return lookup
+        return next(iter(self._watched))
+
+
+def own_loopback(node_id: str) -> str:
+    """An address that no other agent on the machine takes, and that a restart keeps."""
+    second, third, fourth = hashlib.sha256(node_id.encode()).digest()[:3]
+    return str(IPv4Address(bytes([127, 1 + second % 254, third, fourth])))

@@ -1,0 +1,112 @@
+"""What one proxy needs from the servers: the policy, its endpoints, and certificates."""
+
+from collections.abc import Collection
+
+from steppe.client.context.task import TaskContext
+from steppe.client.node.subscriptions import Subscription
+from steppe.mesh.keys import NewKey, new_key
+from steppe.mesh.plan import Address, Destination, MeshSnapshot, ProxyCredentials, ProxyPlan
+from steppe.model.discovery import ServiceRegistration, healthy
+from steppe.model.mesh import MeshPolicy
+from steppe.model.time import SECOND, Instant, to_instant
+from steppe.protocol.lookups import ListInstances, Lookup, ReadMeshPolicy, SignCertificate
+
+_BETWEEN_REQUESTS = SECOND
+
+
+class ProxyConfigWatcher:
+    """An answer that has not come changes nothing: unknown is not gone."""
+
+    def __init__(
+        self,
+        ctx: TaskContext,
+        plan: ProxyPlan,
+        subscription: Subscription,
+        known: MeshSnapshot | None,
+    ) -> None:
+        self._alloc, self._plan, self._subscription = ctx.alloc, plan, subscription
+        self._lookups = ctx.alloc.node.lookups
+        self._policy = known.policy if known else None
+        self._credentials = known.credentials if known else None
+        self._endpoints = dict(known.endpoints) if known else {}
+        self._asking: NewKey | None = None
+        self._ask_after: Instant = 0
+        self._seen: list[object] = []
+        self.refusal = ""  # of the latest request for a certificate
+
+    def learn(self) -> MeshSnapshot | None:
+        """Take in the answers that have come, and ask for what is due. None until all is known."""
+        self._take_answers()
+        due = self._renewal_time()
+        if due is not None and due <= self._alloc.now():
+            self._asking = new_key()
+        self._subscription.watch(self._questions())
+        self._take_answers()  # another proxy's question may have been the same
+        self._seen = self._answers()
+        is_whole = self._endpoints.keys() == self._plan.routes.keys()
+        if not (self._policy and self._credentials and is_whole):
+            return None
+        endpoints = dict(self._endpoints)
+        return MeshSnapshot(policy=self._policy, credentials=self._credentials, endpoints=endpoints)
+
+    async def until_news(self) -> None:
+        def due() -> Instant | None:
+            return 0 if self._answers() != self._seen else self._renewal_time()
+
+        await self._subscription.changes.until_due(due, self._alloc.now)
+
+    def _questions(self) -> list[Lookup]:
+        instances = [_instances_of(each) for _, each in self._plan.routes.values()]
+        signing = [self._signing(self._asking)] if self._asking else []
+        return [self._reading_policy(), *instances, *signing]
+
+    def _answers(self) -> list[object]:
+        return [self._lookups.answer(each) for each in self._questions()]
+
+    def _take_answers(self) -> None:
+        answer = self._lookups.answer
+        if (found := answer(self._reading_policy())) and found.policy:
+            self._policy = found.policy
+        for name, (_, destination) in self._plan.routes.items():
+            if found := answer(_instances_of(destination)):
+                self._endpoints[name] = endpoints(found.instances, destination.datacenter)
+        if self._asking and (found := answer(self._signing(self._asking))):
+            if found.leaf:
+                serial = self._credentials.serial + 1 if self._credentials else 0
+                key = self._asking.private
+                self._credentials = ProxyCredentials(leaf=found.leaf, key=key, serial=serial)
+            self._asking, self.refusal = None, found.refusal
+            self._ask_after = self._alloc.now() + _BETWEEN_REQUESTS
+
+    def _renewal_time(self) -> Instant | None:
+        if self._asking:
+            return None
+        return max(self._ask_after, renewal_time(self._credentials, self._policy))
+
+    def _reading_policy(self) -> ReadMeshPolicy:
+        return ReadMeshPolicy(namespace=self._plan.service.namespace)
+
+    def _signing(self, key: NewKey) -> SignCertificate:
+        return SignCertificate(
+            namespace=self._plan.service.namespace,
+            alloc_id=self._alloc.id,
+            service_name=self._plan.service.name,
+            request=key.request,
+        )
+
+
+def renewal_time(credentials: ProxyCredentials | None, policy: MeshPolicy | None) -> Instant:
+    """Halfway, which leaves the other half for servers to be away in."""
+    if not credentials or (policy and credentials.leaf.root_id != policy.active_root_id):
+        return 0
+    return (to_instant(credentials.leaf.issued_at) + to_instant(credentials.leaf.expires_at)) // 2
+
+
+def endpoints(instances: Collection[ServiceRegistration], datacenter: str) -> tuple[Address, ...]:
+    usable = [each for each in instances if each.proxy_port and datacenter in ("", each.datacenter)]
+    return tuple(sorted({Address(each.proxy_address, each.proxy_port) for each in healthy(usable)}))
+
+
+def _instances_of(destination: Destination) -> ListInstances:
+    service = destination.service
+    return ListInstances(namespace=service.namespace, service_name=service.name)

@@ -1,0 +1,1 @@
+"""A group's own network namespace, in bridge or CNI mode."""

@@ -1,0 +1,183 @@
+"""A group's own network, and its tasks' place in it."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.engine import await_engine
+from steppe.client.context.hooks import GroupHook, Scope, TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.mesh.proxy_drivers import driver_for
+from steppe.client.node.node import LocalNode
+from steppe.client.policy import environment
+from steppe.client.policy.records import DesiredAlloc
+from steppe.drivers.driver import Driver, LaunchSpec
+from steppe.drivers.sandbox import Sandbox, SandboxMaker
+from steppe.model.errors import Invalid, Unavailable
+from steppe.model.resources import DNSConfig, NetworkResource
+from steppe.network.networks import Networks, Wanted
+
+log = logging.getLogger(__name__)
+
+_HOST_MODES = ("", "host")
+_HOSTNAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+_SEPARATORS = re.compile(r"[;=\0]")  # of CNI_ARGS, which has no way to escape them
+_NAMES_FOR_PLUGINS = ("REGION", "NAMESPACE", "JOB_ID", "GROUP_NAME", "ALLOC_ID")
+
+
+class GroupNetwork(GroupHook):
+    scope = Scope.BOOT
+
+    async def prepare(self, alloc: AllocContext) -> None:
+        if not (block := _own_network(alloc.desired)):
+            return
+        networks, variables = _networks(alloc.node), _group_variables(alloc)
+        wanted = _wanted(alloc.desired, block, variables)
+        makers = _makers(alloc.node.host.drivers)
+        drivers = (driver_for(alloc, task) for task in alloc.desired.group.tasks)
+        maker = next((name for name in drivers if name in makers), "")
+        await networks.claim(alloc.id, maker)
+        if maker:
+            await await_engine(alloc, maker)
+            sandbox = await makers[maker].ensure_sandbox(alloc.id, wanted.hostname, variables)
+            outcome = await networks.ensure(wanted, sandbox.path, sandbox.holder)
+        else:
+            outcome = await networks.ensure(wanted, None, "")
+        if outcome.is_new or outcome.status != alloc.state.network:
+            for name, record in alloc.state.tasks.items():
+                if record.is_up:
+                    TaskContext(alloc, name).restart("The group's network had to be made again")
+            alloc.record(replace(alloc.state, network=outcome.status))
+
+    async def teardown(self, alloc: AllocContext) -> None:
+        host = alloc.node.host
+        if host.networks and _own_network(alloc.desired):
+            await remove_network(host.networks, host.drivers, alloc.id)
+
+    async def sweep(self, node: LocalNode, keep: Collection[str]) -> None:
+        if not (networks := node.host.networks):
+            return
+        for alloc_id in networks.records.ids():
+            if alloc_id not in keep:
+                try:
+                    await remove_network(networks, node.host.drivers, alloc_id)
+                except Unavailable as error:
+                    log.warning("cannot remove the network of allocation %s: %s", alloc_id, error)
+        for name, maker in _makers(node.host.drivers).items():
+            if (driver := node.fingerprint.drivers.get(name)) and driver.healthy:
+                await maker.sweep_sandboxes(keep)
+
+
+class JoinNetwork(TaskHook):
+    scope = Scope.LAUNCH
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        if not ctx.record.state.started_at:
+            for notice in _without_effect(ctx):
+                ctx.tell("Network", notice)
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        alloc = ctx.alloc
+        spec = replace(spec, dns=_dns(alloc))
+        if not _own_network(alloc.desired):
+            return spec
+        networks = _networks(alloc.node)
+        record = networks.records.get(alloc.id)
+        if not (record and record.path):
+            raise Unavailable("the group's network is not ready")
+        added = environment.network_environment(spec.ports, alloc.state.network)
+        filled = {name: environment.interpolate(text, added) for name, text in spec.env.items()}
+        return replace(
+            spec,
+            env=added | filled,
+            sandbox=Sandbox(path=Path(record.path), holder=record.holder),
+            hosts_file=networks.hosts_file(alloc.id),
+        )
+
+
+async def remove_network(networks: Networks, drivers: Mapping[str, Driver], alloc_id: str) -> None:
+    """Safe to repeat: the record goes last."""
+    if not (record := networks.records.get(alloc_id)):
+        return
+    maker = _makers(drivers).get(record.maker)
+    sandbox = await maker.find_sandbox(alloc_id) if maker else None
+    await networks.unwire(alloc_id, sandbox.path if sandbox else None)
+    if maker:
+        await maker.remove_sandbox(alloc_id)
+    await networks.forget(alloc_id)
+
+
+def _own_network(desired: DesiredAlloc) -> NetworkResource | None:
+    return next((each for each in desired.group.networks if each.mode not in _HOST_MODES), None)
+
+
+def _networks(node: LocalNode) -> Networks:
+    if not node.host.networks:
+        raise Invalid("this node cannot give a group a network of its own")
+    return node.host.networks
+
+
+def _makers(drivers: Mapping[str, Driver]) -> dict[str, SandboxMaker]:
+    return {name: each for name, each in drivers.items() if isinstance(each, SandboxMaker)}
+
+
+def _group_variables(alloc: AllocContext) -> dict[str, str]:
+    outer = alloc.node.variables()
+    return outer | environment.group_environment(alloc.desired, outer)
+
+
+def _wanted(desired: DesiredAlloc, block: NetworkResource, variables: Mapping[str, str]) -> Wanted:
+    hostname = environment.interpolate(block.hostname, variables)
+    if hostname and not _HOSTNAME.fullmatch(hostname):
+        raise Invalid(
+            f'the network\'s hostname "{hostname}" is not valid: '
+            'use up to 64 letters, digits, ".", "_" and "-"'
+        )
+    return Wanted(
+        alloc_id=desired.allocation.id,
+        mode=block.mode,
+        hostname=hostname,
+        args=_plugin_args(block, variables),
+        ports=desired.allocation.allocated_resources.shared.ports,
+    )
+
+
+def _plugin_args(block: NetworkResource, variables: Mapping[str, str]) -> dict[str, str]:
+    names = {f"NOMAD_{name}": variables[f"NOMAD_{name}"] for name in _NAMES_FOR_PLUGINS}
+    args = {name: value for name, value in names.items() if not _SEPARATORS.search(value)}
+    for written in block.cni.args.items() if block.cni else ():
+        key, value = (environment.interpolate(text, variables) for text in written)
+        if _SEPARATORS.search(key + value):
+            raise Invalid(f'the cni argument "{key}" cannot hold ";" or "=", and is "{value}"')
+        args[key] = value
+    return args
+
+
+def _dns(alloc: AllocContext) -> DNSConfig | None:
+    """The job's block, or else what the network's plugins propose."""
+    written = next((each.dns for each in alloc.desired.group.networks if each.dns), None)
+    if written is None or written == DNSConfig():
+        return alloc.state.network.dns if alloc.state.network else None
+    variables = _group_variables(alloc)
+
+    def filled(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(environment.interpolate(text, variables) for text in texts)
+
+    return DNSConfig(
+        servers=filled(written.servers),
+        searches=filled(written.searches),
+        options=filled(written.options),
+    )
+
+
+def _without_effect(ctx: TaskContext) -> Iterator[str]:
+    for block in ctx.alloc.desired.group.networks:
+        if block.mode in _HOST_MODES and (block.hostname or (block.cni and block.cni.args)):
+            yield 'The network\'s hostname and cni have no effect in mode "host"'
+    for block in ctx.task.resources.networks:
+        if block.mode not in _HOST_MODES or block.hostname or block.dns or block.cni:
+            yield "Only the group's network block can set mode, hostname, dns and cni"

@@ -1,0 +1,1 @@
+"""Running the health checks of an allocation's services."""

@@ -1,0 +1,1 @@
+"""The Task API: the agent's HTTP API, on a socket in each task's `secrets`."""

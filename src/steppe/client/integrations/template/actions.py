@@ -1,0 +1,90 @@
+"""The change modes: how a running task hears that its files have changed."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+from steppe.client.context.task import TaskContext
+from steppe.client.policy.environment import interpolate
+from steppe.drivers.driver import LaunchSpec, Running
+from steppe.model.errors import Conflict, Invalid
+from steppe.model.task import ChangeScript, Template
+from steppe.model.time import SECOND, format_duration
+from steppe.protocol.calls import Answer, Exec, Exited, FromCaller, Input
+
+
+class Actions:
+    def __init__(
+        self, ctx: TaskContext, describe: Callable[[], LaunchSpec], env: Mapping[str, str]
+    ):
+        self._ctx, self._describe, self._env = ctx, describe, env
+
+    async def carry_out(self, changed: Sequence[Template]) -> None:
+        """A restart serves for all. A task that is being killed is told nothing."""
+        ctx = self._ctx
+        if any(each.change_mode == "restart" for each in changed):
+            ctx.restart("Template with change_mode restart re-rendered")
+        signals = (each.change_signal for each in changed if each.change_mode == "signal")
+        scripts = (each.change_script for each in changed if each.change_mode == "script")
+        for name in dict.fromkeys(signals):
+            with contextlib.suppress(Conflict):  # it has just exited
+                if self._is_serving():
+                    await ctx.signal(name)
+        for script in dict.fromkeys(scripts):
+            if script and self._is_serving():
+                await self._run(script)
+
+    def _is_serving(self) -> bool:
+        """It still is during its `shutdown_delay`."""
+        kill = self._ctx.record.kill
+        return not kill or kill.signal_at > self._ctx.alloc.now()
+
+    async def _run(self, script: ChangeScript) -> None:
+        """Its output is kept out of the events, as it may quote a secret."""
+        ctx, title = self._ctx, f'change script "{script.command}"'
+        try:
+            code = await self._exit_code(script)
+        except Conflict:
+            return
+        except TimeoutError:
+            cause = f"it did not finish within {format_duration(script.timeout)}"
+        except Invalid as refusal:
+            cause = str(refusal)
+        else:
+            if code == 0:
+                ctx.tell("Task hook message", f"Template successfully ran {title}")
+                return
+            cause = f"it exited with code {code}"
+        if not isinstance(await ctx.driver.look_up(ctx.record.launch_id), Running):
+            return  # the script went down with its task
+        ctx.tell("Task hook failed", f"Template failed to run {title}: {cause}")
+        if script.fail_on_error:
+            ctx.fail("Template script failed, task is being killed")
+
+    async def _exit_code(self, script: ChangeScript) -> int:
+        ctx, listener = self._ctx, _Listener()
+        command = tuple(interpolate(each, self._env) for each in (script.command, *script.args))
+        call = Exec(alloc_id=ctx.alloc.id, task=ctx.name, command=command)
+        async with asyncio.timeout(script.timeout / SECOND or None):
+            await ctx.driver.exec(self._describe(), call, listener)
+        return listener.exit_code
+
+
+class _Listener:
+    """A command's caller that gives it no input and keeps only its exit code."""
+
+    def __init__(self) -> None:
+        self.exit_code = -1
+        self._unsent: asyncio.Queue[FromCaller] = asyncio.Queue()
+        self._unsent.put_nowait(Input(data=b""))
+
+    async def receive(self) -> FromCaller:
+        return await self._unsent.get()
+
+    async def send(self, message: Answer) -> None:
+        if isinstance(message, Exited):
+            self.exit_code = message.exit_code
+        await asyncio.sleep(0)  # a command that never stops printing must not hold the loop
+
+    async def close(self) -> None:
+        pass

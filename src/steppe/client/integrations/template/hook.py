@@ -1,0 +1,45 @@
+"""Rendering a task's templates, and acting on their changes."""
+
+import contextlib
+from functools import partial
+
+from msgspec.structs import replace
+
+from steppe.client.context.hooks import TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.client.integrations.template.actions import Actions
+from steppe.client.integrations.template.before_launch import render_all
+from steppe.client.integrations.template.changes import TemplateWatcher
+from steppe.client.integrations.template.files import TaskFiles
+from steppe.client.integrations.template.render import open_drafts
+from steppe.drivers.driver import LaunchSpec
+from steppe.model.errors import Invalid
+from steppe.templates.env_file import parse_env
+from steppe.templates.renderer import Renderer
+
+
+class Templates(TaskHook):
+    def __init__(self) -> None:
+        self._renderer = Renderer()
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        if ctx.task.templates:
+            with open_drafts(ctx, TaskFiles(ctx, spec), self._renderer) as drafts:
+                await render_all(ctx, drafts)
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        env = spec.env
+        for template in ctx.task.templates:
+            if template.envvars:
+                # It was sound at the launch. What the task has done to it must not bar `exec`.
+                with contextlib.suppress(Invalid):
+                    env = env | parse_env(TaskFiles(ctx, spec).written(template) or b"")
+        return replace(spec, env=env)
+
+    async def run(self, ctx: TaskContext) -> None:
+        if not ctx.task.templates or not ctx.describe:
+            return
+        files = TaskFiles(ctx, ctx.describe(self))
+        actions = Actions(ctx, partial(ctx.describe, None), files.env)
+        with open_drafts(ctx, files, self._renderer) as drafts:
+            await TemplateWatcher(ctx, drafts, actions).run()

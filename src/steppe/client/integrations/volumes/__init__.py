@@ -1,0 +1,1 @@
+"""Mounting host volumes into tasks."""

@@ -1,0 +1,80 @@
+"""The answers that this node watches on the servers. They are kept while no server is heard."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+from steppe.base.waiting import Changes
+from steppe.protocol.lookups import Found, Lookup, Watch
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self._subscribers: dict[Lookup, dict[Subscription, None]] = {}
+        self._answers: dict[Lookup, Found] = {}
+        self._unsent: dict[Lookup, None] = {}  # those that were added or dropped
+        self._changes = Changes()
+
+    def start_over(self) -> None:
+        """A new session knows of none."""
+        self._unsent = dict.fromkeys(self._subscribers)
+
+    async def next_change(self) -> Watch:
+        await self._changes.until(lambda: self._unsent)
+        unsent, self._unsent = self._unsent, {}
+        return Watch(
+            begin=tuple(each for each in unsent if each in self._subscribers),
+            end=tuple(each for each in unsent if each not in self._subscribers),
+        )
+
+    @contextlib.contextmanager
+    def subscription(self) -> Iterator["Subscription"]:
+        subscription = Subscription(self)
+        try:
+            yield subscription
+        finally:
+            subscription.watch(())
+
+    def answer(self, lookup: Lookup) -> Found | None:
+        """None until a server has answered."""
+        return self._answers.get(lookup)
+
+    def take(self, found: Found) -> None:
+        if found.lookup in self._subscribers and found != self._answers.get(found.lookup):
+            self._answers[found.lookup] = found
+            for subscription in self._subscribers[found.lookup]:
+                subscription.changes.announce()
+
+    def _add(self, lookup: Lookup, subscription: "Subscription") -> None:
+        if lookup not in self._subscribers:
+            self._note(lookup)
+        self._subscribers.setdefault(lookup, {})[subscription] = None
+
+    def _remove(self, lookup: Lookup, subscription: "Subscription") -> None:
+        del self._subscribers[lookup][subscription]
+        if not self._subscribers[lookup]:
+            del self._subscribers[lookup]
+            self._answers.pop(lookup, None)
+            self._note(lookup)
+
+    def _note(self, lookup: Lookup) -> None:
+        self._unsent[lookup] = None
+        self._changes.announce()
+
+
+class Subscription:
+    """One reader's lookups. `changes` announces each new answer to one of them."""
+
+    def __init__(self, lookups: Subscriptions) -> None:
+        self._lookups = lookups
+        self._watched: dict[Lookup, None] = {}
+        self.changes = Changes()
+
+    def watch(self, wanted: Collection[Lookup]) -> None:
+        """In place of those that it watched before."""
+        before, self._watched = self._watched, dict.fromkeys(wanted)
+        for lookup in self._watched:
+            if lookup not in before:
+                self._lookups._add(lookup, self)
+        for lookup in before:
+            if lookup not in self._watched:
+                self._lookups._remove(lookup, self)

@@ -1,0 +1,142 @@
+"""What each turn in a launch does to its task's record, the restart policy included."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from steppe.client.policy import events
+from steppe.client.policy.records import AllocState, DesiredAlloc, Kill, TaskRecord
+from steppe.client.policy.roles import TaskRole, runs_for_ever
+from steppe.drivers.driver import Ended, Finished, Running, Vanished
+from steppe.model.policies import RestartPolicy
+from steppe.model.task import Task
+from steppe.model.task_state import TaskEvent
+from steppe.model.time import MILLISECOND, Duration, Instant, format_duration, to_datetime
+
+_JITTER = 0.25
+
+
+def begin(
+    state: AllocState, alloc_id: str, name: str, now: Instant, driver: str = ""
+) -> AllocState:
+    """Name the next launch. It must be stored before the driver hears of it."""
+    number, record = state.launches + 1, state.tasks[name]
+    if not record.interval_start:
+        record = record.noting(events.told("Task Setup", "Building Task Directory", now))
+        record = replace(record, interval_start=now)
+    record = replace(record, stage="starting", launch_id=f"{alloc_id}-{number}", driver=driver)
+    return replace(state.with_task(name, record), launches=number)
+
+
+def observe(
+    desired: DesiredAlloc,
+    state: AllocState,
+    name: str,
+    seen: Running | Ended | None,
+    now: Instant,
+    rng: Random,
+) -> AllocState:
+    """Take in what the driver says of the task's launch."""
+    record, task = state.tasks[name], desired.task(name)
+    if record.stage == "starting" and isinstance(seen, Running | Finished):
+        record = _started(record, seen.started_at)
+        state = replace(state, directory_used=True)
+    if isinstance(seen, Running):
+        return state.with_task(name, replace(record, address=seen.address))
+
+    had_run, is_lasting = record.stage == "running", runs_for_ever(task, desired.job.type)
+    if isinstance(seen, Finished):
+        record = record.noting(events.terminated(seen))
+    elif had_run or isinstance(seen, Vanished):
+        message = "The task is gone without an exit code, as after a reboot"
+        record = record.noting(events.told("Failed Restoring Task", message, now))
+
+    if _is_last_launch(task, record, state):
+        if record.kill and had_run:
+            record = record.noting(events.plain("Killed", "Task successfully killed", now))
+        record = dead(record, now)
+    elif isinstance(seen, Finished) and not (record.kill or (is_lasting and seen.before_reboot)):
+        done = seen.exit_code == 0 and not is_lasting
+        record = dead(record, now) if done else _by_policy(record, task.restart_policy, now, rng)
+    elif had_run and record.kill and record.kill.is_failure:
+        record = _by_policy(record, task.restart_policy, now, rng)
+    elif had_run:  # asked for, or no fault of the task's: it costs no attempt
+        record = _again(record, "Restart requested" if record.kill else "Task was gone", 0, now)
+    return state.with_task(name, _over(record))
+
+
+def fail_to_start(
+    record: TaskRecord, task: Task, failure: TaskEvent, *, recoverable: bool, rng: Random
+) -> TaskRecord:
+    record, now = record.noting(failure), failure.time
+    if record.kill:  # what follows is the request's to say
+        return _over(record if record.kill.restart else dead(record, now))
+    if recoverable:
+        return _over(_by_policy(record, task.restart_policy, now, rng))
+    return _over(_failed(record, "Error was unrecoverable", now))
+
+
+def request_restart(
+    record: TaskRecord, reason: str, now: Instant, *, is_failure: bool = False
+) -> TaskRecord:
+    """A task that is between two launches, or is being killed, needs nothing more."""
+    if not record.is_active or record.kill:
+        return record
+    asked = replace(record, kill=Kill(signal_at=now, restart=True, is_failure=is_failure))
+    return asked.noting(events.restart_signaled(reason, now))
+
+
+def revive(record: TaskRecord, reason: str, now: Instant) -> TaskRecord:
+    return _again(record.noting(events.restart_signaled(reason, now)), reason, 0, now)
+
+
+def dead(record: TaskRecord, now: Instant) -> TaskRecord:
+    return replace(record, state=replace(record.state, state="dead", finished_at=to_datetime(now)))
+
+
+def _is_last_launch(task: Task, record: TaskRecord, state: AllocState) -> bool:
+    stopped = record.kill is not None and not record.kill.restart
+    return stopped or (state.ending is not None and TaskRole.of(task) is not TaskRole.POSTSTOP)
+
+
+def _started(record: TaskRecord, when: Instant) -> TaskRecord:
+    state = replace(record.state, state="running", started_at=to_datetime(when))
+    started = replace(record, stage="running", state=state)
+    return started.noting(events.plain("Started", "Task started by client", when))
+
+
+def _over(record: TaskRecord) -> TaskRecord:
+    return replace(record, stage="ended" if record.launch_id else "idle", kill=None)
+
+
+def _by_policy(record: TaskRecord, policy: RestartPolicy, now: Instant, rng: Random) -> TaskRecord:
+    if now > record.interval_start + policy.interval:
+        record = replace(record, attempts=0, interval_start=now)
+    if record.attempts < policy.attempts:
+        jitter = int(policy.delay * _JITTER * rng.random()) // MILLISECOND * MILLISECOND
+        counted = replace(record, attempts=record.attempts + 1)
+        return _again(counted, "Restart within policy", policy.delay + jitter, now)
+    if policy.mode == "delay":
+        rest = record.interval_start + policy.interval - now
+        return _again(record, "Exceeded allowed attempts, applying a delay", rest, now)
+    if not policy.attempts:
+        return _failed(record, "Policy allows no restarts", now)
+    limit = f"{policy.attempts} in interval {format_duration(policy.interval)}"
+    return _failed(record, f'Exceeded allowed attempts {limit} and mode is "fail"', now)
+
+
+def _again(record: TaskRecord, reason: str, delay: Duration, now: Instant) -> TaskRecord:
+    state = replace(
+        record.state,
+        state="pending",
+        restarts=record.state.restarts + 1,
+        last_restart=to_datetime(now),
+        finished_at=None,
+    )
+    waiting = replace(record, state=state, start_at=now + delay if delay else 0)
+    return waiting.noting(events.restarting(reason, delay, now))
+
+
+def _failed(record: TaskRecord, reason: str, now: Instant) -> TaskRecord:
+    record = dead(record.noting(events.not_restarting(reason, now)), now)
+    return replace(record, state=replace(record.state, failed=True))

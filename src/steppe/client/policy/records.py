@@ -1,0 +1,165 @@
+"""What a node stores of an allocation: the servers' orders, and its own progress with them."""
+
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import Allocation
+from steppe.model.discovery import CheckStatus, ServiceInstance
+from steppe.model.job import Job, TaskGroup
+from steppe.model.network import NetworkStatus
+from steppe.model.record import Record
+from steppe.model.task import Task
+from steppe.model.task_state import TaskEvent, TaskState
+from steppe.model.time import Instant
+from steppe.protocol.session import Assignment, Health
+
+EVENTS_KEPT = 10
+
+# A task goes round these. `ended` lasts until the driver has forgotten the launch.
+Stage: TypeAlias = Literal["idle", "starting", "running", "ended"]
+# Envoy listens for its upstreams from `ready` on, and for callers while `serving`.
+ProxyStage: TypeAlias = Literal["starting", "ready", "serving", "draining"]
+
+
+class DesiredAlloc(Record, frozen=True, kw_only=True):
+    allocation: Allocation
+    job: Job  # with no other group than the allocation's
+    paused: bool = False
+    removed: bool = False  # the servers know it no longer
+
+    @classmethod
+    def of(cls, assignment: Assignment, job: Job) -> "DesiredAlloc":
+        allocation = assignment.allocation
+        (group,) = (each for each in job.task_groups if each.name == allocation.task_group)
+        return cls(
+            allocation=replace(allocation, task_states={}, metrics=None, decisions=()),
+            job=replace(job, task_groups=(group,)),
+            paused=assignment.paused,
+        )
+
+    @property
+    def group(self) -> TaskGroup:
+        return self.job.task_groups[0]
+
+    def task(self, name: str) -> Task:
+        return next(task for task in self.group.tasks if task.name == name)
+
+
+class Kill(Record, frozen=True, kw_only=True):
+    """A request to end one numbered launch, so it is served once however often it is read."""
+
+    signal_at: Instant
+    force_at: Instant | None = None  # fixed when the signal is first sent
+    restart: bool = False
+    is_failure: bool = False  # the restart is the restart policy's to grant
+
+
+class Rendered(Record, frozen=True, kw_only=True):
+    """What one template's file was made from, as digests."""
+
+    data: str = ""  # empty while the file is being replaced
+    setting: str = ""  # its source, and the environment that it read
+    is_final: bool = False  # nothing that it read is watched
+    act_at: Instant | None = None  # when the running task is to hear of a change
+
+
+class ProxyState(Record, frozen=True, kw_only=True):
+    """Of the latest launch of a proxy of the built-in mesh."""
+
+    service_id: str
+    address: str = ""
+    port: int = 0  # zero if it takes no calls from the mesh
+    stage: ProxyStage = "starting"
+    since: Instant = 0
+
+
+class TaskRecord(Record, frozen=True, kw_only=True):
+    state: TaskState = TaskState()
+    stage: Stage = "idle"
+    launch_id: str = ""  # empty while idle
+    driver: str = ""  # of that launch: for a proxy, the node may have picked it
+    envoy_version: str = ""  # in the name of that launch's image
+    address: str = ""  # of that launch, on its driver's own network
+    service_env: dict[str, str] = {}  # what its services use of that launch's own variables
+    templates: dict[int, Rendered] = {}  # by their place in the task
+    proxy: ProxyState | None = None
+    kill: Kill | None = None
+    start_at: Instant = 0  # the end of its restart delay
+    attempts: int = 0  # restarts by policy since `interval_start`
+    interval_start: Instant = 0
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it may have a process."""
+        return self.stage in ("starting", "running")
+
+    @property
+    def is_up(self) -> bool:
+        """Running, and meant to go on running."""
+        return self.stage == "running" and self.kill is None
+
+    @property
+    def is_ready(self) -> bool:
+        """For the tasks that wait for it."""
+        return self.is_up and not (self.proxy and self.proxy.stage == "starting")
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state.state == "dead"
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.is_dead and not self.state.failed
+
+    def noting(self, *events: TaskEvent) -> "TaskRecord":
+        kept = (*self.state.events, *events)[-EVENTS_KEPT:]
+        return replace(self, state=replace(self.state, events=kept))
+
+
+class Ending(Record, frozen=True, kw_only=True):
+    """Why an allocation's tasks are to stop. There is no way back from it."""
+
+    cause: Literal["stopped", "silence", "failure", "leader", "finished"]
+    since: Instant
+    task: str = ""  # the one that failed, or led
+
+
+class HealthWatch(Record, frozen=True, kw_only=True):
+    deployment_id: str
+    since: Instant
+    deadline: Instant
+    paused_at: Instant | None = None
+    verdict: Health | None = None
+
+
+class CheckState(Record, frozen=True, kw_only=True):
+    name: str
+    task: str  # empty if it speaks for the whole group
+    is_required: bool  # for the allocation to be healthy
+    status: CheckStatus = "pending"
+    since: Instant = 0
+    failures: int = 0  # in a row, towards the limit of `check_restart`
+
+
+class AllocState(Record, frozen=True, kw_only=True):
+    sequence: int
+    tasks: dict[str, TaskRecord]
+    launches: int = 0  # numbers them
+    directory_used: bool = False  # a task has run in it, so an empty one would not do
+    ending: Ending | None = None
+    fenced: bool = False  # `stop_on_client_after` has passed
+    health: HealthWatch | None = None
+    network: NetworkStatus | None = None
+    loopback: str = "127.0.0.1"  # where its upstreams listen
+    checks: dict[str, CheckState] = {}  # by ID
+    services: tuple[ServiceInstance, ...] = ()
+    unregistered: dict[str, str] = {}  # why, by the ID of the service
+    collected: bool = False  # its files are no longer wanted
+
+    @property
+    def has_ended(self) -> bool:
+        return all(record.is_dead for record in self.tasks.values())
+
+    def with_task(self, name: str, record: TaskRecord) -> "AllocState":
+        return replace(self, tasks=self.tasks | {name: record})

@@ -1,0 +1,91 @@
+"""Which instances an allocation has registered now, and how healthy each one is."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from steppe.client.integrations.consul import registrations
+from steppe.client.policy import checks, endpoints, events
+from steppe.client.policy.records import AllocState, DesiredAlloc
+from steppe.client.policy.resolved_services import ResolvedService
+from steppe.model.discovery import InstanceHealth, ServiceInstance
+from steppe.model.errors import Invalid
+from steppe.model.time import Instant
+
+
+def derive(
+    desired: DesiredAlloc,
+    state: AllocState,
+    resolved_services: Sequence[ResolvedService],
+    node_address: str,
+    now: Instant,
+) -> AllocState:
+    """An instance stays through a restart of its task, and goes when the ending begins."""
+    if not (resolved_services or state.services or state.checks or state.unregistered):
+        return state
+    if state.ending:
+        return replace(state, services=(), checks={}, unregistered={})
+    state = replace(state, checks=checks.current(desired, state, resolved_services))
+    before = {each.id: each.health for each in state.services}
+    instances, unregistered = [], {}
+    for resolved in (each for each in resolved_services if _has_begun(state, each)):
+        try:
+            if resolved.in_consul:  # which is told by the sync, and the servers not at all
+                registrations.registration(desired, state, resolved)
+                continue
+            address, port = endpoints.of_service(desired, state, resolved, node_address)
+        except Invalid as problem:
+            if checks.is_served(desired, state, resolved):  # until then, its network may yet come
+                unregistered[resolved.id] = f'Service "{resolved.service.name}": {problem}'
+            continue
+        instances.append(
+            ServiceInstance(
+                id=resolved.id,
+                service_name=resolved.service.name,
+                tags=resolved.service.tags,
+                address=address,
+                port=port,
+                health=_health(desired, state, resolved, before.get(resolved.id, "critical")),
+            )
+        )
+    state = _complain(desired, state, resolved_services, unregistered, now)
+    return replace(state, services=tuple(instances), unregistered=unregistered)
+
+
+def _has_begun(state: AllocState, resolved: ResolvedService) -> bool:
+    """A group's services come before its tasks, whose templates may list them."""
+    if not resolved.task:
+        return state.launches > 0
+    record = state.tasks[resolved.task.name]
+    return record.state.started_at is not None and not record.is_dead
+
+
+def _health(
+    desired: DesiredAlloc, state: AllocState, resolved: ResolvedService, before: InstanceHealth
+) -> InstanceHealth:
+    if not checks.is_served(desired, state, resolved):
+        return "critical"
+    found = [(state.checks[key].status, check) for key, check in resolved.checks.items()]
+    if any(status == "failure" for status, _ in found):
+        return "critical"
+    if any(status == "pending" and check.initial_status != "passing" for status, check in found):
+        return before  # so a check that an update adds or changes takes nothing offline
+    return "passing"
+
+
+def _complain(
+    desired: DesiredAlloc,
+    state: AllocState,
+    resolved_services: Sequence[ResolvedService],
+    problems: dict[str, str],
+    now: Instant,
+) -> AllocState:
+    """Each problem is told once."""
+    for resolved in resolved_services:
+        if (problem := problems.get(resolved.id)) and problem != state.unregistered.get(
+            resolved.id
+        ):
+            event = events.told("Service Not Registered", problem, now)
+            for name in checks.servers(desired, resolved):
+                state = state.with_task(name, state.tasks[name].noting(event))
+    return state

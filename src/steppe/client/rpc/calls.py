@@ -1,0 +1,131 @@
+"""What a node does for each call: see `steppe.protocol.calls`."""
+
+import asyncio
+import contextlib
+
+from steppe.client.allocdir.confinement import Tree
+from steppe.client.allocdir.files import answer_files
+from steppe.client.allocdir.logs import answer_logs
+from steppe.client.context.task import TaskContext
+from steppe.client.context.usage import measure_tasks
+from steppe.client.integrations.disk.hook import answer_export
+from steppe.client.integrations.mesh.status import proxy_statuses
+from steppe.client.integrations.services.hooks import check_results
+from steppe.client.node.host_stats import measure_host
+from steppe.client.node.node import LocalNode
+from steppe.client.policy import lifecycle
+from steppe.client.runner.alloc_runner import AllocRunner
+from steppe.client.runner.allocations import AllocManager
+from steppe.client.runner.garbage import GarbageCollector
+from steppe.model.errors import Conflict, Invalid, NotFound, Unavailable
+from steppe.protocol import calls
+from steppe.protocol.calls import Answering, Call
+
+
+class CallHandler:
+    def __init__(
+        self, node: LocalNode, allocations: AllocManager, collector: GarbageCollector
+    ) -> None:
+        self._node, self._allocations, self._collector = node, allocations, collector
+
+    async def answer(self, call: Call, channel: Answering) -> None:
+        """Raises a refusal, or ChannelClosed if the caller hangs up."""
+        match call:
+            case calls.ListFiles() | calls.StatFile() | calls.ReadFile():
+                await answer_files(self._tree(call.alloc_id), call, channel)
+            case calls.ReadLogs():
+                _ctx(self._runner(call.alloc_id), call.task)  # refuses an unknown task
+                await answer_logs(self._tree(call.alloc_id), call, channel)
+            case calls.Exec():
+                runner = self._runner(call.alloc_id)
+                (ctx,) = _running(runner, _ctx(runner, call.task).name)
+                await ctx.driver.exec(runner.hook_runner.describe(ctx), call, channel)
+            case calls.MeasureAllocation():
+                runner = self._runner(call.alloc_id)
+                task_contexts = (
+                    [_ctx(runner, call.task)] if call.task else list(runner.task_contexts.values())
+                )
+                usage = await measure_tasks(self._node, task_contexts)
+                await channel.send(calls.AllocationMeasured(usage=usage))
+            case calls.MeasureHost():
+                stats = await asyncio.to_thread(measure_host, self._node.config.allocations_dir)
+                await channel.send(calls.HostMeasured(stats=stats))
+            case calls.UpdateMeta():
+                meta = await self._node.update_meta(call.changes)
+                await channel.send(calls.MetaUpdated(meta=meta))
+            case calls.ReadChecks():
+                results = check_results(self._runner(call.alloc_id).alloc)
+                await channel.send(calls.ChecksRead(results=results))
+            case calls.ReadProxies():
+                runners = filter(None, map(self._allocations.get, call.alloc_ids))
+                found = await proxy_statuses(runner.alloc for runner in runners)
+                await channel.send(calls.ProxiesRead(proxies=found))
+            case calls.ExportDisk():
+                await answer_export(self._runner(call.alloc_id).alloc, channel)
+            case _:
+                await self._carry_out(call)
+                await channel.send(calls.Done())
+
+    async def _carry_out(
+        self, call: calls.SignalTasks | calls.RestartTasks | calls.CollectGarbage
+    ) -> None:
+        match call:
+            case calls.SignalTasks():
+                for ctx in _running(self._runner(call.alloc_id), call.task):
+                    # With no task named, one that has just exited is simply not among them.
+                    with contextlib.nullcontext() if call.task else contextlib.suppress(Conflict):
+                        await ctx.signal(call.signal)
+            case calls.RestartTasks():
+                await self._restart(call)
+            case calls.CollectGarbage(alloc_id=""):
+                await self._collector.collect_all()
+            case calls.CollectGarbage():
+                await self._collector.collect(self._runner(call.alloc_id))
+
+    async def _restart(self, call: calls.RestartTasks) -> None:
+        runner, store = self._runner(call.alloc_id), self._node.store
+        alloc = runner.alloc
+        if call.all_tasks and call.task:
+            raise Invalid("name one task or ask for all tasks, not both")
+        if alloc.state.ending:
+            raise Conflict(f"allocation {alloc.id} is stopping or has stopped")
+        if store.failure:
+            raise Unavailable(str(store.failure))
+        if call.all_tasks:
+            reason = "User requested all tasks to restart"
+            alloc.record(lifecycle.restart_all(alloc.state, reason, alloc.now()))
+        else:
+            for ctx in _running(runner, call.task):
+                ctx.restart(f"User requested {'task' if call.task else 'running tasks'} to restart")
+        await store.attempted()
+        if store.failure:
+            raise Unavailable(f"the restart has to wait: {store.failure}")
+
+    def _runner(self, alloc_id: str) -> AllocRunner:
+        if runner := self._allocations.get(alloc_id):
+            return runner
+        raise NotFound(
+            f'Unknown allocation "{alloc_id}" on node {self._node.config.name}: '
+            "it has not arrived yet, or has been garbage collected"
+        )
+
+    def _tree(self, alloc_id: str) -> Tree:
+        if self._runner(alloc_id).alloc.state.collected:
+            raise NotFound(f"the files of allocation {alloc_id} have been garbage collected")
+        return self._node.host.directories.tree(alloc_id)
+
+
+def _ctx(runner: AllocRunner, task: str) -> TaskContext:
+    if ctx := runner.task_contexts.get(task):
+        return ctx
+    raise Invalid(
+        f'unknown task name "{task}": the allocation has {", ".join(runner.task_contexts)}'
+    )
+
+
+def _running(runner: AllocRunner, task: str) -> list[TaskContext]:
+    """The named task, or every running one."""
+    task_contexts = [_ctx(runner, task)] if task else runner.task_contexts.values()
+    if running := [ctx for ctx in task_contexts if ctx.record.stage == "running"]:
+        return running
+    raise Conflict(f'task "{task}" is not running' if task else "no task is running")

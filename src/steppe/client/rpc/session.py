@@ -1,0 +1,255 @@
+"""The node's end of its session with a server: see `steppe.protocol.session`."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from typing import NoReturn
+
+from steppe.base.concurrency import first
+from steppe.base.waiting import Changes
+from steppe.client.node.node import LocalNode
+from steppe.client.runner.allocations import AllocManager
+from steppe.model.release import THIS_RELEASE, Release, incompatibility
+from steppe.model.time import SECOND, Duration, Instant
+from steppe.protocol.calls import Answering, Call
+from steppe.protocol.channel import ChannelClosed
+from steppe.protocol.lookups import Found
+from steppe.protocol.negotiation import limited
+from steppe.protocol.session import (
+    AllocReport,
+    Assignments,
+    CallRequest,
+    FromServer,
+    Heartbeat,
+    Hello,
+    NodeChanged,
+    NodeSession,
+    Peers,
+    Rejected,
+    Reports,
+    Unreadable,
+    Welcome,
+)
+
+log = logging.getLogger(__name__)
+
+_WELCOME_PATIENCE = 15 * SECOND
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 3.0
+
+
+class ServerConnection:
+    """Holds a session with one of the servers, and dials the next when it ends."""
+
+    def __init__(
+        self,
+        node: LocalNode,
+        allocations: AllocManager,
+        serve: Callable[[Call, Answering], Awaitable[None]],
+    ) -> None:
+        self._node, self._allocations, self._serve = node, allocations, serve
+        self._clock = node.host.clock
+        self._calls = asyncio.TaskGroup()  # they outlive the session that brought them
+        self._complaints: dict[str, str] = {}
+        self._unsent: dict[str, AllocReport] = {}
+        self._node_changed = False
+        self._news = Changes()
+        self._silent_since: Instant | None = None
+        self._silence = Changes()
+        node.store.subscribe(self._queue_report)
+        node.subscribe(self._queue_fingerprint)
+
+    async def run(self) -> NoReturn:
+        self._silent_since = self._node.silent_since
+        self._lose_touch()
+        async with self._calls:
+            await first(self._keep_dialling(), self._keep_fencing())
+
+    async def _keep_dialling(self) -> NoReturn:
+        rng = self._node.host.rng
+        if self._node.is_new:
+            await self._node.store.durable()  # its identity
+        pause, last = _FIRST_PAUSE_SECONDS, ""
+        while True:
+            # The server that it has just lost comes last: a frozen one is slow to fail.
+            for address in sorted(self._addresses(), key=last.__eq__):
+                if await self._try(address):
+                    pause, last = _FIRST_PAUSE_SECONDS, address
+                    break
+            self._allocations.do_without_servers()
+            await asyncio.sleep(pause * rng.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _addresses(self) -> list[str]:
+        """Those that it was given, and then the others that it has been told of."""
+        rng, given = self._node.host.rng, self._node.config.servers
+        learned = [each for each in self._node.peers if each not in given]
+        return [*rng.sample(given, len(given)), *rng.sample(learned, len(learned))]
+
+    async def _try(self, address: str) -> bool:
+        """Whether a session came about."""
+        try:
+            channel = await self._node.host.dialer.session(address)
+            try:
+                await self._hold(address, channel)
+            finally:
+                await channel.close()
+        except ChannelClosed as error:
+            if self._complaints.get(address) != (cause := str(error)):
+                log.warning("no session with the server at %s: %s", address, cause)
+                self._complaints[address] = cause
+        finally:
+            joined, self._node.server_address = self._node.server_address is not None, None
+        self._lose_touch()
+        return joined
+
+    async def _hold(self, address: str, channel: NodeSession) -> NoReturn:
+        welcome = await first(self._greet(channel), _give_up_after(_WELCOME_PATIENCE))
+        self._adopt(welcome.release)
+        channel = limited(channel, self._node.missing_on_servers)
+        self._node.remember_acl(welcome.acl_enabled)
+        self._node.remember_identities(welcome.default_identities)
+        self._node.remember_peers(welcome.peers)
+        log.info("joined the server at %s", address)
+        self._node.server_address = address
+        self._complaints.clear()
+        await first(
+            self._listen(address, channel, welcome.patience),
+            self._tell(channel),
+            self._keep_watching(channel),
+            self._beat(channel, welcome.heartbeat_interval),
+        )
+
+    async def _greet(self, channel: NodeSession) -> Welcome:
+        node = self._node
+        await node.store.attempted()
+        self._unsent, self._node_changed = {}, False
+        reports = tuple(node.store.reports.values())
+        await limited(channel, node.missing_on_servers).send(
+            Hello(
+                node=node.fingerprint,
+                secret=node.secret,
+                region=node.config.region,
+                reports=reports,
+                release=THIS_RELEASE,
+            )
+        )
+        answer = await channel.receive()
+        if not isinstance(answer, Welcome):
+            raise _unexpected(answer)
+        return answer
+
+    def _adopt(self, of_servers: Release) -> None:
+        node = self._node
+        if reason := incompatibility(of_servers):
+            raise ChannelClosed(reason)
+        if of_servers.missing != node.missing_on_servers:  # `Hello` may have left something out
+            self._unsent, self._node_changed = dict(node.store.reports), True
+        node.remember_features(of_servers.features)
+        node.store.follow_format(of_servers.format)
+
+    async def _listen(self, address: str, channel: NodeSession, patience: Duration) -> NoReturn:
+        while True:
+            try:
+                async with asyncio.timeout(patience / SECOND):
+                    message = await channel.receive()
+            except TimeoutError:
+                raise ChannelClosed("it has stopped answering") from None
+            self._take(address, message)
+
+    def _take(
+        self, address: str, message: FromServer | Unreadable, spoiled: Collection[str] = ()
+    ) -> None:
+        match message:
+            case Heartbeat():
+                self._set_silence(None)
+            case Assignments():
+                self._allocations.obey(message, spoiled)
+                if message.complete:
+                    self._set_silence(None)
+                    self._node.remember_silence(None)
+            case Peers():
+                self._node.remember_peers(message.addresses)
+            case Found():
+                self._node.lookups.take(message)
+            case CallRequest():
+                self._calls.create_task(self._answer(address, message))
+            case Unreadable():
+                log.warning("passing over what the server sent: %s", message.cause)
+                for header in message.allocations:
+                    if report := self._allocations.take_unreadable(header, message.cause):
+                        self._queue_report(report)
+                if message.rest:
+                    self._take(address, message.rest, {each.id for each in message.allocations})
+            case _:
+                raise _unexpected(message)
+
+    async def _tell(self, channel: NodeSession) -> NoReturn:
+        while True:
+            await self._news.until(lambda: self._unsent or self._node_changed)
+            if self._node_changed:
+                self._node_changed = False
+                await channel.send(NodeChanged(node=self._node.fingerprint))
+            if self._unsent:
+                unsent, self._unsent = self._unsent, {}
+                await channel.send(Reports(reports=tuple(unsent.values())))
+
+    async def _keep_watching(self, channel: NodeSession) -> NoReturn:
+        self._node.lookups.start_over()
+        while True:
+            await channel.send(await self._node.lookups.next_change())
+
+    async def _beat(self, channel: NodeSession, interval: Duration) -> NoReturn:
+        while True:
+            await asyncio.sleep(interval / SECOND)
+            self._set_silence(self._silent_since or self._clock())
+            await channel.send(Heartbeat())
+
+    async def _answer(self, address: str, request: CallRequest) -> None:
+        with contextlib.suppress(ChannelClosed):
+            channel = await self._node.host.dialer.call(address, request.ticket)
+            try:
+                await self._serve(request.call, limited(channel, self._node.missing_on_servers))
+            finally:
+                await channel.close()
+
+    async def _keep_fencing(self) -> NoReturn:
+        while True:
+            await self._silence.until_due(self._next_fence, self._clock)
+            self._allocations.fence(self._clock() - (self._silent_since or 0))
+
+    def _next_fence(self) -> Instant | None:
+        if self._silent_since is None or (limit := self._allocations.shortest_fence()) is None:
+            return None
+        return self._silent_since + limit
+
+    def _lose_touch(self) -> None:
+        """Stored, so that restarting the agent does not start the count again."""
+        self._set_silence(self._silent_since or self._clock())
+        self._node.remember_silence(self._silent_since)
+
+    def _set_silence(self, since: Instant | None) -> None:
+        self._silent_since = since
+        self._silence.announce()
+
+    def _queue_report(self, report: AllocReport) -> None:
+        self._unsent[report.id] = report
+        self._news.announce()
+
+    def _queue_fingerprint(self) -> None:
+        self._node_changed = True
+        self._news.announce()
+
+
+async def _give_up_after(patience: Duration) -> NoReturn:
+    await asyncio.sleep(patience / SECOND)
+    raise ChannelClosed("it has not answered")
+
+
+def _unexpected(message: FromServer | Unreadable) -> ChannelClosed:
+    if isinstance(message, Unreadable):
+        return ChannelClosed(f"unreadable message: {message.cause}")
+    if isinstance(message, Rejected):
+        return ChannelClosed(f"it turns this node away: {message.reason}")
+    return ChannelClosed(f"unexpected {type(message).__name__}")

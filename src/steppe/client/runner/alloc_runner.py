@@ -1,0 +1,82 @@
+"""One allocation, from its arrival or restoration until nothing of it is left."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NoReturn
+
+from steppe.base.concurrency import first
+from steppe.base.loops import retry_forever
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.hooks import Hooks, Scope
+from steppe.client.context.task import TaskContext
+from steppe.client.policy import health, launches
+from steppe.client.runner.hook_runner import HookRunner
+from steppe.client.runner.hooks import start_over_if_emptied
+from steppe.client.runner.task_runner import TaskRunner
+from steppe.drivers.driver import Ended, Running
+from steppe.model.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+
+class AllocRunner:
+    def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
+        self.alloc = alloc
+        self.task_contexts = {name: TaskContext(alloc, name) for name in alloc.state.tasks}
+        self.hook_runner = HookRunner(alloc, hooks)
+        self.files_removed = asyncio.Event()
+
+    async def check(self) -> None:
+        """Learn what became of the tasks while no agent ran. Nothing is judged on part of it."""
+        alloc, rng = self.alloc, self.alloc.node.host.rng
+        found: dict[str, Running | Ended | None] = {}
+        for name, ctx in self.task_contexts.items():
+            if ctx.record.is_active:
+                try:
+                    found[name] = await ctx.driver.look_up(ctx.record.launch_id)
+                except Unavailable as error:  # unknown is not gone: its runner will ask again
+                    log.warning(
+                        'cannot check task "%s" of allocation %s: %s', name, alloc.id, error
+                    )
+        state = alloc.state
+        for name, seen in found.items():
+            state = launches.observe(alloc.desired, state, name, seen, alloc.now(), rng)
+        alloc.record(state)
+        start_over_if_emptied(alloc)
+
+    async def run(self, clearance: Callable[[], Awaitable[None]]) -> None:
+        """No task starts before `clearance` has returned."""
+        title = f"allocation {self.alloc.id}"
+        async with asyncio.TaskGroup() as tasks:
+            for name, ctx in self.task_contexts.items():
+                runner = TaskRunner(ctx, self.hook_runner)
+                tasks.create_task(retry_forever(f'task "{name}" of {title}', runner.run))
+            if not self.alloc.state.has_ended:
+                await first(
+                    self.alloc.until_ended(),
+                    retry_forever(title, partial(self._clear_and_attend, clearance)),
+                    retry_forever(title, self._keep_judging),
+                )
+            await retry_forever(title, self._wind_up)
+
+    async def _clear_and_attend(self, clearance: Callable[[], Awaitable[None]]) -> NoReturn:
+        await clearance()
+        self.alloc.clear()
+        await self.hook_runner.run_group_hooks()
+
+    async def _keep_judging(self) -> NoReturn:
+        alloc = self.alloc
+        while True:
+            await alloc.until_due(lambda: health.next_look(alloc.desired, alloc.state))
+            alloc.record(alloc.state)
+
+    async def _wind_up(self) -> None:
+        alloc = self.alloc
+        await self.hook_runner.tear_down(Scope.BOOT)
+        await alloc.until(lambda: alloc.state.collected or alloc.desired.removed)
+        await self.hook_runner.tear_down(Scope.ALLOCATION)
+        self.files_removed.set()
+        # Until the servers know that it has ended, only its record keeps it from running again.
+        await alloc.until(lambda: alloc.desired.removed or alloc.desired.allocation.has_ended)

@@ -1,0 +1,167 @@
+"""All of a node's allocations, and what concerns more than one of them."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from typing import Literal, NoReturn
+
+from msgspec.structs import replace
+
+from steppe.base.waiting import Changes
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.hooks import Hooks
+from steppe.client.node.node import LocalNode
+from steppe.client.policy import lifecycle, status
+from steppe.client.policy.records import AllocState, DesiredAlloc
+from steppe.client.runner.alloc_runner import AllocRunner
+from steppe.client.runner.strays import kill_strays
+from steppe.model.allocation import ENDED
+from steppe.model.ids import short
+from steppe.model.job import Job
+from steppe.model.time import Duration
+from steppe.protocol.session import AllocationHeader, AllocReport, Assignment, Assignments
+
+log = logging.getLogger(__name__)
+
+
+class AllocManager:
+    def __init__(
+        self, node: LocalNode, hooks: Hooks, stored: Iterable[tuple[DesiredAlloc, AllocState]]
+    ) -> None:
+        self._node, self._hooks = node, hooks
+        self._runners: dict[str, AllocRunner] = {}
+        self._unstarted: list[AllocRunner] = []
+        self._servers: Literal["untried", "unreachable", "heard"] = "untried"
+        self._contact = Changes()
+        self._arrivals = Changes()
+        for desired, state in stored:
+            self._add(desired, state)
+
+    def __iter__(self) -> Iterator[AllocRunner]:
+        return iter(self._runners.values())
+
+    @property
+    def ids(self) -> Collection[str]:
+        """A live view."""
+        return self._runners.keys()
+
+    def get(self, alloc_id: str) -> AllocRunner | None:
+        return self._runners.get(alloc_id)
+
+    async def restore(self) -> None:
+        for runner in self:
+            try:
+                await runner.check()
+            except Exception:
+                log.exception("cannot check allocation %s", runner.alloc.id)
+        known = [runner.alloc.state for runner in self]
+        await kill_strays(self._node.host.drivers.values(), known)
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._arrivals.until(lambda: self._unstarted)
+                unstarted, self._unstarted = self._unstarted, []
+                for runner in unstarted:
+                    tasks.create_task(self._run(runner))
+
+    def obey(self, message: Assignments, spoiled: Collection[str] = ()) -> None:
+        """`spoiled` names allocations that are assigned too, but could not be read."""
+        jobs = {(job.key, job.job_modify_index): job for job in message.jobs}
+        for assignment in message.assigned:
+            allocation = assignment.allocation
+            try:
+                self._take(assignment, jobs[allocation.job_key, allocation.job_modify_index])
+            except Exception:
+                log.exception("cannot take the assignment of allocation %s", allocation.id)
+        removed = list(message.removed)
+        if message.complete:
+            assigned = {each.allocation.id for each in message.assigned}.union(spoiled)
+            removed += [alloc_id for alloc_id in self._runners if alloc_id not in assigned]
+        for runner in filter(None, map(self.get, removed)):
+            runner.alloc.obey(replace(runner.alloc.desired, removed=True))
+        self._servers = "heard"
+        self._contact.announce()
+        self._arrivals.announce()
+
+    def take_unreadable(self, header: AllocationHeader, cause: str) -> AllocReport | None:
+        """A known allocation runs on unchanged, unless it is to stop. A new one fails."""
+        problem = f"The node cannot read its assignment: {cause}"
+        is_live = header.desired_status == "run" and header.client_status not in ENDED
+        if not (runner := self.get(header.id)):
+            return status.unstarted(header, problem if is_live else "")
+        if is_live:
+            for ctx in runner.task_contexts.values():
+                ctx.tell("Update Failed", problem)
+        else:
+            desired = runner.alloc.desired
+            stopped = replace(desired.allocation, desired_status="stop")
+            runner.alloc.obey(replace(desired, allocation=stopped))
+        return None
+
+    def do_without_servers(self) -> None:
+        if self._servers == "untried":
+            self._servers = "unreachable"
+            self._contact.announce()
+
+    def shortest_fence(self) -> Duration | None:
+        return min((limit for _, limit in self._unfenced()), default=None)
+
+    def fence(self, silence: Duration) -> None:
+        """Stop those that may not run on when no server has been heard for this long."""
+        for alloc, limit in self._unfenced():
+            if limit <= silence:
+                log.warning("stopping allocation %s: stop_on_client_after has passed", alloc.id)
+                alloc.record(replace(alloc.state, fenced=True))
+
+    def _unfenced(self) -> Iterator[tuple[AllocContext, Duration]]:
+        for runner in self:
+            alloc, limit = runner.alloc, lifecycle.fence_after(runner.alloc.desired)
+            if limit and not (alloc.state.fenced or alloc.state.has_ended):
+                yield alloc, limit
+
+    def _take(self, assignment: Assignment, job: Job) -> None:
+        desired, store = DesiredAlloc.of(assignment, job), self._node.store
+        if runner := self.get(desired.allocation.id):
+            runner.alloc.obey(desired)
+        elif not desired.allocation.has_ended:
+            alloc = self._add(desired, lifecycle.received(desired, self._node.host.clock()))
+            store.save_desired(desired)
+            store.save_state(alloc.id, alloc.state)
+            alloc.record(alloc.state)
+
+    def _add(self, desired: DesiredAlloc, state: AllocState) -> AllocContext:
+        alloc = AllocContext(self._node, desired, state)
+        runner = self._runners[alloc.id] = AllocRunner(alloc, self._hooks)
+        self._unstarted.append(runner)
+        return alloc
+
+    async def _run(self, runner: AllocRunner) -> None:
+        await runner.run(partial(self._clearance, runner))
+        del self._runners[runner.alloc.id]
+        self._node.store.delete(runner.alloc.id)
+
+    async def _clearance(self, runner: AllocRunner) -> None:
+        alloc = runner.alloc
+        if any(record.stage == "running" for record in alloc.state.tasks.values()):
+            return  # it carries on as if the agent had never been away
+        await self._contact.until(lambda: self._may_resume(alloc.desired))
+        while stopping := self._in_the_way(alloc):
+            for ctx in runner.task_contexts.values():
+                ctx.tell("Waiting", f"Waiting for allocation {short(stopping.id)} to stop")
+            await stopping.until_ended()
+
+    def _may_resume(self, desired: DesiredAlloc) -> bool:
+        """What stopped with the machine may have been replaced since, so the servers are asked."""
+        if self._servers == "unreachable":
+            return lifecycle.resumes_without_servers(desired)
+        return self._servers == "heard"
+
+    def _in_the_way(self, alloc: AllocContext) -> AllocContext | None:
+        own = alloc.desired.allocation
+        for other in [runner.alloc for runner in self if runner.alloc.state.ending]:
+            is_stopping = other is not alloc and not other.state.has_ended
+            if is_stopping and lifecycle.must_follow(own, other.desired.allocation):
+                return other
+        return None

@@ -1,0 +1,74 @@
+"""Removing the files of allocations that have ended, the oldest first."""
+
+import asyncio
+import contextlib
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from steppe.client.integrations.disk.hook import awaited_disks
+from steppe.client.node.node import LocalNode
+from steppe.client.runner.alloc_runner import AllocRunner
+from steppe.client.runner.allocations import AllocManager
+from steppe.model.errors import Conflict, Unavailable
+from steppe.model.time import SECOND
+
+_REMOVAL_SECONDS = 60
+
+
+class GarbageCollector:
+    def __init__(self, node: LocalNode, allocations: AllocManager) -> None:
+        self._node, self._allocations = node, allocations
+
+    async def run(self) -> NoReturn:
+        config = self._node.config
+        while True:
+            await asyncio.sleep(config.gc_interval / SECOND)
+            kept = sum(not runner.alloc.state.collected for runner in self._allocations)
+            for runner in self._ended():
+                if kept <= config.gc_max_allocs and not self._is_short_of_disk():
+                    break
+                with contextlib.suppress(Unavailable):  # its runner keeps trying, and says why
+                    await self.collect(runner)
+                kept -= 1
+
+    async def collect_all(self) -> None:
+        for runner in self._ended():
+            await self.collect(runner)
+
+    async def collect(self, runner: AllocRunner) -> None:
+        alloc = runner.alloc
+        if not alloc.state.has_ended:
+            raise Conflict(f"allocation {alloc.id} has not ended, so it cannot be collected")
+        if runner.files_removed.is_set():
+            return
+        alloc.record(replace(alloc.state, collected=True))
+        try:
+            async with asyncio.timeout(_REMOVAL_SECONDS):
+                await runner.files_removed.wait()
+        except TimeoutError:
+            cause = f"the files of allocation {alloc.id} are not gone yet: see the node's log"
+            raise Unavailable(cause) from None
+
+    def _ended(self) -> list[AllocRunner]:
+        awaited = awaited_disks(runner.alloc for runner in self._allocations)
+        ended = [
+            runner
+            for runner in self._allocations
+            if runner.alloc.state.has_ended
+            and not (runner.alloc.state.collected or runner.alloc.id in awaited)
+        ]
+        return sorted(ended, key=_end_time)
+
+    def _is_short_of_disk(self) -> bool:
+        config = self._node.config
+        disk = self._node.host.measure_disk(config.allocations_dir)
+        return (
+            disk.used_percent > config.gc_disk_usage_threshold
+            or disk.inodes_used_percent > config.gc_inode_usage_threshold
+        )
+
+
+def _end_time(runner: AllocRunner) -> int:
+    ending = runner.alloc.state.ending
+    return ending.since if ending else 0

@@ -1,0 +1,88 @@
+"""Takes one allocation through its steps."""
+
+import asyncio
+from functools import partial
+from itertools import takewhile
+from typing import NoReturn
+
+from steppe.base.loops import retry_forever
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.hooks import GroupHook, Hooks, Scope, TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.drivers.driver import LaunchSpec
+
+
+class HookRunner:
+    def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
+        self._alloc, self._hooks = alloc, hooks
+        self._group_turn = asyncio.Lock()
+
+    async def prepare(self, ctx: TaskContext) -> LaunchSpec:
+        await self._alloc.node.start_throttle.wait()
+        async with self._group_turn:
+            for shared in self._hooks.group:
+                await shared.prepare(self._alloc)
+        spec = self._draft(ctx)
+        for hook in self._hooks.task:
+            await hook.prepare(ctx, spec)
+            spec = hook.amend_spec(ctx, spec)
+        return spec
+
+    def describe(self, ctx: TaskContext, before: object = None) -> LaunchSpec:
+        """The spec of a task that has been prepared already, or as one step was given it."""
+        spec = self._draft(ctx)
+        for hook in takewhile(lambda hook: hook is not before, self._hooks.task):
+            spec = hook.amend_spec(ctx, spec)
+        return spec
+
+    async def run_group_hooks(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            for hook in (s for s in self._hooks.group if type(s).run is not GroupHook.run):
+                tasks.create_task(retry_forever(self._title(hook), partial(hook.run, self._alloc)))
+            await _cancellation()
+
+    async def run_task_hooks(self, ctx: TaskContext) -> NoReturn:
+        ctx = TaskContext(ctx.alloc, ctx.name, partial(self.describe, ctx))
+        async with asyncio.TaskGroup() as tasks:
+            for hook in (s for s in self._hooks.task if type(s).run is not TaskHook.run):
+                tasks.create_task(retry_forever(self._title(hook), partial(hook.run, ctx)))
+            await _cancellation()
+
+    async def tear_down_task(self, ctx: TaskContext, scope: Scope) -> None:
+        for hook in reversed(self._hooks.task):
+            if hook.scope is scope:
+                await hook.teardown(ctx)
+
+    async def tear_down(self, scope: Scope) -> None:
+        await self._alloc.node.start_throttle.wait()
+        for name in self._alloc.state.tasks:
+            await self.tear_down_task(TaskContext(self._alloc, name), scope)
+        for hook in reversed(self._hooks.group):
+            if hook.scope is scope:
+                await hook.teardown(self._alloc)
+
+    def _draft(self, ctx: TaskContext) -> LaunchSpec:
+        alloc, task = self._alloc, ctx.task
+        resources = alloc.desired.allocation.allocated_resources
+        return LaunchSpec(
+            launch_id=ctx.record.launch_id,
+            alloc_id=alloc.id,
+            task=task.name,
+            config=task.config,
+            env={},
+            host_env=alloc.node.host_env,
+            node=alloc.node.variables(),
+            user=task.user,
+            directories=alloc.node.host.directories.of_task(alloc.id, task.name),
+            resources=resources.tasks[task.name],
+            ports=tuple(port for port in resources.shared.ports if port.task in ("", task.name)),
+            logs=task.log_config,
+        )
+
+    def _title(self, hook: object) -> str:
+        return f"step {type(hook).__name__} of allocation {self._alloc.id}"
+
+
+async def _cancellation() -> NoReturn:
+    while True:
+        await asyncio.Event().wait()

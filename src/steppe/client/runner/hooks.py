@@ -1,0 +1,83 @@
+"""The steps that prepare every task."""
+
+from msgspec.structs import replace
+
+from steppe.client.context.alloc import AllocContext
+from steppe.client.context.hooks import GroupHook, Scope, TaskHook
+from steppe.client.context.task import TaskContext
+from steppe.client.policy import environment, lifecycle
+from steppe.drivers.driver import LaunchSpec
+
+
+class AllocationDirectory(GroupHook):
+    scope = Scope.ALLOCATION
+
+    async def prepare(self, alloc: AllocContext) -> None:
+        directories = alloc.node.host.directories
+        if not directories.exists(alloc.id):
+            start_over_if_emptied(alloc)
+            await alloc.node.store.durable()  # once it is back, nothing shows that it was gone
+        directories.create(alloc.id)
+
+    async def teardown(self, alloc: AllocContext) -> None:
+        await alloc.node.host.directories.remove(alloc.id)
+
+
+def start_over_if_emptied(alloc: AllocContext) -> None:
+    """What the prestart tasks left is gone with the directory, so they must run again."""
+    state = alloc.state
+    if state.ending or not state.directory_used:
+        return
+    if not alloc.node.host.directories.exists(alloc.id):
+        reason = "The allocation's directory is gone"
+        restarted = lifecycle.restart_all(state, reason, alloc.now())
+        alloc.record(replace(restarted, directory_used=False))
+
+
+class TaskDirectory(TaskHook):
+    """Only `secrets` needs a teardown: the rest goes with the allocation's directory."""
+
+    scope = Scope.BOOT
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        directories = ctx.alloc.node.host.directories
+        directories.create_task(spec.alloc_id, ctx.name, ctx.task.resources.secrets_mb)
+
+    async def teardown(self, ctx: TaskContext) -> None:
+        alloc, tasks = ctx.alloc, list(ctx.alloc.state.tasks)
+        if ctx.name == tasks[0]:  # for the whole group
+            alloc.node.host.directories.drop_secrets(alloc.id, tasks)
+
+
+class Environment(TaskHook):
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        outer = spec.host_env | ctx.alloc.node.variables() | spec.env
+        seen = ctx.driver.seen_by_task(spec.directories)
+        desired, loopback = ctx.alloc.desired, ctx.alloc.state.loopback
+        env = environment.task_environment(desired, ctx.task, seen, outer, loopback)
+        return replace(spec, env=spec.env | env)
+
+
+class PayloadFile(TaskHook):
+    scope = Scope.ALLOCATION
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        wanted, payload = ctx.task.dispatch_payload, ctx.alloc.desired.job.payload
+        if not wanted or not payload:
+            return
+        if ctx.record.state.started_at and (spec.directories.local / wanted.file).exists():
+            return  # it is the task's own by now
+        path = f"{ctx.name}/local/{wanted.file}"
+        ctx.alloc.node.host.directories.write(spec.alloc_id, path, payload, task=ctx.name)
+
+
+class DriverConfig(TaskHook):
+    """Last, so that the config can refer to all that the other steps have added."""
+
+    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
+        variables = spec.host_env | ctx.alloc.node.variables() | spec.env
+        return replace(
+            spec,
+            config=environment.interpolate_config(spec.config, variables),
+            user=environment.interpolate(spec.user, variables),
+        )

@@ -1,0 +1,42 @@
+"""Launches that no record speaks for, as when a node's store has been deleted."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Protocol, runtime_checkable
+
+from steppe.base.loops import retry_forever
+from steppe.client.policy.records import AllocState
+from steppe.drivers.driver import Driver
+from steppe.model.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Housekeeper(Protocol):
+    """A driver that leaves things behind in a system outside the node."""
+
+    async def keep_tidy(self) -> None:
+        """Collects them until it is cancelled."""
+
+
+async def keep_tidy(drivers: Mapping[str, Driver]) -> None:
+    """Only for a node that has taken its tasks back."""
+    async with asyncio.TaskGroup() as tasks:
+        for name, driver in drivers.items():
+            if isinstance(driver, Housekeeper):
+                tasks.create_task(retry_forever(f"tidying up after {name}", driver.keep_tidy))
+
+
+async def kill_strays(drivers: Iterable[Driver], known: Iterable[AllocState]) -> None:
+    """No task may be launched meanwhile."""
+    owned = {record.launch_id for state in known for record in state.tasks.values()}
+    for driver in drivers:
+        try:
+            for launch_id in await driver.launches():
+                if launch_id not in owned:
+                    log.warning("killing launch %s, of which the node has no record", launch_id)
+                    await driver.forget(launch_id)
+        except Unavailable as error:
+            log.warning("cannot look for stray tasks: %s", error)

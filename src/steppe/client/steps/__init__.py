@@ -1,1 +1,0 @@
-"""The steps that prepare a task. `catalog` puts them in order."""
