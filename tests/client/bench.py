@@ -9,9 +9,10 @@ from random import Random
 
 from msgspec.structs import replace
 
-from steppe.client.catalog import STANDARD_STEPS
 from steppe.client.client import Client
 from steppe.client.config import ClientConfig
+from steppe.client.context.integration import Integration
+from steppe.client.integrations.catalog import INTEGRATIONS
 from steppe.client.node.host import HostDeps
 from steppe.drivers.driver import Running
 from steppe.model.allocated import (
@@ -62,6 +63,11 @@ def allocation(job, alloc_id="a1", ports=(), **fields):
         id=alloc_id, namespace="default", name=f"{job.id}.g[0]", job_id=job.id, task_group="g",
         node_id="n", allocated_resources=resources, **fields,
     )  # fmt: skip
+
+
+def with_hooks(**hooks):
+    """An integration that has these `group_hooks` and `task_hooks`."""
+    return type("Hooked", (Integration,), hooks)
 
 
 class Driver:
@@ -165,7 +171,7 @@ class Bench:
         self.disk, self.disk_used = Disk(Random(1)), 10
         self.driver, self.directories = Driver(), SimulatedDirectories()
         self.server = Server(tasks)
-        self.steps, self.settings = STANDARD_STEPS, {}
+        self.integrations, self.settings = INTEGRATIONS, {}
 
     async def start(self):
         self._journal = SimulatedJournal(self.disk)
@@ -175,7 +181,7 @@ class Bench:
             measure_disk=self._measure_disk, env={"HOME": "/home/agent", "NOMAD_TOKEN": "hush"},
         )  # fmt: skip
         config = ClientConfig(data_dir=Path(), name="n1", servers=("s1:1", "s2:1"), **self.settings)
-        self.client = Client(config, machine, self.steps)
+        self.client = Client(config, machine, self.integrations)
         self._running = self._tasks.create_task(self.client.run())
         await moment()
 

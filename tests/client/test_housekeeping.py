@@ -6,10 +6,9 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
-from steppe.client.context.hooks import GroupHook, Hooks, Scope, TaskHook
-from steppe.client.integrations.template.hook import Templates
+from steppe.client.context.hooks import GroupHook, Scope, TaskHook
 from steppe.protocol.calls import CollectGarbage, Done, ListFiles, UpdateMeta
-from tests.client.bench import job, restarts, scenario, task
+from tests.client.bench import job, restarts, scenario, task, with_hooks
 
 
 class Network(GroupHook):
@@ -44,10 +43,8 @@ class Template(TaskHook):
 
 
 async def add_steps(bench):
-    log, (group, standard) = [], bench.steps
-    template = Template(log)
-    steps = [template if isinstance(each, Templates) else each for each in standard]
-    bench.steps = Hooks([*group, Network(log)], steps)
+    template = Template(log := [])
+    bench.integrations += (with_hooks(group_hooks=[Network(log)], task_hooks=[template]),)
     await bench.restart()
     return log, template
 

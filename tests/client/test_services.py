@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from steppe.client.context.hooks import TaskHook
-from steppe.client.integrations.services import hooks as steps
+from steppe.client.integrations.services import checks as check_hooks
 from steppe.client.policy import endpoints
 from steppe.client.policy.records import AllocState, DesiredAlloc, TaskRecord
 from steppe.client.policy.resolved_services import ResolvedService
@@ -18,7 +18,7 @@ from steppe.model.policies import MigrateStrategy, UpdateStrategy
 from steppe.model.service import CheckRestart, Service, ServiceCheck
 from steppe.model.time import SECOND
 from steppe.protocol.calls import ReadChecks
-from tests.client.bench import allocation, job, restarts, scenario, task
+from tests.client.bench import allocation, job, restarts, scenario, task, with_hooks
 
 PORTS = (AllocatedPort(label="http", value=20000, host_ip="10.0.0.1", to=80),)
 UPDATE = UpdateStrategy(min_healthy_time=10 * SECOND, healthy_deadline=60 * SECOND)
@@ -46,7 +46,7 @@ def failing(monkeypatch):
         return Outcome("failure" if check.name in names else "success", f"{address}:{port}")
 
     names = set()
-    monkeypatch.setattr(steps, "probe", probe)
+    monkeypatch.setattr(check_hooks, "probe", probe)
     return names
 
 
@@ -82,12 +82,12 @@ async def test_a_tag_can_use_a_variable_that_only_the_launch_knows(bench):
         def amend_spec(self, site, spec):
             return replace(spec, env=spec.env | {"HOST": "shop.test", "SECRET": "hush"})
 
-    standard = bench.steps
-    bench.steps = standard._replace(task=(Rendered(), steps.ServiceVariables()))
+    standard = bench.integrations
+    bench.integrations += (with_hooks(task_hooks=[Rendered()]),)
     await bench.restart()
     own = service(task_name="main", tags=("host=${HOST}",))
     await bench.assign(job(task(services=(own,))), ports=PORTS)
-    bench.steps = standard
+    bench.integrations = standard
     await bench.restart()
     assert instances(bench)[0].tags == ("host=shop.test",)
 
@@ -103,7 +103,7 @@ async def test_an_update_can_use_a_variable_that_only_the_launch_knows(bench, re
         return job(task(services=(service(task_name="main", tags=tags),)))
 
     rendered = {"WEB_HOST": "shop.test", "COLOUR": "red"}
-    bench.steps = bench.steps._replace(task=(Rendered(), steps.ServiceVariables()))
+    bench.integrations += (with_hooks(task_hooks=[Rendered()]),)
     await bench.restart()
     await bench.assign(tagged("${COLOUR}"), ports=PORTS)
     rendered["COLOUR"] = "not the running task's"

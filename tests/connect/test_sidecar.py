@@ -4,16 +4,15 @@ import asyncio
 
 import pytest
 
-from steppe.client.context.hooks import Hooks
+from steppe.client.integrations.mesh.integration import MeshIntegration
 from steppe.client.integrations.mesh.sidecar import Sidecar
 from steppe.client.node.host import HostDeps
-from steppe.client.runner.hooks import AllocationDirectory, DriverConfig, Environment
 from steppe.jobspec.inject import with_proxies
 from steppe.model.connect import Connect, Proxy, SidecarService, Upstream
 from steppe.model.errors import Unavailable
 from steppe.model.node import DriverInfo
 from steppe.model.service import Service
-from tests.client.bench import Driver, job, restarts, scenario
+from tests.client.bench import Driver, job, restarts, scenario, with_hooks
 from tests.simulation.processes import SimulatedDirectories
 
 PROXY = "connect-proxy-api"
@@ -43,17 +42,19 @@ class Docker(Driver):
         return DriverInfo(detected=True, healthy=self.is_healthy)
 
 
+class ChoosesDriver(MeshIntegration):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.group_hooks = self.task_hooks = ()
+
+
 class Rig:
     def __init__(self):
         self.plane, self.docker, self.envoy, self.files = Plane(), Docker(), Driver(), {}
 
     async def run(self, bench, provider="nomad"):
-        steps = (
-            Environment(),
-            Sidecar({"built-in": self.plane, "consul": self.plane}),
-            DriverConfig(),
-        )
-        bench.steps = Hooks(group=(AllocationDirectory(),), task=steps)
+        hooks = [Sidecar(self.plane, built_in=each) for each in (True, False)]
+        bench.integrations = [with_hooks(task_hooks=hooks), ChoosesDriver]
         await bench.restart()
         proxy = Proxy(upstreams=(Upstream(destination_name="back-end", local_bind_port=7000),))
         connect = Connect(sidecar_service=SidecarService(proxy=proxy))

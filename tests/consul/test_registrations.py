@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from steppe.client.integrations.consul import registrations
 from steppe.client.policy import checks
 from steppe.client.policy.records import AllocState, CheckState, DesiredAlloc, Kill, TaskRecord
-from steppe.client.policy.resolved_services import resolved_services
+from steppe.client.policy.resolved_services import resolve_services
 from steppe.consul.check_view import CheckView
 from steppe.consul.entries import ListedCheck, network_check
 from steppe.model.allocated import AllocatedPort
@@ -30,7 +30,7 @@ def check(kind="tcp", **fields):
 def offered(service, *, in_task=False):
     spec = job(task(services=(service,))) if in_task else job(task(), services=(service,))
     orders = DesiredAlloc(allocation=allocation(spec, ports=PORTS), job=spec)
-    return orders, resolved_services(orders, lambda _: {"V": "v"}, lambda _: "consul")
+    return orders, resolve_services(orders, lambda _: {"V": "v"}, {}, registrations.ConsulCatalog())
 
 
 def entries(service, record=UP, **options):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.client.integrations.mesh.config_watcher import endpoints, renewal_time
-from steppe.client.policy.proxies import next_stage
+from steppe.client.integrations.mesh.stages import next_stage
 from steppe.mesh.plan import ProxyCredentials
 from steppe.mesh.xds.intentions import rules
 from steppe.model.discovery import ServiceRegistration

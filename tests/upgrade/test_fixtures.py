@@ -15,6 +15,7 @@ import pytest
 from steppe.client.allocdir.directories import AllocDirectories
 from steppe.client.integrations.credentials.task_credentials import TaskCredentials
 from steppe.client.node.store import StoredRecords
+from steppe.client.policy.resolved_services import resolve_services
 from steppe.drivers.docker import records as containers
 from steppe.drivers.driver import Vanished
 from steppe.drivers.supervision import Supervisor
@@ -130,6 +131,14 @@ def test_the_same_job_files_give_the_same_jobs(data):
 def test_an_injected_sidecar_is_still_standard(data):
     (group,) = server_state(data).jobs["default", "meshed"].task_groups
     assert node_picks_driver(group.task("connect-proxy-meshed"), group, {})
+
+
+def test_checks_keep_their_ids(data):
+    """An ID covers the check's definition, and a check with a new ID starts with no result."""
+    checked = [each for each in node_store(data).allocations if each[1].checks]
+    ((desired, state),) = checked
+    (resolved,) = resolve_services(desired, lambda _: {}, {}, None)
+    assert resolved.checks.keys() == state.checks.keys()
 
 
 def read_container(file):

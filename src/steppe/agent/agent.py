@@ -27,8 +27,10 @@ from steppe.api.app import build_app
 from steppe.api.context import AgentInfo, Context
 from steppe.api.metrics.telemetry import Telemetry
 from steppe.api.task_api import task_api
-from steppe.client.client import Client, stop_all_tasks
+from steppe.client.client import Client
+from steppe.client.integrations.task_api.sockets import TaskSockets
 from steppe.client.node.host import real_host
+from steppe.client.shutdown import stop_all_tasks
 from steppe.consul.api import ConsulApi
 from steppe.drivers import open_files
 from steppe.ui.routes import add_ui
@@ -104,7 +106,8 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
         app = add_ui(build_app(context), config.ui)
         await stack.enter_async_context(security.serving_http(app, http))
         if client := context.client:
-            client.use_api(await stack.enter_async_context(task_api(context)))
+            serve_task = await stack.enter_async_context(task_api(context))
+            client.node.provide(TaskSockets(client.node.host.directories, serve_task))
             await stack.enter_async_context(running(client.run()))
         await stack.enter_async_context(serving_dns(config.dns, context))
         if config.consul.auto_advertise:

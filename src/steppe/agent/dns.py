@@ -23,12 +23,12 @@ async def serving_dns(settings: DnsSettings, context: Context) -> AsyncIterator[
         yield
         return
     client = context.client
-    names = NameCache(client.lookups) if client else None
+    names = NameCache(client.node.subscriptions) if client else None
     listeners = Listeners(settings, partial(_instances, context, names))
     async with listeners.running():
         _listen(listeners, settings, client)
         if client:
-            client.use_dns(listeners)
+            client.node.provide(listeners)
         yield
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from steppe.client.allocdir.directories import AllocDirectories
-from steppe.client.integrations.network.hooks import remove_network
+from steppe.client.integrations.network.integration import remove_network
 from steppe.client.node.host import DRIVERS_DIRECTORY, NETWORKS_DIRECTORY, STORE_FILE
 from steppe.client.node.store import StoredRecords
 from steppe.client.policy.lifecycle import stop_order

@@ -22,7 +22,7 @@ _SECRET_NAMES = ("secrets", "private")
 _MAX_PATH = 4096
 _MAX_DEPTH = 128
 _MAX_LINKS = 40
-_REFUSALS: dict[int | None, type[SteppeError]] = {
+_ERRORS: dict[int | None, type[SteppeError]] = {
     errno.ENOENT: NotFound,
     errno.EACCES: Forbidden,
     errno.EPERM: Forbidden,
@@ -47,7 +47,7 @@ class Location(NamedTuple):
     secret: bool
 
 
-class _Step(NamedTuple):
+class _OpenDirectory(NamedTuple):
     directory: int
     name: str
 
@@ -61,8 +61,8 @@ def locate(tree: Tree, path: str, *, make_parents: bool = False) -> Iterator[Loc
     try:
         yield walk.run()
     except OSError as error:
-        refusal = _REFUSALS.get(error.errno, Unavailable)
-        raise refusal(f'"{path}": {str(error.strerror).lower()}') from error
+        kind = _ERRORS.get(error.errno, Unavailable)
+        raise kind(f'"{path}": {str(error.strerror).lower()}') from error
     finally:
         walk.go_back(0)
 
@@ -70,17 +70,17 @@ def locate(tree: Tree, path: str, *, make_parents: bool = False) -> Iterator[Loc
 class _Walk:
     def __init__(self, tree: Tree, path: str, make_parents: bool) -> None:
         self._tree, self._path, self._make_parents = tree, path, make_parents
-        self._hooks: list[_Step] = []
+        self._opened: list[_OpenDirectory] = []
         self._ahead = _names(path)
         self._links = 0
 
     def run(self) -> Location:
-        self._hooks.append(_Step(os.open(self._tree.root, DIRECTORY), ""))
+        self._opened.append(_OpenDirectory(os.open(self._tree.root, DIRECTORY), ""))
         while self._ahead:
             name = self._ahead.pop(0)
             if name == "..":
                 self._go_up()
-            elif name == RESERVED and len(self._hooks) == 1:
+            elif name == RESERVED and len(self._opened) == 1:
                 raise Forbidden(f'"{self._path}" is reserved for the node')
             elif self._is_anothers_secret(name):
                 raise Forbidden(f'"{self._path}" leads into the secrets of another task')
@@ -93,12 +93,12 @@ class _Walk:
         return Location(self._here, ".", self._is_secret())
 
     def go_back(self, depth: int) -> None:
-        while len(self._hooks) > depth:
-            os.close(self._hooks.pop().directory)
+        while len(self._opened) > depth:
+            os.close(self._opened.pop().directory)
 
     @property
     def _here(self) -> int:
-        return self._hooks[-1].directory
+        return self._opened[-1].directory
 
     def _mode(self, name: str) -> int:
         try:
@@ -107,17 +107,17 @@ class _Walk:
             return 0
 
     def _go_up(self) -> None:
-        if len(self._hooks) == 1:
+        if len(self._opened) == 1:
             raise self._escape()
-        self.go_back(len(self._hooks) - 1)
+        self.go_back(len(self._opened) - 1)
 
     def _enter(self, name: str) -> None:
-        if len(self._hooks) > _MAX_DEPTH:
+        if len(self._opened) > _MAX_DEPTH:
             raise Invalid(f'"{self._path}" is more than {_MAX_DEPTH} directories deep')
         if self._make_parents:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o755, dir_fd=self._here)
-        self._hooks.append(_Step(os.open(name, DIRECTORY, dir_fd=self._here), name))
+        self._opened.append(_OpenDirectory(os.open(name, DIRECTORY, dir_fd=self._here), name))
 
     def _follow(self, name: str) -> None:
         self._links += 1
@@ -125,7 +125,7 @@ class _Walk:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
         target = PurePosixPath(os.readlink(name, dir_fd=self._here))
         if self._is_link_to_memory(name, target):
-            self._hooks.append(_Step(os.open(target, DIRECTORY), name))
+            self._opened.append(_OpenDirectory(os.open(target, DIRECTORY), name))
         elif not target.is_absolute():
             self._ahead[:0] = target.parts
         elif target.is_relative_to(self._tree.root):
@@ -136,23 +136,23 @@ class _Walk:
 
     def _is_link_to_memory(self, name: str, target: PurePosixPath) -> bool:
         return (
-            len(self._hooks) == 2
+            len(self._opened) == 2
             and name == "secrets"
-            and Path(target) == self._tree.memory / self._hooks[1].name
+            and Path(target) == self._tree.memory / self._opened[1].name
             and self._tree.memory.lstat().st_uid == os.geteuid()
         )
 
     def _is_anothers_secret(self, name: str) -> bool:
-        task, inside = self._tree.task, [hook.name for hook in self._hooks[1:]]
+        task, inside = self._tree.task, [each.name for each in self._opened[1:]]
         is_anothers = len(inside) == 1 and inside[0] not in (SHARED, task)
         return bool(task) and is_anothers and name in _SECRET_NAMES
 
     def _is_secret(self) -> bool:
         """By name, and by file system in case a task has moved its directory."""
-        names = [hook.name for hook in self._hooks[1:3]]
+        names = [each.name for each in self._opened[1:3]]
         if len(names) == 2 and names[0] != SHARED and names[1] in _SECRET_NAMES:
             return True
-        return os.fstat(self._here).st_dev != os.fstat(self._hooks[0].directory).st_dev
+        return os.fstat(self._here).st_dev != os.fstat(self._opened[0].directory).st_dev
 
     def _escape(self) -> Forbidden:
         return Forbidden(f'"{self._path}" escapes the allocation\'s directory')

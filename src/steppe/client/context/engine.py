@@ -3,22 +3,13 @@
 import asyncio
 
 from steppe.client.context.alloc import AllocContext
-from steppe.client.context.hooks import Scope, TaskHook
 from steppe.client.context.task import TaskContext
-from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.sandbox import HasEngine
 from steppe.model.errors import Unavailable
 from steppe.model.time import MINUTE, format_duration
 
 _PATIENCE = 2 * MINUTE
 _LOOK_SECONDS = 0.5
-
-
-class EngineIsUp(TaskHook):
-    scope = Scope.LAUNCH
-
-    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
-        await await_engine(ctx.alloc, ctx.task.driver, ctx.name)
 
 
 async def await_engine(alloc: AllocContext, driver: str, task: str = "") -> None:
@@ -38,4 +29,4 @@ async def await_engine(alloc: AllocContext, driver: str, task: str = "") -> None
         await asyncio.sleep(_LOOK_SECONDS)
         outage = await engine.outage()
     if (known := node.fingerprint.drivers.get(driver)) and not known.healthy:
-        await node.examine_drivers()
+        await node.fingerprint_drivers()

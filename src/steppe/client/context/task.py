@@ -43,7 +43,7 @@ class TaskContext:
         return self.record.launch_id
 
     def tell(self, kind: str, message: str) -> None:
-        self.alloc.note(self.name, events.told(kind, message, self.alloc.now()))
+        self.alloc.record_event(self.name, events.told(kind, message, self.alloc.now()))
 
     def restart(self, reason: str) -> None:
         """Costs no attempt. Does nothing between two launches: the next one starts afresh."""
@@ -53,7 +53,9 @@ class TaskContext:
     def fail(self, reason: str) -> None:
         """Kill the running task for good, whatever its restart policy would allow."""
         now = self.alloc.now()
-        record = self.record.noting(replace(events.told("Killing", reason, now), fails_task=True))
+        record = self.record.with_events(
+            replace(events.told("Killing", reason, now), fails_task=True)
+        )
         kill = replace(record.kill, restart=False) if record.kill else Kill(signal_at=now)
         failed = replace(record, kill=kill, state=replace(record.state, failed=True))
         self.alloc.record_task(self.name, failed)
@@ -61,4 +63,4 @@ class TaskContext:
     async def signal(self, name: str) -> None:
         await self.driver.signal(self.running_launch, name)
         event = events.plain("Signaling", "Task being sent a signal", self.alloc.now(), signal=name)
-        self.alloc.note(self.name, event)
+        self.alloc.record_event(self.name, event)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import msgspec
+from msgspec.structs import replace
 
 from steppe.base.waiting import Changes
 from steppe.client.policy import status
@@ -69,7 +70,7 @@ class StoredRecords:
 
 class NodeStore:
     def __init__(self, journal: Journal, stored: StoredRecords) -> None:
-        self._journal = journal
+        self._journal, self._node = journal, stored.node
         self._queue: dict[tuple[str, str], Record | None] = {}
         self._saved = self._written = 0  # counts of saves
         self._wanted_format = journal.format
@@ -84,8 +85,22 @@ class NodeStore:
     def subscribe(self, listener: Callable[[AllocReport], None]) -> None:
         self._listeners.append(listener)
 
+    @property
+    def has_node(self) -> bool:
+        return self._node is not None
+
+    @property
+    def node(self) -> NodeRecord:
+        assert self._node  # `LocalNode` saves one before anything else runs
+        return self._node
+
     def save_node(self, node: NodeRecord) -> None:
+        self._node = node
         self._save("node", "", node)
+
+    def update_node(self, **fields: object) -> None:
+        if (updated := replace(self.node, **fields)) != self.node:
+            self.save_node(updated)
 
     def save_desired(self, desired: DesiredAlloc) -> None:
         self._save("orders", desired.allocation.id, desired)

@@ -64,8 +64,8 @@ class Subscriptions:
 class Subscription:
     """One reader's lookups. `changes` announces each new answer to one of them."""
 
-    def __init__(self, lookups: Subscriptions) -> None:
-        self._lookups = lookups
+    def __init__(self, subscriptions: Subscriptions) -> None:
+        self._subscriptions = subscriptions
         self._watched: dict[Lookup, None] = {}
         self.changes = Changes()
 
@@ -74,7 +74,7 @@ class Subscription:
         before, self._watched = self._watched, dict.fromkeys(wanted)
         for lookup in self._watched:
             if lookup not in before:
-                self._lookups._add(lookup, self)
+                self._subscriptions._add(lookup, self)
         for lookup in before:
             if lookup not in self._watched:
-                self._lookups._remove(lookup, self)
+                self._subscriptions._remove(lookup, self)

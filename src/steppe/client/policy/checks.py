@@ -16,6 +16,10 @@ from steppe.model.time import Instant, to_instant
 Finding: TypeAlias = CheckStatus | Literal["warning"]  # only Consul's checks warn
 
 
+def is_script(check: ServiceCheck) -> bool:
+    return check.type.lower() == "script"
+
+
 def servers(desired: DesiredAlloc, resolved: ResolvedService) -> list[str]:
     """The tasks that may be what answers for the service."""
     if resolved.service.task_name:

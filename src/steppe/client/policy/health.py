@@ -126,7 +126,7 @@ def _unhealthy(
     if watch.deployment_id:
         for name, cause in causes.items():
             event = events.told("Alloc Unhealthy", cause, now)
-            state = state.with_task(name, state.tasks[name].noting(event))
+            state = state.with_task(name, state.tasks[name].with_events(event))
     return _judged(state, watch, False, now)
 
 

@@ -22,7 +22,7 @@ def begin(
     """Name the next launch. It must be stored before the driver hears of it."""
     number, record = state.launches + 1, state.tasks[name]
     if not record.interval_start:
-        record = record.noting(events.told("Task Setup", "Building Task Directory", now))
+        record = record.with_events(events.told("Task Setup", "Building Task Directory", now))
         record = replace(record, interval_start=now)
     record = replace(record, stage="starting", launch_id=f"{alloc_id}-{number}", driver=driver)
     return replace(state.with_task(name, record), launches=number)
@@ -46,14 +46,14 @@ def observe(
 
     had_run, is_lasting = record.stage == "running", runs_for_ever(task, desired.job.type)
     if isinstance(seen, Finished):
-        record = record.noting(events.terminated(seen))
+        record = record.with_events(events.terminated(seen))
     elif had_run or isinstance(seen, Vanished):
         message = "The task is gone without an exit code, as after a reboot"
-        record = record.noting(events.told("Failed Restoring Task", message, now))
+        record = record.with_events(events.told("Failed Restoring Task", message, now))
 
     if _is_last_launch(task, record, state):
         if record.kill and had_run:
-            record = record.noting(events.plain("Killed", "Task successfully killed", now))
+            record = record.with_events(events.plain("Killed", "Task successfully killed", now))
         record = dead(record, now)
     elif isinstance(seen, Finished) and not (record.kill or (is_lasting and seen.before_reboot)):
         done = seen.exit_code == 0 and not is_lasting
@@ -68,7 +68,7 @@ def observe(
 def fail_to_start(
     record: TaskRecord, task: Task, failure: TaskEvent, *, recoverable: bool, rng: Random
 ) -> TaskRecord:
-    record, now = record.noting(failure), failure.time
+    record, now = record.with_events(failure), failure.time
     if record.kill:  # what follows is the request's to say
         return _over(record if record.kill.restart else dead(record, now))
     if recoverable:
@@ -83,11 +83,11 @@ def request_restart(
     if not record.is_active or record.kill:
         return record
     asked = replace(record, kill=Kill(signal_at=now, restart=True, is_failure=is_failure))
-    return asked.noting(events.restart_signaled(reason, now))
+    return asked.with_events(events.restart_signaled(reason, now))
 
 
 def revive(record: TaskRecord, reason: str, now: Instant) -> TaskRecord:
-    return _again(record.noting(events.restart_signaled(reason, now)), reason, 0, now)
+    return _again(record.with_events(events.restart_signaled(reason, now)), reason, 0, now)
 
 
 def dead(record: TaskRecord, now: Instant) -> TaskRecord:
@@ -102,7 +102,7 @@ def _is_last_launch(task: Task, record: TaskRecord, state: AllocState) -> bool:
 def _started(record: TaskRecord, when: Instant) -> TaskRecord:
     state = replace(record.state, state="running", started_at=to_datetime(when))
     started = replace(record, stage="running", state=state)
-    return started.noting(events.plain("Started", "Task started by client", when))
+    return started.with_events(events.plain("Started", "Task started by client", when))
 
 
 def _over(record: TaskRecord) -> TaskRecord:
@@ -134,9 +134,9 @@ def _again(record: TaskRecord, reason: str, delay: Duration, now: Instant) -> Ta
         finished_at=None,
     )
     waiting = replace(record, state=state, start_at=now + delay if delay else 0)
-    return waiting.noting(events.restarting(reason, delay, now))
+    return waiting.with_events(events.restarting(reason, delay, now))
 
 
 def _failed(record: TaskRecord, reason: str, now: Instant) -> TaskRecord:
-    record = dead(record.noting(events.not_restarting(reason, now)), now)
+    record = dead(record.with_events(events.not_restarting(reason, now)), now)
     return replace(record, state=replace(record.state, failed=True))

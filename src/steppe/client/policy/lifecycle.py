@@ -12,7 +12,7 @@ from steppe.model.time import Duration, Instant
 
 
 def received(desired: DesiredAlloc, now: Instant) -> AllocState:
-    record = TaskRecord().noting(events.plain("Received", "Task received by client", now))
+    record = TaskRecord().with_events(events.plain("Received", "Task received by client", now))
     return AllocState(
         sequence=desired.allocation.report_sequence + 1,
         tasks={task.name: record for task in desired.group.tasks},
@@ -61,7 +61,7 @@ def advance(
         if record.is_dead or _is_spared(desired, state, task):
             continue
         if not record.is_active:
-            record = launches.dead(record.noting(*_explained(ending, now)), now)
+            record = launches.dead(record.with_events(*_explained(ending, now)), now)
         elif record.kill and not record.kill.restart:
             if _skips_delays(desired, state) and record.kill.signal_at > now:
                 record = replace(record, kill=Kill(signal_at=now))
@@ -70,7 +70,7 @@ def advance(
                 now if _skips_delays(desired, state) else _delayed(desired, ending, task, now)
             )
             timeout = min(task.kill_timeout, max_kill)
-            record = _doomed(record.noting(*_explained(ending, now)), signal_at, timeout, now)
+            record = _doomed(record.with_events(*_explained(ending, now)), signal_at, timeout, now)
         state = state.with_task(task.name, record)
     return state
 
@@ -150,11 +150,11 @@ def _delayed(desired: DesiredAlloc, ending: Ending, task: Task, now: Instant) ->
 
 
 def _doomed(record: TaskRecord, signal_at: Instant, timeout: Duration, now: Instant) -> TaskRecord:
-    record = record.noting(events.killing(timeout, now))
+    record = record.with_events(events.killing(timeout, now))
     if record.kill:  # a restart is under way
         return replace(record, kill=replace(record.kill, restart=False))
     if record.stage == "running" and signal_at > now:
-        record = record.noting(events.shutdown_delay(signal_at - now, now))
+        record = record.with_events(events.shutdown_delay(signal_at - now, now))
     return replace(record, kill=Kill(signal_at=signal_at))
 
 

@@ -9,15 +9,12 @@ from steppe.client.policy.records import (
     AllocState,
     DesiredAlloc,
     Kill,
-    ProxyStage,
-    ProxyState,
     TaskRecord,
 )
 from steppe.client.policy.resolved_services import ResolvedService
 from steppe.model.discovery import ServiceInstance
 from steppe.model.time import SECOND, Instant, to_instant
 
-_NOTICE = SECOND  # for callers to hear that an instance is leaving, before it turns them away
 _LONGEST_DRAIN = 10 * SECOND
 _LONGEST_SILENCE = 30 * SECOND  # after which a service is taken to have a port that it never uses
 
@@ -37,10 +34,6 @@ def published(state: AllocState) -> tuple[ServiceInstance, ...]:
     )
 
 
-def is_passing(state: AllocState, proxy: ProxyState) -> bool:
-    return any(it.id == proxy.service_id and it.health == "passing" for it in state.services)
-
-
 def is_wanted(
     desired: DesiredAlloc,
     state: AllocState,
@@ -53,28 +46,6 @@ def is_wanted(
         return False
     own = (each for each in resolved_services if each.id == record.proxy.service_id)
     return any(checks.is_served(desired, state, each) for each in own)
-
-
-def closes_at(state: AllocState, proxy: ProxyState) -> Instant:
-    """When a draining proxy stops listening. A service that has died can give no notice."""
-    is_planned = any(record.kill for record in state.tasks.values())
-    return proxy.since + _NOTICE if is_planned else proxy.since
-
-
-def next_stage(
-    stage: ProxyStage, *, is_wanted: bool, is_open: bool, is_applied: bool, callers: int
-) -> ProxyStage:
-    """`is_applied` says that Envoy listens as it was last told to, which `is_open` is part of."""
-    match stage:
-        case "starting" if is_applied:
-            return "ready"
-        case "ready" if is_wanted and is_open and is_applied:
-            return "serving"
-        case "serving" if not is_wanted:
-            return "draining"
-        case "draining" if is_wanted or (is_applied and not is_open and not callers):
-            return "ready"
-    return stage
 
 
 def signal_time(

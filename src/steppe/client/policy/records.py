@@ -112,7 +112,7 @@ class TaskRecord(Record, frozen=True, kw_only=True):
     def has_succeeded(self) -> bool:
         return self.is_dead and not self.state.failed
 
-    def noting(self, *events: TaskEvent) -> "TaskRecord":
+    def with_events(self, *events: TaskEvent) -> "TaskRecord":
         kept = (*self.state.events, *events)[-EVENTS_KEPT:]
         return replace(self, state=replace(self.state, events=kept))
 

@@ -3,23 +3,19 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from steppe.client.policy.environment import interpolate
-from steppe.client.policy.records import DesiredAlloc
-from steppe.consul.entries import TASK_PREFIX, check_id, sidecar_check_id
+from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.model.proxies import is_built_in
 from steppe.model.service import Service, ServiceCheck
 from steppe.model.task import Task
-from steppe.model.time import SECOND
 
-Registry: TypeAlias = Literal["built-in", "consul"]
 _Fill: TypeAlias = Callable[[str], str]
 
-_SIDECAR_CHECK = ServiceCheck(name="Connect Sidecar Listening", type="tcp", interval=10 * SECOND)
 _OF_CHECKS = (
     *("name", "notes", "port_label", "initial_status", "tls_server_name", "grpc_service"),
     *("protocol", "path", "method", "header", "body", "command", "args"),
@@ -27,57 +23,56 @@ _OF_CHECKS = (
 
 
 class ResolvedService(NamedTuple):
-    id: str  # Nomad's. It leaves the tags out, so that an update or a promotion keeps it
+    """One service of an allocation, as it is to be registered now."""
+
+    id: str
     task: Task | None  # None for a service of the group
-    service: Service  # its tags and meta are those to show now
+    service: Service  # with the canary's tags and meta, while the allocation is one
     checks: Mapping[str, ServiceCheck]  # by ID
-    in_consul: bool = False  # or else in Steppe's own discovery
+    catalog: "ExternalCatalog | None" = None  # None for Steppe's own discovery
     variables: Mapping[str, str] = {}  # for its `connect` block, which is not filled in
 
 
-def registry_of(
-    service: Service, attributes: Mapping[str, str], *, may_use_consul: bool
-) -> Registry | None:
-    """Who serves the service on a node with these attributes."""
-    if is_built_in(service, attributes):
-        return "built-in"
-    return "consul" if may_use_consul else None
+class ExternalCatalog(Protocol):
+    """A system outside Steppe in which the node registers services, and which runs their checks."""
+
+    def checks(self, service_id: str, service: Service) -> dict[str, ServiceCheck]:
+        """The checks that the catalog runs for the service, by the IDs that it gives them."""
+
+    def validate(self, desired: DesiredAlloc, state: AllocState, resolved: ResolvedService) -> None:
+        """Raise Invalid if the service cannot be registered as things stand."""
 
 
-def resolved_services(
+def service_id(alloc_id: str, owner: str, name: str, port_label: str) -> str:
+    """The same ID as in Nomad. It leaves the tags out, so an update or a promotion keeps it."""
+    return f"_nomad-task-{alloc_id}-{owner}-{name}-{port_label}"
+
+
+def resolve_services(
     desired: DesiredAlloc,
     variables: Callable[[Task | None], Mapping[str, str]],
-    registry: Callable[[Service], Registry | None],
+    attributes: Mapping[str, str],
+    external: ExternalCatalog | None,
 ) -> tuple[ResolvedService, ...]:
-    """`variables` gives what the services of a task, or of the group, may refer to."""
+    """`variables` gives what the services of a task, or of the group, may refer to.
+
+    A service that needs an external catalog is left out if the node has none.
+    """
     found = {}
     for task in (None, *desired.group.tasks):
-        if not (services := [each for each in (task or desired.group).services if registry(each)]):
+        declared = (task or desired.group).services
+        if not (served := [each for each in declared if external or is_built_in(each, attributes)]):
             continue
         known = variables(task)
         fill = partial(interpolate, variables=known)
         owner = task.name if task else f"group-{desired.group.name}"
-        for written in services:
+        for written in served:
             service = _filled(written, fill, is_canary=desired.allocation.is_canary)
-            key = (
-                f"{TASK_PREFIX}{desired.allocation.id}-{owner}-{service.name}-{service.port_label}"
-            )
-            in_consul = registry(written) == "consul"
-            identify = check_id if in_consul else _own_check_id
-            checks = {identify(key, check): check for check in service.checks}
-            if in_consul:
-                checks |= _of_sidecar(key, service)
-            found[key] = ResolvedService(key, task, service, checks, in_consul, known)
+            key = service_id(desired.allocation.id, owner, service.name, service.port_label)
+            catalog = None if is_built_in(written, attributes) else external
+            checks = catalog.checks(key, service) if catalog else _own_checks(key, service)
+            found[key] = ResolvedService(key, task, service, checks, catalog, known)
     return tuple(found.values())
-
-
-def _of_sidecar(service_id: str, service: Service) -> dict[str, ServiceCheck]:
-    """The mesh sends nothing until Consul finds the sidecar listening, so health waits for that."""
-    sidecar = service.connect and service.connect.sidecar_service
-    if not sidecar or sidecar.disable_default_tcp_check:
-        return {}
-    check = replace(_SIDECAR_CHECK, on_update=service.on_update)
-    return {sidecar_check_id(service_id, 2): check}
 
 
 def _filled(service: Service, fill: _Fill, *, is_canary: bool) -> Service:
@@ -109,7 +104,11 @@ def _throughout(value: Any, fill: _Fill) -> Any:
     return value
 
 
-def _own_check_id(service_id: str, check: ServiceCheck) -> str:
-    """A check that has changed is another check: what the old one found says nothing of it."""
-    definition = msgspec.json.encode((service_id, check), order="sorted")
-    return hashlib.sha256(definition).hexdigest()[:32]
+def _own_checks(service: str, definition: Service) -> dict[str, ServiceCheck]:
+    """A check's ID covers its definition, so that a changed check starts with no result."""
+
+    def check_id(check: ServiceCheck) -> str:
+        encoded = msgspec.json.encode((service, check), order="sorted")
+        return hashlib.sha256(encoded).hexdigest()[:32]
+
+    return {check_id(check): check for check in definition.checks}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from steppe.client.integrations.consul import registrations
 from steppe.client.policy import checks, endpoints, events
 from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.policy.resolved_services import ResolvedService
@@ -30,8 +29,8 @@ def derive(
     instances, unregistered = [], {}
     for resolved in (each for each in resolved_services if _has_begun(state, each)):
         try:
-            if resolved.in_consul:  # which is told by the sync, and the servers not at all
-                registrations.registration(desired, state, resolved)
+            if resolved.catalog:  # its integration registers it, and the servers never hear of it
+                resolved.catalog.validate(desired, state, resolved)
                 continue
             address, port = endpoints.of_service(desired, state, resolved, node_address)
         except Invalid as problem:
@@ -87,5 +86,5 @@ def _complain(
         ):
             event = events.told("Service Not Registered", problem, now)
             for name in checks.servers(desired, resolved):
-                state = state.with_task(name, state.tasks[name].noting(event))
+                state = state.with_task(name, state.tasks[name].with_events(event))
     return state

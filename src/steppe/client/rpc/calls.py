@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 from steppe.client.allocdir.confinement import Tree
 from steppe.client.allocdir.files import answer_files
 from steppe.client.allocdir.logs import answer_logs
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.context.usage import measure_tasks
-from steppe.client.integrations.disk.hook import answer_export
-from steppe.client.integrations.mesh.status import proxy_statuses
-from steppe.client.integrations.services.hooks import check_results
 from steppe.client.node.host_stats import measure_host
 from steppe.client.node.node import LocalNode
 from steppe.client.policy import lifecycle
@@ -23,10 +22,17 @@ from steppe.protocol.calls import Answering, Call
 
 
 class CallHandler:
+    """Answers the calls that concern the node's core, and passes the rest to its integrations."""
+
     def __init__(
-        self, node: LocalNode, allocations: AllocManager, collector: GarbageCollector
+        self,
+        node: LocalNode,
+        allocations: AllocManager,
+        collector: GarbageCollector,
+        integrations: Sequence[Integration],
     ) -> None:
         self._node, self._allocations, self._collector = node, allocations, collector
+        self._handlers = {kind: it for each in integrations for kind, it in each.calls.items()}
 
     async def answer(self, call: Call, channel: Answering) -> None:
         """Raises a refusal, or ChannelClosed if the caller hangs up."""
@@ -34,14 +40,14 @@ class CallHandler:
             case calls.ListFiles() | calls.StatFile() | calls.ReadFile():
                 await answer_files(self._tree(call.alloc_id), call, channel)
             case calls.ReadLogs():
-                _ctx(self._runner(call.alloc_id), call.task)  # refuses an unknown task
+                _ctx(self._allocations.find(call.alloc_id), call.task)  # refuses an unknown task
                 await answer_logs(self._tree(call.alloc_id), call, channel)
             case calls.Exec():
-                runner = self._runner(call.alloc_id)
+                runner = self._allocations.find(call.alloc_id)
                 (ctx,) = _running(runner, _ctx(runner, call.task).name)
                 await ctx.driver.exec(runner.hook_runner.describe(ctx), call, channel)
             case calls.MeasureAllocation():
-                runner = self._runner(call.alloc_id)
+                runner = self._allocations.find(call.alloc_id)
                 task_contexts = (
                     [_ctx(runner, call.task)] if call.task else list(runner.task_contexts.values())
                 )
@@ -51,27 +57,20 @@ class CallHandler:
                 stats = await asyncio.to_thread(measure_host, self._node.config.allocations_dir)
                 await channel.send(calls.HostMeasured(stats=stats))
             case calls.UpdateMeta():
-                meta = await self._node.update_meta(call.changes)
+                meta = await self._node.metadata.update(call.changes)
                 await channel.send(calls.MetaUpdated(meta=meta))
-            case calls.ReadChecks():
-                results = check_results(self._runner(call.alloc_id).alloc)
-                await channel.send(calls.ChecksRead(results=results))
-            case calls.ReadProxies():
-                runners = filter(None, map(self._allocations.get, call.alloc_ids))
-                found = await proxy_statuses(runner.alloc for runner in runners)
-                await channel.send(calls.ProxiesRead(proxies=found))
-            case calls.ExportDisk():
-                await answer_export(self._runner(call.alloc_id).alloc, channel)
-            case _:
+            case calls.SignalTasks() | calls.RestartTasks() | calls.CollectGarbage():
                 await self._carry_out(call)
                 await channel.send(calls.Done())
+            case _:
+                await self._handlers[type(call)](call, channel)
 
     async def _carry_out(
         self, call: calls.SignalTasks | calls.RestartTasks | calls.CollectGarbage
     ) -> None:
         match call:
             case calls.SignalTasks():
-                for ctx in _running(self._runner(call.alloc_id), call.task):
+                for ctx in _running(self._allocations.find(call.alloc_id), call.task):
                     # With no task named, one that has just exited is simply not among them.
                     with contextlib.nullcontext() if call.task else contextlib.suppress(Conflict):
                         await ctx.signal(call.signal)
@@ -80,10 +79,10 @@ class CallHandler:
             case calls.CollectGarbage(alloc_id=""):
                 await self._collector.collect_all()
             case calls.CollectGarbage():
-                await self._collector.collect(self._runner(call.alloc_id))
+                await self._collector.collect(self._allocations.find(call.alloc_id))
 
     async def _restart(self, call: calls.RestartTasks) -> None:
-        runner, store = self._runner(call.alloc_id), self._node.store
+        runner, store = self._allocations.find(call.alloc_id), self._node.store
         alloc = runner.alloc
         if call.all_tasks and call.task:
             raise Invalid("name one task or ask for all tasks, not both")
@@ -101,16 +100,8 @@ class CallHandler:
         if store.failure:
             raise Unavailable(f"the restart has to wait: {store.failure}")
 
-    def _runner(self, alloc_id: str) -> AllocRunner:
-        if runner := self._allocations.get(alloc_id):
-            return runner
-        raise NotFound(
-            f'Unknown allocation "{alloc_id}" on node {self._node.config.name}: '
-            "it has not arrived yet, or has been garbage collected"
-        )
-
     def _tree(self, alloc_id: str) -> Tree:
-        if self._runner(alloc_id).alloc.state.collected:
+        if self._allocations.find(alloc_id).alloc.state.collected:
             raise NotFound(f"the files of allocation {alloc_id} have been garbage collected")
         return self._node.host.directories.tree(alloc_id)
 

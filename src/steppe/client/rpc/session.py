@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import NoReturn
 
 from steppe.base.concurrency import first
+from steppe.base.loops import retry_forever
+from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
 from steppe.client.node.node import LocalNode
 from steppe.client.runner.allocations import AllocManager
@@ -58,33 +60,36 @@ class ServerConnection:
         self._silent_since: Instant | None = None
         self._silence = Changes()
         node.store.subscribe(self._queue_report)
-        node.subscribe(self._queue_fingerprint)
+        node.on_fingerprint(self._queue_fingerprint)
 
     async def run(self) -> NoReturn:
-        self._silent_since = self._node.silent_since
+        self._silent_since = self._node.store.node.silent_since
         self._lose_touch()
         async with self._calls:
-            await first(self._keep_dialling(), self._keep_fencing())
+            await first(
+                retry_forever("server session", self._keep_dialling),
+                retry_forever("stop_on_client_after", self._keep_fencing),
+            )
 
     async def _keep_dialling(self) -> NoReturn:
         rng = self._node.host.rng
         if self._node.is_new:
             await self._node.store.durable()  # its identity
-        pause, last = _FIRST_PAUSE_SECONDS, ""
+        backoff, last = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS), ""
         while True:
             # The server that it has just lost comes last: a frozen one is slow to fail.
             for address in sorted(self._addresses(), key=last.__eq__):
                 if await self._try(address):
-                    pause, last = _FIRST_PAUSE_SECONDS, address
+                    backoff.reset()
+                    last = address
                     break
-            self._allocations.do_without_servers()
-            await asyncio.sleep(pause * rng.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            self._allocations.note_servers_unreachable()
+            await asyncio.sleep(backoff.next() * rng.uniform(0.5, 1))
 
     def _addresses(self) -> list[str]:
         """Those that it was given, and then the others that it has been told of."""
         rng, given = self._node.host.rng, self._node.config.servers
-        learned = [each for each in self._node.peers if each not in given]
+        learned = [each for each in self._node.store.node.peers if each not in given]
         return [*rng.sample(given, len(given)), *rng.sample(learned, len(learned))]
 
     async def _try(self, address: str) -> bool:
@@ -108,9 +113,11 @@ class ServerConnection:
         welcome = await first(self._greet(channel), _give_up_after(_WELCOME_PATIENCE))
         self._adopt(welcome.release)
         channel = limited(channel, self._node.missing_on_servers)
-        self._node.remember_acl(welcome.acl_enabled)
-        self._node.remember_identities(welcome.default_identities)
-        self._node.remember_peers(welcome.peers)
+        self._node.store.update_node(
+            acl_enabled=welcome.acl_enabled,
+            default_identities=welcome.default_identities,
+            peers=welcome.peers,
+        )
         log.info("joined the server at %s", address)
         self._node.server_address = address
         self._complaints.clear()
@@ -146,7 +153,7 @@ class ServerConnection:
             raise ChannelClosed(reason)
         if of_servers.missing != node.missing_on_servers:  # `Hello` may have left something out
             self._unsent, self._node_changed = dict(node.store.reports), True
-        node.remember_features(of_servers.features)
+        node.store.update_node(server_features=of_servers.features)
         node.store.follow_format(of_servers.format)
 
     async def _listen(self, address: str, channel: NodeSession, patience: Duration) -> NoReturn:
@@ -165,14 +172,14 @@ class ServerConnection:
             case Heartbeat():
                 self._set_silence(None)
             case Assignments():
-                self._allocations.obey(message, spoiled)
+                self._allocations.apply(message, spoiled)
                 if message.complete:
                     self._set_silence(None)
-                    self._node.remember_silence(None)
+                    self._node.store.update_node(silent_since=None)
             case Peers():
-                self._node.remember_peers(message.addresses)
+                self._node.store.update_node(peers=message.addresses)
             case Found():
-                self._node.lookups.take(message)
+                self._node.subscriptions.take(message)
             case CallRequest():
                 self._calls.create_task(self._answer(address, message))
             case Unreadable():
@@ -196,9 +203,9 @@ class ServerConnection:
                 await channel.send(Reports(reports=tuple(unsent.values())))
 
     async def _keep_watching(self, channel: NodeSession) -> NoReturn:
-        self._node.lookups.start_over()
+        self._node.subscriptions.start_over()
         while True:
-            await channel.send(await self._node.lookups.next_change())
+            await channel.send(await self._node.subscriptions.next_change())
 
     async def _beat(self, channel: NodeSession, interval: Duration) -> NoReturn:
         while True:
@@ -227,7 +234,7 @@ class ServerConnection:
     def _lose_touch(self) -> None:
         """Stored, so that restarting the agent does not start the count again."""
         self._set_silence(self._silent_since or self._clock())
-        self._node.remember_silence(self._silent_since)
+        self._node.store.update_node(silent_since=self._silent_since)
 
     def _set_silence(self, since: Instant | None) -> None:
         self._silent_since = since

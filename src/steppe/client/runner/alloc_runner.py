@@ -52,18 +52,18 @@ class AllocRunner:
         async with asyncio.TaskGroup() as tasks:
             for name, ctx in self.task_contexts.items():
                 runner = TaskRunner(ctx, self.hook_runner)
-                tasks.create_task(retry_forever(f'task "{name}" of {title}', runner.run))
+                tasks.create_task(retry_forever("task runner", runner.run, f'"{name}" of {title}'))
             if not self.alloc.state.has_ended:
                 await first(
                     self.alloc.until_ended(),
-                    retry_forever(title, partial(self._clear_and_attend, clearance)),
-                    retry_forever(title, self._keep_judging),
+                    retry_forever("group hooks", partial(self._start_group, clearance), title),
+                    retry_forever("allocation health", self._keep_judging, title),
                 )
-            await retry_forever(title, self._wind_up)
+            await retry_forever("allocation clean-up", self._wind_up, title)
 
-    async def _clear_and_attend(self, clearance: Callable[[], Awaitable[None]]) -> NoReturn:
+    async def _start_group(self, clearance: Callable[[], Awaitable[None]]) -> NoReturn:
         await clearance()
-        self.alloc.clear()
+        self.alloc.allow_start()
         await self.hook_runner.run_group_hooks()
 
     async def _keep_judging(self) -> NoReturn:

@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
+from steppe.base.loops import report_fault
 from steppe.base.waiting import Changes
-from steppe.client.context.alloc import AllocContext
-from steppe.client.context.hooks import Hooks
+from steppe.client.context.alloc import AllocContext, Allocs
+from steppe.client.context.integration import Integration
 from steppe.client.node.node import LocalNode
 from steppe.client.policy import lifecycle, status
 from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.runner.alloc_runner import AllocRunner
+from steppe.client.runner.hooks import all_hooks
 from steppe.client.runner.strays import kill_strays
 from steppe.model.allocation import ENDED
 from steppe.model.ids import short
@@ -26,10 +28,17 @@ log = logging.getLogger(__name__)
 
 
 class AllocManager:
+    """Has a runner for each allocation, and applies the servers' assignments to them."""
+
     def __init__(
-        self, node: LocalNode, hooks: Hooks, stored: Iterable[tuple[DesiredAlloc, AllocState]]
+        self,
+        node: LocalNode,
+        allocs: Allocs,
+        integrations: Sequence[Integration],
+        stored: Iterable[tuple[DesiredAlloc, AllocState]],
     ) -> None:
-        self._node, self._hooks = node, hooks
+        self._node, self._allocs, self._integrations = node, allocs, integrations
+        self._hooks = all_hooks(integrations)
         self._runners: dict[str, AllocRunner] = {}
         self._unstarted: list[AllocRunner] = []
         self._servers: Literal["untried", "unreachable", "heard"] = "untried"
@@ -41,20 +50,18 @@ class AllocManager:
     def __iter__(self) -> Iterator[AllocRunner]:
         return iter(self._runners.values())
 
-    @property
-    def ids(self) -> Collection[str]:
-        """A live view."""
-        return self._runners.keys()
-
     def get(self, alloc_id: str) -> AllocRunner | None:
         return self._runners.get(alloc_id)
+
+    def find(self, alloc_id: str) -> AllocRunner:
+        return self._runners[self._allocs.find(alloc_id).id]
 
     async def restore(self) -> None:
         for runner in self:
             try:
                 await runner.check()
-            except Exception:
-                log.exception("cannot check allocation %s", runner.alloc.id)
+            except Exception as error:
+                report_fault("restoring allocations", error, runner.alloc.id)
         known = [runner.alloc.state for runner in self]
         await kill_strays(self._node.host.drivers.values(), known)
 
@@ -66,21 +73,21 @@ class AllocManager:
                 for runner in unstarted:
                     tasks.create_task(self._run(runner))
 
-    def obey(self, message: Assignments, spoiled: Collection[str] = ()) -> None:
+    def apply(self, message: Assignments, spoiled: Collection[str] = ()) -> None:
         """`spoiled` names allocations that are assigned too, but could not be read."""
         jobs = {(job.key, job.job_modify_index): job for job in message.jobs}
         for assignment in message.assigned:
             allocation = assignment.allocation
             try:
                 self._take(assignment, jobs[allocation.job_key, allocation.job_modify_index])
-            except Exception:
-                log.exception("cannot take the assignment of allocation %s", allocation.id)
+            except Exception as error:
+                report_fault("applying assignments", error, allocation.id)
         removed = list(message.removed)
         if message.complete:
             assigned = {each.allocation.id for each in message.assigned}.union(spoiled)
             removed += [alloc_id for alloc_id in self._runners if alloc_id not in assigned]
         for runner in filter(None, map(self.get, removed)):
-            runner.alloc.obey(replace(runner.alloc.desired, removed=True))
+            runner.alloc.set_desired(replace(runner.alloc.desired, removed=True))
         self._servers = "heard"
         self._contact.announce()
         self._arrivals.announce()
@@ -97,10 +104,10 @@ class AllocManager:
         else:
             desired = runner.alloc.desired
             stopped = replace(desired.allocation, desired_status="stop")
-            runner.alloc.obey(replace(desired, allocation=stopped))
+            runner.alloc.set_desired(replace(desired, allocation=stopped))
         return None
 
-    def do_without_servers(self) -> None:
+    def note_servers_unreachable(self) -> None:
         if self._servers == "untried":
             self._servers = "unreachable"
             self._contact.announce()
@@ -124,7 +131,7 @@ class AllocManager:
     def _take(self, assignment: Assignment, job: Job) -> None:
         desired, store = DesiredAlloc.of(assignment, job), self._node.store
         if runner := self.get(desired.allocation.id):
-            runner.alloc.obey(desired)
+            runner.alloc.set_desired(desired)
         elif not desired.allocation.has_ended:
             alloc = self._add(desired, lifecycle.received(desired, self._node.host.clock()))
             store.save_desired(desired)
@@ -132,14 +139,16 @@ class AllocManager:
             alloc.record(alloc.state)
 
     def _add(self, desired: DesiredAlloc, state: AllocState) -> AllocContext:
-        alloc = AllocContext(self._node, desired, state)
+        alloc = AllocContext(self._node, self._integrations, desired, state)
+        self._allocs.by_id[alloc.id] = alloc
         runner = self._runners[alloc.id] = AllocRunner(alloc, self._hooks)
         self._unstarted.append(runner)
         return alloc
 
     async def _run(self, runner: AllocRunner) -> None:
         await runner.run(partial(self._clearance, runner))
-        del self._runners[runner.alloc.id]
+        del self._runners[runner.alloc.id], self._allocs.by_id[runner.alloc.id]
+        runner.alloc.close()
         self._node.store.delete(runner.alloc.id)
 
     async def _clearance(self, runner: AllocRunner) -> None:

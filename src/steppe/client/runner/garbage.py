@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from typing import NoReturn
 
 from msgspec.structs import replace
 
-from steppe.client.integrations.disk.hook import awaited_disks
+from steppe.client.context.integration import Integration
 from steppe.client.node.node import LocalNode
 from steppe.client.runner.alloc_runner import AllocRunner
 from steppe.client.runner.allocations import AllocManager
@@ -17,8 +18,10 @@ _REMOVAL_SECONDS = 60
 
 
 class GarbageCollector:
-    def __init__(self, node: LocalNode, allocations: AllocManager) -> None:
-        self._node, self._allocations = node, allocations
+    def __init__(
+        self, node: LocalNode, allocations: AllocManager, integrations: Sequence[Integration]
+    ) -> None:
+        self._node, self._allocations, self._integrations = node, allocations, integrations
 
     async def run(self) -> NoReturn:
         config = self._node.config
@@ -51,12 +54,12 @@ class GarbageCollector:
             raise Unavailable(cause) from None
 
     def _ended(self) -> list[AllocRunner]:
-        awaited = awaited_disks(runner.alloc for runner in self._allocations)
+        retained = {key for each in self._integrations for key in each.retained_allocs()}
         ended = [
             runner
             for runner in self._allocations
             if runner.alloc.state.has_ended
-            and not (runner.alloc.state.collected or runner.alloc.id in awaited)
+            and not (runner.alloc.state.collected or runner.alloc.id in retained)
         ]
         return sorted(ended, key=_end_time)
 

@@ -1,6 +1,7 @@
 """Takes one allocation through its steps."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import takewhile
 from typing import NoReturn
@@ -38,14 +39,14 @@ class HookRunner:
     async def run_group_hooks(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             for hook in (s for s in self._hooks.group if type(s).run is not GroupHook.run):
-                tasks.create_task(retry_forever(self._title(hook), partial(hook.run, self._alloc)))
+                tasks.create_task(self._supervised(hook, partial(hook.run, self._alloc)))
             await _cancellation()
 
     async def run_task_hooks(self, ctx: TaskContext) -> NoReturn:
         ctx = TaskContext(ctx.alloc, ctx.name, partial(self.describe, ctx))
         async with asyncio.TaskGroup() as tasks:
             for hook in (s for s in self._hooks.task if type(s).run is not TaskHook.run):
-                tasks.create_task(retry_forever(self._title(hook), partial(hook.run, ctx)))
+                tasks.create_task(self._supervised(hook, partial(hook.run, ctx)))
             await _cancellation()
 
     async def tear_down_task(self, ctx: TaskContext, scope: Scope) -> None:
@@ -79,8 +80,8 @@ class HookRunner:
             logs=task.log_config,
         )
 
-    def _title(self, hook: object) -> str:
-        return f"step {type(hook).__name__} of allocation {self._alloc.id}"
+    async def _supervised(self, hook: object, work: Callable[[], Awaitable[None]]) -> None:
+        await retry_forever(f"hook {type(hook).__name__}", work, f"allocation {self._alloc.id}")
 
 
 async def _cancellation() -> NoReturn:

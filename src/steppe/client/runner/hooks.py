@@ -1,12 +1,26 @@
 """The steps that prepare every task."""
 
+from collections.abc import Sequence
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from steppe.client.context.alloc import AllocContext
-from steppe.client.context.hooks import GroupHook, Scope, TaskHook
+from steppe.client.context.engine import await_engine
+from steppe.client.context.hooks import GroupHook, Hooks, Phase, Scope, TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.policy import environment, lifecycle
+from steppe.client.runner.script_lint import ScriptFlaws
 from steppe.drivers.driver import LaunchSpec
+
+
+def all_hooks(integrations: Sequence[Integration]) -> Hooks:
+    """The core's hooks and the integrations', in the order in which they prepare."""
+    group = [AllocationDirectory(), *(hook for each in integrations for hook in each.group_hooks)]
+    own = EngineIsUp(), TaskDirectory(), Environment(), PayloadFile(), DriverConfig(), ScriptFlaws()
+    task = [*own, *(hook for each in integrations for hook in each.task_hooks)]
+    return Hooks(group, sorted(task, key=attrgetter("phase")))
 
 
 class AllocationDirectory(GroupHook):
@@ -34,10 +48,18 @@ def start_over_if_emptied(alloc: AllocContext) -> None:
         alloc.record(replace(restarted, directory_used=False))
 
 
+class EngineIsUp(TaskHook):
+    phase = Phase.DIRECTORY
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        await await_engine(ctx.alloc, ctx.task.driver, ctx.name)
+
+
 class TaskDirectory(TaskHook):
     """Only `secrets` needs a teardown: the rest goes with the allocation's directory."""
 
     scope = Scope.BOOT
+    phase = Phase.DIRECTORY
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         directories = ctx.alloc.node.host.directories
@@ -60,6 +82,7 @@ class Environment(TaskHook):
 
 class PayloadFile(TaskHook):
     scope = Scope.ALLOCATION
+    phase = Phase.FILES
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         wanted, payload = ctx.task.dispatch_payload, ctx.alloc.desired.job.payload
@@ -72,7 +95,9 @@ class PayloadFile(TaskHook):
 
 
 class DriverConfig(TaskHook):
-    """Last, so that the config can refer to all that the other steps have added."""
+    """Interpolates the driver's config, which may refer to all that the other hooks have added."""
+
+    phase = Phase.CONFIG
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         variables = spec.host_env | ctx.alloc.node.variables() | spec.env

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from steppe.client.allocdir.confinement import Tree, locate
 from steppe.client.allocdir.directories import READING
 from steppe.client.allocdir.paths import within_allocation
-from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.hooks import Phase, TaskHook
 from steppe.client.context.task import TaskContext
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import LaunchSpec
@@ -22,7 +22,7 @@ _LEADING_WORDS = 3  # enough for `sh -c SCRIPT`
 class ScriptFlaws(TaskHook):
     """Only a notice: some interpreters do not mind."""
 
-    scope = Scope.LAUNCH
+    phase = Phase.CONFIG
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if ctx.record.state.started_at or not (ctx.task.templates or ctx.task.artifacts):

@@ -26,7 +26,7 @@ async def keep_tidy(drivers: Mapping[str, Driver]) -> None:
     async with asyncio.TaskGroup() as tasks:
         for name, driver in drivers.items():
             if isinstance(driver, Housekeeper):
-                tasks.create_task(retry_forever(f"tidying up after {name}", driver.keep_tidy))
+                tasks.create_task(retry_forever(f"clean-up of driver {name}", driver.keep_tidy))
 
 
 async def kill_strays(drivers: Iterable[Driver], known: Iterable[AllocState]) -> None:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from steppe.base.concurrency import first
 from steppe.client.context.hooks import Scope
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.mesh.proxy_drivers import driver_for
 from steppe.client.policy import events, launches, lifecycle, proxies
 from steppe.client.policy.roles import TaskRole
 from steppe.client.runner.hook_runner import HookRunner
@@ -53,7 +52,7 @@ class TaskRunner:
         await alloc.until_due(lambda: 0 if self._is_done() else self._start_time())
         if self._is_done():
             return
-        driver = driver_for(alloc, alloc.desired.task(ctx.name))
+        driver = alloc.driver_for(alloc.desired.task(ctx.name))
         if driver in self._node.host.drivers:
             begun = launches.begin(alloc.state, alloc.id, ctx.name, alloc.now(), driver)
             alloc.record(begun)
@@ -63,7 +62,7 @@ class TaskRunner:
 
     def _start_time(self) -> Instant | None:
         alloc, ctx = self._alloc, self._ctx
-        is_free = alloc.is_cleared or TaskRole.of(ctx.task) is TaskRole.POSTSTOP
+        is_free = alloc.may_start_tasks or TaskRole.of(ctx.task) is TaskRole.POSTSTOP
         if ctx.record.is_dead or not is_free:
             return None
         is_next = lifecycle.may_start(alloc.desired, alloc.state, ctx.name)
@@ -103,7 +102,7 @@ class TaskRunner:
         """When asked to. The time to force it is stored, so no restart of the agent extends it."""
         alloc, ctx = self._alloc, self._ctx
         await alloc.until(lambda: ctx.record.kill)
-        lag = await alloc.await_withdrawal()  # `shutdown_delay` counts from then
+        lag = sum([await each.before_kill(alloc) for each in alloc.integrations])
         await alloc.until_due(lambda: self._signal_time() + lag)
         await first(self._node.store.durable(), self._until_stop_is_attempted())
         kill = ctx.record.kill

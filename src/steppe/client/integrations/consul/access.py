@@ -22,9 +22,9 @@ _USUAL_GRPC_PORT = 8502
 
 
 def consul_of(node: LocalNode) -> ConsulConnection:
-    if not node.consul:
+    if not (consul := node.find(ConsulConnection)):
         raise Unavailable('Connect needs Consul, which is in this node\'s "fingerprint.denylist"')
-    return node.consul
+    return consul
 
 
 def grpc_address(node: LocalNode) -> str:

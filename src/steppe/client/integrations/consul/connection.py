@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeAlias
 
+from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
 from steppe.consul.api import ConsulApi, Refused
 from steppe.consul.entries import TASK_PREFIX, Entry
 from steppe.consul.logins import Logins, Signer
 from steppe.consul.profile import read_profile
 from steppe.consul.settings import ConsulSettings
-from steppe.consul.sync import FIRST_RETRY_SECONDS, Sync
+from steppe.consul.sync import Sync
 from steppe.consul.tokens import Tokens
 from steppe.consul.watches import Watches
 from steppe.model.consul import CONSUL_PROBLEM, CONSUL_VERSION
@@ -142,7 +143,7 @@ class ConsulConnection:
                 self.facts = profile.attributes(uses_tls=self.settings.uses_tls)
 
     async def _keep_synced(self, tenants: Tenants) -> NoReturn:
-        retry = FIRST_RETRY_SECONDS
+        backoff = Backoff(1, _LONGEST_RETRY_SECONDS)
         while True:
             self._wake.clear()  # before reading, so that a change during this pass causes another
             is_needed = self.logins.are_any or any(each.entries for each in tenants())
@@ -150,11 +151,11 @@ class ConsulConnection:
             if self._is_in_use and (self.facts or is_needed):
                 await self._pass(tenants)
             if self.outage:
-                pause, retry = retry, min(2 * retry, _LONGEST_RETRY_SECONDS)
+                pause = backoff.next()
             else:
                 is_urgent = self.sync.setbacks or any(each.follows_checks for each in tenants())
                 pause = _FOLLOW_SECONDS if is_urgent else _RESYNC_SECONDS
-                retry = FIRST_RETRY_SECONDS
+                backoff.reset()
             await asyncio.sleep(_GATHER_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):

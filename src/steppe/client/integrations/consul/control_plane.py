@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from steppe.base.retry import Backoff
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.consul import access
 from steppe.client.integrations.consul.access import consul_of
@@ -17,8 +18,6 @@ from steppe.mesh.images import newest_envoy
 from steppe.model.errors import Unavailable
 
 _PATIENCE_SECONDS = 60  # then the restart policy takes over
-_FIRST_PAUSE_SECONDS = 0.05
-_LAST_PAUSE_SECONDS = 2
 _SILENT_SECONDS = 1  # a wait as short as the usual race is worth no event
 
 
@@ -49,7 +48,7 @@ def _has_new_job(ctx: TaskContext, submitted: int) -> bool:
 
 async def _patiently(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
     """The service is being registered meanwhile, and Consul itself may be starting."""
-    pause, cause, told = _FIRST_PAUSE_SECONDS, "`consul connect envoy` did not finish", ""
+    backoff, cause, told = Backoff(0.05, 2), "`consul connect envoy` did not finish", ""
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while True:
@@ -57,11 +56,10 @@ async def _patiently(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) 
                     return await attempt()
                 except Unavailable as error:
                     cause = str(error)
-                if pause > _SILENT_SECONDS and cause != told:
+                if (pause := backoff.next()) > _SILENT_SECONDS and cause != told:
                     ctx.tell("Connect", f"Waiting for Envoy's bootstrap: {cause}")
                     told = cause
                 await asyncio.sleep(pause)
-                pause = min(2 * pause, _LAST_PAUSE_SECONDS)
     except TimeoutError:
         raise Unavailable(f"no bootstrap for Envoy within {_PATIENCE_SECONDS} s: {cause}") from None
 

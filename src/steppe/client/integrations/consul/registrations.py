@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from steppe.client.integrations.consul.connect_entries import connect_part
+from steppe.client.integrations.services.results import ScriptResult
 from steppe.client.policy import endpoints
+from steppe.client.policy.checks import Finding, is_script
 from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.policy.resolved_services import ResolvedService
 from steppe.consul.entries import (
@@ -12,15 +16,32 @@ from steppe.consul.entries import (
     Document,
     Entry,
     Report,
+    Status,
+    check_id,
     network_check,
     script_check,
+    sidecar_check_id,
     without_blanks,
 )
 from steppe.model.errors import Invalid
-from steppe.model.service import ServiceCheck
+from steppe.model.service import Service, ServiceCheck
+from steppe.model.time import SECOND
 
 _CONSULS_HOST = "127.0.0.1"  # where a check goes if its port is a bare number
 _NOT_RUNNING = Report("critical", "The task is not running")
+_STATUSES: dict[Finding, Status] = {"success": "passing", "warning": "warning"}
+_SIDECAR_CHECK = ServiceCheck(name="Connect Sidecar Listening", type="tcp", interval=10 * SECOND)
+
+
+class ConsulCatalog:
+    """Consul as the `ExternalCatalog` of a node."""
+
+    def checks(self, service_id: str, service: Service) -> dict[str, ServiceCheck]:
+        own = {check_id(service_id, check): check for check in service.checks}
+        return own | _of_sidecar(service_id, service)
+
+    def validate(self, desired: DesiredAlloc, state: AllocState, resolved: ResolvedService) -> None:
+        registration(desired, state, resolved)
 
 
 def is_due(state: AllocState, resolved: ResolvedService) -> bool:
@@ -34,13 +55,13 @@ def entries(
     desired: DesiredAlloc,
     state: AllocState,
     resolved_services: Sequence[ResolvedService],
-    reports: Mapping[str, Report],
+    scripts: Mapping[str, ScriptResult],
     *,
     all_have_identity: bool,
 ) -> dict[str, Entry]:
     """One that has no address is left out. `services.derive` tells why."""
     found = {}
-    for resolved in (each for each in resolved_services if each.in_consul and is_due(state, each)):
+    for resolved in (each for each in resolved_services if each.catalog and is_due(state, each)):
         try:
             service, checks = registration(desired, state, resolved)
         except Invalid:
@@ -50,7 +71,7 @@ def entries(
             service=service,
             checks=checks,
             moving=frozenset(key for key, each in resolved.checks.items() if _may_move(each)),
-            reports=_reports(state, resolved, reports),
+            reports=_reports(state, resolved, scripts),
             bearer=Bearer(desired.allocation.id, resolved.service.name) if has_identity else None,
         )
     return found
@@ -90,8 +111,13 @@ def registration(
     return without_blanks(document), checks
 
 
-def is_script(check: ServiceCheck) -> bool:
-    return check.type.lower() == "script"
+def _of_sidecar(service_id: str, service: Service) -> dict[str, ServiceCheck]:
+    """The mesh sends nothing until Consul finds the sidecar listening, so health waits for that."""
+    sidecar = service.connect and service.connect.sidecar_service
+    if not sidecar or sidecar.disable_default_tcp_check:
+        return {}
+    check = replace(_SIDECAR_CHECK, on_update=service.on_update)
+    return {sidecar_check_id(service_id, 2): check}
 
 
 def _check(
@@ -107,7 +133,7 @@ def _may_move(check: ServiceCheck) -> bool:
 
 
 def _reports(
-    state: AllocState, resolved: ResolvedService, known: Mapping[str, Report]
+    state: AllocState, resolved: ResolvedService, known: Mapping[str, ScriptResult]
 ) -> dict[str, Report]:
     reports = {}
     for key, check in resolved.checks.items():
@@ -115,8 +141,8 @@ def _reports(
             record = state.tasks[check.task_name]
             if record.stage != "running" and record.state.started_at:
                 reports[key] = _NOT_RUNNING
-            elif key in known:
-                reports[key] = known[key]
+            elif ran := known.get(key):
+                reports[key] = Report(_STATUSES.get(ran.finding, "critical"), ran.output, ran.time)
     return reports
 
 

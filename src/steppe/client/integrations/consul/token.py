@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from steppe.client.context.hooks import TaskHook
+from steppe.client.context.hooks import Phase, TaskHook
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.credentials.renewal import hand_over
+from steppe.client.integrations.consul.connection import ConsulConnection
+from steppe.client.integrations.credentials.delivery import write_task_file
 from steppe.consul.logins import Workload
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Unavailable
@@ -12,9 +13,11 @@ from steppe.model.identity import CONSUL_TASK_IDENTITY
 
 
 class ConsulToken(TaskHook):
+    phase = Phase.CREDENTIALS
+
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         """In an outage of Consul, a task that has had a token starts with that one."""
-        if not ((consul := ctx.alloc.node.consul) and _has_identity(ctx)):
+        if not ((consul := ctx.alloc.node.find(ConsulConnection)) and _has_identity(ctx)):
             return
         try:
             await consul.logins.token_of(Workload(ctx.alloc.id, task=ctx.name))
@@ -22,7 +25,7 @@ class ConsulToken(TaskHook):
             if not consul_token(ctx):
                 raise
         if token := consul_token(ctx):
-            hand_over(ctx, "secrets/consul_token", token)
+            write_task_file(ctx, "secrets/consul_token", token)
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         if not (token := consul_token(ctx)):
@@ -31,7 +34,7 @@ class ConsulToken(TaskHook):
 
 
 def consul_token(ctx: TaskContext) -> str:
-    consul = ctx.alloc.node.consul
+    consul = ctx.alloc.node.find(ConsulConnection)
     return consul.logins.held(Workload(ctx.alloc.id, task=ctx.name)) if consul else ""
 
 
@@ -40,4 +43,4 @@ def _has_identity(ctx: TaskContext) -> bool:
     if any(each.name == CONSUL_TASK_IDENTITY for each in task.identities):
         return True
     has_block = task.consul or alloc.desired.group.consul
-    return bool(has_block) and CONSUL_TASK_IDENTITY in alloc.node.default_identities
+    return bool(has_block) and CONSUL_TASK_IDENTITY in alloc.node.store.node.default_identities

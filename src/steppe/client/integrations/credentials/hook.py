@@ -2,58 +2,35 @@
 
 import asyncio
 import contextlib
-import os
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 from msgspec.structs import replace
 
 from steppe.base.concurrency import first
-from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.hooks import Phase, Scope, TaskHook
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials import identities, vault_token
+from steppe.client.integrations.credentials.manager import manager_of
 from steppe.client.integrations.credentials.task_credentials import HeldCredentials, TaskCredentials
 from steppe.client.integrations.credentials.vault_secrets import LeaseRenewer
-from steppe.client.integrations.task_api.sockets import SOCKET_NAME
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.time import SECOND, Instant
+from steppe.vault.link import VaultLink
 
 _PATIENCE = 3 * SECOND  # before a task that restarts in an outage makes do with what has expired
-_LONGEST_SOCKET_PATH = 107
-
-
-class TaskApi(TaskHook):
-    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
-        await self.run(ctx)
-
-    def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
-        if not ctx.alloc.node.sockets:
-            return spec
-        seen = ctx.driver.seen_by_task(spec.directories)
-        path = seen.secrets / SOCKET_NAME
-        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
-            path = Path("/proc/self/cwd") / path.relative_to(seen.task)
-        return replace(spec, env=spec.env | {"NOMAD_UNIX_ADDR": f"unix://{path}"})
-
-    async def run(self, ctx: TaskContext) -> None:
-        if sockets := ctx.alloc.node.sockets:
-            await sockets.open(ctx.alloc.id, ctx.name)
-
-    async def teardown(self, ctx: TaskContext) -> None:
-        if sockets := ctx.alloc.node.sockets:
-            sockets.close(ctx.alloc.id, ctx.name)
 
 
 class CredentialsHook(TaskHook):
     scope = Scope.BOOT
+    phase = Phase.CREDENTIALS
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if not identities.needed(ctx):
             return
         alloc = ctx.alloc
-        if ctx.task.vault and not alloc.node.vault:
+        if ctx.task.vault and not alloc.node.find(VaultLink):
             raise Invalid("the task has a vault block, but this node does not set vault.enabled")
         credentials, deadline = _kept_wallet(ctx), alloc.now() + _PATIENCE
 
@@ -71,7 +48,7 @@ class CredentialsHook(TaskHook):
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         if not identities.needed(ctx):
             return spec
-        contents = ctx.alloc.node.manager.peek(ctx.alloc.id, ctx.name).contents
+        contents = manager_of(ctx).peek(ctx.alloc.id, ctx.name).contents
         of_vault = vault_token.environment(ctx.task.vault, contents) if ctx.task.vault else {}
         return replace(spec, env=spec.env | identities.environment(contents) | of_vault)
 
@@ -94,15 +71,15 @@ class CredentialsHook(TaskHook):
         for name in (
             name for name in alloc.state.tasks if identities.needed(TaskContext(alloc, name))
         ):
-            contents = node.manager.release(alloc.id, name).contents
-            if node.vault and contents.token:
-                node.vault.revoke((*contents.earlier_tokens, contents.token))
+            contents = manager_of(ctx).release(alloc.id, name).contents
+            if (vault := node.find(VaultLink)) and contents.token:
+                vault.revoke((*contents.earlier_tokens, contents.token))
 
 
 def _kept_wallet(ctx: TaskContext) -> TaskCredentials:
-    alloc, manager = ctx.alloc, ctx.alloc.node.manager
+    alloc, manager = ctx.alloc, manager_of(ctx)
     credentials = manager.credentials(alloc.id, ctx.name)
-    manager.keep(alloc.id, ctx.name, partial(_keep_while_alive, ctx, credentials))
+    manager.start_renewing(alloc.id, ctx.name, partial(_keep_while_alive, ctx, credentials))
     return credentials
 
 
@@ -117,7 +94,7 @@ async def _keep(ctx: TaskContext, credentials: TaskCredentials) -> None:
     async with asyncio.TaskGroup() as tasks:
         for name in identities.needed(ctx):
             tasks.create_task(identities.keep_signed(ctx, credentials, name))
-        if (block := ctx.task.vault) and (vault := ctx.alloc.node.vault):
+        if (block := ctx.task.vault) and (vault := ctx.alloc.node.find(VaultLink)):
             tasks.create_task(vault_token.keep_alive(ctx, credentials, vault.api, block))
             tasks.create_task(LeaseRenewer(ctx, credentials, vault.api).run())
 

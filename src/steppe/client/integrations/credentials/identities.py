@@ -6,7 +6,8 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.credentials.renewal import hand_over, news_of, repeat
+from steppe.client.integrations.credentials.delivery import pending_change, write_task_file
+from steppe.client.integrations.credentials.renewal import repeat
 from steppe.client.integrations.credentials.task_credentials import HeldCredentials, TaskCredentials
 from steppe.model.errors import Unavailable
 from steppe.model.identity import DEFAULT_IDENTITY, VAULT_IDENTITY, SignedIdentity
@@ -32,7 +33,7 @@ def write_files(ctx: TaskContext, contents: HeldCredentials) -> None:
     for name, signed in contents.identities.items():
         if signed.block.file:
             usual = "nomad_token" if name == DEFAULT_IDENTITY else f"nomad_{name}.jwt"
-            hand_over(ctx, signed.block.filepath or f"secrets/{usual}", signed.jwt)
+            write_task_file(ctx, signed.block.filepath or f"secrets/{usual}", signed.jwt)
 
 
 async def keep_signed(ctx: TaskContext, credentials: TaskCredentials, name: str) -> NoReturn:
@@ -56,5 +57,5 @@ async def _renew(ctx: TaskContext, credentials: TaskCredentials, name: str) -> N
         raise Unavailable("the servers know of no such identity")
     signed = replace(signed, issued_at=now)  # by this node's clock, which times the renewal
     block, reason = signed.block, f'Identity "{name}" was renewed'
-    news = news_of(ctx, block.change_mode, block.change_signal, reason)
+    news = pending_change(ctx, block.change_mode, block.change_signal, reason)
     credentials.update(identities=credentials.contents.identities | {name: signed}, news=news)

@@ -1,4 +1,4 @@
-"""The wallets of a node's tasks, and the work that keeps them current between launches too."""
+"""The credentials of all of a node's tasks, and the background work that renews them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,14 +6,17 @@ from typing import NoReturn
 
 from steppe.base.loops import retry_forever
 from steppe.client.allocdir.directories import AllocDirectories
+from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials.task_credentials import TaskCredentials
 
 
 class CredentialManager:
+    """Renewals run here and not in a hook, since they must go on between a task's launches."""
+
     def __init__(self, directories: AllocDirectories, node_secret: str) -> None:
         self._directories, self._secret = directories, node_secret
         self._credentials: dict[tuple[str, str], TaskCredentials] = {}
-        self._keepers: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._renewals: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> NoReturn:
@@ -22,26 +25,30 @@ class CredentialManager:
                 await asyncio.Event().wait()
 
     def credentials(self, alloc_id: str, task: str) -> TaskCredentials:
-        if (key := (alloc_id, task)) not in self._credentials:
-            self._credentials[key] = TaskCredentials(
-                self._directories, self._secret, alloc_id, task
-            )
-        return self._credentials[key]
+        held = self._credentials[alloc_id, task] = self.peek(alloc_id, task)
+        return held
 
     def peek(self, alloc_id: str, task: str) -> TaskCredentials:
-        """For callers that may come after the release, and must leave nothing behind."""
+        """The same, but nothing is kept in memory: for callers that may come after `release`."""
         held = self._credentials.get((alloc_id, task))
         return held or TaskCredentials(self._directories, self._secret, alloc_id, task)
 
-    def keep(self, alloc_id: str, task: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Start the work, unless it runs."""
-        if (key := (alloc_id, task)) not in self._keepers:
-            title = f'keeping the credentials of task "{task}" of allocation {alloc_id}'
-            self._keepers[key] = self._tasks.create_task(retry_forever(title, work))
+    def start_renewing(self, alloc_id: str, task: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Does nothing if the task's renewal is running already."""
+        if (key := (alloc_id, task)) not in self._renewals:
+            subject = f'task "{task}" of allocation {alloc_id}'
+            renewal = retry_forever("credential renewal", work, subject)
+            self._renewals[key] = self._tasks.create_task(renewal)
 
     def release(self, alloc_id: str, task: str) -> TaskCredentials:
         credentials = self.peek(alloc_id, task)
         self._credentials.pop((alloc_id, task), None)
-        if keeper := self._keepers.pop((alloc_id, task), None):
-            keeper.cancel()
+        if renewal := self._renewals.pop((alloc_id, task), None):
+            renewal.cancel()
         return credentials
+
+
+def manager_of(ctx: TaskContext) -> CredentialManager:
+    manager = ctx.alloc.node.find(CredentialManager)
+    assert manager  # the integration provides it to every node
+    return manager

@@ -88,6 +88,6 @@ class TaskCredentials:
         data = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(self.contents), None)
         try:
             self._directories.write(self._alloc_id, self._path, data, 0o600, task=self._task)
-        except SteppeError as refusal:
+        except SteppeError as error:
             title = f"allocation {self._alloc_id}"
-            log.warning("%s will need new credentials if the agent restarts: %s", title, refusal)
+            log.warning("%s will need new credentials if the agent restarts: %s", title, error)

@@ -6,13 +6,15 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials import vault_token
-from steppe.client.integrations.credentials.renewal import longer, until_due
+from steppe.client.integrations.credentials.manager import manager_of
+from steppe.client.integrations.credentials.renewal import new_backoff, until_due
 from steppe.client.integrations.credentials.task_credentials import TaskCredentials
 from steppe.model.errors import Unavailable
-from steppe.model.time import Duration, Instant
+from steppe.model.time import SECOND, Instant
 from steppe.model.vault import VaultAnswer, VaultQuery
 from steppe.templates.rendering import Answers, Question
 from steppe.vault import secrets
@@ -25,7 +27,7 @@ _NO_BLOCK = VaultAnswer(problem="the task has no vault block", is_final=True)
 class LeaseRenewer:
     def __init__(self, ctx: TaskContext, credentials: TaskCredentials, api: VaultApi) -> None:
         self._ctx, self._credentials, self._api = ctx, credentials, api
-        self._retries: dict[VaultQuery, tuple[Instant, Duration]] = {}  # when, after what pause
+        self._retries: dict[VaultQuery, tuple[Instant, Backoff]] = {}  # when to try each again
         self._told = ""
 
     async def run(self) -> NoReturn:
@@ -89,8 +91,8 @@ class LeaseRenewer:
         credentials.changes.announce()
 
     def _retry(self, query: VaultQuery, problem: str) -> None:
-        pause = longer(self._retries.get(query, (0, 0))[1])
-        self._retries[query] = self._ctx.alloc.now() + pause, pause
+        backoff = self._retries[query][1] if query in self._retries else new_backoff()
+        self._retries[query] = self._ctx.alloc.now() + int(backoff.next() * SECOND), backoff
         self._credentials.problems[query] = problem
 
 
@@ -136,7 +138,7 @@ class VaultSource:
 @contextlib.contextmanager
 def vault_source(ctx: TaskContext) -> Iterator[VaultSource]:
     alloc = ctx.alloc
-    credentials = alloc.node.manager.credentials(alloc.id, ctx.name) if ctx.task.vault else None
+    credentials = manager_of(ctx).credentials(alloc.id, ctx.name) if ctx.task.vault else None
     source = VaultSource(ctx, credentials)
     try:
         yield source

@@ -6,7 +6,8 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.credentials.renewal import hand_over, news_of, repeat
+from steppe.client.integrations.credentials.delivery import pending_change, write_task_file
+from steppe.client.integrations.credentials.renewal import repeat
 from steppe.client.integrations.credentials.task_credentials import HeldCredentials, TaskCredentials
 from steppe.model.identity import VAULT_IDENTITY
 from steppe.model.integrations import Vault
@@ -25,7 +26,7 @@ def environment(block: Vault, contents: HeldCredentials) -> dict[str, str]:
 
 def write_file(ctx: TaskContext, block: Vault, contents: HeldCredentials) -> None:
     if contents.token and not block.disable_file:
-        hand_over(ctx, "secrets/vault_token", contents.token.secret)
+        write_task_file(ctx, "secrets/vault_token", contents.token.secret)
 
 
 def give_up(credentials: TaskCredentials, token: tokens.Token, now: Instant) -> None:
@@ -79,5 +80,5 @@ async def _replace(
             query: replace(each, term=None, due_at=now) if each.term else each
             for query, each in before.secrets.items()
         },
-        news=news_of(ctx, mode, block.change_signal, "Vault: new Vault token acquired"),
+        news=pending_change(ctx, mode, block.change_signal, "Vault: new Vault token acquired"),
     )

@@ -8,11 +8,9 @@ that ends without that mark never had the data, so its own heir looks further ba
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, Iterable
 from pathlib import Path
 
 from steppe.client.allocdir.confinement import RESERVED
-from steppe.client.allocdir.files import send_stream
 from steppe.client.allocdir.staging import finish_aside, make_durable, reserved_directory, workspace
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.hooks import GroupHook, Scope
@@ -23,7 +21,6 @@ from steppe.model.allocation import ENDED
 from steppe.model.errors import Conflict, NotFound, SteppeError, Unavailable, os_errors
 from steppe.model.ids import short
 from steppe.model.time import MINUTE
-from steppe.protocol.calls import Answering, Chunk
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ class InheritedDisk(GroupHook):
     scope = Scope.ALLOCATION
 
     async def prepare(self, alloc: AllocContext) -> None:
-        if _keeps_disk(alloc) and _previous(alloc) and not alloc.state.directory_used:
+        if keeps_disk(alloc) and previous_of(alloc) and not alloc.state.directory_used:
             with os_errors("take over the ephemeral disk"):
                 await _Inheritance(alloc).settle()
 
@@ -56,9 +53,9 @@ class _Inheritance:
             return
         try:
             giver = await self._insist()
-        except SteppeError as refusal:
-            previous = short(_previous(self._alloc))
-            self._tell(f"Starting without the data of allocation {previous}: {refusal}")
+        except SteppeError as error:
+            previous = short(previous_of(self._alloc))
+            self._tell(f"Starting without the data of allocation {previous}: {error}")
             giver = None
         for task in self._alloc.desired.group.tasks:
             self._directories.create_task(self._alloc.id, task.name, task.resources.secrets_mb)
@@ -89,10 +86,10 @@ class _Inheritance:
         """The directory on this node that holds the data. Only Unavailable is worth a retry."""
         if (received := self._own / _RECEIVED).exists():
             return received
-        alloc_id = _previous(self._alloc)
+        alloc_id = previous_of(self._alloc)
         for _ in range(_MOST_ANCESTORS):
             await self._until_stopped_here(alloc_id)
-            if _holds_data(root := self._directories.tree(alloc_id).root):
+            if holds_data(root := self._directories.tree(alloc_id).root):
                 return root
             ancestor = await predecessors.look_up(self._node, alloc_id)
             if ancestor.node_id != self._node.id:
@@ -129,44 +126,15 @@ class _Inheritance:
             TaskContext(self._alloc, name).tell("Ephemeral Disk", message)
 
 
-def awaited_disks(allocs: Iterable[AllocContext]) -> set[str]:
-    """The allocations whose data an heir may yet ask for, here or on another node."""
-    kept, taken = set(), set()
-    for alloc in allocs:
-        if _keeps_disk(alloc):
-            kept.add(alloc.id)
-            if alloc.state.directory_used:
-                taken.add(_previous(alloc))
-            else:
-                kept.add(_previous(alloc))
-    return kept - taken
-
-
-async def answer_export(alloc: AllocContext, channel: Answering) -> None:
-    root = alloc.node.host.directories.tree(alloc.id).root
-    if not alloc.state.has_ended:
-        raise Unavailable(f"allocation {alloc.id} has not stopped, so its data may yet change")
-    if alloc.state.collected or not _holds_data(root):
-        raise NotFound(f"allocation {alloc.id} has no data to hand on")
-
-    async def chunks() -> AsyncGenerator[Chunk, None]:
-        archive, offset = layout.archive_parts(alloc.desired.group, root), 0
-        while data := await asyncio.to_thread(next, archive, b""):
-            offset += len(data)
-            yield Chunk(file="", offset=offset, data=data)
-
-    await send_stream(chunks(), channel)
-
-
-def _keeps_disk(alloc: AllocContext) -> bool:
+def keeps_disk(alloc: AllocContext) -> bool:
     disk = alloc.desired.group.ephemeral_disk
     return disk.sticky or disk.migrate
 
 
-def _previous(alloc: AllocContext) -> str:
+def previous_of(alloc: AllocContext) -> str:
     return alloc.desired.allocation.previous_allocation
 
 
-def _holds_data(root: Path) -> bool:
+def holds_data(root: Path) -> bool:
     inheritance = root / RESERVED / _INHERITANCE
     return root.is_dir() and (not inheritance.exists() or (inheritance / _SETTLED).exists())

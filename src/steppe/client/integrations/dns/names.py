@@ -17,16 +17,16 @@ _PATIENCE_SECONDS = 2
 
 
 class NameCache:
-    def __init__(self, lookups: Subscriptions) -> None:
-        self._lookups = lookups
+    def __init__(self, subscriptions: Subscriptions) -> None:
+        self._subscriptions = subscriptions
         self._watched: dict[ResolveService, Subscription] = {}  # the longest unused first
         self._waiting = asyncio.Semaphore(MOST_WAITING)
 
     async def instances(self, namespace: str, name: str) -> Collection[ServiceRegistration]:
         lookup = ResolveService(namespace=namespace, service_name=name)
-        if self._lookups.answer(lookup) is None:
+        if self._subscriptions.answer(lookup) is None:
             await self._await_answer(lookup)
-        if (found := self._lookups.answer(lookup)) is None:
+        if (found := self._subscriptions.answer(lookup)) is None:
             raise Unavailable("no server has answered")
         self._watch(lookup)
         return found.instances
@@ -38,7 +38,7 @@ class NameCache:
             changes = self._watch(lookup).changes
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await changes.until(lambda: self._lookups.answer(lookup))
+                    await changes.until(lambda: self._subscriptions.answer(lookup))
             except TimeoutError:
                 return
 
@@ -46,7 +46,7 @@ class NameCache:
         if not (subscription := self._watched.pop(lookup, None)):
             if len(self._watched) >= MOST_NAMES:
                 self._watched.pop(self._least_useful()).watch(())
-            subscription = Subscription(self._lookups)
+            subscription = Subscription(self._subscriptions)
             subscription.watch([lookup])
         self._watched[lookup] = subscription
         return subscription
@@ -54,7 +54,7 @@ class NameCache:
     def _least_useful(self) -> ResolveService:
         """Names of nothing go first, so that a flood of them displaces no real service."""
         for lookup in self._watched:
-            if not ((found := self._lookups.answer(lookup)) and found.instances):
+            if not ((found := self._subscriptions.answer(lookup)) and found.instances):
                 return lookup
         return next(iter(self._watched))
 

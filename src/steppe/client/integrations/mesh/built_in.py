@@ -37,7 +37,7 @@ class BuiltInControlPlane:
         alloc.record_task(ctx.name, replace(ctx.record, proxy=proxy))
         directory = ProxyDirectory(ctx, plan)
         directory.close_to_others()
-        with alloc.node.lookups.subscription() as subscription:
+        with alloc.node.subscriptions.subscription() as subscription:
             watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.recall())
             known = await first(_until_known(watcher), _explain_wait(ctx, watcher))
         directory.write(known, PublicListener())
@@ -47,7 +47,7 @@ class BuiltInControlPlane:
     async def run(self, ctx: TaskContext, member: ConnectService) -> None:
         plan = plan_for(member, ctx.alloc.state.loopback)
         directory = ProxyDirectory(ctx, plan)
-        with ctx.alloc.node.lookups.subscription() as subscription:
+        with ctx.alloc.node.subscriptions.subscription() as subscription:
             watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.recall())
             await ProxyController(ctx, plan, directory, watcher).run()
 

@@ -25,7 +25,7 @@ class ProxyConfigWatcher:
         known: MeshSnapshot | None,
     ) -> None:
         self._alloc, self._plan, self._subscription = ctx.alloc, plan, subscription
-        self._lookups = ctx.alloc.node.lookups
+        self._subscriptions = ctx.alloc.node.subscriptions
         self._policy = known.policy if known else None
         self._credentials = known.credentials if known else None
         self._endpoints = dict(known.endpoints) if known else {}
@@ -61,10 +61,10 @@ class ProxyConfigWatcher:
         return [self._reading_policy(), *instances, *signing]
 
     def _answers(self) -> list[object]:
-        return [self._lookups.answer(each) for each in self._questions()]
+        return [self._subscriptions.answer(each) for each in self._questions()]
 
     def _take_answers(self) -> None:
-        answer = self._lookups.answer
+        answer = self._subscriptions.answer
         if (found := answer(self._reading_policy())) and found.policy:
             self._policy = found.policy
         for name, (_, destination) in self._plan.routes.items():

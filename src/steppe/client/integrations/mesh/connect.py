@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from steppe.client.policy.environment import envoy_addresses, interpolate, interpolate_all
 from steppe.client.policy.records import DesiredAlloc
+from steppe.client.policy.resolved_services import service_id
 from steppe.model import proxies
 from steppe.model.allocated import AllocatedPort
 from steppe.model.connect import Connect, Proxy, Upstream
@@ -118,7 +119,7 @@ def member(desired: DesiredAlloc, service: Service, variables: Mapping[str, str]
     name, label = interpolate(service.name, variables), interpolate(service.port_label, variables)
     written = msgspec.to_builtins(replace(service.connect or Connect(), sidecar_task=None))
     return ConnectService(
-        id=f"_nomad-task-{desired.allocation.id}-group-{desired.group.name}-{name}-{label}",
+        id=service_id(desired.allocation.id, f"group-{desired.group.name}", name, label),
         name=name,
         written=service,
         connect=msgspec.convert(interpolate_all(written, variables), Connect),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from steppe.base.concurrency import first
 from steppe.client.context.task import TaskContext
+from steppe.client.integrations.mesh import stages
 from steppe.client.integrations.mesh.config_watcher import ProxyConfigWatcher
 from steppe.client.integrations.mesh.directory import ProxyDirectory
 from steppe.client.policy import proxies
@@ -74,8 +75,8 @@ class ProxyController:
     def _door(self) -> PublicListener:
         state, proxy = self._alloc.state, self._proxy
         if proxy.stage == "draining":
-            return PublicListener(is_open=self._alloc.now() < proxies.closes_at(state, proxy))
-        is_due = proxy.port and self._is_wanted() and proxies.is_passing(state, proxy)
+            return PublicListener(is_open=self._alloc.now() < stages.closes_at(state, proxy))
+        is_due = proxy.port and self._is_wanted() and stages.is_passing(state, proxy)
         if proxy.stage == "ready" and is_due:
             probe = f"probe-{state.launches}"
             return PublicListener(
@@ -95,7 +96,7 @@ class ProxyController:
                 await admin.hang_up(stage == "draining")
             self._rejected = [await admin.explain(each) for each in stats.rejected(versions)]
         behind = self._stats.behind(versions)
-        following = proxies.next_stage(
+        following = stages.next_stage(
             stage,
             is_wanted=self._is_wanted(),
             is_open=door.is_open,

@@ -1,10 +1,8 @@
 """A proxy's image and bootstrap. Both are worked out anew for every launch."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import replace
 
-from steppe.client.context.hooks import TaskHook
+from steppe.client.context.hooks import Phase, TaskHook
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.mesh import connect
 from steppe.client.integrations.mesh.control_plane import (
@@ -16,26 +14,29 @@ from steppe.client.policy import environment
 from steppe.drivers.driver import LaunchSpec
 from steppe.mesh.arguments import ENVOY_ARGUMENTS
 from steppe.mesh.images import DEFAULT_META, VERSION_REFERENCE
-from steppe.model.errors import Invalid
 from steppe.model.proxies import BOOTSTRAP_FILE, is_built_in, node_picks_driver, proxied_by
 from steppe.model.service import Service
 
 
 class Sidecar(TaskHook):
-    def __init__(self, planes: Mapping[str, ControlPlane]) -> None:
-        self._planes = planes  # "consul" and "built-in"
+    """Writes the bootstrap of each proxy that its control plane serves, and fills in its image."""
+
+    phase = Phase.SERVICES
+
+    def __init__(self, plane: ControlPlane, *, built_in: bool) -> None:
+        self._plane, self._is_built_in = plane, built_in
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
-        if not (service := _service(ctx)):
+        if not (service := self._service(ctx)):
             return
-        alloc, plane = ctx.alloc, self._plane(ctx, service)
+        alloc, plane = ctx.alloc, self._plane
         if VERSION_REFERENCE in _image(spec):
             version = await plane.envoy_version(ctx)
             alloc.record_task(ctx.name, replace(ctx.record, envoy_version=version))
         write_secret(ctx, BOOTSTRAP_FILE, await plane.bootstrap(ctx, _member(ctx, service)))
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
-        if not _service(ctx):
+        if not self._service(ctx):
             return spec
         defaults = {name: spec.node.get(name, text) for name, text in DEFAULT_META.items()}
         own = {"args": list(ENVOY_ARGUMENTS)} if _is_standard(ctx) else {}
@@ -45,19 +46,16 @@ class Sidecar(TaskHook):
         return replace(spec, config=config)
 
     async def run(self, ctx: TaskContext) -> None:
-        if service := _service(ctx):
-            await self._plane(ctx, service).run(ctx, _member(ctx, service))
+        if service := self._service(ctx):
+            await self._plane.run(ctx, _member(ctx, service))
 
-    def _plane(self, ctx: TaskContext, service: Service) -> ControlPlane:
+    def _service(self, ctx: TaskContext) -> Service | None:
+        """The service whose proxy the task is, if this hook's control plane serves it."""
+        service = proxied_by(ctx.task, ctx.alloc.desired.group)
         attributes = ctx.alloc.node.fingerprint.attributes
-        name = "built-in" if is_built_in(service, attributes) else "consul"
-        if name not in self._planes:
-            raise Invalid(f"this node has no {name} control plane")
-        return self._planes[name]
-
-
-def _service(ctx: TaskContext) -> Service | None:
-    return proxied_by(ctx.task, ctx.alloc.desired.group)
+        return (
+            service if service and is_built_in(service, attributes) == self._is_built_in else None
+        )
 
 
 def _is_standard(ctx: TaskContext) -> bool:

@@ -52,8 +52,8 @@ async def _status(ctx: TaskContext, member: connect.ConnectService) -> ProxyStat
     status = replace(status, state=record.proxy.stage)
     try:
         return await _as_envoy_says(status, ctx, plan_for(member, alloc.state.loopback))
-    except SteppeError as refusal:
-        return replace(status, problem=str(refusal))
+    except SteppeError as error:
+        return replace(status, problem=str(error))
 
 
 async def _as_envoy_says(status: ProxyStatus, ctx: TaskContext, plan: ProxyPlan) -> ProxyStatus:

@@ -32,8 +32,8 @@ class TaskSockets:
             return
         try:
             listener = self._bind(alloc_id, task)
-        except SteppeError as refusal:
-            log.warning("a task of allocation %s has no API socket: %s", alloc_id, refusal)
+        except SteppeError as error:
+            log.warning("a task of allocation %s has no API socket: %s", alloc_id, error)
             return
         loop = asyncio.get_running_loop()
         self._open[alloc_id, task] = await loop.create_unix_server(self._serve, sock=listener)

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
+from steppe.client.context.commands import run_command
 from steppe.client.context.task import TaskContext
 from steppe.client.policy.environment import interpolate
 from steppe.drivers.driver import LaunchSpec, Running
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.task import ChangeScript, Template
 from steppe.model.time import SECOND, format_duration
-from steppe.protocol.calls import Answer, Exec, Exited, FromCaller, Input
 
 
 class Actions:
@@ -48,8 +48,8 @@ class Actions:
             return
         except TimeoutError:
             cause = f"it did not finish within {format_duration(script.timeout)}"
-        except Invalid as refusal:
-            cause = str(refusal)
+        except Invalid as error:
+            cause = str(error)
         else:
             if code == 0:
                 ctx.tell("Task hook message", f"Template successfully ran {title}")
@@ -62,29 +62,6 @@ class Actions:
             ctx.fail("Template script failed, task is being killed")
 
     async def _exit_code(self, script: ChangeScript) -> int:
-        ctx, listener = self._ctx, _Listener()
-        command = tuple(interpolate(each, self._env) for each in (script.command, *script.args))
-        call = Exec(alloc_id=ctx.alloc.id, task=ctx.name, command=command)
+        command = [interpolate(each, self._env) for each in (script.command, *script.args)]
         async with asyncio.timeout(script.timeout / SECOND or None):
-            await ctx.driver.exec(self._describe(), call, listener)
-        return listener.exit_code
-
-
-class _Listener:
-    """A command's caller that gives it no input and keeps only its exit code."""
-
-    def __init__(self) -> None:
-        self.exit_code = -1
-        self._unsent: asyncio.Queue[FromCaller] = asyncio.Queue()
-        self._unsent.put_nowait(Input(data=b""))
-
-    async def receive(self) -> FromCaller:
-        return await self._unsent.get()
-
-    async def send(self, message: Answer) -> None:
-        if isinstance(message, Exited):
-            self.exit_code = message.exit_code
-        await asyncio.sleep(0)  # a command that never stops printing must not hold the loop
-
-    async def close(self) -> None:
-        pass
+            return (await run_command(self._ctx, self._describe(), command)).exit_code

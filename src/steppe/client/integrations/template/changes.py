@@ -28,79 +28,79 @@ class _Unwritten(NamedTuple):
 
 class TemplateWatcher:
     def __init__(
-        self, ctx: TaskContext, drafts: Sequence[TemplateRender], actions: Actions
+        self, ctx: TaskContext, renders: Sequence[TemplateRender], actions: Actions
     ) -> None:
         self._ctx, self._actions = ctx, actions
-        self._drafts = [each for each in drafts if not _stored(each).is_final]
+        self._renders = [each for each in renders if not _stored(each).is_final]
         self._unwritten: dict[TemplateRender, _Unwritten] = {}
 
     async def run(self) -> None:
         alloc = self._ctx.alloc
-        while self._drafts:
+        while self._renders:
             await self._look()
             await self._write_what_is_due()
             await self._act_on_what_is_due()
-            changes = (each.until_changed() for each in self._drafts)
+            changes = (each.until_changed() for each in self._renders)
             await first(alloc.until_due(self._next_moment), *changes)
 
     async def _look(self) -> None:
         """One moment serves for all, so that what changed together is written together."""
         now, settings = self._ctx.alloc.now(), self._ctx.alloc.node.config.templates
-        for draft in self._drafts:
-            await draft.refresh()
-            outcome, before = draft.outcome, self._unwritten.pop(draft, None)
-            if outcome.output is None or outcome.data == _stored(draft).data:
-                draft.tell(draft.trouble())
+        for render in self._renders:
+            await render.refresh()
+            outcome, before = render.outcome, self._unwritten.pop(render, None)
+            if outcome.output is None or outcome.data == _stored(render).data:
+                render.tell(render.trouble())
             elif before and before.data == outcome.data:
-                self._unwritten[draft] = before
+                self._unwritten[render] = before
             else:
-                least, most = settings.quiet_period(draft.template.wait)
+                least, most = settings.quiet_period(render.template.wait)
                 since = before.since if before else now
-                self._unwritten[draft] = _Unwritten(
+                self._unwritten[render] = _Unwritten(
                     outcome.data, since, min(now + least, since + most)
                 )
 
     async def _write_what_is_due(self) -> None:
         alloc = self._ctx.alloc
         now = alloc.now()
-        due = [draft for draft, unwritten in self._unwritten.items() if unwritten.due <= now]
+        due = [render for render, unwritten in self._unwritten.items() if unwritten.due <= now]
         if not due:
             return
         acting = (each.template for each in due if each.template.change_mode != "noop")
         splay = max((each.splay for each in acting), default=0)
         act_at = now + int(splay * alloc.node.host.rng.random())
-        for draft in due:
-            unwritten = self._unwritten.pop(draft)
+        for render in due:
+            unwritten = self._unwritten.pop(render)
             try:
-                await self._write(draft, act_at)
-            except SteppeError as refusal:
-                draft.tell(str(refusal))
-                self._unwritten[draft] = unwritten._replace(due=now + _RETRY)
+                await self._write(render, act_at)
+            except SteppeError as error:
+                render.tell(str(error))
+                self._unwritten[render] = unwritten._replace(due=now + _RETRY)
 
-    async def _write(self, draft: TemplateRender, act_at: Instant) -> None:
-        stored = _stored(draft)
-        if stored.data and await draft.written() == draft.outcome.output:
-            draft.store(draft.rendered(stored.act_at))
+    async def _write(self, render: TemplateRender, act_at: Instant) -> None:
+        stored = _stored(render)
+        if stored.data and await render.written() == render.outcome.output:
+            render.store(render.rendered(stored.act_at))
             return
-        draft.store(replace(stored, data=""))
+        render.store(replace(stored, data=""))
         await self._ctx.alloc.node.store.durable()
-        await draft.write()
-        is_silent = draft.template.change_mode == "noop"
-        draft.store(draft.rendered(None if is_silent else stored.act_at or act_at))
+        await render.write()
+        is_silent = render.template.change_mode == "noop"
+        render.store(render.rendered(None if is_silent else stored.act_at or act_at))
 
     async def _act_on_what_is_due(self) -> None:
         now = self._ctx.alloc.now()
-        owed = ((draft, _stored(draft).act_at) for draft in self._drafts)
-        if due := [draft for draft, moment in owed if moment and moment <= now]:
+        owed = ((render, _stored(render).act_at) for render in self._renders)
+        if due := [render for render, moment in owed if moment and moment <= now]:
             await self._actions.carry_out([each.template for each in due])
-            for draft in due:
-                draft.store(replace(_stored(draft), act_at=None))
+            for render in due:
+                render.store(replace(_stored(render), act_at=None))
 
     def _next_moment(self) -> Instant | None:
         writes = (each.due for each in self._unwritten.values())
-        actions = (_stored(each).act_at for each in self._drafts)
+        actions = (_stored(each).act_at for each in self._renders)
         return min(filter(None, (*writes, *actions)), default=None)
 
 
-def _stored(draft: TemplateRender) -> Rendered:
-    return draft.stored or Rendered()
+def _stored(render: TemplateRender) -> Rendered:
+    return render.stored or Rendered()

@@ -89,9 +89,9 @@ class TemplateRender:
         writing = asyncio.ensure_future(work)
         try:
             await asyncio.shield(writing)
-        except SteppeError as refusal:
-            kind = Unavailable if isinstance(refusal, Unavailable) else Invalid
-            raise kind(self.failure(f"cannot write its destination: {refusal}")) from None
+        except SteppeError as error:
+            kind = Unavailable if isinstance(error, Unavailable) else Invalid
+            raise kind(self.failure(f"cannot write its destination: {error}")) from None
         finally:
             await asyncio.gather(writing, return_exceptions=True)
 
@@ -123,13 +123,13 @@ class TemplateRender:
             outcome = await self._fill_in(self._source, answers)
         except Unavailable:
             raise
-        except SteppeError as refusal:
-            return Outcome(error=str(refusal))
+        except SteppeError as error:
+            return Outcome(error=str(error))
         if self.template.envvars and outcome.output:
             try:
                 await asyncio.to_thread(parse_env, outcome.output)
-            except Invalid as refusal:
-                return Outcome(error=str(refusal), questions=outcome.questions)
+            except Invalid as error:
+                return Outcome(error=str(error), questions=outcome.questions)
         return outcome
 
     async def _fill_in(self, source: bytes, answers: Answers) -> Outcome:
@@ -155,7 +155,7 @@ class TemplateRender:
 
 
 @contextlib.contextmanager
-def open_drafts(
+def open_renders(
     ctx: TaskContext, files: TaskFiles, renderer: Renderer
 ) -> Iterator[list[TemplateRender]]:
     with contextlib.ExitStack() as stack:

@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from steppe.client.context.task import TaskContext
+from steppe.client.integrations.consul.connection import ConsulConnection
 from steppe.client.integrations.consul.token import consul_token
 from steppe.client.integrations.credentials.vault_secrets import vault_source
 from steppe.client.integrations.template.files import TaskFiles
@@ -35,20 +36,20 @@ class DataSource(Protocol):
 
 @contextlib.contextmanager
 def open_sources(ctx: TaskContext, files: TaskFiles) -> Iterator[Sequence[DataSource]]:
-    lookups, link = ctx.alloc.node.lookups, ctx.alloc.node.consul
+    subscriptions, link = ctx.alloc.node.subscriptions, ctx.alloc.node.find(ConsulConnection)
     with (
-        lookups.subscription() as subscription,
+        subscriptions.subscription() as subscription,
         contextlib.closing(_Consul(link.watches if link else None, consul_token(ctx))) as consul,
         vault_source(ctx) as vault,
     ):
-        yield _Servers(ctx, lookups, subscription), consul, vault, _Files(files)
+        yield _Servers(ctx, subscriptions, subscription), consul, vault, _Files(files)
 
 
 class _Servers:
     def __init__(
-        self, ctx: TaskContext, lookups: Subscriptions, subscription: Subscription
+        self, ctx: TaskContext, subscriptions: Subscriptions, subscription: Subscription
     ) -> None:
-        self._ctx, self._lookups, self._subscription = ctx, lookups, subscription
+        self._ctx, self._subscriptions, self._subscription = ctx, subscriptions, subscription
         self._watched: dict[Lookup, Lookup] = {}  # as the template asks, and as the node does
         self._given: Answers = {}
 
@@ -62,7 +63,9 @@ class _Servers:
         await self._subscription.changes.until(lambda: self._known() != self._given)
 
     def _known(self) -> Answers:
-        answers = ((each, self._lookups.answer(signed)) for each, signed in self._watched.items())
+        answers = (
+            (each, self._subscriptions.answer(signed)) for each, signed in self._watched.items()
+        )
         return {each: found for each, found in answers if found}
 
     def _signed(self, lookup: Lookup) -> Lookup:
@@ -131,8 +134,8 @@ class _Files:
         for question in self._watched:
             try:
                 data = self._files.read(question.path) if room >= 0 else b""
-            except SteppeError as refusal:
-                answers[question] = str(refusal)
+            except SteppeError as error:
+                answers[question] = str(error)
             else:
                 room -= len(data)
                 too_much = f"a template may read at most {MAX_BYTES >> 20} MiB of files"

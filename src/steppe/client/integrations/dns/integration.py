@@ -4,7 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.hooks import TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.dns.names import own_loopback
 from steppe.client.policy.environment import interpolate
@@ -20,8 +21,6 @@ _LOOK_SECONDS = 1
 class Resolver(TaskHook):
     """Port 53 is opened only where a task needs it, and again for one that is taken back."""
 
-    scope = Scope.LAUNCH
-
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         _listen(ctx)
 
@@ -31,7 +30,7 @@ class Resolver(TaskHook):
         _listen(ctx)
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
-        if not (dns := ctx.alloc.node.dns):
+        if not (dns := ctx.alloc.node.find(Listeners)):
             return spec
         shares_loopback, address = _network(ctx) == "host", _address_for(ctx, dns)
         if not (address and dns.serves_tasks(address)):
@@ -50,8 +49,12 @@ class Resolver(TaskHook):
         return replace(spec, dns=config)
 
 
+class DnsIntegration(Integration):
+    task_hooks = (Resolver(),)
+
+
 def _listen(ctx: TaskContext) -> None:
-    if (dns := ctx.alloc.node.dns) and (address := _address_for(ctx, dns)):
+    if (dns := ctx.alloc.node.find(Listeners)) and (address := _address_for(ctx, dns)):
         dns.listen_for_tasks(address)
 
 

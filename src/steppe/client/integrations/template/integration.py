@@ -5,13 +5,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from steppe.client.context.hooks import TaskHook
+from steppe.client.context.alloc import Allocs
+from steppe.client.context.hooks import Phase, TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.template.actions import Actions
 from steppe.client.integrations.template.before_launch import render_all
 from steppe.client.integrations.template.changes import TemplateWatcher
 from steppe.client.integrations.template.files import TaskFiles
-from steppe.client.integrations.template.render import open_drafts
+from steppe.client.integrations.template.render import open_renders
+from steppe.client.node.node import LocalNode
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Invalid
 from steppe.templates.env_file import parse_env
@@ -19,13 +22,15 @@ from steppe.templates.renderer import Renderer
 
 
 class Templates(TaskHook):
+    phase = Phase.FILES
+
     def __init__(self) -> None:
         self._renderer = Renderer()
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if ctx.task.templates:
-            with open_drafts(ctx, TaskFiles(ctx, spec), self._renderer) as drafts:
-                await render_all(ctx, drafts)
+            with open_renders(ctx, TaskFiles(ctx, spec), self._renderer) as renders:
+                await render_all(ctx, renders)
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         env = spec.env
@@ -41,5 +46,11 @@ class Templates(TaskHook):
             return
         files = TaskFiles(ctx, ctx.describe(self))
         actions = Actions(ctx, partial(ctx.describe, None), files.env)
-        with open_drafts(ctx, files, self._renderer) as drafts:
-            await TemplateWatcher(ctx, drafts, actions).run()
+        with open_renders(ctx, files, self._renderer) as renders:
+            await TemplateWatcher(ctx, renders, actions).run()
+
+
+class TemplateIntegration(Integration):
+    def __init__(self, node: LocalNode, allocs: Allocs) -> None:
+        super().__init__(node, allocs)
+        self.task_hooks = (Templates(),)

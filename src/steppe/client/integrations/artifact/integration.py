@@ -27,7 +27,8 @@ from steppe.client.allocdir.staging import (
     reserved_directory,
     workspace,
 )
-from steppe.client.context.hooks import Scope, TaskHook
+from steppe.client.context.hooks import Phase, Scope, TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.policy import events
 from steppe.client.policy.environment import interpolate
@@ -45,6 +46,7 @@ _LEAST_STAGING_MB = 64
 
 class Artifacts(TaskHook):
     scope = Scope.ALLOCATION
+    phase = Phase.FILES
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         alloc, announced = ctx.alloc, False
@@ -55,11 +57,13 @@ class Artifacts(TaskHook):
                 continue
             if not announced:
                 announced, message = True, "Client is downloading artifacts"
-                alloc.note(ctx.name, events.plain("Downloading Artifacts", message, alloc.now()))
+                alloc.record_event(
+                    ctx.name, events.plain("Downloading Artifacts", message, alloc.now())
+                )
             try:
                 await errand.run(only=lost)
-            except SteppeError as refusal:
-                raise _reported(ctx, errand.title, refusal) from refusal
+            except SteppeError as error:
+                raise _reported(ctx, errand.title, error) from error
 
 
 class _Errand:
@@ -172,14 +176,18 @@ def _exists(tree: Tree, path: str) -> bool:
     try:
         with open_directory(tree, parent) as directory:
             os.lstat(name, dir_fd=directory)
-    except SteppeError as refusal:
-        return not isinstance(refusal, NotFound)  # whatever is in the way is the task's
+    except SteppeError as error:
+        return not isinstance(error, NotFound)  # whatever is in the way is the task's
     return True
 
 
-def _reported(ctx: TaskContext, title: str, refusal: SteppeError) -> SteppeError:
+def _reported(ctx: TaskContext, title: str, error: SteppeError) -> SteppeError:
     """What is missing now may be there later, so the restart policy decides."""
-    cause, alloc = f"failed to download {title}: {refusal}", ctx.alloc
+    cause, alloc = f"failed to download {title}: {error}", ctx.alloc
     event = events.plain("Failed Artifact Download", cause, alloc.now(), download_error=cause)
-    alloc.note(ctx.name, event)
-    return (Unavailable if isinstance(refusal, NotFound | Unavailable) else Invalid)(cause)
+    alloc.record_event(ctx.name, event)
+    return (Unavailable if isinstance(error, NotFound | Unavailable) else Invalid)(cause)
+
+
+class ArtifactIntegration(Integration):
+    task_hooks = (Artifacts(),)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from steppe.client.context.hooks import TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.policy.environment import interpolate
 from steppe.drivers.driver import LaunchSpec, Mount
@@ -23,6 +24,10 @@ class Volumes(TaskHook):
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         mounts = _mounts(ctx, spec)
         return replace(spec, mounts=(*spec.mounts, *mounts)) if mounts else spec
+
+
+class VolumesIntegration(Integration):
+    task_hooks = (Volumes(),)
 
 
 def _mounts(ctx: TaskContext, spec: LaunchSpec) -> list[Mount]:

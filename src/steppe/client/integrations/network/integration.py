@@ -1,8 +1,9 @@
 """A group's own network, and its tasks' place in it."""
 
+import asyncio
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,8 +11,8 @@ from msgspec.structs import replace
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.engine import await_engine
 from steppe.client.context.hooks import GroupHook, Scope, TaskHook
+from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.mesh.proxy_drivers import driver_for
 from steppe.client.node.node import LocalNode
 from steppe.client.policy import environment
 from steppe.client.policy.records import DesiredAlloc
@@ -23,6 +24,7 @@ from steppe.network.networks import Networks, Wanted
 
 log = logging.getLogger(__name__)
 
+_SWEEP_SECONDS = 300
 _HOST_MODES = ("", "host")
 _HOSTNAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _SEPARATORS = re.compile(r"[;=\0]")  # of CNI_ARGS, which has no way to escape them
@@ -38,7 +40,7 @@ class GroupNetwork(GroupHook):
         networks, variables = _networks(alloc.node), _group_variables(alloc)
         wanted = _wanted(alloc.desired, block, variables)
         makers = _makers(alloc.node.host.drivers)
-        drivers = (driver_for(alloc, task) for task in alloc.desired.group.tasks)
+        drivers = (alloc.driver_for(task) for task in alloc.desired.group.tasks)
         maker = next((name for name in drivers if name in makers), "")
         await networks.claim(alloc.id, maker)
         if maker:
@@ -58,23 +60,8 @@ class GroupNetwork(GroupHook):
         if host.networks and _own_network(alloc.desired):
             await remove_network(host.networks, host.drivers, alloc.id)
 
-    async def sweep(self, node: LocalNode, keep: Collection[str]) -> None:
-        if not (networks := node.host.networks):
-            return
-        for alloc_id in networks.records.ids():
-            if alloc_id not in keep:
-                try:
-                    await remove_network(networks, node.host.drivers, alloc_id)
-                except Unavailable as error:
-                    log.warning("cannot remove the network of allocation %s: %s", alloc_id, error)
-        for name, maker in _makers(node.host.drivers).items():
-            if (driver := node.fingerprint.drivers.get(name)) and driver.healthy:
-                await maker.sweep_sandboxes(keep)
-
 
 class JoinNetwork(TaskHook):
-    scope = Scope.LAUNCH
-
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if not ctx.record.state.started_at:
             for notice in _without_effect(ctx):
@@ -97,6 +84,29 @@ class JoinNetwork(TaskHook):
             sandbox=Sandbox(path=Path(record.path), holder=record.holder),
             hosts_file=networks.hosts_file(alloc.id),
         )
+
+
+class NetworkIntegration(Integration):
+    group_hooks = (GroupNetwork(),)
+    task_hooks = (JoinNetwork(),)
+
+    async def run(self) -> None:
+        while networks := self.node.host.networks:
+            await self._remove_orphans(networks)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _remove_orphans(self, networks: Networks) -> None:
+        """Remove the networks of allocations of which the node has no record."""
+        drivers, known = self.node.host.drivers, self.allocs.by_id.keys()
+        for alloc_id in networks.records.ids():
+            if alloc_id not in known:
+                try:
+                    await remove_network(networks, drivers, alloc_id)
+                except Unavailable as error:
+                    log.warning("cannot remove the network of allocation %s: %s", alloc_id, error)
+        for name, maker in _makers(drivers).items():
+            if (driver := self.node.fingerprint.drivers.get(name)) and driver.healthy:
+                await maker.sweep_sandboxes(known)
 
 
 async def remove_network(networks: Networks, drivers: Mapping[str, Driver], alloc_id: str) -> None:
