@@ -3,8 +3,8 @@
 import pytest
 
 from steppe.drivers.docker.references import Reference
-from steppe.jobspec.rules.docker import Auth, read_docker_config
-from steppe.jobspec.rules.drivers import check_config
+from steppe.driverspec.catalog import check_config
+from steppe.driverspec.docker import Auth, read_docker_config
 from steppe.model.errors import Invalid
 
 DIGEST = "sha256:" + "ab" * 32

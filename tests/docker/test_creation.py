@@ -11,7 +11,7 @@ from steppe.drivers.docker.pins import pin, unpin_all
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.driver import Mount
 from steppe.drivers.sandbox import Sandbox
-from steppe.jobspec.rules.docker import read_docker_config
+from steppe.driverspec.docker import read_docker_config
 from steppe.model.allocated import AllocatedPort
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig

@@ -8,7 +8,7 @@ import pytest
 
 from steppe.drivers.docker.credentials import find_credentials
 from steppe.drivers.docker.settings import AuthSettings
-from steppe.jobspec.rules.docker import Auth
+from steppe.driverspec.docker import Auth
 from steppe.model.errors import Unavailable
 
 HELPERS = {

@@ -1,32 +1,36 @@
-"""The drivers that a node has."""
+"""Imports and builds the drivers that `driverspec.catalog` lists."""
 
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
-from steppe.drivers.docker.driver import Docker
-from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.driver import Driver
 from steppe.drivers.envoy import HOST_ENVOY, HostEnvoy
-from steppe.drivers.isolated.driver import Isolated
-from steppe.drivers.isolated.settings import IsolatedSettings
-from steppe.drivers.raw_exec import RawExec, RawExecSettings
+from steppe.driverspec.catalog import DRIVERS
 
-PLUGIN_SETTINGS: dict[str, type[msgspec.Struct]] = {
-    "docker": DockerSettings,
-    "exec": IsolatedSettings,
-    "raw_exec": RawExecSettings,
+
+class DriverClass(Protocol):
+    """The class that a `DriverSpec.implementation` names."""
+
+    plugin_settings: type[msgspec.Struct]  # the record of the agent's `plugin "NAME" { config }`
+
+    def __call__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> Driver: ...
+
+
+_CLASSES: dict[str, DriverClass] = {
+    name: pkgutil.resolve_name(spec.implementation) for name, spec in DRIVERS.items()
 }
+PLUGIN_SETTINGS = {name: kind.plugin_settings for name, kind in _CLASSES.items()}
 
 
 def build_drivers(plugins: Mapping[str, Mapping[str, Any]], state_dir: Path) -> dict[str, Driver]:
     """`plugins` holds each plugin's `config` block by name. Raises `Invalid` for a wrong setting.
 
-    A driver that is switched off is built too: it says so, and it still minds its earlier tasks.
+    A disabled driver is built too: it reports that it is off, and still manages its earlier tasks.
+    `HostEnvoy` has no `DriverSpec`, since no job may name it.
     """
-    kinds: dict[str, Callable[[Mapping[str, Any], Path], Driver]]
-    kinds = {"docker": Docker, "exec": Isolated, "raw_exec": RawExec}
-    built = {name: kind(plugins.get(name, {}), state_dir / name) for name, kind in kinds.items()}
+    built = {name: kind(plugins.get(name, {}), state_dir / name) for name, kind in _CLASSES.items()}
     return built | {HOST_ENVOY: HostEnvoy(state_dir / HOST_ENVOY)}

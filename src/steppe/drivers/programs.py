@@ -9,8 +9,6 @@ from steppe.drivers import descriptors
 from steppe.drivers.driver import LaunchSpec
 from steppe.supervisor.requests import LogSettings
 
-USUAL_KILL_SIGNAL = "SIGINT"
-
 
 def make_executable(path: str | Path, alloc_root: Path) -> None:
     """Artifacts and templates arrive without that permission. The host's files are left alone."""

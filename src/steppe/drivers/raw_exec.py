@@ -1,28 +1,23 @@
 """The `raw_exec` driver: a plain process on the host, with no isolation and no limits."""
 
-import asyncio
 import fnmatch
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from steppe.drivers.commands import run_command
-from steppe.drivers.cpu_meter import CpuMeter
-from steppe.drivers.driver import Ended, LaunchSpec, Progress, Running, TaskDirectories
-from steppe.drivers.programs import USUAL_KILL_SIGNAL, log_settings, make_executable
-from steppe.drivers.settings import as_text, read_settings, signal_number
-from steppe.drivers.supervision import Supervisor
-from steppe.drivers.usage import cpu_seconds_of, memory_of
+from steppe.drivers.driver import LaunchSpec, Progress, Running, TaskDirectories
+from steppe.drivers.process_driver import ProcessDriver
+from steppe.drivers.programs import log_settings, make_executable
+from steppe.drivers.settings import as_text, read_settings
 from steppe.drivers.users import account_of
+from steppe.driverspec.raw_exec import RawExecConfig
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.node import DriverInfo
-from steppe.model.stats import ResourceUsage
-from steppe.model.time import SECOND, Duration
 from steppe.protocol.calls import Answering, Exec
 from steppe.supervisor.requests import Program
 
@@ -33,19 +28,12 @@ class RawExecSettings(msgspec.Struct, frozen=True):
     enabled: bool = False
 
 
-class _TaskConfig(msgspec.Struct, frozen=True):
-    command: Annotated[str, msgspec.Meta(min_length=1)]
-    args: tuple[str | int | float | bool, ...] = ()
-    work_dir: str = ""
-    oom_score_adj: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0
-    denied_envvars: tuple[str, ...] = ()
+class RawExec(ProcessDriver):
+    plugin_settings = RawExecSettings
 
-
-class RawExec:
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._enabled = read_settings(plugin_config, RawExecSettings, 'plugin "raw_exec"').enabled
-        self._supervisor = Supervisor(state_dir)
-        self._meter = CpuMeter()
+        super().__init__(plugin_config, state_dir)
 
     async def fingerprint(self) -> DriverInfo:
         if not self._enabled:
@@ -56,9 +44,6 @@ class RawExec:
             health_description="Healthy",
             attributes={"driver.raw_exec": "true"},
         )
-
-    def seen_by_task(self, directories: TaskDirectories) -> TaskDirectories:
-        return directories
 
     async def start(self, spec: LaunchSpec, progress: Progress) -> None:
         if await self.look_up(spec.launch_id):
@@ -73,54 +58,20 @@ class RawExec:
         config = _config_of(spec)
         program = _program(spec, config, [config.command, *map(as_text, config.args)])
         make_executable(program.path, spec.directories.shared.parent)
-        await self._supervisor.start(spec.launch_id, program, log_settings(spec))
-
-    async def look_up(self, launch_id: str) -> Running | Ended | None:
-        return await self._supervisor.look_up(launch_id)
-
-    async def launches(self) -> list[str]:
-        return self._supervisor.launches()
-
-    async def wait(self, launch_id: str) -> Ended:
-        return await self._supervisor.wait(launch_id)
-
-    async def signal(self, launch_id: str, name: str) -> None:
-        if not await self._supervisor.signal(launch_id, signal_number(name)):
-            raise Conflict("the task is not running")
-
-    async def stop(self, launch_id: str, signal: str, timeout: Duration) -> Ended:
-        number = signal_number(signal or USUAL_KILL_SIGNAL)
-        return await self._supervisor.stop(launch_id, number, timeout / SECOND)
-
-    async def forget(self, launch_id: str) -> None:
-        await self._supervisor.forget(launch_id)
-        self._meter.forget(launch_id)
+        await self.supervisor.start(spec.launch_id, program, log_settings(spec))
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
         if not isinstance(await self.look_up(spec.launch_id), Running):
             raise Conflict("the task is not running")
         program = _program(spec, _config_of(spec), call.command)
-        await run_command(self._supervisor, spec.launch_id, program, call.tty, channel)
-
-    async def measure(self, launch_id: str) -> ResourceUsage:
-        pids = partial(self._supervisor.pids, launch_id)
-        cpu = await self._meter.measure(launch_id, lambda: cpu_seconds_of(pids()))
-        memory = await asyncio.to_thread(lambda: memory_of(pids()))
-        return ResourceUsage(memory_stats=memory, cpu_stats=cpu)
-
-    async def close(self) -> None:
-        self._supervisor.launcher.close()
+        await run_command(self.supervisor, spec.launch_id, program, call.tty, channel)
 
 
-def _config_of(spec: LaunchSpec) -> _TaskConfig:
-    place = f'task "{spec.task}", raw_exec config'
-    config = read_settings(spec.config, _TaskConfig, place)
-    if config.work_dir and not config.work_dir.startswith("/"):
-        raise Invalid(f'{place}: work_dir "{config.work_dir}" must be an absolute path')
-    return config
+def _config_of(spec: LaunchSpec) -> RawExecConfig:
+    return read_settings(spec.config, RawExecConfig, f'task "{spec.task}", raw_exec config')
 
 
-def _program(spec: LaunchSpec, config: _TaskConfig, argv: Sequence[str]) -> Program:
+def _program(spec: LaunchSpec, config: RawExecConfig, argv: Sequence[str]) -> Program:
     account = account_of(spec.user)
     env = {
         name: value

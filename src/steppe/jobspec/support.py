@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from steppe.driverspec.catalog import DRIVERS
 from steppe.hcl.errors import quoted
 from steppe.model.connect import Proxy
 from steppe.model.integrations import Consul
@@ -28,7 +29,6 @@ def _only_in_consul(service: Service) -> str:
     return "" if kind in ("proxy", "ingress") else kind
 
 
-_DRIVERS = ("docker", "exec", "raw_exec")
 _GAPS = [
     _Gap(Job, "multiregion", attrgetter("multiregion"), True),
     _Gap(
@@ -45,7 +45,7 @@ _GAPS = [
     _Gap(Job, "consul namespace", lambda job: job.consul_namespace not in ("", "default"), False),
     _Gap(Service, 'connect {} with provider "nomad"', _only_in_consul, True),
     _Gap(Proxy, "transparent_proxy", attrgetter("transparent_proxy"), True),
-    _Gap(Task, "driver {}", lambda task: task.driver not in _DRIVERS and task.driver, True),
+    _Gap(Task, "driver {}", lambda task: task.driver not in DRIVERS and task.driver, True),
     _Gap(Task, "cgroup_v1_override", lambda task: "cgroup_v1_override" in task.config, True),
     _Gap(Task, "cgroup_v2_override", lambda task: "cgroup_v2_override" in task.config, True),
     _Gap(Task, "vault cluster", lambda t: t.vault and t.vault.cluster not in ("", "default"), True),

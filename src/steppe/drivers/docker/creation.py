@@ -10,7 +10,7 @@ from steppe.drivers.docker.mounts import Mounts
 from steppe.drivers.docker.networking import Networking
 from steppe.drivers.docker.settings import DOCKERS_CAPABILITIES, DockerSettings
 from steppe.drivers.driver import LaunchSpec
-from steppe.jobspec.rules.docker import DockerConfig
+from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid
 
 _MEGABYTE = 2**20

@@ -9,7 +9,7 @@ import msgspec
 
 from steppe.drivers.docker.references import HUB, registry_of
 from steppe.drivers.docker.settings import AuthSettings
-from steppe.jobspec.rules.docker import Auth
+from steppe.driverspec.docker import Auth
 from steppe.model.errors import Unavailable
 from steppe.supervisor.helpers import run_helper
 

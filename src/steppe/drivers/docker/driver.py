@@ -27,7 +27,7 @@ from steppe.drivers.driver import Ended, LaunchSpec, Progress, Running, TaskDire
 from steppe.drivers.programs import log_settings
 from steppe.drivers.sandbox import Sandbox
 from steppe.drivers.settings import read_settings
-from steppe.jobspec.rules.docker import DockerConfig, read_docker_config
+from steppe.driverspec.docker import DockerConfig, read_docker_config
 from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable, os_errors
 from steppe.model.node import DriverInfo
 from steppe.model.stats import ResourceUsage
@@ -41,6 +41,8 @@ _LEAST_PAUSE_SECONDS = 0.25
 
 
 class Docker:
+    plugin_settings = DockerSettings
+
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._settings = settings = read_settings(plugin_config, DockerSettings, 'plugin "docker"')
         self._engine = engine = Engine(settings)

@@ -11,7 +11,7 @@ from steppe.drivers.docker.pulls import Pulls, messages
 from steppe.drivers.docker.references import Reference
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.driver import Progress, TaskDirectories
-from steppe.jobspec.rules.docker import DockerConfig
+from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid, NotFound, Unavailable
 from steppe.model.time import seconds
 

@@ -8,7 +8,7 @@ from steppe.drivers.docker.engine import Json
 from steppe.drivers.docker.pins import pin
 from steppe.drivers.docker.settings import VolumeSettings
 from steppe.drivers.driver import LaunchSpec, Mount, TaskDirectories
-from steppe.jobspec.rules.docker import Device, DockerConfig, MountBlock
+from steppe.driverspec.docker import Device, DockerConfig, MountBlock
 from steppe.model.errors import Invalid
 
 IN_CONTAINER = TaskDirectories(

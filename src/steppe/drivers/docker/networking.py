@@ -6,7 +6,7 @@ from pathlib import Path
 
 from steppe.drivers.docker.engine import Json
 from steppe.drivers.driver import LaunchSpec, Mount
-from steppe.jobspec.rules.docker import DockerConfig
+from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig
 

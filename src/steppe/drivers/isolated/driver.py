@@ -11,19 +11,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from steppe.drivers.commands import run_command
-from steppe.drivers.cpu_meter import CpuMeter
 from steppe.drivers.driver import Ended, Finished, LaunchSpec, Progress, Running, TaskDirectories
 from steppe.drivers.isolated import cgroups
 from steppe.drivers.isolated.bundle import Bundle
 from steppe.drivers.isolated.runtime import NO_RUNTIME, Container, find_runtime, runtime_errors
 from steppe.drivers.isolated.settings import IsolatedSettings
-from steppe.drivers.programs import USUAL_KILL_SIGNAL, log_settings
-from steppe.drivers.settings import read_settings, signal_number
-from steppe.drivers.supervision import Supervisor
+from steppe.drivers.process_driver import ProcessDriver
+from steppe.drivers.programs import log_settings
+from steppe.drivers.settings import read_settings
 from steppe.model.errors import Conflict, Unavailable, os_errors
 from steppe.model.node import DriverInfo
 from steppe.model.stats import ResourceUsage
-from steppe.model.time import SECOND, Duration
+from steppe.model.time import Duration
 from steppe.protocol.calls import Answering, Exec
 from steppe.supervisor.processes import MARKER
 from steppe.supervisor.requests import Program
@@ -39,11 +38,12 @@ _INSIDE = TaskDirectories(
 )
 
 
-class Isolated:
+class Isolated(ProcessDriver):
+    plugin_settings = IsolatedSettings
+
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._settings = read_settings(plugin_config, IsolatedSettings, 'plugin "exec"')
-        self._supervisor = Supervisor(state_dir)
-        self._meter = CpuMeter()
+        super().__init__(plugin_config, state_dir)
 
     async def fingerprint(self) -> DriverInfo:
         if obstacle := _obstacle():
@@ -65,40 +65,30 @@ class Isolated:
             raise Unavailable(f"exec {obstacle}")
         container = self._container(spec.launch_id)
         with os_errors("prepare the task's root"):
-            self._supervisor.reserve(spec.launch_id)
+            self.supervisor.reserve(spec.launch_id)
             program = await asyncio.to_thread(self._prepare, spec, container)
         with runtime_errors("start the task", container.directory):
-            await self._supervisor.start(spec.launch_id, program, log_settings(spec))
+            await self.supervisor.start(spec.launch_id, program, log_settings(spec))
 
     async def look_up(self, launch_id: str) -> Running | Ended | None:
-        state = await self._supervisor.look_up(launch_id)
+        state = await self.supervisor.look_up(launch_id)
         if state is None or isinstance(state, Running):
             return state
         return await self._settled(launch_id, state)
 
-    async def launches(self) -> list[str]:
-        return self._supervisor.launches()
-
     async def wait(self, launch_id: str) -> Ended:
-        return await self._settled(launch_id, await self._supervisor.wait(launch_id))
-
-    async def signal(self, launch_id: str, name: str) -> None:
-        if not await self._supervisor.signal(launch_id, signal_number(name)):
-            raise Conflict("the task is not running")
+        return await self._settled(launch_id, await self.supervisor.wait(launch_id))
 
     async def stop(self, launch_id: str, signal: str, timeout: Duration) -> Ended:
-        number = signal_number(signal or USUAL_KILL_SIGNAL)
-        ended = await self._supervisor.stop(launch_id, number, timeout / SECOND)
-        return await self._settled(launch_id, ended)
+        return await self._settled(launch_id, await super().stop(launch_id, signal, timeout))
 
     async def forget(self, launch_id: str) -> None:
         """The launch's directory goes last, since only it leads to the rest."""
-        await self._supervisor.signal(launch_id, signal.SIGKILL)
-        await self._supervisor.wait(launch_id)
+        await self.supervisor.signal(launch_id, signal.SIGKILL)
+        await self.supervisor.wait(launch_id)
         with os_errors("remove the task's cgroup"):
             await asyncio.to_thread(self._container(launch_id).remove)
-        await self._supervisor.forget(launch_id)
-        self._meter.forget(launch_id)
+        await super().forget(launch_id)
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
         container = await self._running(spec.launch_id)
@@ -109,7 +99,7 @@ class Isolated:
         with scratch as name, runtime_errors("run the command", Path(name)):
             with os_errors("run the command"):
                 program = await asyncio.to_thread(self._command, spec, container, call, Path(name))
-            await run_command(self._supervisor, spec.launch_id, program, call.tty, channel)
+            await run_command(self.supervisor, spec.launch_id, program, call.tty, channel)
 
     async def measure(self, launch_id: str) -> ResourceUsage:
         cgroup = (await self._running(launch_id)).cgroup
@@ -117,14 +107,11 @@ class Isolated:
             cpu = await self._meter.measure(launch_id, cgroup.cpu_seconds)
             return ResourceUsage(memory_stats=cgroup.memory(), cpu_stats=cpu)
 
-    async def close(self) -> None:
-        self._supervisor.launcher.close()
-
     def _container(self, launch_id: str) -> Container:
-        return Container(self._supervisor.directory_of(launch_id))
+        return Container(self.supervisor.directory_of(launch_id))
 
     async def _running(self, launch_id: str) -> Container:
-        if not isinstance(await self._supervisor.look_up(launch_id), Running):
+        if not isinstance(await self.supervisor.look_up(launch_id), Running):
             raise Conflict("the task is not running")
         return self._container(launch_id)
 

@@ -1,13 +1,14 @@
 """What an operator and a job can tell the `exec` driver."""
 
 import re
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
 from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.isolated import capabilities
 from steppe.drivers.settings import read_settings
+from steppe.driverspec.isolated import ExecConfig
 from steppe.model.errors import Invalid
 
 _USUAL_CHROOT = (
@@ -43,24 +44,13 @@ class IsolatedSettings(msgspec.Struct, frozen=True):
         return self.chroot_env or {path: path for path in _USUAL_CHROOT}
 
 
-class TaskConfig(msgspec.Struct, frozen=True):
-    command: Annotated[str, msgspec.Meta(min_length=1)]
-    args: tuple[str | int | float | bool, ...] = ()
-    work_dir: str = ""
-    pid_mode: Literal["", "private", "host"] = ""
-    ipc_mode: Literal["", "private", "host"] = ""
-    cap_add: tuple[str, ...] = ()
-    cap_drop: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        capabilities.named(self.cap_add + self.cap_drop)
-        if self.work_dir and not self.work_dir.startswith("/"):
-            raise ValueError(f'work_dir "{self.work_dir}" must be an absolute path')
-
-
-def config_of(spec: LaunchSpec) -> TaskConfig:
+def config_of(spec: LaunchSpec) -> ExecConfig:
     place = f'task "{spec.task}", exec config'
-    config = read_settings(spec.config, TaskConfig, place)
+    config = read_settings(spec.config, ExecConfig, place)
+    try:
+        capabilities.named(config.cap_add + config.cap_drop)
+    except ValueError as error:
+        raise Invalid(f"{place}: {error}") from None
     if "\0" in config.command:
         raise Invalid(f"{place}: command cannot hold a NUL")
     return config

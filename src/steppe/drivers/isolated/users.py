@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from steppe.drivers.isolated.settings import IsolatedSettings, id_ranges
 from steppe.drivers.users import account_of
+from steppe.driverspec.isolated import SPEC
 from steppe.model.errors import Invalid
-
-_USUAL_USER = "nobody"
 
 
 class User(NamedTuple):
@@ -19,7 +18,7 @@ class User(NamedTuple):
 
 
 def user_named(name: str, settings: IsolatedSettings) -> User:
-    name = name or _USUAL_USER
+    name = name or SPEC.traits.default_user
     account = account_of(name)
     uid, gid, groups = account.credentials or (os.geteuid(), os.getegid(), [])
     if {name, account.env["USER"]}.intersection(settings.denied_users.replace(",", " ").split()):

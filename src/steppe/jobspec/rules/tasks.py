@@ -2,6 +2,7 @@
 
 import re
 
+from steppe.driverspec.catalog import check_config
 from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import MAX_TASK_NAME_BYTES
 from steppe.jobspec.rules.checks import (
@@ -17,7 +18,6 @@ from steppe.jobspec.rules.checks import (
     unique,
     within,
 )
-from steppe.jobspec.rules.drivers import check_config
 from steppe.jobspec.rules.placement import check_placement
 from steppe.jobspec.rules.policies import check_restart, check_scaling
 from steppe.jobspec.rules.volumes import check_mount

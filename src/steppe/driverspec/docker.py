@@ -1,15 +1,19 @@
-"""A Docker task's `config`. Servers check it as it is written, and a node once it is filled in."""
+"""Declares the `docker` driver and its task `config`, whose nested blocks need their own reader.
+
+Servers check the config as it is written, and the node checks it again after interpolation.
+"""
 
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec.structs import fields
 
+from steppe.driverspec.config import is_text
+from steppe.driverspec.spec import DriverSpec, DriverTraits
 from steppe.hcl.errors import quoted
-from steppe.jobspec.rules.checks import Problems
 from steppe.model.time import seconds
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -150,8 +154,8 @@ def read_docker_config(config: Mapping[str, Any]) -> DockerConfig:
     return read
 
 
-def check_docker_config(config: Mapping[str, Any]) -> Problems:
-    """Only a node can judge a value that holds `${...}`, or tell that something is missing."""
+def _check(config: Mapping[str, Any]) -> Iterator[str]:
+    """Values that hold `${...}`, and missing settings, are left for the node to check."""
     for name, value in config.items():
         try:
             read_docker_config({name: None if "${" in str(value) else value})
@@ -159,8 +163,17 @@ def check_docker_config(config: Mapping[str, Any]) -> Problems:
             yield str(error)
 
 
+SPEC = DriverSpec(
+    name="docker",
+    implementation="steppe.drivers.docker.driver:Docker",
+    config=DockerConfig,
+    traits=DriverTraits(filesystem="image", has_own_bridge=True),
+    custom_check=_check,
+)
+
+
 def _read(value: Any, kind: Any, place: str) -> Any:
-    """Loosely, as HCL means it: a block arrives as a list of maps, and a number may be text."""
+    """Converts as loosely as HCL: a block arrives as a list of maps, and a number may be text."""
     if get_origin(kind) is tuple:
         if not isinstance(members := [value] if isinstance(value, dict) else value, list | tuple):
             raise ValueError(f"{place} must be a list")
@@ -198,7 +211,7 @@ def _merged(value: Any, place: str) -> dict[str, Any]:
 
 
 def _text(value: Any, place: str) -> str:
-    if not isinstance(value, str | int | float) or "\0" in str(value):
+    if not is_text(value):
         raise ValueError(f"{place} must be a string with no null character")
     return str(value).lower() if isinstance(value, bool) else str(value)
 

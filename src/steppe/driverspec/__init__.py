@@ -1,0 +1,1 @@
+"""What servers and nodes both know of each task driver. The drivers' code is in `drivers`."""
