@@ -3,7 +3,7 @@
 import pytest
 
 from steppe.client.integrations.consul.connect_entries import config_entry, connect_part
-from steppe.client.integrations.mesh.connect import members
+from steppe.client.integrations.mesh.connect import connect_services
 from steppe.client.policy.records import DesiredAlloc
 from steppe.mesh.images import newest_envoy
 from steppe.model.allocated import AllocatedPort
@@ -22,7 +22,9 @@ def placed(block, network=PORTS):
         AllocatedPort(label=port.label, value=20000 + number, host_ip=HOST, to=port.to)
         for number, port in enumerate(job.task_groups[0].networks[0].ports)
     )
-    (member,) = members(DesiredAlloc(allocation=allocation(job, ports=ports), job=job), VARIABLES)
+    (member,) = connect_services(
+        DesiredAlloc(allocation=allocation(job, ports=ports), job=job), VARIABLES
+    )
     return member
 
 

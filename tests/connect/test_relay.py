@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from steppe.client.allocdir.confinement import Tree
+from steppe.client.allocdir.confinement import AllocTree
 from steppe.client.integrations.consul.sockets import listen_at
 from steppe.mesh.relay import relay
 from steppe.model.errors import Forbidden
@@ -17,7 +17,7 @@ PATH = "alloc/tmp/consul_grpc.sock"
 def tree(tmp_path, monkeypatch):
     (root := tmp_path / ("deep" * 30)).mkdir()
     monkeypatch.chdir(root)
-    return Tree(root, tmp_path / "memory")
+    return AllocTree(root, tmp_path / "memory")
 
 
 @contextlib.asynccontextmanager

@@ -20,7 +20,7 @@ async def test_a_launch_waits_for_one_refresh_however_slow_vault_is():
     ctx = SimpleNamespace(alloc=ledger, record=SimpleNamespace(stage="starting"))
     credentials = SimpleNamespace(contents=holding(99), wanted={}, problems={}, changes=Changes())
     source = VaultSource(ctx, credentials)
-    assert not await source.consult([QUERY])
+    assert not await source.answers_to([QUERY])
 
     credentials.contents, ledger.now = holding(101), lambda: 105  # due again before it has arrived
-    assert QUERY in await source.consult([QUERY])
+    assert QUERY in await source.answers_to([QUERY])

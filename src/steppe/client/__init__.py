@@ -1,1 +1,1 @@
-"""Runners that converge one node."""
+"""The node: it runs the allocations that the servers assign to it."""

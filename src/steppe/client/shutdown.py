@@ -1,4 +1,4 @@
-"""Ending every task and network while no agent runs. The next finds things as after a reboot."""
+"""Ending every task and network while no agent runs. For `steppe down`."""
 
 import asyncio
 import contextlib

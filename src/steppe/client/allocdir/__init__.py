@@ -1,1 +1,1 @@
-"""Allocations' directories, and safe ways into them."""
+"""Allocations' directories, and access to them that a task cannot redirect."""

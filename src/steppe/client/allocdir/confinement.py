@@ -16,7 +16,7 @@ from steppe.model.errors import Forbidden, Invalid, NotFound, SteppeError, Unava
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 SHARED = "alloc"
-RESERVED = ".steppe"  # the node's own, beside the tasks' directories: no path leads into it
+RESERVED = ".steppe"  # the node's own directory in an allocation. `locate` refuses it
 
 _SECRET_NAMES = ("secrets", "private")
 _MAX_PATH = 4096
@@ -33,14 +33,14 @@ _ERRORS: dict[int | None, type[SteppeError]] = {
 }
 
 
-class Tree(NamedTuple):
+class AllocTree(NamedTuple):
     root: Path
     memory: Path  # where a task's `secrets` leads when it cannot be a mount
-    task: str = ""  # if the job chose the path for this task: others' secrets are then shut
+    task: str = ""  # set for a path from a task's job: other tasks' secrets are then forbidden
 
 
 class Location(NamedTuple):
-    """Open it with `dir_fd=directory` and `O_NOFOLLOW`. It need not exist."""
+    """A name in an open directory. Open it with `dir_fd` and `O_NOFOLLOW`. It need not exist."""
 
     directory: int
     name: str
@@ -53,8 +53,8 @@ class _OpenDirectory(NamedTuple):
 
 
 @contextlib.contextmanager
-def locate(tree: Tree, path: str, *, make_parents: bool = False) -> Iterator[Location]:
-    """The path starts at the tree's root. An OSError, the caller's too, becomes a refusal."""
+def locate(tree: AllocTree, path: str, *, make_parents: bool = False) -> Iterator[Location]:
+    """Resolve a path from the tree's root. Any OSError in the block becomes a SteppeError."""
     if "\0" in path or len(path) > _MAX_PATH:
         raise Invalid(f"a path has at most {_MAX_PATH} characters, and none of them is NUL")
     walk = _Walk(tree, path, make_parents)
@@ -68,7 +68,7 @@ def locate(tree: Tree, path: str, *, make_parents: bool = False) -> Iterator[Loc
 
 
 class _Walk:
-    def __init__(self, tree: Tree, path: str, make_parents: bool) -> None:
+    def __init__(self, tree: AllocTree, path: str, make_parents: bool) -> None:
         self._tree, self._path, self._make_parents = tree, path, make_parents
         self._opened: list[_OpenDirectory] = []
         self._ahead = _names(path)
@@ -148,7 +148,7 @@ class _Walk:
         return bool(task) and is_anothers and name in _SECRET_NAMES
 
     def _is_secret(self) -> bool:
-        """By name, and by file system in case a task has moved its directory."""
+        """Secrets are known by name, and by file system in case a task has moved its directory."""
         names = [each.name for each in self._opened[1:3]]
         if len(names) == 2 and names[0] != SHARED and names[1] in _SECRET_NAMES:
             return True

@@ -3,7 +3,7 @@
     ID/alloc/{data,logs,tmp}    shared by the group's tasks
     ID/TASK/{local,private,secrets,tmp}
 
-Every step looks at what is there and mends it, so each is safe before every launch.
+Each method checks what is there and makes what is missing, so it is safe before every launch.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from steppe.client.allocdir.confinement import DIRECTORY, SHARED, Tree, locate
+from steppe.client.allocdir.confinement import DIRECTORY, SHARED, AllocTree, locate
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import TaskDirectories
 from steppe.model.errors import Invalid, Unavailable, os_errors
@@ -35,19 +35,19 @@ _TASK_MODES = {"local": _ANYONE, "private": 0o700, "tmp": _ANYONE | stat.S_ISVTX
 
 _MOUNT_SOURCE = "steppe-secrets"
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
-_PATHS_KEPT = 256  # a launch asks for them again and again
+_PATHS_KEPT = 256  # in a cache, as each launch asks for the same ones many times
 
 
 class AllocDirectories:
-    """Its methods raise refusals, never OSError."""
+    """Creates, reads, writes and removes allocations' files. It raises SteppeError, not OSError."""
 
     def __init__(self, alloc_dir: Path, memory_dir: Path = Path("/dev/shm")) -> None:
         self._base, self._memory_dir = alloc_dir.resolve(), memory_dir
         self._said_unmounted = False
-        # Only root can run a task as someone else, who then has to pass through.
+        # Only root can run a task as another user, who must then be able to enter it.
         self._gate_mode = 0o711 if os.geteuid() == 0 else 0o700
 
-    def tree(self, alloc_id: str, task: str = "") -> Tree:
+    def tree(self, alloc_id: str, task: str = "") -> AllocTree:
         return _tree(self._base, self._memory_dir, alloc_id, task)
 
     def of_task(self, alloc_id: str, task: str) -> TaskDirectories:
@@ -121,7 +121,7 @@ class AllocDirectories:
                 os.fsync(directory)
 
     def drop_secrets(self, alloc_id: str, tasks: Collection[str] = ()) -> None:
-        """For an allocation that has ended. Its logs and other files stay.
+        """Remove the secrets of an allocation that has ended. Its logs and other files stay.
 
         Naming all its tasks spares a search of the host's mounts, unless one has been moved.
         """
@@ -189,10 +189,10 @@ def _give(descriptor: int, owner: tuple[int, int], path: str) -> None:
 
 
 @functools.lru_cache(_PATHS_KEPT)
-def _tree(base: Path, memory_dir: Path, alloc_id: str, task: str) -> Tree:
+def _tree(base: Path, memory_dir: Path, alloc_id: str, task: str) -> AllocTree:
     root = base / _file_name(alloc_id)
     digest = hashlib.sha256(bytes(root)).hexdigest()[:24]
-    return Tree(root, memory_dir / f"steppe-{digest}", task)
+    return AllocTree(root, memory_dir / f"steppe-{digest}", task)
 
 
 @functools.lru_cache(_PATHS_KEPT)
@@ -210,7 +210,7 @@ def _file_name(name: str) -> str:
 
 
 def _make(path: Path | str, mode: int) -> None:
-    """A link or file that a task has left in the directory's place gives way."""
+    """Make the directory, replacing any link or file that a task has left under its name."""
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISDIR(os.lstat(path).st_mode):
             return

@@ -1,4 +1,4 @@
-"""Answers about an allocation's files. `secrets/` shows its names, never its contents."""
+"""Answering `alloc fs` calls. Of `secrets/` they show the names, and never the contents."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from typing import NoReturn
 
 from steppe.base.concurrency import first
-from steppe.client.allocdir.confinement import DIRECTORY, Location, Tree, locate
+from steppe.client.allocdir.confinement import DIRECTORY, AllocTree, Location, locate
 from steppe.drivers.descriptors import closing
 from steppe.model.errors import Forbidden, Invalid, SteppeError, os_errors
 from steppe.model.files import FileInfo
@@ -31,9 +31,9 @@ _LATEST_TIME = 2**63  # a task can give a file a date that no calendar holds
 
 
 async def answer_files(
-    tree: Tree, call: ListFiles | StatFile | ReadFile, channel: Answering
+    tree: AllocTree, call: ListFiles | StatFile | ReadFile, channel: Answering
 ) -> None:
-    """Raises a refusal, or ChannelClosed if the caller hangs up."""
+    """Answer the call. Raises SteppeError, or ChannelClosed if the caller hangs up."""
     if isinstance(call, ListFiles):
         await channel.send(Files(entries=await asyncio.to_thread(_list, tree, call.path)))
     elif isinstance(call, StatFile):
@@ -58,7 +58,7 @@ async def send_stream(chunks: AsyncGenerator[Chunk, None], channel: Answering) -
 class OpenFile:
     """A regular file of an allocation, and how far it has been read."""
 
-    def __init__(self, tree: Tree, path: str) -> None:
+    def __init__(self, tree: AllocTree, path: str) -> None:
         self.path, self.offset = path, 0
         with locate(tree, path) as place:
             self._descriptor = _open(place, path)
@@ -76,7 +76,7 @@ class OpenFile:
         return os.fstat(self._descriptor).st_nlink == 0
 
     async def read_on(self, end: int | None = None) -> AsyncGenerator[Chunk, None]:
-        """Up to `end`, and no further than the file goes now."""
+        """Read on to `end`, or to the present end of the file if that comes first."""
         size = self.size()
         if size < self.offset:
             self.offset = 0
@@ -93,7 +93,7 @@ class OpenFile:
 
 
 @contextlib.contextmanager
-def open_directory(tree: Tree, path: str) -> Iterator[int]:
+def open_directory(tree: AllocTree, path: str) -> Iterator[int]:
     with (
         locate(tree, path) as place,
         closing(os.open(place.name, DIRECTORY, dir_fd=place.directory)) as directory,
@@ -134,7 +134,7 @@ def _open(place: Location, path: str) -> int:
         return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
 
 
-def _list(tree: Tree, path: str) -> tuple[FileInfo, ...]:
+def _list(tree: AllocTree, path: str) -> tuple[FileInfo, ...]:
     entries = []
     with open_directory(tree, path) as directory:
         for name in sorted(os.listdir(directory)):  # noqa: PTH208 - a descriptor
@@ -147,7 +147,7 @@ def _list(tree: Tree, path: str) -> tuple[FileInfo, ...]:
     return tuple(entries)
 
 
-def _stat(tree: Tree, path: str) -> FileInfo:
+def _stat(tree: AllocTree, path: str) -> FileInfo:
     with locate(tree, path) as place:
         status = os.lstat(place.name, dir_fd=place.directory)
         name = path.rstrip("/").rpartition("/")[2] or "/"

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator
 
-from steppe.client.allocdir.confinement import SHARED, Tree
+from steppe.client.allocdir.confinement import SHARED, AllocTree
 from steppe.client.allocdir.files import POLL_SECONDS, OpenFile, open_directory, send_stream
 from steppe.model.errors import Forbidden, Invalid, NotFound
 from steppe.protocol.calls import Answering, Chunk, ReadLogs
@@ -14,8 +14,8 @@ from steppe.supervisor.rotation import log_numbers
 _DIRECTORY = f"{SHARED}/logs"
 
 
-async def answer_logs(tree: Tree, call: ReadLogs, channel: Answering) -> None:
-    """Raises a refusal, or ChannelClosed if the caller hangs up.
+async def answer_logs(tree: AllocTree, call: ReadLogs, channel: Answering) -> None:
+    """Answer the call. Raises SteppeError, or ChannelClosed if the caller hangs up.
 
     Following goes on through restarts of the task, until the allocation's directory is removed.
     """
@@ -39,7 +39,7 @@ def _position(sizes: dict[int, int], call: ReadLogs) -> tuple[int, int]:
 
 
 class _Log:
-    def __init__(self, tree: Tree, prefix: str) -> None:
+    def __init__(self, tree: AllocTree, prefix: str) -> None:
         self._tree, self._prefix = tree, prefix
 
     def sizes(self) -> dict[int, int]:

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from steppe.client.allocdir.confinement import DIRECTORY, RESERVED, Location, Tree, locate
+from steppe.client.allocdir.confinement import DIRECTORY, RESERVED, AllocTree, Location, locate
 from steppe.drivers.descriptors import closing
 from steppe.model.errors import Unavailable
 from steppe.supervisor import libc
@@ -20,8 +20,8 @@ from steppe.supervisor import libc
 T = TypeVar("T")
 
 
-def reserved_directory(tree: Tree, name: str, *, in_memory: bool = False) -> Path:
-    """It goes with the allocation's directory, or with its secrets if it is in memory."""
+def reserved_directory(tree: AllocTree, name: str, *, in_memory: bool = False) -> Path:
+    """A directory that no task can reach. It is removed with the allocation, or its secrets."""
     base = tree.memory if in_memory else tree.root
     for path in (base, base / RESERVED, base / RESERVED / name):
         path.mkdir(0o711 if path == base else 0o700, exist_ok=True)
@@ -39,15 +39,15 @@ async def workspace(parent: Path) -> AsyncIterator[Path]:
         for each in parent.glob("work-*"):
             shutil.rmtree(each, ignore_errors=True)  # the rest goes with the allocation
 
-    await finish_aside(clear)
+    await run_in_thread(clear)
     try:
         yield Path(tempfile.mkdtemp(prefix="work-", dir=parent))
     finally:
-        await finish_aside(clear)
+        await run_in_thread(clear)
 
 
-async def finish_aside(work: Callable[[], T]) -> T:
-    """In a thread, which cannot be cancelled: so a caller that is waits for its end."""
+async def run_in_thread(work: Callable[[], T]) -> T:
+    """Run the work in a thread. If the caller is cancelled, it still waits for the work to end."""
     running = asyncio.get_running_loop().run_in_executor(None, work)
     try:
         return await asyncio.shield(running)
@@ -56,8 +56,8 @@ async def finish_aside(work: Callable[[], T]) -> T:
         raise
 
 
-def make_durable(tree: Tree) -> None:
-    """One call for the whole file system is far quicker than one for each of many files."""
+def make_durable(tree: AllocTree) -> None:
+    """Sync the whole file system, which is far quicker than syncing many files one by one."""
     with closing(os.open(tree.root, DIRECTORY)) as root:
         libc.sync_file_system(root)
 
@@ -65,7 +65,7 @@ def make_durable(tree: Tree) -> None:
 class Delivery:
     """Moves a staged file or directory into an allocation, over whatever has the same names."""
 
-    def __init__(self, tree: Tree, only: Collection[str] | None = None) -> None:
+    def __init__(self, tree: AllocTree, only: Collection[str] | None = None) -> None:
         self._tree, self._only = tree, only
         self._disk = tree.root.stat().st_dev
         self.in_memory: list[str] = []  # the paths delivered that a reboot would take away
@@ -108,7 +108,7 @@ class Delivery:
 
 @contextlib.contextmanager
 def _entered(place: Location, like: os.stat_result) -> Iterator[int]:
-    """A directory that is there already keeps its owner and mode."""
+    """Open the directory, making it if need be. One that exists keeps its owner and mode."""
     is_new = False
     with contextlib.suppress(FileExistsError):
         os.mkdir(place.name, 0o700, dir_fd=place.directory)

@@ -1,4 +1,4 @@
-"""Sitting out a restart of a driver's engine, which would soon use up a task's attempts."""
+"""Waiting for a driver's engine, such as Docker, so that its restart costs a task no attempts."""
 
 import asyncio
 
@@ -13,7 +13,7 @@ _LOOK_SECONDS = 0.5
 
 
 async def await_engine(alloc: AllocContext, driver: str, task: str = "") -> None:
-    """For one task, or the group. Afterwards the node's attributes describe the engine."""
+    """Wait for the engine, on behalf of one task or the group, and then fingerprint it."""
     node = alloc.node
     if not isinstance(engine := node.host.drivers.get(driver), HasEngine):
         return
@@ -22,7 +22,7 @@ async def await_engine(alloc: AllocContext, driver: str, task: str = "") -> None
         notice = f"Waiting up to {format_duration(_PATIENCE)} for the engine: {outage}"
         for name, record in alloc.state.tasks.items():
             if record.stage == "starting" and task in ("", name):
-                TaskContext(alloc, name).tell("Driver", notice)
+                TaskContext(alloc, name).emit("Driver", notice)
     while outage:
         if alloc.now() > deadline:
             raise Unavailable(outage)

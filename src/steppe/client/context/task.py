@@ -1,4 +1,4 @@
-"""One task of one allocation, as preparation steps and callers see it."""
+"""One task of one allocation, as runners and hooks see it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,16 +15,16 @@ from steppe.model.task import Task
 
 @dataclass(frozen=True)
 class TaskContext:
-    """Its properties are read anew each time, so they follow an update in place."""
+    """A handle on one task. It holds no state itself, so it follows an in-place update."""
 
     alloc: AllocContext
     name: str
-    # For `run`: the launch's spec as it was given to a step, or in full for None.
+    # Set for a hook's `run`. It gives the launch spec as that hook got it, or in full for None.
     describe: Callable[[object], LaunchSpec] | None = None
 
     @property
     def task(self) -> Task:
-        """With the driver of its latest launch."""
+        """The task's definition, with the driver that its latest launch has used."""
         task, driver = self.alloc.desired.task(self.name), self.record.driver
         return task if driver in ("", task.driver) else replace(task, driver=driver)
 
@@ -42,11 +42,11 @@ class TaskContext:
             raise Conflict(f'task "{self.name}" is not running')
         return self.record.launch_id
 
-    def tell(self, kind: str, message: str) -> None:
-        self.alloc.record_event(self.name, events.told(kind, message, self.alloc.now()))
+    def emit(self, kind: str, message: str) -> None:
+        self.alloc.record_event(self.name, events.with_message(kind, message, self.alloc.now()))
 
     def restart(self, reason: str) -> None:
-        """Costs no attempt. Does nothing between two launches: the next one starts afresh."""
+        """Restart the task, at no cost in attempts. Between two launches this does nothing."""
         asked = launches.request_restart(self.record, reason, self.alloc.now())
         self.alloc.record_task(self.name, asked)
 
@@ -54,7 +54,7 @@ class TaskContext:
         """Kill the running task for good, whatever its restart policy would allow."""
         now = self.alloc.now()
         record = self.record.with_events(
-            replace(events.told("Killing", reason, now), fails_task=True)
+            replace(events.with_message("Killing", reason, now), fails_task=True)
         )
         kill = replace(record.kill, restart=False) if record.kill else Kill(signal_at=now)
         failed = replace(record, kill=kill, state=replace(record.state, failed=True))
@@ -62,5 +62,5 @@ class TaskContext:
 
     async def signal(self, name: str) -> None:
         await self.driver.signal(self.running_launch, name)
-        event = events.plain("Signaling", "Task being sent a signal", self.alloc.now(), signal=name)
+        event = events.basic("Signaling", "Task being sent a signal", self.alloc.now(), signal=name)
         self.alloc.record_event(self.name, event)

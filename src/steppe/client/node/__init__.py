@@ -1,1 +1,1 @@
-"""What this machine has, and how much of it is in use."""
+"""The node itself: its identity, its store, and the machine that it runs on."""

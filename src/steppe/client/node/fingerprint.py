@@ -1,4 +1,4 @@
-"""What a node says of itself. All of it is read from this machine: no packet is sent."""
+"""Fingerprinting the machine: its resources, networks and attributes. No packet is sent."""
 
 import contextlib
 import ipaddress
@@ -43,7 +43,7 @@ _PLUGIN_VERSIONS_FILE = "cni-versions.json"
 
 
 class Fingerprinter:
-    """It keeps the first address that it finds beyond loopback: a link that drops comes back."""
+    """Takes fingerprints. It keeps the first non-loopback address, as a dropped link returns."""
 
     def __init__(self) -> None:
         self._network: NodeNetwork | None = None
@@ -174,7 +174,7 @@ def _plugin_attributes(config: ClientConfig) -> dict[str, str]:
 
 
 def _default_interface() -> str:
-    """That of the best default route, or loopback on a machine without one."""
+    """The interface of the best default route, or loopback on a machine without one."""
     rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
     defaults = sorted((int(row[6]), row[0]) for row in rows if int(row[7], 16) == 0)  # metric, mask
     return next((name for _, name in defaults if _addresses(name)), _LOOPBACK)

@@ -34,6 +34,8 @@ async def _nothing() -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class HostDeps:
+    """The clock, disk, drivers and network that a node uses."""
+
     clock: Clock
     rng: Random
     journal: Journal

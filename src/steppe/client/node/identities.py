@@ -16,7 +16,7 @@ _ANSWER_SECONDS = 15
 async def request_identity(
     transport: Transport, server: str | None, node_secret: str, alloc_id: str, **names: str
 ) -> SignedIdentity | None:
-    """For a `service`, or a `task` and a `name`. None if there is no such identity."""
+    """`names` is a `service`, or a `task` and a `name`. None if there is no such identity."""
     if not server:
         raise Unavailable("the node has no server")
     try:

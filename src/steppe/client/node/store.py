@@ -30,19 +30,22 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class NodeRecord(Record, frozen=True, kw_only=True):
+    """The node's identity, and what it must know at start before any server answers."""
+
     id: str
     secret: str
     # These two are for `stop_all_tasks`, which has no configuration.
     alloc_dir: str = ""
     plugins: dict[str, Any] = {}
-    consul: dict[str, str] = {}  # its attributes, which must not lapse while it is away
-    dynamic_meta: dict[str, str | None] = {}
-    silent_since: Instant | None = None  # None while it has a session
-    acl_enabled: bool = False  # as its servers last said
-    default_identities: tuple[str, ...] = ()  # likewise
+    consul: dict[str, str] = {}  # Consul's attributes, kept through its outages
     vault_version: str = ""
-    peers: tuple[str, ...] = ()  # their addresses, likewise, where there are several
-    server_features: tuple[str, ...] = ()  # likewise
+    dynamic_meta: dict[str, str | None] = {}
+    silent_since: Instant | None = None  # when it last lost its servers. None in a session
+    # These four are as the servers last said.
+    acl_enabled: bool = False
+    default_identities: tuple[str, ...] = ()
+    peers: tuple[str, ...] = ()  # their addresses, where there are several
+    server_features: tuple[str, ...] = ()
 
 
 class StoredRecords:
@@ -69,6 +72,8 @@ class StoredRecords:
 
 
 class NodeStore:
+    """Queues records for the journal, and publishes a report once its state is on the disk."""
+
     def __init__(self, journal: Journal, stored: StoredRecords) -> None:
         self._journal, self._node = journal, stored.node
         self._queue: dict[tuple[str, str], Record | None] = {}
@@ -77,7 +82,7 @@ class NodeStore:
         self._queued, self._tried = Changes(), Changes()
         self._listeners: list[Callable[[AllocReport], None]] = []
         self.failure: Unavailable | None = None  # of the latest write
-        self.reports = {  # of durable progress only
+        self.reports = {  # only of what is on the disk already
             desired.allocation.id: status.report(desired.allocation.id, state)
             for desired, state in stored.allocations
         }

@@ -1,4 +1,4 @@
-"""The answers that this node watches on the servers. They are kept while no server is heard."""
+"""Lookups that this node subscribes to on the servers. Answers are kept through an outage."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -8,6 +8,8 @@ from steppe.protocol.lookups import Found, Lookup, Watch
 
 
 class Subscriptions:
+    """All lookups that anything on the node subscribes to, with their latest answers."""
+
     def __init__(self) -> None:
         self._subscribers: dict[Lookup, dict[Subscription, None]] = {}
         self._answers: dict[Lookup, Found] = {}
@@ -15,7 +17,7 @@ class Subscriptions:
         self._changes = Changes()
 
     def start_over(self) -> None:
-        """A new session knows of none."""
+        """Send every lookup again: a new session knows of none."""
         self._unsent = dict.fromkeys(self._subscribers)
 
     async def next_change(self) -> Watch:
@@ -70,7 +72,7 @@ class Subscription:
         self.changes = Changes()
 
     def watch(self, wanted: Collection[Lookup]) -> None:
-        """In place of those that it watched before."""
+        """Subscribe to these lookups, in place of the earlier ones."""
         before, self._watched = self._watched, dict.fromkeys(wanted)
         for lookup in self._watched:
             if lookup not in before:

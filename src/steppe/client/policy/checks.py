@@ -20,24 +20,24 @@ def is_script(check: ServiceCheck) -> bool:
     return check.type.lower() == "script"
 
 
-def servers(desired: DesiredAlloc, resolved: ResolvedService) -> list[str]:
-    """The tasks that may be what answers for the service."""
+def serving_tasks(desired: DesiredAlloc, resolved: ResolvedService) -> list[str]:
+    """The names of the tasks that may answer for the service."""
     if resolved.service.task_name:
         return [resolved.service.task_name]
     return [task.name for task in desired.group.tasks if TaskRole.of(task) is TaskRole.MAIN]
 
 
 def is_served(desired: DesiredAlloc, state: AllocState, resolved: ResolvedService) -> bool:
-    return any(state.tasks[name].is_up for name in servers(desired, resolved))
+    return any(state.tasks[name].is_up for name in serving_tasks(desired, resolved))
 
 
 def current(
     desired: DesiredAlloc, state: AllocState, resolved_services: Sequence[ResolvedService]
 ) -> dict[str, CheckState]:
-    """What a check found holds for as long as its task runs, also through an agent's restart."""
+    """The checks in force. A result lasts while its task runs, also through an agent restart."""
     states = {}
     for resolved in resolved_services:
-        if all(_is_off_duty(desired, state, name) for name in servers(desired, resolved)):
+        if all(_is_exempt(desired, state, name) for name in serving_tasks(desired, resolved)):
             continue
         known = state.checks if is_served(desired, state, resolved) else {}
         for key, check in resolved.checks.items():
@@ -58,7 +58,7 @@ def status_of(check: ServiceCheck, found: Finding) -> CheckStatus:
 def observe(
     state: AllocState, key: str, check: ServiceCheck, found: Finding, now: Instant
 ) -> AllocState:
-    """Take in one probe. Progress stays as it is unless the status or a countdown changes."""
+    """Take in one probe. The state is unchanged unless the status or a countdown changes."""
     if not (check_state := state.checks.get(key)):
         return state
     status = status_of(check, found)
@@ -85,7 +85,7 @@ def observe(
     return replace(state, checks=state.checks | {key: check_state})
 
 
-def _is_off_duty(desired: DesiredAlloc, state: AllocState, name: str) -> bool:
+def _is_exempt(desired: DesiredAlloc, state: AllocState, name: str) -> bool:
     return state.tasks[name].is_dead or TaskRole.of(desired.task(name)) is TaskRole.POSTSTOP
 
 

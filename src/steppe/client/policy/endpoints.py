@@ -87,7 +87,7 @@ def _inner_address(state: AllocState, task: Task | None, mode: str) -> str:
 
 
 def _mapped(task: Task | None, label: str) -> int:
-    """By Docker's older `port_map`, which is a map or a list of blocks."""
+    """The port that Docker's older `port_map` gives. That is a map, or a list of blocks."""
     written = task.config.get("port_map") if task else None
     for block in written if isinstance(written, list | tuple) else [written]:
         if isinstance(block, dict) and label in block:

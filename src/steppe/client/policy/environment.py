@@ -49,7 +49,7 @@ def node_variables(node: Fingerprint, region: str) -> dict[str, str]:
 
 
 def group_environment(desired: DesiredAlloc, outer: Mapping[str, str]) -> dict[str, str]:
-    """What a group's own blocks can refer to: all that does not depend on a task."""
+    """The variables that a group's own blocks can use: all that do not depend on a task."""
     env = _cleaned(_identity(desired, outer) | dict(_ports(desired, "")))
     env |= _meta(desired.job.meta | desired.group.meta, {**outer, **env})
     return env | _upstreams(desired, {**outer, **env})
@@ -58,7 +58,7 @@ def group_environment(desired: DesiredAlloc, outer: Mapping[str, str]) -> dict[s
 def network_environment(
     ports: Iterable[AllocatedPort], network: NetworkStatus | None
 ) -> dict[str, str]:
-    """Where each port is within the group's own network."""
+    """The variables that give each port's address within the group's own network."""
     if not (network and network.address):
         return {}
     env = {}
@@ -97,7 +97,7 @@ def task_environment(
 
 
 def envoy_addresses(desired: DesiredAlloc, service: Service) -> EnvoyAddresses:
-    """Those of the service's proxy. No call from the mesh is passed on to 127.0.0.2."""
+    """The addresses of the service's proxy. No call from the mesh is passed on to 127.0.0.2."""
     for port in desired.allocation.allocated_resources.shared.ports:
         if port.label == proxies.admin_port_label(service):
             return EnvoyAddresses(f"127.0.0.2:{port.value}", f"127.0.0.3:{port.value}")
@@ -108,7 +108,7 @@ def envoy_addresses(desired: DesiredAlloc, service: Service) -> EnvoyAddresses:
 
 
 def interpolate(text: str, variables: Mapping[str, str]) -> str:
-    """A reference to nothing stays as it is written."""
+    """Fill in `${...}` references. An unknown one stays as it is written."""
 
     def replacement(match: re.Match[str]) -> str:
         value = _look_up(match, variables)
@@ -118,7 +118,7 @@ def interpolate(text: str, variables: Mapping[str, str]) -> str:
 
 
 def interpolate_all(value: Any, variables: Mapping[str, str]) -> Any:
-    """Every text in lists and maps."""
+    """The same, for every string in nested lists and maps."""
     return _each_text(value, lambda text: interpolate(text, variables))
 
 

@@ -5,12 +5,12 @@ from steppe.model.task_state import TaskEvent
 from steppe.model.time import Duration, Instant, format_duration
 
 
-def plain(kind: str, message: str, now: Instant, **details: str) -> TaskEvent:
+def basic(kind: str, message: str, now: Instant, **details: str) -> TaskEvent:
     return TaskEvent(type=kind, time=now, display_message=message, details=details)
 
 
-def told(kind: str, message: str, now: Instant) -> TaskEvent:
-    """An event whose type does not say it all."""
+def with_message(kind: str, message: str, now: Instant) -> TaskEvent:
+    """An event whose message is also in its details, as for types that Nomad does not word."""
     return TaskEvent(
         type=kind, time=now, display_message=message, message=message, details={"message": message}
     )
@@ -103,4 +103,4 @@ def killing(timeout: Duration, now: Instant) -> TaskEvent:
 
 def shutdown_delay(delay: Duration, now: Instant) -> TaskEvent:
     message = f"Waiting for shutdown_delay of {format_duration(delay)} before killing the task."
-    return plain("Waiting for shutdown delay", message, now)
+    return basic("Waiting for shutdown delay", message, now)

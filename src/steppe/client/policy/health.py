@@ -14,7 +14,7 @@ _Policy = UpdateStrategy | MigrateStrategy
 
 
 def judge(desired: DesiredAlloc, state: AllocState, now: Instant) -> AllocState:
-    """One verdict is given for each deployment that the allocation is part of."""
+    """Judge the allocation healthy or not when it is time: once in each of its deployments."""
     if not (policy := _policy(desired)):
         return state
     if state.ending and state.ending.cause in ("stopped", "silence"):
@@ -34,8 +34,8 @@ def judge(desired: DesiredAlloc, state: AllocState, now: Instant) -> AllocState:
     return state
 
 
-def next_look(desired: DesiredAlloc, state: AllocState) -> Instant | None:
-    """When time alone will bring a verdict."""
+def next_judgement(desired: DesiredAlloc, state: AllocState) -> Instant | None:
+    """When to judge again if nothing else changes."""
     policy, watch = _policy(desired), state.health
     if not policy or not watch or watch.verdict or state.ending:
         return None
@@ -67,14 +67,14 @@ def _watch(
     return watch
 
 
-def _well_since(desired: DesiredAlloc, state: AllocState, task: Task) -> Instant | None:
+def _healthy_since(desired: DesiredAlloc, state: AllocState, task: Task) -> Instant | None:
     record, role = state.tasks[task.name], TaskRole.of(task)
     if role is TaskRole.POSTSTOP or (
         record.has_succeeded and not runs_for_ever(task, desired.job.type)
     ):
         return 0
     if record.proxy:
-        return proxies.well_since(state, record)
+        return proxies.healthy_since(state, record)
     if role is not TaskRole.PRESTART and record.is_up and record.state.started_at:
         return to_instant(record.state.started_at)
     return None
@@ -91,7 +91,7 @@ def _healthy_at(
 ) -> Instant | None:
     latest = watch.since
     for task in desired.group.tasks:
-        if (since := _well_since(desired, state, task)) is None:
+        if (since := _healthy_since(desired, state, task)) is None:
             return None
         latest = max(latest, since)
     for check in _awaited(state, policy):
@@ -108,7 +108,7 @@ def _too_slow(
     long_enough = f"for min_healthy_time of {format_duration(policy.min_healthy_time)}"
     causes = {}
     for task in desired.group.tasks:
-        if (since := _well_since(desired, state, task)) is None:
+        if (since := _healthy_since(desired, state, task)) is None:
             goal = "finished" if TaskRole.of(task) is TaskRole.PRESTART else "running"
             causes[task.name] = f"Task not {goal} {by}"
         elif since + policy.min_healthy_time > now:
@@ -125,7 +125,7 @@ def _unhealthy(
 ) -> AllocState:
     if watch.deployment_id:
         for name, cause in causes.items():
-            event = events.told("Alloc Unhealthy", cause, now)
+            event = events.with_message("Alloc Unhealthy", cause, now)
             state = state.with_task(name, state.tasks[name].with_events(event))
     return _judged(state, watch, False, now)
 

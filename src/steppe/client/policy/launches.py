@@ -1,4 +1,4 @@
-"""What each turn in a launch does to its task's record, the restart policy included."""
+"""How a task's record changes as a launch starts and ends, under its restart policy."""
 
 from random import Random
 
@@ -22,7 +22,9 @@ def begin(
     """Name the next launch. It must be stored before the driver hears of it."""
     number, record = state.launches + 1, state.tasks[name]
     if not record.interval_start:
-        record = record.with_events(events.told("Task Setup", "Building Task Directory", now))
+        record = record.with_events(
+            events.with_message("Task Setup", "Building Task Directory", now)
+        )
         record = replace(record, interval_start=now)
     record = replace(record, stage="starting", launch_id=f"{alloc_id}-{number}", driver=driver)
     return replace(state.with_task(name, record), launches=number)
@@ -49,11 +51,11 @@ def observe(
         record = record.with_events(events.terminated(seen))
     elif had_run or isinstance(seen, Vanished):
         message = "The task is gone without an exit code, as after a reboot"
-        record = record.with_events(events.told("Failed Restoring Task", message, now))
+        record = record.with_events(events.with_message("Failed Restoring Task", message, now))
 
     if _is_last_launch(task, record, state):
         if record.kill and had_run:
-            record = record.with_events(events.plain("Killed", "Task successfully killed", now))
+            record = record.with_events(events.basic("Killed", "Task successfully killed", now))
         record = dead(record, now)
     elif isinstance(seen, Finished) and not (record.kill or (is_lasting and seen.before_reboot)):
         done = seen.exit_code == 0 and not is_lasting
@@ -61,25 +63,27 @@ def observe(
     elif had_run and record.kill and record.kill.is_failure:
         record = _by_policy(record, task.restart_policy, now, rng)
     elif had_run:  # asked for, or no fault of the task's: it costs no attempt
-        record = _again(record, "Restart requested" if record.kill else "Task was gone", 0, now)
-    return state.with_task(name, _over(record))
+        record = _restarting(
+            record, "Restart requested" if record.kill else "Task was gone", 0, now
+        )
+    return state.with_task(name, _launch_ended(record))
 
 
 def fail_to_start(
     record: TaskRecord, task: Task, failure: TaskEvent, *, recoverable: bool, rng: Random
 ) -> TaskRecord:
     record, now = record.with_events(failure), failure.time
-    if record.kill:  # what follows is the request's to say
-        return _over(record if record.kill.restart else dead(record, now))
+    if record.kill:  # the kill request says whether it starts again
+        return _launch_ended(record if record.kill.restart else dead(record, now))
     if recoverable:
-        return _over(_by_policy(record, task.restart_policy, now, rng))
-    return _over(_failed(record, "Error was unrecoverable", now))
+        return _launch_ended(_by_policy(record, task.restart_policy, now, rng))
+    return _launch_ended(_failed(record, "Error was unrecoverable", now))
 
 
 def request_restart(
     record: TaskRecord, reason: str, now: Instant, *, is_failure: bool = False
 ) -> TaskRecord:
-    """A task that is between two launches, or is being killed, needs nothing more."""
+    """Ask for a restart, unless the task is between two launches or is being killed."""
     if not record.is_active or record.kill:
         return record
     asked = replace(record, kill=Kill(signal_at=now, restart=True, is_failure=is_failure))
@@ -87,7 +91,7 @@ def request_restart(
 
 
 def revive(record: TaskRecord, reason: str, now: Instant) -> TaskRecord:
-    return _again(record.with_events(events.restart_signaled(reason, now)), reason, 0, now)
+    return _restarting(record.with_events(events.restart_signaled(reason, now)), reason, 0, now)
 
 
 def dead(record: TaskRecord, now: Instant) -> TaskRecord:
@@ -102,10 +106,10 @@ def _is_last_launch(task: Task, record: TaskRecord, state: AllocState) -> bool:
 def _started(record: TaskRecord, when: Instant) -> TaskRecord:
     state = replace(record.state, state="running", started_at=to_datetime(when))
     started = replace(record, stage="running", state=state)
-    return started.with_events(events.plain("Started", "Task started by client", when))
+    return started.with_events(events.basic("Started", "Task started by client", when))
 
 
-def _over(record: TaskRecord) -> TaskRecord:
+def _launch_ended(record: TaskRecord) -> TaskRecord:
     return replace(record, stage="ended" if record.launch_id else "idle", kill=None)
 
 
@@ -115,17 +119,17 @@ def _by_policy(record: TaskRecord, policy: RestartPolicy, now: Instant, rng: Ran
     if record.attempts < policy.attempts:
         jitter = int(policy.delay * _JITTER * rng.random()) // MILLISECOND * MILLISECOND
         counted = replace(record, attempts=record.attempts + 1)
-        return _again(counted, "Restart within policy", policy.delay + jitter, now)
+        return _restarting(counted, "Restart within policy", policy.delay + jitter, now)
     if policy.mode == "delay":
         rest = record.interval_start + policy.interval - now
-        return _again(record, "Exceeded allowed attempts, applying a delay", rest, now)
+        return _restarting(record, "Exceeded allowed attempts, applying a delay", rest, now)
     if not policy.attempts:
         return _failed(record, "Policy allows no restarts", now)
     limit = f"{policy.attempts} in interval {format_duration(policy.interval)}"
     return _failed(record, f'Exceeded allowed attempts {limit} and mode is "fail"', now)
 
 
-def _again(record: TaskRecord, reason: str, delay: Duration, now: Instant) -> TaskRecord:
+def _restarting(record: TaskRecord, reason: str, delay: Duration, now: Instant) -> TaskRecord:
     state = replace(
         record.state,
         state="pending",

@@ -12,7 +12,7 @@ from steppe.model.time import Duration, Instant
 
 
 def received(desired: DesiredAlloc, now: Instant) -> AllocState:
-    record = TaskRecord().with_events(events.plain("Received", "Task received by client", now))
+    record = TaskRecord().with_events(events.basic("Received", "Task received by client", now))
     return AllocState(
         sequence=desired.allocation.report_sequence + 1,
         tasks={task.name: record for task in desired.group.tasks},
@@ -20,7 +20,7 @@ def received(desired: DesiredAlloc, now: Instant) -> AllocState:
 
 
 def may_start(desired: DesiredAlloc, state: AllocState, name: str) -> bool:
-    """Whether it is the task's turn. Its restart delay is another matter."""
+    """Whether the lifecycle lets the task start. Its restart delay is checked elsewhere."""
 
     def of(*roles: TaskRole) -> list[TaskRecord]:
         return [
@@ -61,16 +61,18 @@ def advance(
         if record.is_dead or _is_spared(desired, state, task):
             continue
         if not record.is_active:
-            record = launches.dead(record.with_events(*_explained(ending, now)), now)
+            record = launches.dead(record.with_events(*_ending_events(ending, now)), now)
         elif record.kill and not record.kill.restart:
             if _skips_delays(desired, state) and record.kill.signal_at > now:
                 record = replace(record, kill=Kill(signal_at=now))
         elif at_once or _is_next(desired, state, task):
             signal_at = (
-                now if _skips_delays(desired, state) else _delayed(desired, ending, task, now)
+                now if _skips_delays(desired, state) else _signal_time(desired, ending, task, now)
             )
             timeout = min(task.kill_timeout, max_kill)
-            record = _doomed(record.with_events(*_explained(ending, now)), signal_at, timeout, now)
+            record = _with_kill(
+                record.with_events(*_ending_events(ending, now)), signal_at, timeout, now
+            )
         state = state.with_task(task.name, record)
     return state
 
@@ -102,7 +104,7 @@ def fence_after(desired: DesiredAlloc) -> Duration | None:
 
 
 def resumes_without_servers(desired: DesiredAlloc) -> bool:
-    """After a reboot it may have been replaced. That harms neither a service nor a system job."""
+    """Whether it may restart after a reboot with no server, although it may have been replaced."""
     return desired.job.type in ("service", "system") and fence_after(desired) is None
 
 
@@ -127,7 +129,7 @@ def _ending(desired: DesiredAlloc, state: AllocState, now: Instant) -> Ending | 
 
 
 def _is_spared(desired: DesiredAlloc, state: AllocState, task: Task) -> bool:
-    """A poststop task cleans up after the others, if they did anything."""
+    """A poststop task still runs when the allocation ends, if any other task was launched."""
     return TaskRole.of(task) is TaskRole.POSTSTOP and state.launches > 0 and not desired.removed
 
 
@@ -145,11 +147,13 @@ def _skips_delays(desired: DesiredAlloc, state: AllocState) -> bool:
     return state.fenced or desired.allocation.desired_transition.no_shutdown_delay
 
 
-def _delayed(desired: DesiredAlloc, ending: Ending, task: Task, now: Instant) -> Instant:
+def _signal_time(desired: DesiredAlloc, ending: Ending, task: Task, now: Instant) -> Instant:
     return max(now, ending.since + (desired.group.shutdown_delay or 0)) + task.shutdown_delay
 
 
-def _doomed(record: TaskRecord, signal_at: Instant, timeout: Duration, now: Instant) -> TaskRecord:
+def _with_kill(
+    record: TaskRecord, signal_at: Instant, timeout: Duration, now: Instant
+) -> TaskRecord:
     record = record.with_events(events.killing(timeout, now))
     if record.kill:  # a restart is under way
         return replace(record, kill=replace(record.kill, restart=False))
@@ -158,17 +162,17 @@ def _doomed(record: TaskRecord, signal_at: Instant, timeout: Duration, now: Inst
     return replace(record, kill=Kill(signal_at=signal_at))
 
 
-def _explained(ending: Ending, now: Instant) -> list[TaskEvent]:
+def _ending_events(ending: Ending, now: Instant) -> list[TaskEvent]:
     match ending.cause:
         case "failure":
             message = f'Task\'s sibling "{ending.task}" failed'
-            return [events.plain("Sibling Task Failed", message, now, failed_sibling=ending.task)]
+            return [events.basic("Sibling Task Failed", message, now, failed_sibling=ending.task)]
         case "leader":
-            return [events.plain("Leader Task Dead", "Leader Task in Group dead", now)]
+            return [events.basic("Leader Task Dead", "Leader Task in Group dead", now)]
         case "finished":
-            return [events.plain("Main Tasks Dead", "Main tasks in the group died", now)]
+            return [events.basic("Main Tasks Dead", "Main tasks in the group died", now)]
         case "silence":
             message = "No server has answered within stop_on_client_after"
-            return [events.told("Client Disconnected", message, now)]
+            return [events.with_message("Client Disconnected", message, now)]
         case "stopped":
             return []

@@ -1,4 +1,4 @@
-"""How a proxy of the built-in mesh holds up its group: starting, joining, and stopping."""
+"""How a task that is a proxy affects its group's registrations, health and stopping."""
 
 from collections.abc import Sequence
 
@@ -64,8 +64,8 @@ def signal_time(
     return max(kill.signal_at, since + _LONGEST_DRAIN)
 
 
-def well_since(state: AllocState, record: TaskRecord) -> Instant | None:
-    """For the allocation's health: a rollout must not go on before callers can use it."""
+def healthy_since(state: AllocState, record: TaskRecord) -> Instant | None:
+    """Since when the proxy counts as healthy. A rollout must wait until callers can use it."""
     proxy = record.proxy
     if not (proxy and record.is_up) or proxy.stage not in ("ready", "serving"):
         return None
@@ -81,7 +81,7 @@ def _has_callers(
     resolved_services: Sequence[ResolvedService],
     name: str,
 ) -> bool:
-    """Whether it is a proxy that should have none."""
+    """Whether the task is a proxy that is leaving the mesh, and may still have callers."""
     record = state.tasks[name]
     if not (record.stage == "running" and record.proxy):
         return False

@@ -1,4 +1,4 @@
-"""What a node stores of an allocation: the servers' orders, and its own progress with them."""
+"""What a node stores of an allocation: what the servers want, and its own state."""
 
 from typing import Literal, TypeAlias
 
@@ -16,17 +16,19 @@ from steppe.protocol.session import Assignment, Health
 
 EVENTS_KEPT = 10
 
-# A task goes round these. `ended` lasts until the driver has forgotten the launch.
+# A task cycles through these. `ended` lasts until the driver has forgotten the launch.
 Stage: TypeAlias = Literal["idle", "starting", "running", "ended"]
 # Envoy listens for its upstreams from `ready` on, and for callers while `serving`.
 ProxyStage: TypeAlias = Literal["starting", "ready", "serving", "draining"]
 
 
 class DesiredAlloc(Record, frozen=True, kw_only=True):
+    """What the servers want of an allocation on this node."""
+
     allocation: Allocation
     job: Job  # with no other group than the allocation's
     paused: bool = False
-    removed: bool = False  # the servers know it no longer
+    removed: bool = False  # the servers no longer know the allocation
 
     @classmethod
     def of(cls, assignment: Assignment, job: Job) -> "DesiredAlloc":
@@ -47,12 +49,12 @@ class DesiredAlloc(Record, frozen=True, kw_only=True):
 
 
 class Kill(Record, frozen=True, kw_only=True):
-    """A request to end one numbered launch, so it is served once however often it is read."""
+    """A request to end a launch. It is stored with that launch, so it is served exactly once."""
 
     signal_at: Instant
     force_at: Instant | None = None  # fixed when the signal is first sent
     restart: bool = False
-    is_failure: bool = False  # the restart is the restart policy's to grant
+    is_failure: bool = False  # it counts as a failure, so the restart policy decides
 
 
 class Rendered(Record, frozen=True, kw_only=True):
@@ -61,11 +63,11 @@ class Rendered(Record, frozen=True, kw_only=True):
     data: str = ""  # empty while the file is being replaced
     setting: str = ""  # its source, and the environment that it read
     is_final: bool = False  # nothing that it read is watched
-    act_at: Instant | None = None  # when the running task is to hear of a change
+    act_at: Instant | None = None  # when its change mode is due
 
 
 class ProxyState(Record, frozen=True, kw_only=True):
-    """Of the latest launch of a proxy of the built-in mesh."""
+    """The state of the latest launch of a proxy of the built-in mesh."""
 
     service_id: str
     address: str = ""
@@ -75,6 +77,8 @@ class ProxyState(Record, frozen=True, kw_only=True):
 
 
 class TaskRecord(Record, frozen=True, kw_only=True):
+    """The node's state of one task. `state` is the part that the servers are sent."""
+
     state: TaskState = TaskState()
     stage: Stage = "idle"
     launch_id: str = ""  # empty while idle
@@ -91,7 +95,7 @@ class TaskRecord(Record, frozen=True, kw_only=True):
 
     @property
     def is_active(self) -> bool:
-        """Whether it may have a process."""
+        """Whether the task may have a process."""
         return self.stage in ("starting", "running")
 
     @property
@@ -101,7 +105,7 @@ class TaskRecord(Record, frozen=True, kw_only=True):
 
     @property
     def is_ready(self) -> bool:
-        """For the tasks that wait for it."""
+        """Whether the tasks that wait for this sidecar may start."""
         return self.is_up and not (self.proxy and self.proxy.stage == "starting")
 
     @property
@@ -126,6 +130,8 @@ class Ending(Record, frozen=True, kw_only=True):
 
 
 class HealthWatch(Record, frozen=True, kw_only=True):
+    """The wait for an allocation to become healthy, in one deployment."""
+
     deployment_id: str
     since: Instant
     deadline: Instant
@@ -135,7 +141,7 @@ class HealthWatch(Record, frozen=True, kw_only=True):
 
 class CheckState(Record, frozen=True, kw_only=True):
     name: str
-    task: str  # empty if it speaks for the whole group
+    task: str  # empty for a check of the whole group
     is_required: bool  # for the allocation to be healthy
     status: CheckStatus = "pending"
     since: Instant = 0
@@ -143,9 +149,11 @@ class CheckState(Record, frozen=True, kw_only=True):
 
 
 class AllocState(Record, frozen=True, kw_only=True):
+    """How far the node has got with an allocation. Its reports are made from this."""
+
     sequence: int
     tasks: dict[str, TaskRecord]
-    launches: int = 0  # numbers them
+    launches: int = 0  # how many there have been, which numbers the next
     directory_used: bool = False  # a task has run in it, so an empty one would not do
     ending: Ending | None = None
     fenced: bool = False  # `stop_on_client_after` has passed

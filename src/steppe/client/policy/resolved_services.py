@@ -93,7 +93,7 @@ def _filled_check(check: ServiceCheck, fill: _Fill) -> ServiceCheck:
 
 
 def _throughout(value: Any, fill: _Fill) -> Any:
-    """Every text in it, keys included."""
+    """Fill in every string in the value, keys included."""
     match value:
         case str():
             return fill(value)

@@ -19,7 +19,7 @@ def derive(
     node_address: str,
     now: Instant,
 ) -> AllocState:
-    """An instance stays through a restart of its task, and goes when the ending begins."""
+    """Work out the instances. One stays through a task's restart, and goes when the group ends."""
     if not (resolved_services or state.services or state.checks or state.unregistered):
         return state
     if state.ending:
@@ -47,12 +47,12 @@ def derive(
                 health=_health(desired, state, resolved, before.get(resolved.id, "critical")),
             )
         )
-    state = _complain(desired, state, resolved_services, unregistered, now)
+    state = _with_problem_events(desired, state, resolved_services, unregistered, now)
     return replace(state, services=tuple(instances), unregistered=unregistered)
 
 
 def _has_begun(state: AllocState, resolved: ResolvedService) -> bool:
-    """A group's services come before its tasks, whose templates may list them."""
+    """A group's services are registered before its tasks start: their templates may list them."""
     if not resolved.task:
         return state.launches > 0
     record = state.tasks[resolved.task.name]
@@ -72,19 +72,19 @@ def _health(
     return "passing"
 
 
-def _complain(
+def _with_problem_events(
     desired: DesiredAlloc,
     state: AllocState,
     resolved_services: Sequence[ResolvedService],
     problems: dict[str, str],
     now: Instant,
 ) -> AllocState:
-    """Each problem is told once."""
+    """Add a task event for each problem that is new."""
     for resolved in resolved_services:
         if (problem := problems.get(resolved.id)) and problem != state.unregistered.get(
             resolved.id
         ):
-            event = events.told("Service Not Registered", problem, now)
-            for name in checks.servers(desired, resolved):
+            event = events.with_message("Service Not Registered", problem, now)
+            for name in checks.serving_tasks(desired, resolved):
                 state = state.with_task(name, state.tasks[name].with_events(event))
     return state

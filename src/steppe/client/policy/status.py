@@ -1,4 +1,4 @@
-"""What the servers are told of an allocation."""
+"""The report on an allocation that the node sends to the servers."""
 
 from steppe.client.policy import proxies
 from steppe.client.policy.records import AllocState
@@ -21,7 +21,7 @@ def report(alloc_id: str, state: AllocState) -> AllocReport:
 
 
 def unstarted(header: AllocationHeader, problem: str) -> AllocReport | None:
-    """The end of an allocation that the node will never start, unless the servers know of one."""
+    """The final report on an allocation that the node cannot start. None if it has ended."""
     if header.client_status in ENDED:
         return None
     return AllocReport(
@@ -36,7 +36,7 @@ def _status(state: AllocState) -> tuple[ClientStatus, str]:
     states = [record.state for record in state.tasks.values()]
     if state.has_ended and state.ending and state.ending.cause == "silence":
         return "lost", "The node stopped it, having heard no server within stop_on_client_after"
-    # At once, while its siblings are still stopping: it must not pass for a live copy.
+    # Report a failure at once, while other tasks are still stopping, so that it is replaced.
     if any(state.failed for state in states):
         return "failed", "Failed tasks"
     if state.has_ended:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from steppe.client.allocdir.confinement import Tree
+from steppe.client.allocdir.confinement import AllocTree
 from steppe.client.allocdir.files import answer_files
 from steppe.client.allocdir.logs import answer_logs
 from steppe.client.context.integration import Integration
@@ -35,21 +35,21 @@ class CallHandler:
         self._handlers = {kind: it for each in integrations for kind, it in each.calls.items()}
 
     async def answer(self, call: Call, channel: Answering) -> None:
-        """Raises a refusal, or ChannelClosed if the caller hangs up."""
+        """Answer the call. Raises SteppeError, or ChannelClosed if the caller hangs up."""
         match call:
             case calls.ListFiles() | calls.StatFile() | calls.ReadFile():
                 await answer_files(self._tree(call.alloc_id), call, channel)
             case calls.ReadLogs():
-                _ctx(self._allocations.find(call.alloc_id), call.task)  # refuses an unknown task
+                _task(self._allocations.find(call.alloc_id), call.task)  # refuses an unknown task
                 await answer_logs(self._tree(call.alloc_id), call, channel)
             case calls.Exec():
                 runner = self._allocations.find(call.alloc_id)
-                (ctx,) = _running(runner, _ctx(runner, call.task).name)
+                (ctx,) = _running(runner, _task(runner, call.task).name)
                 await ctx.driver.exec(runner.hook_runner.describe(ctx), call, channel)
             case calls.MeasureAllocation():
                 runner = self._allocations.find(call.alloc_id)
                 task_contexts = (
-                    [_ctx(runner, call.task)] if call.task else list(runner.task_contexts.values())
+                    [_task(runner, call.task)] if call.task else list(runner.task_contexts.values())
                 )
                 usage = await measure_tasks(self._node, task_contexts)
                 await channel.send(calls.AllocationMeasured(usage=usage))
@@ -60,12 +60,12 @@ class CallHandler:
                 meta = await self._node.metadata.update(call.changes)
                 await channel.send(calls.MetaUpdated(meta=meta))
             case calls.SignalTasks() | calls.RestartTasks() | calls.CollectGarbage():
-                await self._carry_out(call)
+                await self._execute(call)
                 await channel.send(calls.Done())
             case _:
                 await self._handlers[type(call)](call, channel)
 
-    async def _carry_out(
+    async def _execute(
         self, call: calls.SignalTasks | calls.RestartTasks | calls.CollectGarbage
     ) -> None:
         match call:
@@ -100,13 +100,13 @@ class CallHandler:
         if store.failure:
             raise Unavailable(f"the restart has to wait: {store.failure}")
 
-    def _tree(self, alloc_id: str) -> Tree:
+    def _tree(self, alloc_id: str) -> AllocTree:
         if self._allocations.find(alloc_id).alloc.state.collected:
             raise NotFound(f"the files of allocation {alloc_id} have been garbage collected")
         return self._node.host.directories.tree(alloc_id)
 
 
-def _ctx(runner: AllocRunner, task: str) -> TaskContext:
+def _task(runner: AllocRunner, task: str) -> TaskContext:
     if ctx := runner.task_contexts.get(task):
         return ctx
     raise Invalid(
@@ -116,7 +116,7 @@ def _ctx(runner: AllocRunner, task: str) -> TaskContext:
 
 def _running(runner: AllocRunner, task: str) -> list[TaskContext]:
     """The named task, or every running one."""
-    task_contexts = [_ctx(runner, task)] if task else runner.task_contexts.values()
+    task_contexts = [_task(runner, task)] if task else runner.task_contexts.values()
     if running := [ctx for ctx in task_contexts if ctx.record.stage == "running"]:
         return running
     raise Conflict(f'task "{task}" is not running' if task else "no task is running")

@@ -52,11 +52,11 @@ class ServerConnection:
     ) -> None:
         self._node, self._allocations, self._serve = node, allocations, serve
         self._clock = node.host.clock
-        self._calls = asyncio.TaskGroup()  # they outlive the session that brought them
-        self._complaints: dict[str, str] = {}
+        self._calls = asyncio.TaskGroup()  # a call outlives the session that brought it
+        self._last_errors: dict[str, str] = {}
         self._unsent: dict[str, AllocReport] = {}
         self._node_changed = False
-        self._news = Changes()
+        self._changed = Changes()
         self._silent_since: Instant | None = None
         self._silence = Changes()
         node.store.subscribe(self._queue_report)
@@ -64,7 +64,7 @@ class ServerConnection:
 
     async def run(self) -> NoReturn:
         self._silent_since = self._node.store.node.silent_since
-        self._lose_touch()
+        self._note_silence()
         async with self._calls:
             await first(
                 retry_forever("server session", self._keep_dialling),
@@ -74,7 +74,7 @@ class ServerConnection:
     async def _keep_dialling(self) -> NoReturn:
         rng = self._node.host.rng
         if self._node.is_new:
-            await self._node.store.durable()  # its identity
+            await self._node.store.durable()  # no server may know an ID that a crash could lose
         backoff, last = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS), ""
         while True:
             # The server that it has just lost comes last: a frozen one is slow to fail.
@@ -87,30 +87,30 @@ class ServerConnection:
             await asyncio.sleep(backoff.next() * rng.uniform(0.5, 1))
 
     def _addresses(self) -> list[str]:
-        """Those that it was given, and then the others that it has been told of."""
+        """The configured servers, and then any others that the node has learned of."""
         rng, given = self._node.host.rng, self._node.config.servers
         learned = [each for each in self._node.store.node.peers if each not in given]
         return [*rng.sample(given, len(given)), *rng.sample(learned, len(learned))]
 
     async def _try(self, address: str) -> bool:
-        """Whether a session came about."""
+        """Hold a session with that server until it ends. False if none came about."""
         try:
             channel = await self._node.host.dialer.session(address)
             try:
-                await self._hold(address, channel)
+                await self._run_session(address, channel)
             finally:
                 await channel.close()
         except ChannelClosed as error:
-            if self._complaints.get(address) != (cause := str(error)):
+            if self._last_errors.get(address) != (cause := str(error)):
                 log.warning("no session with the server at %s: %s", address, cause)
-                self._complaints[address] = cause
+                self._last_errors[address] = cause
         finally:
             joined, self._node.server_address = self._node.server_address is not None, None
-        self._lose_touch()
+        self._note_silence()
         return joined
 
-    async def _hold(self, address: str, channel: NodeSession) -> NoReturn:
-        welcome = await first(self._greet(channel), _give_up_after(_WELCOME_PATIENCE))
+    async def _run_session(self, address: str, channel: NodeSession) -> NoReturn:
+        welcome = await first(self._handshake(channel), _give_up_after(_WELCOME_PATIENCE))
         self._adopt(welcome.release)
         channel = limited(channel, self._node.missing_on_servers)
         self._node.store.update_node(
@@ -120,15 +120,15 @@ class ServerConnection:
         )
         log.info("joined the server at %s", address)
         self._node.server_address = address
-        self._complaints.clear()
+        self._last_errors.clear()
         await first(
             self._listen(address, channel, welcome.patience),
-            self._tell(channel),
+            self._send_changes(channel),
             self._keep_watching(channel),
-            self._beat(channel, welcome.heartbeat_interval),
+            self._send_heartbeats(channel, welcome.heartbeat_interval),
         )
 
-    async def _greet(self, channel: NodeSession) -> Welcome:
+    async def _handshake(self, channel: NodeSession) -> Welcome:
         node = self._node
         await node.store.attempted()
         self._unsent, self._node_changed = {}, False
@@ -192,9 +192,9 @@ class ServerConnection:
             case _:
                 raise _unexpected(message)
 
-    async def _tell(self, channel: NodeSession) -> NoReturn:
+    async def _send_changes(self, channel: NodeSession) -> NoReturn:
         while True:
-            await self._news.until(lambda: self._unsent or self._node_changed)
+            await self._changed.until(lambda: self._unsent or self._node_changed)
             if self._node_changed:
                 self._node_changed = False
                 await channel.send(NodeChanged(node=self._node.fingerprint))
@@ -207,7 +207,7 @@ class ServerConnection:
         while True:
             await channel.send(await self._node.subscriptions.next_change())
 
-    async def _beat(self, channel: NodeSession, interval: Duration) -> NoReturn:
+    async def _send_heartbeats(self, channel: NodeSession, interval: Duration) -> NoReturn:
         while True:
             await asyncio.sleep(interval / SECOND)
             self._set_silence(self._silent_since or self._clock())
@@ -231,8 +231,8 @@ class ServerConnection:
             return None
         return self._silent_since + limit
 
-    def _lose_touch(self) -> None:
-        """Stored, so that restarting the agent does not start the count again."""
+    def _note_silence(self) -> None:
+        """Store when the silence began, so that an agent restart does not reset the count."""
         self._set_silence(self._silent_since or self._clock())
         self._node.store.update_node(silent_since=self._silent_since)
 
@@ -242,11 +242,11 @@ class ServerConnection:
 
     def _queue_report(self, report: AllocReport) -> None:
         self._unsent[report.id] = report
-        self._news.announce()
+        self._changed.announce()
 
     def _queue_fingerprint(self) -> None:
         self._node_changed = True
-        self._news.announce()
+        self._changed.announce()
 
 
 async def _give_up_after(patience: Duration) -> NoReturn:

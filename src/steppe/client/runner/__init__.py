@@ -1,1 +1,1 @@
-"""What carries an allocation and its tasks from arrival to removal."""
+"""The runners, which take allocations and their tasks from arrival to removal."""

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class AllocRunner:
+    """Runs one allocation: a `TaskRunner` for each task, the group's hooks, and its clean-up."""
+
     def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
         self.alloc = alloc
         self.task_contexts = {name: TaskContext(alloc, name) for name in alloc.state.tasks}
@@ -29,7 +31,7 @@ class AllocRunner:
         self.files_removed = asyncio.Event()
 
     async def check(self) -> None:
-        """Learn what became of the tasks while no agent ran. Nothing is judged on part of it."""
+        """Ask the drivers what became of the tasks while no agent ran, and record it at once."""
         alloc, rng = self.alloc, self.alloc.node.host.rng
         found: dict[str, Running | Ended | None] = {}
         for name, ctx in self.task_contexts.items():
@@ -46,8 +48,8 @@ class AllocRunner:
         alloc.record(state)
         start_over_if_emptied(alloc)
 
-    async def run(self, clearance: Callable[[], Awaitable[None]]) -> None:
-        """No task starts before `clearance` has returned."""
+    async def run(self, start_gate: Callable[[], Awaitable[None]]) -> None:
+        """Run until the allocation can be forgotten. No task starts before `start_gate` returns."""
         title = f"allocation {self.alloc.id}"
         async with asyncio.TaskGroup() as tasks:
             for name, ctx in self.task_contexts.items():
@@ -56,23 +58,23 @@ class AllocRunner:
             if not self.alloc.state.has_ended:
                 await first(
                     self.alloc.until_ended(),
-                    retry_forever("group hooks", partial(self._start_group, clearance), title),
+                    retry_forever("group hooks", partial(self._start_group, start_gate), title),
                     retry_forever("allocation health", self._keep_judging, title),
                 )
-            await retry_forever("allocation clean-up", self._wind_up, title)
+            await retry_forever("allocation clean-up", self._clean_up, title)
 
-    async def _start_group(self, clearance: Callable[[], Awaitable[None]]) -> NoReturn:
-        await clearance()
+    async def _start_group(self, start_gate: Callable[[], Awaitable[None]]) -> NoReturn:
+        await start_gate()
         self.alloc.allow_start()
         await self.hook_runner.run_group_hooks()
 
     async def _keep_judging(self) -> NoReturn:
         alloc = self.alloc
         while True:
-            await alloc.until_due(lambda: health.next_look(alloc.desired, alloc.state))
+            await alloc.until_due(lambda: health.next_judgement(alloc.desired, alloc.state))
             alloc.record(alloc.state)
 
-    async def _wind_up(self) -> None:
+    async def _clean_up(self) -> None:
         alloc = self.alloc
         await self.hook_runner.tear_down(Scope.BOOT)
         await alloc.until(lambda: alloc.state.collected or alloc.desired.removed)

@@ -100,7 +100,7 @@ class AllocManager:
             return status.unstarted(header, problem if is_live else "")
         if is_live:
             for ctx in runner.task_contexts.values():
-                ctx.tell("Update Failed", problem)
+                ctx.emit("Update Failed", problem)
         else:
             desired = runner.alloc.desired
             stopped = replace(desired.allocation, desired_status="stop")
@@ -116,7 +116,7 @@ class AllocManager:
         return min((limit for _, limit in self._unfenced()), default=None)
 
     def fence(self, silence: Duration) -> None:
-        """Stop those that may not run on when no server has been heard for this long."""
+        """Stop the allocations whose `stop_on_client_after` is no longer than this silence."""
         for alloc, limit in self._unfenced():
             if limit <= silence:
                 log.warning("stopping allocation %s: stop_on_client_after has passed", alloc.id)
@@ -146,28 +146,28 @@ class AllocManager:
         return alloc
 
     async def _run(self, runner: AllocRunner) -> None:
-        await runner.run(partial(self._clearance, runner))
+        await runner.run(partial(self._start_gate, runner))
         del self._runners[runner.alloc.id], self._allocs.by_id[runner.alloc.id]
         runner.alloc.close()
         self._node.store.delete(runner.alloc.id)
 
-    async def _clearance(self, runner: AllocRunner) -> None:
+    async def _start_gate(self, runner: AllocRunner) -> None:
         alloc = runner.alloc
         if any(record.stage == "running" for record in alloc.state.tasks.values()):
-            return  # it carries on as if the agent had never been away
+            return  # a restored allocation that is running needs no permission
         await self._contact.until(lambda: self._may_resume(alloc.desired))
-        while stopping := self._in_the_way(alloc):
+        while stopping := self._blocking_alloc(alloc):
             for ctx in runner.task_contexts.values():
-                ctx.tell("Waiting", f"Waiting for allocation {short(stopping.id)} to stop")
+                ctx.emit("Waiting", f"Waiting for allocation {short(stopping.id)} to stop")
             await stopping.until_ended()
 
     def _may_resume(self, desired: DesiredAlloc) -> bool:
-        """What stopped with the machine may have been replaced since, so the servers are asked."""
+        """An allocation that a reboot stopped may have been replaced, so ask the servers first."""
         if self._servers == "unreachable":
             return lifecycle.resumes_without_servers(desired)
         return self._servers == "heard"
 
-    def _in_the_way(self, alloc: AllocContext) -> AllocContext | None:
+    def _blocking_alloc(self, alloc: AllocContext) -> AllocContext | None:
         own = alloc.desired.allocation
         for other in [runner.alloc for runner in self if runner.alloc.state.ending]:
             is_stopping = other is not alloc and not other.state.has_ended

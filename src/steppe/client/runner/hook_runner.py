@@ -1,4 +1,4 @@
-"""Takes one allocation through its steps."""
+"""Calling the hooks of one allocation."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,24 +14,26 @@ from steppe.drivers.driver import LaunchSpec
 
 
 class HookRunner:
+    """Calls every hook in order for one allocation, and builds its tasks' launch specs."""
+
     def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
         self._alloc, self._hooks = alloc, hooks
-        self._group_turn = asyncio.Lock()
+        self._group_lock = asyncio.Lock()
 
     async def prepare(self, ctx: TaskContext) -> LaunchSpec:
         await self._alloc.node.start_throttle.wait()
-        async with self._group_turn:
+        async with self._group_lock:
             for shared in self._hooks.group:
                 await shared.prepare(self._alloc)
-        spec = self._draft(ctx)
+        spec = self._base_spec(ctx)
         for hook in self._hooks.task:
             await hook.prepare(ctx, spec)
             spec = hook.amend_spec(ctx, spec)
         return spec
 
     def describe(self, ctx: TaskContext, before: object = None) -> LaunchSpec:
-        """The spec of a task that has been prepared already, or as one step was given it."""
-        spec = self._draft(ctx)
+        """The spec of a task that has been prepared already, or as one hook was given it."""
+        spec = self._base_spec(ctx)
         for hook in takewhile(lambda hook: hook is not before, self._hooks.task):
             spec = hook.amend_spec(ctx, spec)
         return spec
@@ -62,7 +64,7 @@ class HookRunner:
             if hook.scope is scope:
                 await hook.teardown(self._alloc)
 
-    def _draft(self, ctx: TaskContext) -> LaunchSpec:
+    def _base_spec(self, ctx: TaskContext) -> LaunchSpec:
         alloc, task = self._alloc, ctx.task
         resources = alloc.desired.allocation.allocated_resources
         return LaunchSpec(

@@ -1,4 +1,4 @@
-"""The steps that prepare every task."""
+"""The core's own hooks, which prepare every task, and the order of all hooks."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -11,14 +11,14 @@ from steppe.client.context.hooks import GroupHook, Hooks, Phase, Scope, TaskHook
 from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.policy import environment, lifecycle
-from steppe.client.runner.script_lint import ScriptFlaws
+from steppe.client.runner.script_lint import ScriptLint
 from steppe.drivers.driver import LaunchSpec
 
 
 def all_hooks(integrations: Sequence[Integration]) -> Hooks:
     """The core's hooks and the integrations', in the order in which they prepare."""
     group = [AllocationDirectory(), *(hook for each in integrations for hook in each.group_hooks)]
-    own = EngineIsUp(), TaskDirectory(), Environment(), PayloadFile(), DriverConfig(), ScriptFlaws()
+    own = EngineIsUp(), TaskDirectory(), Environment(), PayloadFile(), DriverConfig(), ScriptLint()
     task = [*own, *(hook for each in integrations for hook in each.task_hooks)]
     return Hooks(group, sorted(task, key=attrgetter("phase")))
 
@@ -30,7 +30,7 @@ class AllocationDirectory(GroupHook):
         directories = alloc.node.host.directories
         if not directories.exists(alloc.id):
             start_over_if_emptied(alloc)
-            await alloc.node.store.durable()  # once it is back, nothing shows that it was gone
+            await alloc.node.store.durable()  # afterwards, nothing would show that it was gone
         directories.create(alloc.id)
 
     async def teardown(self, alloc: AllocContext) -> None:
@@ -38,7 +38,7 @@ class AllocationDirectory(GroupHook):
 
 
 def start_over_if_emptied(alloc: AllocContext) -> None:
-    """What the prestart tasks left is gone with the directory, so they must run again."""
+    """If the allocation's directory is gone, restart all tasks: prestart tasks must run again."""
     state = alloc.state
     if state.ending or not state.directory_used:
         return
@@ -89,7 +89,7 @@ class PayloadFile(TaskHook):
         if not wanted or not payload:
             return
         if ctx.record.state.started_at and (spec.directories.local / wanted.file).exists():
-            return  # it is the task's own by now
+            return  # the task may have changed it
         path = f"{ctx.name}/local/{wanted.file}"
         ctx.alloc.node.host.directories.write(spec.alloc_id, path, payload, task=ctx.name)
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from steppe.client.allocdir.confinement import Tree, locate
+from steppe.client.allocdir.confinement import AllocTree, locate
 from steppe.client.allocdir.directories import READING
 from steppe.client.allocdir.paths import within_allocation
 from steppe.client.context.hooks import Phase, TaskHook
@@ -19,8 +19,8 @@ _FIRST_LINE_BYTES = 256  # all that the kernel reads
 _LEADING_WORDS = 3  # enough for `sh -c SCRIPT`
 
 
-class ScriptFlaws(TaskHook):
-    """Only a notice: some interpreters do not mind."""
+class ScriptLint(TaskHook):
+    """Emits a task event and no more, since some interpreters accept such a script."""
 
     phase = Phase.CONFIG
 
@@ -33,7 +33,7 @@ class ScriptFlaws(TaskHook):
             paths = filter(None, (within_allocation(word, host, seen), f"{ctx.name}/local/{word}"))
             for path in paths:
                 if flaw := _flaw(await asyncio.to_thread(_beginning, tree, path)):
-                    ctx.tell("Driver", f'The script "{word}" may not run: {flaw}')
+                    ctx.emit("Driver", f'The script "{word}" may not run: {flaw}')
                     return
 
 
@@ -44,7 +44,7 @@ def _command_line(spec: LaunchSpec) -> Iterator[str]:
         yield from (word for word in words if isinstance(word, str))
 
 
-def _beginning(tree: Tree, path: str) -> bytes:
+def _beginning(tree: AllocTree, path: str) -> bytes:
     with (
         contextlib.suppress(SteppeError),
         locate(tree, path) as (directory, name, _),

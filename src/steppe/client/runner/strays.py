@@ -1,4 +1,4 @@
-"""Launches that no record speaks for, as when a node's store has been deleted."""
+"""Cleaning up what no record accounts for, such as launches after the store was deleted."""
 
 import asyncio
 import logging
@@ -14,23 +14,23 @@ log = logging.getLogger(__name__)
 
 
 @runtime_checkable
-class Housekeeper(Protocol):
+class CleansUp(Protocol):
     """A driver that leaves things behind in a system outside the node."""
 
     async def keep_tidy(self) -> None:
-        """Collects them until it is cancelled."""
+        """Keep removing them until cancelled."""
 
 
 async def keep_tidy(drivers: Mapping[str, Driver]) -> None:
-    """Only for a node that has taken its tasks back."""
+    """Run each driver's own clean-up. Call it only after the node has restored its tasks."""
     async with asyncio.TaskGroup() as tasks:
         for name, driver in drivers.items():
-            if isinstance(driver, Housekeeper):
+            if isinstance(driver, CleansUp):
                 tasks.create_task(retry_forever(f"clean-up of driver {name}", driver.keep_tidy))
 
 
 async def kill_strays(drivers: Iterable[Driver], known: Iterable[AllocState]) -> None:
-    """No task may be launched meanwhile."""
+    """Kill every launch of which the node has no record. No task may be launched meanwhile."""
     owned = {record.launch_id for state in known for record in state.tasks.values()}
     for driver in drivers:
         try:

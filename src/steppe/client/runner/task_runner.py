@@ -1,4 +1,4 @@
-"""Carries out what one task's record calls for. It keeps nothing that a restart would lose."""
+"""Starting, watching and stopping one task, as its stored record calls for."""
 
 import logging
 from collections.abc import Callable
@@ -27,27 +27,29 @@ class _Failure(NamedTuple):
 
 
 class TaskRunner:
+    """Runs one task. It keeps no state of its own, so an agent restart loses nothing."""
+
     def __init__(self, ctx: TaskContext, hook_runner: HookRunner) -> None:
         self._ctx, self._hook_runner = ctx, hook_runner
         self._alloc, self._node = ctx.alloc, ctx.alloc.node
 
     async def run(self) -> None:
-        """Until the allocation has ended and nothing of the task is left."""
+        """Run until the allocation has ended and nothing of the task is left."""
         while not self._is_done():
             match self._ctx.record.stage:
                 case "idle":
-                    await self._await_turn()
+                    await self._await_start()
                 case "starting":
                     await self._start()
                 case "running":
                     await self._watch()
                 case "ended":
-                    await self._clear_away()
+                    await self._clean_up()
 
     def _is_done(self) -> bool:
         return self._alloc.state.has_ended and self._ctx.record.stage == "idle"
 
-    async def _await_turn(self) -> None:
+    async def _await_start(self) -> None:
         alloc, ctx = self._alloc, self._ctx
         await alloc.until_due(lambda: 0 if self._is_done() else self._start_time())
         if self._is_done():
@@ -69,7 +71,7 @@ class TaskRunner:
         return ctx.record.start_at if is_next else None
 
     async def _start(self) -> None:
-        """A start that fails or is cut short may have begun: the driver has the last word."""
+        """Launch the task, and then ask the driver: a start that failed may still have begun."""
         ctx = self._ctx
         failure = await first(self._alloc.until(lambda: ctx.record.kill), self._launch())
         seen = await ctx.driver.look_up(ctx.record.launch_id)
@@ -88,7 +90,7 @@ class TaskRunner:
         if ctx.record.kill:
             return None
         try:
-            await ctx.driver.start(spec, partial(ctx.tell, "Driver"))
+            await ctx.driver.start(spec, partial(ctx.emit, "Driver"))
         except Exception as error:
             return self._failure(events.driver_failure, error)
         return None
@@ -99,7 +101,7 @@ class TaskRunner:
         self._observe(await first(exits, self._kill(), self._hook_runner.run_task_hooks(ctx)))
 
     async def _kill(self) -> Ended:
-        """When asked to. The time to force it is stored, so no restart of the agent extends it."""
+        """Kill the task when asked to. The deadline is stored, so no agent restart extends it."""
         alloc, ctx = self._alloc, self._ctx
         await alloc.until(lambda: ctx.record.kill)
         lag = sum([await each.before_kill(alloc) for each in alloc.integrations])
@@ -126,7 +128,7 @@ class TaskRunner:
         await self._alloc.until(lambda: ctx.record.kill and not ctx.record.kill.restart)
         await self._node.store.attempted()
 
-    async def _clear_away(self) -> None:
+    async def _clean_up(self) -> None:
         ctx = self._ctx
         await self._hook_runner.tear_down_task(ctx, Scope.LAUNCH)
         await self._node.store.durable()  # until then, only the driver knows how it ended

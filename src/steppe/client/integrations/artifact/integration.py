@@ -1,7 +1,7 @@
 """Fetching a task's artifacts.
 
 Once an artifact is whole and durable, a receipt goes in the task's `private` directory. From then
-on its files are the task's own. The receipt lists those that are in memory, to be looked for.
+on the task may change its files. The receipt lists those in memory, which a reboot removes.
 """
 
 import contextlib
@@ -17,14 +17,14 @@ from steppe.artifacts.fetch import fetch
 from steppe.artifacts.order import Order
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source, parse_source
-from steppe.client.allocdir.confinement import Tree, locate
+from steppe.client.allocdir.confinement import AllocTree, locate
 from steppe.client.allocdir.files import open_directory
 from steppe.client.allocdir.paths import within_allocation
 from steppe.client.allocdir.staging import (
     Delivery,
-    finish_aside,
     make_durable,
     reserved_directory,
+    run_in_thread,
     workspace,
 )
 from steppe.client.context.hooks import Phase, Scope, TaskHook
@@ -34,6 +34,7 @@ from steppe.client.policy import events
 from steppe.client.policy.environment import interpolate
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import LaunchSpec
+from steppe.driverspec.catalog import traits_of
 from steppe.model.errors import Invalid, NotFound, SteppeError, Unavailable, os_errors
 from steppe.model.sizes import byte_count
 from steppe.model.task import Artifact
@@ -51,22 +52,22 @@ class Artifacts(TaskHook):
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         alloc, announced = ctx.alloc, False
         for number, artifact in enumerate(ctx.task.artifacts, 1):
-            errand = _Errand(ctx, spec, artifact, number)
-            lost = await finish_aside(errand.lost_files)
+            download = _Download(ctx, spec, artifact, number)
+            lost = await run_in_thread(download.lost_files)
             if lost == []:
                 continue
             if not announced:
                 announced, message = True, "Client is downloading artifacts"
                 alloc.record_event(
-                    ctx.name, events.plain("Downloading Artifacts", message, alloc.now())
+                    ctx.name, events.basic("Downloading Artifacts", message, alloc.now())
                 )
             try:
-                await errand.run(only=lost)
+                await download.run(only=lost)
             except SteppeError as error:
-                raise _reported(ctx, errand.title, error) from error
+                raise _reported(ctx, download.title, error) from error
 
 
-class _Errand:
+class _Download:
     def __init__(self, ctx: TaskContext, spec: LaunchSpec, artifact: Artifact, number: int) -> None:
         self._ctx, self._spec, self._artifact = ctx, spec, artifact
         self._node = node = ctx.alloc.node
@@ -76,7 +77,7 @@ class _Errand:
         self.title = f"artifact {number}"  # until its source can be shown without credentials
 
     def lost_files(self) -> list[str] | None:
-        """None if it has never arrived whole."""
+        """The files that must be fetched again, or None if the artifact has never arrived whole."""
         try:
             with (
                 locate(self._tree, self._receipt) as (directory, name, _),
@@ -102,7 +103,7 @@ class _Errand:
             (parent := parent / self._ctx.name).mkdir(exist_ok=True)
             async with workspace(parent) as directory:
                 staged = await fetch(order, directory, self._node.host.env)
-                await finish_aside(lambda: self._deliver(staged, destination, only))
+                await run_in_thread(lambda: self._deliver(staged, destination, only))
 
     def _deliver(self, staged: Path, destination: str, only: list[str] | None) -> None:
         delivery = Delivery(self._tree, only)
@@ -126,7 +127,7 @@ class _Errand:
         )
 
     def _destination(self) -> str:
-        """From the allocation's directory. Variables name paths as the task sees them."""
+        """The path from the allocation's directory. Variables name paths as the task sees them."""
         path, host = self._fill(self._artifact.relative_dest), self._spec.directories
         inside = within_allocation(path, host, self._ctx.driver.seen_by_task(host))
         return str(PurePosixPath(inside or f"{self._ctx.name}/{path}"))
@@ -140,7 +141,7 @@ class _Errand:
             return device != self._tree.root.stat().st_dev
 
     def _settings(self, in_memory: bool) -> ArtifactSettings:
-        """A secret never touches the disk, so it must not be let fill the memory either."""
+        """A download into `secrets` is staged in memory, so it gets lower size limits."""
         settings = self._node.config.artifacts
         if not in_memory:
             return settings
@@ -151,7 +152,7 @@ class _Errand:
 
     def _owner(self) -> tuple[int, int] | None:
         task = self._ctx.task
-        user = self._fill(task.user) or ("nobody" if task.driver == "exec" else "")
+        user = self._fill(task.user) or traits_of(task.driver).default_user
         return _ids_of(user) if user and self._artifact.chown else None
 
 
@@ -171,20 +172,20 @@ def _ids_of(account: str) -> tuple[int, int]:
     return uid, gid
 
 
-def _exists(tree: Tree, path: str) -> bool:
+def _exists(tree: AllocTree, path: str) -> bool:
     parent, _, name = path.rpartition("/")
     try:
         with open_directory(tree, parent) as directory:
             os.lstat(name, dir_fd=directory)
     except SteppeError as error:
-        return not isinstance(error, NotFound)  # whatever is in the way is the task's
+        return not isinstance(error, NotFound)  # the task has put something else there
     return True
 
 
 def _reported(ctx: TaskContext, title: str, error: SteppeError) -> SteppeError:
-    """What is missing now may be there later, so the restart policy decides."""
+    """Record the failure. A missing file may appear later, so the restart policy decides then."""
     cause, alloc = f"failed to download {title}: {error}", ctx.alloc
-    event = events.plain("Failed Artifact Download", cause, alloc.now(), download_error=cause)
+    event = events.basic("Failed Artifact Download", cause, alloc.now(), download_error=cause)
     alloc.record_event(ctx.name, event)
     return (Unavailable if isinstance(error, NotFound | Unavailable) else Invalid)(cause)
 

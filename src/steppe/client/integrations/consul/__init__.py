@@ -1,1 +1,1 @@
-"""The node's dealings with its Consul agent."""
+"""Services, Connect and tokens in the Consul agent of this node."""

@@ -28,7 +28,7 @@ def consul_of(node: LocalNode) -> ConsulConnection:
 
 
 def grpc_address(node: LocalNode) -> str:
-    """As the node reaches it. Unless set, it is the port that Consul names on its HTTP host."""
+    """Consul's gRPC address: as configured, or else its HTTP host with the port that it reports."""
     settings = consul_of(node).settings
     if settings.grpc_address:
         return settings.grpc_address
@@ -37,7 +37,7 @@ def grpc_address(node: LocalNode) -> str:
 
 
 def address_for(ctx: TaskContext, direct: str, socket: str) -> str:
-    """From a group's own network, the only way is a socket that the node relays."""
+    """How the task reaches Consul. From a group's own network, that is a relayed socket."""
     alloc = ctx.alloc
     if in_host_mode(alloc.desired.group) and not direct.startswith(UNIX):
         return direct
@@ -48,7 +48,7 @@ def address_for(ctx: TaskContext, direct: str, socket: str) -> str:
 
 
 async def issue_token(ctx: TaskContext, member: ConnectService) -> str:
-    """The service's own, never the agent's. Empty if Consul has no ACLs."""
+    """Write the service's own token, never the agent's, and return it. Empty without ACLs."""
     alloc = ctx.alloc
     if token := await consul_of(alloc.node).tokens.token_of(Bearer(alloc.id, member.name)):
         write_secret(ctx, TOKEN_FILE, token.encode())
@@ -56,7 +56,7 @@ async def issue_token(ctx: TaskContext, member: ConnectService) -> str:
 
 
 def tls_variables(settings: ConsulSettings) -> dict[str, str]:
-    """For Consul's own tools and libraries, like `tls_files`."""
+    """The TLS settings as environment variables, for Consul's own tools and libraries."""
     if not settings.uses_tls:
         return {}
     verifies = "false" if settings.verify_ssl is False else "true"

@@ -38,7 +38,7 @@ class ConsulChecks(CheckWatcher):
 
         def latest() -> tuple[checks.Finding, str]:
             listed = None if consul.outage else consul.sync.checks.get(key)
-            output = listed.output if listed else consul.trouble(service_id)
+            output = listed.output if listed else consul.problem_with(service_id)
             return _FINDINGS.get(view.status(listed, consul.sync.listed_at), "failure"), output
 
         await consul.next_pass()
@@ -65,7 +65,7 @@ class ConsulEvents(GroupHook):
             for name in problems | shown:
                 if problems.get(name) != shown.get(name) and not alloc.state.ending:
                     message = problems.get(name, "Consul has the task's services again")
-                    alloc.record_event(name, events.told("Consul", message, alloc.now()))
+                    alloc.record_event(name, events.with_message("Consul", message, alloc.now()))
             shown = problems
 
 
@@ -74,8 +74,8 @@ def _problems(alloc: AllocContext, consul: ConsulConnection) -> dict[str, str]:
     found: dict[str, dict[str, None]] = {}
     entries = alloc.attachment(AllocServices).entries
     for resolved in alloc.resolved_services:
-        if resolved.id in entries and (cause := consul.trouble(resolved.id)):
+        if resolved.id in entries and (cause := consul.problem_with(resolved.id)):
             refused = f'Cannot register service "{resolved.service.name}": {cause}'
-            for name in checks.servers(alloc.desired, resolved) or alloc.state.tasks:
+            for name in checks.serving_tasks(alloc.desired, resolved) or alloc.state.tasks:
                 found.setdefault(name, {})[consul.outage or refused] = None
     return {name: "; ".join(messages) for name, messages in found.items()}

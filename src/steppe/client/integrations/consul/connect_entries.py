@@ -1,11 +1,11 @@
-"""What Consul is told of a service in its mesh: part of a registration, and a gateway's entry."""
+"""The Connect part of a service's registration in Consul, and a gateway's config entry."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import msgspec
 
-from steppe.client.integrations.mesh.connect import ConnectService, members
+from steppe.client.integrations.mesh.connect import ConnectService, connect_services
 from steppe.client.policy.environment import host_and_port
 from steppe.client.policy.records import DesiredAlloc
 from steppe.model import proxies
@@ -17,13 +17,15 @@ Document: TypeAlias = dict[str, Any]
 
 SIDECAR_SUFFIX = "-sidecar-proxy"  # Consul's, on a sidecar's ID and name
 _EVERY_ADDRESS = "0.0.0.0"
-# Their keys are the user's, and an empty string in them is a value.
+# Maps whose keys the user chooses. In these an empty string is a value, and is kept.
 _FREE_FORM = ("Config", "Add", "Set")
 
 
 def connect_part(desired: DesiredAlloc, service_id: str, variables: Mapping[str, str]) -> Document:
     """Fields to lay over a service's registration. Empty if it has no `connect` block."""
-    member = next((each for each in members(desired, variables) if each.id == service_id), None)
+    member = next(
+        (each for each in connect_services(desired, variables) if each.id == service_id), None
+    )
     if not member:
         return {}
     if sidecar := member.connect.sidecar_service:
@@ -38,7 +40,7 @@ def proxy_id(member: ConnectService) -> str:
 
 
 def config_entry(member: ConnectService) -> Document | None:
-    """What an ingress or terminating gateway serves is not in its registration."""
+    """The config entry that says what an ingress or terminating gateway serves."""
     gateway = member.connect.gateway
     if not (gateway and (block := gateway.ingress or gateway.terminating)):
         return None
@@ -101,7 +103,7 @@ def _gateway(member: ConnectService, gateway: Gateway) -> Document:
         name: {"Address": each.address, "Port": each.port}
         for name, each in proxy.envoy_gateway_bind_addresses.items()
     }
-    # Left to itself it would bind the node's address, which a group's own network does not have.
+    # By default Envoy would bind the node's address, which a group's own network does not have.
     is_ours = not (binds or proxies.in_host_mode(member.desired.group))
     settings = {
         "connect_timeout_ms": proxy.connect_timeout // MILLISECOND,
@@ -141,7 +143,7 @@ def _mesh_addresses(member: ConnectService) -> Document:
 
 
 def _without_unset(value: Any) -> Any:
-    """Consul refuses a field that it does not know yet, even an empty one."""
+    """Drop empty fields: Consul refuses one that it does not know yet, even if it is empty."""
     if isinstance(value, list | tuple):
         return [_without_unset(item) for item in value]
     if not isinstance(value, dict):

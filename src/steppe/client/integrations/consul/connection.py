@@ -1,4 +1,4 @@
-"""A node's dealings with its Consul agent. Nothing waits for Consul unless it asks to."""
+"""Fingerprinting the node's Consul agent, and syncing services to it in the background."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,8 @@ from steppe.model.errors import Unavailable
 log = logging.getLogger(__name__)
 
 _OUR_PREFIXES = TASK_PREFIX, "_nomad-executor-"  # the second is from before Nomad 0.7
-_EXAMINE_SECONDS = 15
-_FIRST_LOOK_SECONDS = 1
+_FINGERPRINT_SECONDS = 15
+_FIRST_TRY_SECONDS = 1
 _RESYNC_SECONDS = 5  # repairs drift that nobody announced
 _FOLLOW_SECONDS = 1  # while a decision hangs on a check
 _GATHER_SECONDS = 0.02  # between two passes, so that a burst of changes shares one
@@ -32,8 +32,8 @@ _LONGEST_RETRY_SECONDS = 15
 _WITHDRAWAL_SECONDS = 3
 
 
-class Tenant(Protocol):
-    """An allocation, as far as Consul is concerned."""
+class ConsulAlloc(Protocol):
+    """What the sync needs to know of an allocation."""
 
     @property
     def id(self) -> str: ...
@@ -48,16 +48,18 @@ class Tenant(Protocol):
     def entries(self) -> Mapping[str, Entry]: ...
 
 
-Tenants: TypeAlias = Callable[[], Iterable[Tenant]]
+ConsulAllocs: TypeAlias = Callable[[], Iterable[ConsulAlloc]]
 
 
 class ConsulConnection:
+    """The node's one connection to Consul. No task waits for it unless it needs Consul."""
+
     def __init__(
         self,
         settings: ConsulSettings,
         credentials: tuple[str, str],  # the node's ID and secret
         facts: dict[str, str],
-        on_change: Callable[[], None],  # of `attributes`
+        on_change: Callable[[], None],  # called when `attributes` changes
         sign: Signer,
         data_dir: Path,
     ) -> None:
@@ -67,26 +69,26 @@ class ConsulConnection:
         self.watches = Watches(self.api)
         self.sync = Sync(self.api, lambda key: key.startswith(_OUR_PREFIXES), self.tokens.token_of)
         self.changes = Changes()  # announces the end of each pass
-        self.facts = facts  # what Consul last said of itself. They outlast its absence
+        self.facts = facts  # the attributes that Consul last reported, kept during an outage
         self.outage = ""  # why the latest pass failed
         self._on_change, self._wake = on_change, asyncio.Event()
-        self._unexamined = ""  # why the latest examination failed
+        self._fingerprint_error = ""  # why the latest fingerprint failed
         self._passes = 0
         self._has_acls = self._has_swept = self._is_refused = False
-        # A Consul that was merely found may be a Nomad agent's, whose entries look like ours.
+        # Leave an auto-detected Consul alone until a job needs it: Nomad's entries look like ours.
         self._is_in_use = bool(settings.address)
 
     @property
     def attributes(self) -> dict[str, str]:
         is_expected = self.facts or self._is_in_use or self._is_refused
-        problem = is_expected and (self.outage or self._unexamined)
+        problem = is_expected and (self.outage or self._fingerprint_error)
         return self.facts | ({CONSUL_PROBLEM: problem} if problem else {})
 
     def wake(self) -> None:
-        """What is wanted has changed."""
+        """Sync soon, because what is wanted has changed."""
         self._wake.set()
 
-    def trouble(self, service_id: str) -> str:
+    def problem_with(self, service_id: str) -> str:
         """Why Consul may not have the service as it is wanted. Empty if nothing is known."""
         setback = self.sync.setbacks.get(service_id)
         return self.outage or (setback.cause if setback else "")
@@ -96,64 +98,66 @@ class ConsulConnection:
         self.wake()
         await self.changes.until(lambda: self._passes > passes)
 
-    async def until_withdrawn(self, tenant: Tenant) -> None:
-        """Until Consul has none of the services that it no longer offers, or is not helping."""
+    async def until_withdrawn(self, alloc: ConsulAlloc) -> None:
+        """Wait until Consul has dropped the services that are no longer wanted, or is failing."""
 
         def is_leaving(key: str) -> bool:
-            is_own = key.startswith(f"{TASK_PREFIX}{tenant.id}-")
-            return is_own and key not in tenant.entries and not self.trouble(key)
+            is_own = key.startswith(f"{TASK_PREFIX}{alloc.id}-")
+            return is_own and key not in alloc.entries and not self.problem_with(key)
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WITHDRAWAL_SECONDS):
                 await self.changes.until(lambda: not any(map(is_leaving, self.sync.present)))
 
-    async def look(self) -> None:
-        """At the start, so that the node's first word to a server already tells of Consul."""
+    async def first_fingerprint(self) -> None:
+        """Try briefly at start-up, so that the node's greeting already has Consul's attributes."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_LOOK_SECONDS):
-                await self._examine(may_forget=False)
+            async with asyncio.timeout(_FIRST_TRY_SECONDS):
+                await self._fingerprint(may_forget=False)
 
-    async def run(self, tenants: Tenants) -> NoReturn:
-        """`tenants` gives every stored allocation from the first call, so none passes for gone."""
-        self.sync.inherited = _wanted(tenants)
+    async def run(self, allocs: ConsulAllocs) -> NoReturn:
+        """`allocs` must give every stored allocation at once, or its services would be removed."""
+        self.sync.inherited = _wanted(allocs)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_examining(tenants))
+            tasks.create_task(self._keep_fingerprinting(allocs))
             tasks.create_task(self.watches.run())
-            await self._keep_synced(tenants)
+            await self._keep_synced(allocs)
 
-    async def _keep_examining(self, tenants: Tenants) -> NoReturn:
+    async def _keep_fingerprinting(self, allocs: ConsulAllocs) -> NoReturn:
         while True:
-            is_idle = not any(each.is_live for each in tenants())
-            await self._examine(may_forget=is_idle and not self.settings.address)
+            is_idle = not any(each.is_live for each in allocs())
+            await self._fingerprint(may_forget=is_idle and not self.settings.address)
             had_outage = bool(self.outage)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_EXAMINE_SECONDS):  # or when it goes or returns
+                async with asyncio.timeout(
+                    _FINGERPRINT_SECONDS
+                ):  # or until an outage begins or ends
                     await self.changes.until(lambda: bool(self.outage) != had_outage)  # noqa: B023
 
-    async def _examine(self, *, may_forget: bool) -> None:
-        with self._telling():
+    async def _fingerprint(self, *, may_forget: bool) -> None:
+        with self._publishing_changes():
             try:
                 profile = await read_profile(self.api)
             except Unavailable as error:
-                self._unexamined, self._is_refused = str(error), isinstance(error, Refused)
+                self._fingerprint_error, self._is_refused = str(error), isinstance(error, Refused)
                 if may_forget and not self._is_refused:
                     self.facts, self.outage, self._is_in_use = {}, "", False
             else:
-                self._unexamined, self._has_acls = "", profile.has_acls
+                self._fingerprint_error, self._has_acls = "", profile.has_acls
                 self.facts = profile.attributes(uses_tls=self.settings.uses_tls)
 
-    async def _keep_synced(self, tenants: Tenants) -> NoReturn:
+    async def _keep_synced(self, allocs: ConsulAllocs) -> NoReturn:
         backoff = Backoff(1, _LONGEST_RETRY_SECONDS)
         while True:
             self._wake.clear()  # before reading, so that a change during this pass causes another
-            is_needed = self.logins.are_any or any(each.entries for each in tenants())
+            is_needed = self.logins.are_any or any(each.entries for each in allocs())
             self._is_in_use = self._is_in_use or is_needed
             if self._is_in_use and (self.facts or is_needed):
-                await self._pass(tenants)
+                await self._pass(allocs)
             if self.outage:
                 pause = backoff.next()
             else:
-                is_urgent = self.sync.setbacks or any(each.follows_checks for each in tenants())
+                is_urgent = self.sync.setbacks or any(each.follows_checks for each in allocs())
                 pause = _FOLLOW_SECONDS if is_urgent else _RESYNC_SECONDS
                 backoff.reset()
             await asyncio.sleep(_GATHER_SECONDS)
@@ -161,24 +165,24 @@ class ConsulConnection:
                 async with asyncio.timeout(pause):
                     await self._wake.wait()
 
-    async def _pass(self, tenants: Tenants) -> None:
+    async def _pass(self, allocs: ConsulAllocs) -> None:
         try:
-            await self.sync.converge(lambda: _wanted(tenants))
+            await self.sync.converge(lambda: _wanted(allocs))
             outage = ""
         except Unavailable as error:
             outage = str(error)
-        with self._telling():
+        with self._publishing_changes():
             self.outage = outage
         self._passes += 1
         self.changes.announce()
         if not outage:
-            await self._revoke_tokens(tenants)
+            await self._revoke_tokens(allocs)
 
-    async def _revoke_tokens(self, tenants: Tenants) -> None:
-        """After their services have gone: Consul needs a service's token to take it away."""
+    async def _revoke_tokens(self, allocs: ConsulAllocs) -> None:
+        """Revoke the tokens of ended allocations, once their services no longer need them."""
 
         def is_needed(alloc_id: str) -> bool:
-            is_live = any(each.id == alloc_id and each.is_live for each in tenants())
+            is_live = any(each.id == alloc_id and each.is_live for each in allocs())
             return is_live or any(alloc_id in key for key in self.sync.present)
 
         await self.logins.log_out(is_needed)
@@ -192,7 +196,7 @@ class ConsulConnection:
                 self._has_swept = True
 
     @contextlib.contextmanager
-    def _telling(self) -> Iterator[None]:
+    def _publishing_changes(self) -> Iterator[None]:
         before = self.attributes
         yield
         if (after := self.attributes) != before:
@@ -203,5 +207,5 @@ class ConsulConnection:
             self._on_change()
 
 
-def _wanted(tenants: Tenants) -> dict[str, Entry]:
-    return {key: entry for each in tenants() for key, entry in each.entries.items()}
+def _wanted(allocs: ConsulAllocs) -> dict[str, Entry]:
+    return {key: entry for each in allocs() for key, entry in each.entries.items()}

@@ -18,7 +18,7 @@ from steppe.mesh.images import newest_envoy
 from steppe.model.errors import Unavailable
 
 _PATIENCE_SECONDS = 60  # then the restart policy takes over
-_SILENT_SECONDS = 1  # a wait as short as the usual race is worth no event
+_SILENT_SECONDS = 1  # a shorter wait is normal, and gets no task event
 
 
 class ConsulControlPlane:
@@ -31,10 +31,10 @@ class ConsulControlPlane:
 
     async def bootstrap(self, ctx: TaskContext, member: ConnectService) -> bytes:
         program = find_consul(ctx.alloc.node.host.env)
-        return await _patiently(ctx, partial(_bootstrap, ctx, member, program))
+        return await _with_retries(ctx, partial(_bootstrap, ctx, member, program))
 
     async def run(self, ctx: TaskContext, member: ConnectService) -> None:
-        """A job that is reverted launches nothing, yet takes its gateway's entry back."""
+        """Write a gateway's config entry again for each job version: a revert launches nothing."""
         alloc = ctx.alloc
         while config_entry(member):
             job = alloc.desired.job
@@ -46,9 +46,9 @@ def _has_new_job(ctx: TaskContext, submitted: int) -> bool:
     return ctx.alloc.desired.job.submit_time != submitted
 
 
-async def _patiently(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
-    """The service is being registered meanwhile, and Consul itself may be starting."""
-    backoff, cause, told = Backoff(0.05, 2), "`consul connect envoy` did not finish", ""
+async def _with_retries(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
+    """Keep trying: the service is still being registered, and Consul itself may be starting."""
+    backoff, cause, shown = Backoff(0.05, 2), "`consul connect envoy` did not finish", ""
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while True:
@@ -56,9 +56,9 @@ async def _patiently(ctx: TaskContext, attempt: Callable[[], Awaitable[bytes]]) 
                     return await attempt()
                 except Unavailable as error:
                     cause = str(error)
-                if (pause := backoff.next()) > _SILENT_SECONDS and cause != told:
-                    ctx.tell("Connect", f"Waiting for Envoy's bootstrap: {cause}")
-                    told = cause
+                if (pause := backoff.next()) > _SILENT_SECONDS and cause != shown:
+                    ctx.emit("Connect", f"Waiting for Envoy's bootstrap: {cause}")
+                    shown = cause
                 await asyncio.sleep(pause)
     except TimeoutError:
         raise Unavailable(f"no bootstrap for Envoy within {_PATIENCE_SECONDS} s: {cause}") from None
@@ -70,7 +70,7 @@ async def _bootstrap(ctx: TaskContext, member: ConnectService, program: str) -> 
         "GET", f"agent/service/{proxy_id(member)}", may_be_absent=True
     )
     if not listed.is_found:
-        reason = alloc.state.unregistered.get(member.id) or consul.trouble(member.id)
+        reason = alloc.state.unregistered.get(member.id) or consul.problem_with(member.id)
         raise Unavailable(f'Consul does not have service "{member.name}": {reason or "not yet"}')
     await _write_entry(ctx, member)
     token = await access.issue_token(ctx, member)

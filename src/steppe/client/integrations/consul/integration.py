@@ -43,7 +43,7 @@ class ConsulIntegration(Integration):
 
     async def start(self) -> None:
         if self._consul:
-            await self._consul.look()
+            await self._consul.first_fingerprint()
 
     async def run(self) -> None:
         if self._consul:

@@ -1,4 +1,4 @@
-"""What a task needs that speaks to Consul's mesh by itself, with no proxy."""
+"""Connect-native tasks, which speak to Consul's mesh themselves and have no proxy."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ _LONGEST_TOKEN = 1 << 10
 
 
 class NativeService(TaskHook):
-    """A variable that the task sets itself is left as it is."""
+    """Gives the task Consul's address, TLS files and a token. The task's own variables win."""
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if not (service := _service(ctx)):
@@ -35,7 +35,7 @@ class NativeService(TaskHook):
         alloc = ctx.alloc
         if is_built_in(service, alloc.node.fingerprint.attributes):
             raise Invalid("a native service needs Consul, which this node does without")
-        member = connect.member(alloc.desired, service, group_variables(alloc))
+        member = connect.connect_service(alloc.desired, service, group_variables(alloc))
         await access.issue_token(ctx, member)
         for name, source in _shared_files(ctx).items():
             write_secret(ctx, _COPIES[name], await asyncio.to_thread(_read, source))
@@ -46,7 +46,7 @@ class NativeService(TaskHook):
         settings = consul_of(ctx.alloc.node).settings
         address = access.address_for(ctx, settings.place, HTTP_SOCKET)
         env = {"CONSUL_HTTP_ADDR": address} | access.tls_variables(settings)
-        if settings.uses_tls and address.startswith(UNIX):  # a path is in no certificate
+        if settings.uses_tls and address.startswith(UNIX):  # no certificate names a path
             env.setdefault("CONSUL_TLS_SERVER_NAME", url_of(settings.url).host or "")
         secrets = ctx.driver.seen_by_task(spec.directories).secrets
         env |= {name: str(secrets / _COPIES[name]) for name in _shared_files(ctx)}

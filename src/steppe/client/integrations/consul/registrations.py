@@ -27,7 +27,7 @@ from steppe.model.errors import Invalid
 from steppe.model.service import Service, ServiceCheck
 from steppe.model.time import SECOND
 
-_CONSULS_HOST = "127.0.0.1"  # where a check goes if its port is a bare number
+_CONSUL_HOST = "127.0.0.1"  # where a check goes if its port is a bare number
 _NOT_RUNNING = Report("critical", "The task is not running")
 _STATUSES: dict[Finding, Status] = {"success": "passing", "warning": "warning"}
 _SIDECAR_CHECK = ServiceCheck(name="Connect Sidecar Listening", type="tcp", interval=10 * SECOND)
@@ -59,7 +59,7 @@ def entries(
     *,
     all_have_identity: bool,
 ) -> dict[str, Entry]:
-    """One that has no address is left out. `services.derive` tells why."""
+    """What to register now. A service with no address is left out, and gets a task event."""
     found = {}
     for resolved in (each for each in resolved_services if each.catalog and is_due(state, each)):
         try:
@@ -112,7 +112,7 @@ def registration(
 
 
 def _of_sidecar(service_id: str, service: Service) -> dict[str, ServiceCheck]:
-    """The mesh sends nothing until Consul finds the sidecar listening, so health waits for that."""
+    """The sidecar's own check. The mesh sends nothing until it passes, so health waits for it."""
     sidecar = service.connect and service.connect.sidecar_service
     if not sidecar or sidecar.disable_default_tcp_check:
         return {}
@@ -125,7 +125,7 @@ def _check(
 ) -> Document:
     if is_script(check):
         return script_check(check)
-    return network_check(check, *endpoints.of_check(desired, state, resolved, check, _CONSULS_HOST))
+    return network_check(check, *endpoints.of_check(desired, state, resolved, check, _CONSUL_HOST))
 
 
 def _may_move(check: ServiceCheck) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from steppe.base.concurrency import first
-from steppe.client.allocdir.confinement import SHARED, Tree, locate
+from steppe.client.allocdir.confinement import SHARED, AllocTree, locate
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.hooks import GroupHook, Scope
 from steppe.client.integrations.consul.access import (
@@ -24,7 +24,7 @@ from steppe.model.proxies import in_host_mode, is_built_in
 
 
 class ConsulSockets(GroupHook):
-    """They end with the agent, and the next one makes them anew."""
+    """Relays from sockets in the allocation's directory to Consul, while the agent runs."""
 
     scope = Scope.BOOT
 
@@ -35,7 +35,7 @@ class ConsulSockets(GroupHook):
 
 
 def _wanted(alloc: AllocContext) -> dict[str, str]:
-    """Where each socket leads."""
+    """The sockets that the group needs, each with the address to which it is relayed."""
     node, group, sockets = alloc.node, alloc.desired.group, {}
     for service in group.services:
         if not service.connect or is_built_in(service, node.fingerprint.attributes):
@@ -58,10 +58,12 @@ async def _keep_relaying(alloc: AllocContext, path: str, target: str) -> NoRetur
             await first(alloc.until(partial(_is_gone, tree.root / path)), relay(listener, target))
 
 
-def listen_at(listener: socket.socket, tree: Tree, path: str) -> None:
-    """It is made where no task can swap it for a link, and then moved into place."""
+def listen_at(listener: socket.socket, tree: AllocTree, path: str) -> None:
+    """Bind the socket where no task can swap it for a link, and then move it into place."""
     with locate(tree, f".{uuid.uuid4()}") as draft, locate(tree, path, make_parents=True) as place:
-        listener.bind(f"/proc/self/fd/{draft.directory}/{draft.name}")  # short, wherever that is
+        listener.bind(
+            f"/proc/self/fd/{draft.directory}/{draft.name}"
+        )  # the real path may be too long
         listener.listen()
         try:
             os.chmod(draft.name, 0o777, dir_fd=draft.directory)

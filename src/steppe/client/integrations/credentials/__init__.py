@@ -1,1 +1,1 @@
-"""What a task proves itself with, and takes from Vault. `steps/credentials.py` leads here."""
+"""Tasks' workload identities, Vault tokens and Vault secrets."""

@@ -6,13 +6,14 @@ import pwd
 
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials.task_credentials import PendingChange
+from steppe.driverspec.catalog import traits_of
 from steppe.model.errors import SteppeError
 
 _LARGEST_FILE = 1 << 20
 
 
 def pending_change(ctx: TaskContext, mode: str, signal: str, reason: str) -> PendingChange | None:
-    """A task that is starting will read the new file, but its environment may be made already."""
+    """What `change_mode` asks for. A starting task needs no signal, but may have the old `env`."""
     if mode == "restart":
         return PendingChange(reason=reason)
     is_heard = mode == "signal" and ctx.record.stage == "running"
@@ -27,7 +28,7 @@ def write_task_file(ctx: TaskContext, path: str, secret: str) -> None:
         if directories.read(alloc.id, path, _LARGEST_FILE, task=ctx.name) == secret.encode():
             return
     mode, owner = 0o644, (-1, -1)
-    if ctx.task.user and ctx.task.driver == "raw_exec" and os.geteuid() == 0:
+    if ctx.task.user and not traits_of(ctx.task.driver).is_isolated and os.geteuid() == 0:
         with contextlib.suppress(KeyError, ValueError):
             user = pwd.getpwnam(ctx.task.user)
             mode, owner = 0o600, (user.pw_uid, user.pw_gid)

@@ -1,4 +1,4 @@
-"""Giving a task its identities, its tokens and its way to the API."""
+"""The hook that gives a task its workload identities and its Vault token."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from steppe.model.errors import Conflict, Invalid
 from steppe.model.time import SECOND, Instant
 from steppe.vault.link import VaultLink
 
-_PATIENCE = 3 * SECOND  # before a task that restarts in an outage makes do with what has expired
+_GRACE = 3 * SECOND  # then a task that restarts in an outage gets expired credentials
 
 
 class CredentialsHook(TaskHook):
@@ -32,7 +32,7 @@ class CredentialsHook(TaskHook):
         alloc = ctx.alloc
         if ctx.task.vault and not alloc.node.find(VaultLink):
             raise Invalid("the task has a vault block, but this node does not set vault.enabled")
-        credentials, deadline = _kept_wallet(ctx), alloc.now() + _PATIENCE
+        credentials, deadline = _renewed_credentials(ctx), alloc.now() + _GRACE
 
         def ready_at() -> Instant | None:
             if not _is_complete(ctx, credentials.contents):
@@ -53,18 +53,18 @@ class CredentialsHook(TaskHook):
         return replace(spec, env=spec.env | identities.environment(contents) | of_vault)
 
     async def run(self, ctx: TaskContext) -> None:
-        """A change stays in the wallet until the task has heard of it, whatever the agent does."""
+        """Deliver each change. It stays pending until then, also across an agent restart."""
         if not identities.needed(ctx):
             return
-        credentials = _kept_wallet(ctx)
+        credentials = _renewed_credentials(ctx)
         while True:
             contents = credentials.contents
             _write_files(ctx, contents)
-            await _tell_news(ctx, credentials, contents)
-            await credentials.changes.until(partial(_has_news, credentials, contents))
+            await _apply_changes(ctx, credentials, contents)
+            await credentials.changes.until(partial(_has_changed, credentials, contents))
 
     async def teardown(self, ctx: TaskContext) -> None:
-        """For the whole group, as the next step's teardown drops every task's `secrets`."""
+        """Release the whole group's credentials at once, before every task's `secrets` goes."""
         alloc, node = ctx.alloc, ctx.alloc.node
         if ctx.name != next(iter(alloc.state.tasks)):
             return
@@ -76,21 +76,21 @@ class CredentialsHook(TaskHook):
                 vault.revoke((*contents.earlier_tokens, contents.token))
 
 
-def _kept_wallet(ctx: TaskContext) -> TaskCredentials:
+def _renewed_credentials(ctx: TaskContext) -> TaskCredentials:
     alloc, manager = ctx.alloc, manager_of(ctx)
     credentials = manager.credentials(alloc.id, ctx.name)
-    manager.start_renewing(alloc.id, ctx.name, partial(_keep_while_alive, ctx, credentials))
+    manager.start_renewing(alloc.id, ctx.name, partial(_renew_while_alive, ctx, credentials))
     return credentials
 
 
-async def _keep_while_alive(ctx: TaskContext, credentials: TaskCredentials) -> NoReturn:
+async def _renew_while_alive(ctx: TaskContext, credentials: TaskCredentials) -> NoReturn:
     alloc = ctx.alloc
     while True:
         await alloc.until(lambda: not ctx.record.is_dead)
-        await first(alloc.until(lambda: ctx.record.is_dead), _keep(ctx, credentials))
+        await first(alloc.until(lambda: ctx.record.is_dead), _renew(ctx, credentials))
 
 
-async def _keep(ctx: TaskContext, credentials: TaskCredentials) -> None:
+async def _renew(ctx: TaskContext, credentials: TaskCredentials) -> None:
     async with asyncio.TaskGroup() as tasks:
         for name in identities.needed(ctx):
             tasks.create_task(identities.keep_signed(ctx, credentials, name))
@@ -111,7 +111,7 @@ def _is_stale(contents: HeldCredentials, now: Instant) -> bool:
     return any(moment <= now for moment in moments if moment is not None)
 
 
-def _has_news(credentials: TaskCredentials, given: HeldCredentials) -> bool:
+def _has_changed(credentials: TaskCredentials, given: HeldCredentials) -> bool:
     held = credentials.contents
     before, after = (each.token and each.token.secret for each in (given, held))
     return bool(held.owed) or held.identities != given.identities or before != after
@@ -123,16 +123,16 @@ def _write_files(ctx: TaskContext, contents: HeldCredentials) -> None:
         vault_token.write_file(ctx, block, contents)
 
 
-async def _tell_news(
+async def _apply_changes(
     ctx: TaskContext, credentials: TaskCredentials, contents: HeldCredentials
 ) -> None:
     if not (owed := contents.owed):
         return
-    for news in sorted(owed, key=lambda each: each.signal):  # a restart first: it serves for all
-        if not news.signal:
-            ctx.restart(news.reason)
+    for change in sorted(owed, key=lambda each: each.signal):  # a restart makes signals needless
+        if not change.signal:
+            ctx.restart(change.reason)
             await ctx.alloc.node.store.durable()
         elif not ctx.record.kill:
             with contextlib.suppress(Conflict):  # it has just exited
-                await ctx.signal(news.signal)
+                await ctx.signal(change.signal)
     credentials.update(owed=tuple(each for each in credentials.contents.owed if each not in owed))

@@ -15,7 +15,7 @@ from steppe.model.time import SECOND, Instant
 
 
 def needed(ctx: TaskContext) -> list[str]:
-    """Those that the task sees or logs in with. A task with none starts without a server."""
+    """The identities that the task sees or logs in with. With none, it starts without a server."""
     task = ctx.alloc.desired.task(ctx.name)
     seen = [each.name for each in task.all_identities if each.env or each.file]
     return list(dict.fromkeys([*seen, VAULT_IDENTITY])) if task.vault else seen
@@ -57,5 +57,5 @@ async def _renew(ctx: TaskContext, credentials: TaskCredentials, name: str) -> N
         raise Unavailable("the servers know of no such identity")
     signed = replace(signed, issued_at=now)  # by this node's clock, which times the renewal
     block, reason = signed.block, f'Identity "{name}" was renewed'
-    news = pending_change(ctx, block.change_mode, block.change_signal, reason)
-    credentials.update(identities=credentials.contents.identities | {name: signed}, news=news)
+    change = pending_change(ctx, block.change_mode, block.change_signal, reason)
+    credentials.update(identities=credentials.contents.identities | {name: signed}, change=change)

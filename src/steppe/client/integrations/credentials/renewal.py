@@ -1,4 +1,4 @@
-"""The loop that identities, tokens and secrets share, and how their results reach the task."""
+"""The renewal loop that identities, Vault tokens and Vault secrets share."""
 
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
@@ -10,7 +10,7 @@ from steppe.client.integrations.credentials.task_credentials import TaskCredenti
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 from steppe.model.time import SECOND, Instant
 
-_QUIET_TRIES = 3  # a node that has just started has no server yet, and that is no news
+_QUIET_TRIES = 3  # with no task event: a node that has just started has no server yet
 
 
 def new_backoff() -> Backoff:
@@ -31,8 +31,8 @@ async def repeat(
     due: Callable[[], Instant | None],
     work: Callable[[], Awaitable[None]],
 ) -> NoReturn:
-    """Do the work whenever it is due. Each trouble is one event, and never harms a running task."""
-    backoff, failures, not_before, told = new_backoff(), 0, 0, ""
+    """Do the work whenever it is due. A failure is one task event, and never stops the task."""
+    backoff, failures, not_before, shown = new_backoff(), 0, 0, ""
 
     def next_try() -> Instant | None:
         return None if (moment := due()) is None else max(moment, not_before)
@@ -47,9 +47,9 @@ async def repeat(
             if not isinstance(error, Unavailable):
                 credentials.failure = Invalid(message)
                 credentials.changes.announce()
-            if failures >= _QUIET_TRIES and message != told:
-                ctx.tell("Credentials", told := message)
+            if failures >= _QUIET_TRIES and message != shown:
+                ctx.emit("Credentials", shown := message)
         else:
-            if told:
-                ctx.tell("Credentials", f"Got {what}")
-            backoff, failures, told = new_backoff(), 0, ""
+            if shown:
+                ctx.emit("Credentials", f"Got {what}")
+            backoff, failures, shown = new_backoff(), 0, ""

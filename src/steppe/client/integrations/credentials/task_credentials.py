@@ -1,7 +1,7 @@
 """What the node holds for one task: its identities, its Vault token and its leases.
 
-A copy lies in the task's `secrets`, so it outlasts the agent but not the power, and never reaches
-a disk. It is encrypted, since a task need not be given all that is held for it.
+A copy is kept in the task's `secrets`, so it survives an agent restart and never reaches a disk.
+It is encrypted, because the task is not entitled to see all of it.
 """
 
 import hmac
@@ -30,7 +30,7 @@ _LARGEST = 64 << 20
 
 
 class PendingChange(Record, frozen=True, kw_only=True):
-    """A change that the running task has yet to hear of."""
+    """A restart or a signal that the running task is due, because a credential has changed."""
 
     reason: str
     signal: str = ""  # empty for a restart
@@ -53,17 +53,17 @@ class TaskCredentials:
         self._path = f"{task}/secrets/.credentials"
         key = hmac.digest(node_secret.encode(), f"wallet {alloc_id} {task}".encode(), "sha256")
         self._cipher = AESGCM(key)
-        self._is_newer = False  # than this program can read, so the file is left as it is
+        self._is_newer = False  # the file is of a later release, so it is never overwritten
         self.contents = self._load()
         self.changes = Changes()
-        self.failure: SteppeError | None = None  # that trying again cannot mend
+        self.failure: SteppeError | None = None  # one that a retry cannot fix
         self.wanted: dict[object, frozenset[VaultQuery]] = {}  # by each template
-        self.problems: dict[VaultQuery, str] = {}  # of the latest try. Empty for "there is none"
+        self.problems: dict[VaultQuery, str] = {}  # the latest error. Empty: no such secret
 
-    def update(self, *, news: PendingChange | None = None, **fields: object) -> None:
+    def update(self, *, change: PendingChange | None = None, **fields: object) -> None:
         contents = replace(self.contents, **fields)
-        if news and news not in contents.owed:
-            contents = replace(contents, owed=(*contents.owed, news))
+        if change and change not in contents.owed:
+            contents = replace(contents, owed=(*contents.owed, change))
         if contents != self.contents:
             self.contents = contents
             self._save()
@@ -79,7 +79,7 @@ class TaskCredentials:
             self._is_newer = True
         except (SteppeError, InvalidTag, ValueError):
             pass
-        return HeldCredentials()  # all of it can be had again
+        return HeldCredentials()  # everything in it can be fetched again
 
     def _save(self) -> None:
         if self._is_newer:

@@ -1,4 +1,4 @@
-"""The secrets that a task's templates read. They share each one, and so do its launches."""
+"""The Vault secrets that a task's templates read. All its templates and launches share them."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -25,10 +25,12 @@ _NO_BLOCK = VaultAnswer(problem="the task has no vault block", is_final=True)
 
 
 class LeaseRenewer:
+    """Fetches the secrets that one task's templates want, and renews their leases."""
+
     def __init__(self, ctx: TaskContext, credentials: TaskCredentials, api: VaultApi) -> None:
         self._ctx, self._credentials, self._api = ctx, credentials, api
         self._retries: dict[VaultQuery, tuple[Instant, Backoff]] = {}  # when to try each again
-        self._told = ""
+        self._last_event = ""
 
     async def run(self) -> NoReturn:
         ctx, credentials = self._ctx, self._credentials
@@ -36,7 +38,7 @@ class LeaseRenewer:
             await until_due(ctx, credentials, lambda: min(self._schedule().values(), default=None))
             for query, moment in self._schedule().items():
                 if (token := credentials.contents.token) and moment <= ctx.alloc.now():
-                    await self._attend_to(query, token)
+                    await self._refresh(query, token)
 
     def _wanted(self) -> frozenset[VaultQuery]:
         return frozenset().union(*self._credentials.wanted.values())
@@ -49,11 +51,11 @@ class LeaseRenewer:
         moments |= {query: each.due_at for query, each in held.items()}
         return moments | {query: moment for query, (moment, _) in self._retries.items()}
 
-    async def _attend_to(self, query: VaultQuery, token: Token) -> None:
+    async def _refresh(self, query: VaultQuery, token: Token) -> None:
         try:
             secret = await self._refreshed(query, token)
         except Unavailable as error:
-            self._note_trouble(query, token, error)
+            self._note_failure(query, token, error)
             return
         credentials, current = self._credentials, self._credentials.contents.token
         if secret and secret.term and current and current.secret != token.secret:
@@ -66,10 +68,10 @@ class LeaseRenewer:
         others = {key: each for key, each in credentials.contents.secrets.items() if key != query}
         credentials.update(secrets=others | {query: secret} if secret else others)
         if not any(credentials.problems.values()):
-            self._told = ""
+            self._last_event = ""
 
     async def _refreshed(self, query: VaultQuery, token: Token) -> secrets.Secret | None:
-        """A lease is renewed even while no template looks: the task may be using it."""
+        """A lease is renewed even if no template reads it now: the task may be using it."""
         held, now = self._credentials.contents.secrets.get(query), self._ctx.alloc.now()
         if held and (kept := await secrets.renewed(self._api, token.visitor, held, now)):
             return kept
@@ -77,17 +79,17 @@ class LeaseRenewer:
             return None
         return await secrets.fetch(self._api, token.visitor, query, held, now)
 
-    def _note_trouble(self, query: VaultQuery, token: Token, error: Unavailable) -> None:
-        """Without an earlier answer it is the template that tells, as it knows what to redact."""
+    def _note_failure(self, query: VaultQuery, token: Token, error: Unavailable) -> None:
+        """Schedule a retry. A first failure is reported by the template, which can redact it."""
         ctx, credentials = self._ctx, self._credentials
         self._retry(query, str(error))
         if isinstance(error, Refused) and error.blames_token:
-            vault_token.give_up(credentials, token, ctx.alloc.now())
+            vault_token.mark_expired(credentials, token, ctx.alloc.now())
         elif query in credentials.contents.secrets:
             cause = f"Vault answered {error.status}" if isinstance(error, Refused) else str(error)
-            if cause != self._told:
-                ctx.tell("Credentials", f"Cannot refresh a template's secret: {cause}")
-            self._told = cause
+            if cause != self._last_event:
+                ctx.emit("Credentials", f"Cannot refresh a template's secret: {cause}")
+            self._last_event = cause
         credentials.changes.announce()
 
     def _retry(self, query: VaultQuery, problem: str) -> None:
@@ -105,7 +107,7 @@ class VaultSource:
         self._watched: frozenset[VaultQuery] = frozenset()
         self._given: Answers = {}
 
-    async def consult(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection[Question]) -> Answers:
         watched = frozenset(each for each in questions if isinstance(each, VaultQuery))
         if self._credentials and watched != self._watched:
             self._credentials.wanted[self] = watched
@@ -128,10 +130,10 @@ class VaultSource:
         problem = credentials.problems.get(query)
         if not (secret := credentials.contents.secrets.get(query)):
             return None if problem is None else VaultAnswer(problem=problem)
-        # Not by the time now: from a slow Vault, one of many would always be due.
+        # Compare with the time of opening: with a slow Vault, some secret is always due by now.
         is_stale = not secret.term and secret.due_at <= self._opened_at
         if is_stale and problem is None and self._ctx.record.stage == "starting":
-            return None  # or the task would start with it, and be restarted for its successor
+            return None  # wait for the new one, or the task would be restarted at once
         return VaultAnswer(secret.body, secret.version)
 
 

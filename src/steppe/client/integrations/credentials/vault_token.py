@@ -29,8 +29,8 @@ def write_file(ctx: TaskContext, block: Vault, contents: HeldCredentials) -> Non
         write_task_file(ctx, "secrets/vault_token", contents.token.secret)
 
 
-def give_up(credentials: TaskCredentials, token: tokens.Token, now: Instant) -> None:
-    """Vault no longer knows it."""
+def mark_expired(credentials: TaskCredentials, token: tokens.Token, now: Instant) -> None:
+    """Mark a token as expired, because Vault no longer knows it."""
     if (held := credentials.contents.token) and held.secret == token.secret:
         over = Term(length=0, expires_at=now, due_at=now, is_renewable=False)
         credentials.update(token=replace(held, term=over))
@@ -80,5 +80,5 @@ async def _replace(
             query: replace(each, term=None, due_at=now) if each.term else each
             for query, each in before.secrets.items()
         },
-        news=pending_change(ctx, mode, block.change_signal, "Vault: new Vault token acquired"),
+        change=pending_change(ctx, mode, block.change_signal, "Vault: new Vault token acquired"),
     )

@@ -1,8 +1,8 @@
 """Carrying an ephemeral disk over from the allocation that this one replaces.
 
-An heir keeps a directory of its own for this. A disk from another node is put there whole before
-any of it is moved into place, and a mark is left when there is nothing more to wait for. An heir
-that ends without that mark never had the data, so its own heir looks further back.
+The replacement has a reserved directory for this. A disk from another node is downloaded there
+whole before any of it is moved into place, and a marker file says that the transfer is over. A
+replacement that ends without the marker never had the data, so the next one looks further back.
 """
 
 import asyncio
@@ -11,7 +11,12 @@ import logging
 from pathlib import Path
 
 from steppe.client.allocdir.confinement import RESERVED
-from steppe.client.allocdir.staging import finish_aside, make_durable, reserved_directory, workspace
+from steppe.client.allocdir.staging import (
+    make_durable,
+    reserved_directory,
+    run_in_thread,
+    workspace,
+)
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.hooks import GroupHook, Scope
 from steppe.client.context.task import TaskContext
@@ -31,44 +36,44 @@ _LOOK_SECONDS = 0.1
 _MOST_ANCESTORS = 50
 
 
-class InheritedDisk(GroupHook):
+class MigrateDisk(GroupHook):
     scope = Scope.ALLOCATION
 
     async def prepare(self, alloc: AllocContext) -> None:
         if keeps_disk(alloc) and previous_of(alloc) and not alloc.state.directory_used:
             with os_errors("take over the ephemeral disk"):
-                await _Inheritance(alloc).settle()
+                await _Transfer(alloc).run()
 
 
-class _Inheritance:
+class _Transfer:
     def __init__(self, alloc: AllocContext) -> None:
         self._alloc, self._node = alloc, alloc.node
         self._directories = alloc.node.host.directories
         self._tree = self._directories.tree(alloc.id)
         self._own = reserved_directory(self._tree, _INHERITANCE)
 
-    async def settle(self) -> None:
-        # A poststop task of one that is ending must not keep the data from the next.
+    async def run(self) -> None:
+        # If it is ending already, only a poststop task runs. The data is left for the next one.
         if (self._own / _SETTLED).exists() or self._alloc.state.ending:
             return
         try:
-            giver = await self._insist()
+            source_dir = await self._find_with_retries()
         except SteppeError as error:
             previous = short(previous_of(self._alloc))
-            self._tell(f"Starting without the data of allocation {previous}: {error}")
-            giver = None
+            self._emit(f"Starting without the data of allocation {previous}: {error}")
+            source_dir = None
         for task in self._alloc.desired.group.tasks:
             self._directories.create_task(self._alloc.id, task.name, task.resources.secrets_mb)
-        await finish_aside(lambda: self._take(giver))
+        await run_in_thread(lambda: self._take(source_dir))
 
-    def _take(self, giver: Path | None) -> None:
-        if giver:
-            layout.move_parts(self._alloc.desired.group, giver, self._tree.root)
+    def _take(self, source_dir: Path | None) -> None:
+        if source_dir:
+            layout.move_parts(self._alloc.desired.group, source_dir, self._tree.root)
         make_durable(self._tree)
         (self._own / _SETTLED).touch()
         make_durable(self._tree)
 
-    async def _insist(self) -> Path:
+    async def _find_with_retries(self) -> Path:
         deadline = None
         while True:
             try:
@@ -77,7 +82,7 @@ class _Inheritance:
             except Unavailable as error:
                 if deadline is None:
                     deadline = self._alloc.now() + _PATIENCE
-                    self._tell(f"Waiting for the data of the previous allocation: {error}")
+                    self._emit(f"Waiting for the data of the previous allocation: {error}")
                 elif self._alloc.now() > deadline:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
@@ -105,25 +110,27 @@ class _Inheritance:
         while alloc_id in reports and reports[alloc_id].client_status not in ENDED:
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _migrate(self, giver: Predecessor, received: Path) -> None:
-        place = f"node {giver.node_name}"
+    async def _migrate(self, source_dir: Predecessor, received: Path) -> None:
+        place = f"node {source_dir.node_name}"
         if not self._alloc.desired.group.ephemeral_disk.migrate:
             raise Conflict(f"it is on {place}, and ephemeral_disk does not set migrate = true")
-        if giver.is_stopping:
-            self._tell(f"Waiting for allocation {short(giver.id)} on {place} to stop")
-        while giver.is_stopping:
-            giver = await predecessors.look_up(self._node, giver.id, giver.modify_index)
+        if source_dir.is_stopping:
+            self._emit(f"Waiting for allocation {short(source_dir.id)} on {place} to stop")
+        while source_dir.is_stopping:
+            source_dir = await predecessors.look_up(
+                self._node, source_dir.id, source_dir.modify_index
+            )
         async with workspace(self._own) as directory:
             archive, staged = directory / "archive", directory / "staged"
-            await predecessors.download_disk(self._node, giver.id, archive)
-            await finish_aside(lambda: layout.unpack_parts(archive, staged))
-            await finish_aside(lambda: make_durable(self._tree))
+            await predecessors.download_disk(self._node, source_dir.id, archive)
+            await run_in_thread(lambda: layout.unpack_parts(archive, staged))
+            await run_in_thread(lambda: make_durable(self._tree))
             staged.rename(received)
 
-    def _tell(self, message: str) -> None:
+    def _emit(self, message: str) -> None:
         log.info("allocation %s: %s", self._alloc.id, message)
         for name in self._alloc.state.tasks:
-            TaskContext(self._alloc, name).tell("Ephemeral Disk", message)
+            TaskContext(self._alloc, name).emit("Ephemeral Disk", message)
 
 
 def keeps_disk(alloc: AllocContext) -> bool:

@@ -7,14 +7,14 @@ from steppe.client.allocdir.files import send_stream
 from steppe.client.context.alloc import Allocs
 from steppe.client.context.integration import Integration
 from steppe.client.integrations.disk import layout
-from steppe.client.integrations.disk.hook import InheritedDisk, holds_data, keeps_disk, previous_of
+from steppe.client.integrations.disk.hook import MigrateDisk, holds_data, keeps_disk, previous_of
 from steppe.client.node.node import LocalNode
 from steppe.model.errors import NotFound, Unavailable
 from steppe.protocol.calls import Answering, Chunk, ExportDisk
 
 
 class DiskIntegration(Integration):
-    group_hooks = (InheritedDisk(),)
+    group_hooks = (MigrateDisk(),)
 
     def __init__(self, node: LocalNode, allocs: Allocs) -> None:
         super().__init__(node, allocs)

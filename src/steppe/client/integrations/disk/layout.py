@@ -23,13 +23,13 @@ def parts_of(group: TaskGroup) -> list[tuple[str, str]]:
     return [(SHARED, "data"), *((task.name, "local") for task in group.tasks)]
 
 
-def move_parts(group: TaskGroup, giver: Path, heir: Path) -> None:
-    """Each takes the place of an empty directory in one step, so this is safe to repeat."""
+def move_parts(group: TaskGroup, source_dir: Path, target_root: Path) -> None:
+    """Move each directory over an empty one in a single step, so that this is safe to repeat."""
     for parent, name in parts_of(group):
         with (
             contextlib.suppress(FileNotFoundError, NotADirectoryError),
-            closing(os.open(giver / parent, DIRECTORY)) as source,
-            closing(os.open(heir / parent, DIRECTORY)) as target,
+            closing(os.open(source_dir / parent, DIRECTORY)) as source,
+            closing(os.open(target_root / parent, DIRECTORY)) as target,
         ):
             if stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode):
                 os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)

@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from steppe.client.allocdir.staging import finish_aside
+from steppe.client.allocdir.staging import run_in_thread
 from steppe.client.node.node import LocalNode
 from steppe.model.allocation import ClientStatus
 from steppe.model.errors import Conflict, NotFound, Unavailable
@@ -51,7 +51,7 @@ async def download_disk(node: LocalNode, alloc_id: str, archive: Path) -> None:
     async with _asking(node, f"client/allocation/{alloc_id}/snapshot") as response:
         with archive.open("xb") as file:
             async for data in response.content.iter_any():
-                await finish_aside(partial(file.write, data))
+                await run_in_thread(partial(file.write, data))
 
 
 @contextlib.asynccontextmanager

@@ -11,15 +11,15 @@ from steppe.client.integrations.dns.names import own_loopback
 from steppe.client.policy.environment import interpolate
 from steppe.discovery.listeners import DNS_PORT, Listeners, Place
 from steppe.drivers.driver import LaunchSpec
+from steppe.driverspec.catalog import traits_of
 from steppe.model.resources import DNSConfig
 
-_WITH_OWN_FILES = "docker", "exec"  # the drivers whose tasks have a resolv.conf of their own
 _MOST_SERVERS = 3  # that a C library reads
 _LOOK_SECONDS = 1
 
 
-class Resolver(TaskHook):
-    """Port 53 is opened only where a task needs it, and again for one that is taken back."""
+class TaskDns(TaskHook):
+    """Points a task at Steppe's DNS. Port 53 is opened only on addresses that a task needs."""
 
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         _listen(ctx)
@@ -34,12 +34,12 @@ class Resolver(TaskHook):
             return spec
         shares_loopback, address = _network(ctx) == "host", _address_for(ctx, dns)
         if not (address and dns.serves_tasks(address)):
-            return _told(spec, dns, dns.main) if dns.main and shares_loopback else spec
-        spec = _told(spec, dns, Place(address, DNS_PORT))
+            return _with_variables(spec, dns, dns.main) if dns.main and shares_loopback else spec
+        spec = _with_variables(spec, dns, Place(address, DNS_PORT))
         own = spec.dns or DNSConfig()
-        if own.servers or ctx.task.driver not in _WITH_OWN_FILES:
+        if own.servers or not traits_of(ctx.task.driver).is_isolated:
             return spec
-        # The usual ones come next, to answer while the agent is down.
+        # The host's name servers come next, to answer while the agent is down.
         usual = dns.resolvers.of_host() if shares_loopback else dns.resolvers.beyond_loopback()
         config = DNSConfig(
             servers=(address, *usual.servers)[:_MOST_SERVERS],
@@ -50,7 +50,7 @@ class Resolver(TaskHook):
 
 
 class DnsIntegration(Integration):
-    task_hooks = (Resolver(),)
+    task_hooks = (TaskDns(),)
 
 
 def _listen(ctx: TaskContext) -> None:
@@ -59,21 +59,21 @@ def _listen(ctx: TaskContext) -> None:
 
 
 def _is_bridge_unknown(ctx: TaskContext) -> bool:
-    """An agent may take containers back before Docker has ever answered it."""
-    docker = ctx.alloc.node.fingerprint.drivers.get("docker")
-    return docker is not None and not docker.detected and _network(ctx) == "docker"
+    """An agent may restore containers before their engine has told it the bridge's address."""
+    driver = ctx.alloc.node.fingerprint.drivers.get(ctx.task.driver)
+    return driver is not None and not driver.detected and _network(ctx) == "driver"
 
 
 def _network(ctx: TaskContext) -> str:
-    """A group's mode, or "docker" for the engine's default network. Others cannot be served."""
+    """A group's mode, or "driver" for the driver's own bridge. Others cannot be served."""
     mode = next((each.mode for each in ctx.alloc.desired.group.networks if each.mode), "host")
-    if ctx.task.driver != "docker":
+    if not traits_of(ctx.task.driver).has_own_bridge:
         return mode
     match ctx.task.config.get("network_mode", ""):
         case "" if mode != "host":
             return mode
         case "" | "default" | "bridge":
-            return "docker"
+            return "driver"
         case "host":
             return "host"
     return "other"
@@ -87,20 +87,20 @@ def _address_for(ctx: TaskContext, dns: Listeners) -> str | None:
     match _network(ctx):
         case "bridge":
             return node.config.network.bridge_gateway
-        case "docker":
-            return node.fingerprint.attributes.get("driver.docker.bridge_ip")
-        case "host" if ctx.task.driver in _WITH_OWN_FILES and not _is_name_server(ctx):
+        case "driver":
+            return node.fingerprint.attributes.get(f"driver.{ctx.task.driver}.bridge_ip")
+        case "host" if traits_of(ctx.task.driver).is_isolated and not _is_name_server(ctx):
             return own_loopback(node.id)
     return None
 
 
 def _is_name_server(ctx: TaskContext) -> bool:
-    """It may listen on every address, which it could not do beside ours."""
+    """A task with port 53 may bind every address, which our own listener would prevent."""
     ports = ctx.alloc.desired.allocation.allocated_resources.shared.ports
     return any(port.value == DNS_PORT for port in ports)
 
 
-def _told(spec: LaunchSpec, dns: Listeners, place: Place) -> LaunchSpec:
+def _with_variables(spec: LaunchSpec, dns: Listeners, place: Place) -> LaunchSpec:
     ours = {
         "STEPPE_DNS_ADDR": str(place),
         "STEPPE_DNS_IP": place.address,

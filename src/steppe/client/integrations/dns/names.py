@@ -1,4 +1,4 @@
-"""The services that a node's DNS listener has been asked for. Each stays watched."""
+"""A cache of the services that DNS has been asked for, kept current by subscriptions."""
 
 import asyncio
 import hashlib
@@ -52,7 +52,7 @@ class NameCache:
         return subscription
 
     def _least_useful(self) -> ResolveService:
-        """Names of nothing go first, so that a flood of them displaces no real service."""
+        """The name to evict. Unknown names go first, so a flood of them evicts no real service."""
         for lookup in self._watched:
             if not ((found := self._subscriptions.answer(lookup)) and found.instances):
                 return lookup

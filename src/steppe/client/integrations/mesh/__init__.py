@@ -1,1 +1,1 @@
-"""Steppe's own control plane: what a node does for each proxy of the built-in mesh."""
+"""Sidecars and gateways on a node, and the control plane of Steppe's built-in mesh."""

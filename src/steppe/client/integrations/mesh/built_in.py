@@ -1,4 +1,4 @@
-"""The built-in mesh as a control plane for the `Sidecar` step."""
+"""The built-in mesh as a control plane for the `Sidecar` hook."""
 
 import asyncio
 from typing import NoReturn
@@ -26,11 +26,11 @@ class BuiltInControlPlane:
         return ENVOY_VERSION
 
     async def bootstrap(self, ctx: TaskContext, member: ConnectService) -> bytes:
-        """Needs no server if an earlier launch since the boot has heard from one."""
+        """Write the proxy's files. That needs a server only for the first launch after a boot."""
         alloc = ctx.alloc
         plan = plan_for(member, alloc.state.loopback)
         if plan.unused and not ctx.record.proxy:
-            ctx.tell("Mesh", f"The built-in mesh has no use for {', '.join(plan.unused)}")
+            ctx.emit("Mesh", f"The built-in mesh has no use for {', '.join(plan.unused)}")
         proxy = ProxyState(service_id=member.id, since=alloc.now())
         if plan.public:
             proxy = replace(proxy, address=member.inbound.address, port=member.inbound.port)
@@ -38,30 +38,30 @@ class BuiltInControlPlane:
         directory = ProxyDirectory(ctx, plan)
         directory.close_to_others()
         with alloc.node.subscriptions.subscription() as subscription:
-            watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.recall())
-            known = await first(_until_known(watcher), _explain_wait(ctx, watcher))
-        directory.write(known, PublicListener())
-        await alloc.node.store.durable()  # an agent that takes the launch back needs its state
+            watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.load_snapshot())
+            snapshot = await first(_until_complete(watcher), _explain_wait(ctx, watcher))
+        directory.write(snapshot, PublicListener())
+        await alloc.node.store.durable()  # a restarted agent needs the proxy's state
         return directory.bootstrap(member.id)
 
     async def run(self, ctx: TaskContext, member: ConnectService) -> None:
         plan = plan_for(member, ctx.alloc.state.loopback)
         directory = ProxyDirectory(ctx, plan)
         with ctx.alloc.node.subscriptions.subscription() as subscription:
-            watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.recall())
+            watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.load_snapshot())
             await ProxyController(ctx, plan, directory, watcher).run()
 
 
-async def _until_known(watcher: ProxyConfigWatcher) -> MeshSnapshot:
-    while not (known := watcher.learn()):
-        await watcher.until_news()
-    return known
+async def _until_complete(watcher: ProxyConfigWatcher) -> MeshSnapshot:
+    while not (snapshot := watcher.update()):
+        await watcher.until_changed()
+    return snapshot
 
 
 async def _explain_wait(ctx: TaskContext, watcher: ProxyConfigWatcher) -> NoReturn:
-    told = ""
+    shown = ""
     while True:
         await asyncio.sleep(_QUIET_SECONDS)
-        if (cause := watcher.refusal or "no server has answered") != told:
-            ctx.tell("Mesh", f"Waiting for a certificate: {cause}")
-            told = cause
+        if (cause := watcher.refusal or "no server has answered") != shown:
+            ctx.emit("Mesh", f"Waiting for a certificate: {cause}")
+            shown = cause

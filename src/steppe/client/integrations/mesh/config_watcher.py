@@ -15,26 +15,26 @@ _BETWEEN_REQUESTS = SECOND
 
 
 class ProxyConfigWatcher:
-    """An answer that has not come changes nothing: unknown is not gone."""
+    """Gathers a `MeshSnapshot` from subscriptions. While no answer comes, the last one stands."""
 
     def __init__(
         self,
         ctx: TaskContext,
         plan: ProxyPlan,
         subscription: Subscription,
-        known: MeshSnapshot | None,
+        snapshot: MeshSnapshot | None,
     ) -> None:
         self._alloc, self._plan, self._subscription = ctx.alloc, plan, subscription
         self._subscriptions = ctx.alloc.node.subscriptions
-        self._policy = known.policy if known else None
-        self._credentials = known.credentials if known else None
-        self._endpoints = dict(known.endpoints) if known else {}
+        self._policy = snapshot.policy if snapshot else None
+        self._credentials = snapshot.credentials if snapshot else None
+        self._endpoints = dict(snapshot.endpoints) if snapshot else {}
         self._asking: NewKey | None = None
         self._ask_after: Instant = 0
         self._seen: list[object] = []
         self.refusal = ""  # of the latest request for a certificate
 
-    def learn(self) -> MeshSnapshot | None:
+    def update(self) -> MeshSnapshot | None:
         """Take in the answers that have come, and ask for what is due. None until all is known."""
         self._take_answers()
         due = self._renewal_time()
@@ -49,7 +49,7 @@ class ProxyConfigWatcher:
         endpoints = dict(self._endpoints)
         return MeshSnapshot(policy=self._policy, credentials=self._credentials, endpoints=endpoints)
 
-    async def until_news(self) -> None:
+    async def until_changed(self) -> None:
         def due() -> Instant | None:
             return 0 if self._answers() != self._seen else self._renewal_time()
 
@@ -96,7 +96,7 @@ class ProxyConfigWatcher:
 
 
 def renewal_time(credentials: ProxyCredentials | None, policy: MeshPolicy | None) -> Instant:
-    """Halfway, which leaves the other half for servers to be away in."""
+    """Halfway through the certificate's life, so that the servers can be down for the rest."""
     if not credentials or (policy and credentials.leaf.root_id != policy.active_root_id):
         return 0
     return (to_instant(credentials.leaf.issued_at) + to_instant(credentials.leaf.expires_at)) // 2

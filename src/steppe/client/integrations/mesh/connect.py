@@ -25,7 +25,7 @@ class ConnectListener(NamedTuple):
     bind_port: int  # within the group's network
 
 
-class Exposed(NamedTuple):
+class ExposedPath(NamedTuple):
     path: str
     protocol: str  # "http" or "http2"
     listener: ConnectListener
@@ -34,7 +34,7 @@ class Exposed(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectService:
-    """Every `${...}` reference in it has been filled in, but for those of `written`."""
+    """A service with a `connect` block. All is interpolated but `written`, the job's own text."""
 
     id: str  # of the service's registration
     name: str
@@ -69,7 +69,7 @@ class ConnectService:
 
     @property
     def service_port(self) -> int:
-        """The service's own, within the group's network."""
+        """The port on which the service itself listens, within the group's network."""
         label = self.port_label
         if label.isascii() and label.isdigit() and not self._port(label):
             return int(label)
@@ -80,9 +80,9 @@ class ConnectService:
         return self.proxy.upstreams
 
     @property
-    def exposed(self) -> list[Exposed]:
+    def exposed(self) -> list[ExposedPath]:
         return [
-            Exposed(
+            ExposedPath(
                 each.path,
                 each.protocol.lower() or "http",
                 self.listener(each.listener_port),
@@ -110,12 +110,16 @@ class ConnectService:
         return next((port for port in ports if port.label == label and not port.task), None)
 
 
-def members(desired: DesiredAlloc, variables: Mapping[str, str]) -> list[ConnectService]:
+def connect_services(desired: DesiredAlloc, variables: Mapping[str, str]) -> list[ConnectService]:
     """One for each service with a `connect` block. `variables` are the group's."""
-    return [member(desired, each, variables) for each in desired.group.services if each.connect]
+    return [
+        connect_service(desired, each, variables) for each in desired.group.services if each.connect
+    ]
 
 
-def member(desired: DesiredAlloc, service: Service, variables: Mapping[str, str]) -> ConnectService:
+def connect_service(
+    desired: DesiredAlloc, service: Service, variables: Mapping[str, str]
+) -> ConnectService:
     name, label = interpolate(service.name, variables), interpolate(service.port_label, variables)
     written = msgspec.to_builtins(replace(service.connect or Connect(), sidecar_task=None))
     return ConnectService(

@@ -1,4 +1,4 @@
-"""What the `Sidecar` step asks of whoever configures Envoy: Consul, or Steppe itself."""
+"""What the `Sidecar` hook asks of whoever configures Envoy: Consul, or Steppe itself."""
 
 from typing import Protocol
 
@@ -9,9 +9,9 @@ from steppe.client.policy.environment import group_environment
 
 
 class ControlPlane(Protocol):
-    """One serves every proxy, on every node of the process. `ctx` is the proxy's task.
+    """One instance serves every proxy. `ctx` is the proxy's task.
 
-    `Unavailable` leaves a launch to the restart policy, and any other refusal is final.
+    `Unavailable` leaves a launch to the restart policy, and any other error is final.
     """
 
     async def envoy_version(self, ctx: TaskContext) -> str:
@@ -21,7 +21,7 @@ class ControlPlane(Protocol):
         """Asked before every launch, and never beside a running proxy. It may wait."""
 
     async def run(self, ctx: TaskContext, member: ConnectService) -> None:
-        """Runs beside a launch, started or taken back, and is tried again if it raises."""
+        """Runs beside a launch, new or restored, and is tried again if it raises."""
 
 
 def group_variables(alloc: AllocContext) -> dict[str, str]:
@@ -31,5 +31,5 @@ def group_variables(alloc: AllocContext) -> dict[str, str]:
 
 
 def write_secret(ctx: TaskContext, name: str, data: bytes) -> None:
-    """Into the task's `secrets`, which is in memory."""
+    """Write a file into the task's `secrets`, which is in memory."""
     ctx.alloc.node.host.directories.write(ctx.alloc.id, f"{ctx.name}/secrets/{name}", data)

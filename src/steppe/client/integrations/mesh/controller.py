@@ -1,4 +1,4 @@
-"""Keeps one running proxy's files true, and follows it through its stages."""
+"""Keeping a running proxy's configuration files current, and moving it through its stages."""
 
 import asyncio
 import contextlib
@@ -20,14 +20,16 @@ from steppe.mesh.xds import parts
 from steppe.mesh.xds.files import PublicListener
 from steppe.model.errors import Unavailable
 
-# Envoy announces nothing, so it is asked while something is awaited of it: less and less often.
+# Envoy pushes nothing, so it is polled, less and less often, until it has applied a change.
 _FIRST_LOOK_SECONDS = 0.02
 _SLOWING = 1.3
 _LAST_LOOK_SECONDS = 1.0
-_RESEND_SECONDS = 5  # what it has rejected: a port that was taken may be free by now
+_RESEND_SECONDS = 5  # for configuration that Envoy rejected: a port may be free by now
 
 
 class ProxyController:
+    """The control loop of one running proxy."""
+
     def __init__(
         self,
         ctx: TaskContext,
@@ -40,15 +42,15 @@ class ProxyController:
         self._stats = Stats()
         self._rejected: list[str] = []
         self._resend_at = 0.0
-        self._told: set[str] = set()
+        self._shown: set[str] = set()
 
     async def run(self) -> NoReturn:
         pause = _FIRST_LOOK_SECONDS
         while True:
-            situation = self._situation()
-            known = self._watcher.learn()
-            is_at_rest = not known or await self._converge(known)
-            waits = [self._watcher.until_news(), self._until_other_than(situation)]
+            inputs = self._inputs()
+            snapshot = self._watcher.update()
+            is_at_rest = not snapshot or await self._converge(snapshot)
+            waits = [self._watcher.until_changed(), self._until_other_than(inputs)]
             if await first(*waits, *([] if is_at_rest else [asyncio.sleep(pause, True)])):
                 pause = min(_SLOWING * pause, _LAST_LOOK_SECONDS)
             else:
@@ -66,13 +68,13 @@ class ProxyController:
             alloc.desired, alloc.state, alloc.resolved_services, self._ctx.name
         )
 
-    def _situation(self) -> object:
-        return self._proxy, self._is_wanted(), self._door()
+    def _inputs(self) -> object:
+        return self._proxy, self._is_wanted(), self._public_listener()
 
-    async def _until_other_than(self, situation: object) -> None:
-        await self._alloc.until(lambda: self._situation() != situation)
+    async def _until_other_than(self, inputs: object) -> None:
+        await self._alloc.until(lambda: self._inputs() != inputs)
 
-    def _door(self) -> PublicListener:
+    def _public_listener(self) -> PublicListener:
         state, proxy = self._alloc.state, self._proxy
         if proxy.stage == "draining":
             return PublicListener(is_open=self._alloc.now() < stages.closes_at(state, proxy))
@@ -84,10 +86,10 @@ class ProxyController:
             )
         return PublicListener(is_open=proxy.stage == "serving")
 
-    async def _converge(self, known: MeshSnapshot) -> bool:
-        """Whether nothing more is awaited of Envoy."""
-        door, stage = self._door(), self._proxy.stage
-        self._write(known, door)
+    async def _converge(self, snapshot: MeshSnapshot) -> bool:
+        """Write the files and advance the stage. True once Envoy has applied everything."""
+        listener, stage = self._public_listener(), self._proxy.stage
+        self._write(snapshot, listener)
         versions = self._directory.versions()
         self._stats = Stats()
         with contextlib.suppress(Unavailable), self._directory.admin() as admin:  # not up yet
@@ -99,34 +101,34 @@ class ProxyController:
         following = stages.next_stage(
             stage,
             is_wanted=self._is_wanted(),
-            is_open=door.is_open,
+            is_open=listener.is_open,
             is_applied=self._stats.has_started and parts.LISTENERS not in behind,
             callers=self._stats.callers,
         )
         if following != stage:
             proxy = replace(self._proxy, stage=following, since=self._alloc.now())
             self._alloc.record_task(self._ctx.name, replace(self._ctx.record, proxy=proxy))
-        self._tell(self._troubles(known))
-        is_waiting = door.probe or stage in ("starting", "draining")
+        self._emit_new(self._problems(snapshot))
+        is_waiting = listener.probe or stage in ("starting", "draining")
         return self._stats.has_started and not (behind or is_waiting)
 
-    def _write(self, known: MeshSnapshot, door: PublicListener) -> None:
+    def _write(self, snapshot: MeshSnapshot, listener: PublicListener) -> None:
         now = asyncio.get_running_loop().time()
         if self._rejected and now >= self._resend_at:
             self._resend_at = now + _RESEND_SECONDS
             self._directory.forget_writes()
-        self._directory.write(known, door)
+        self._directory.write(snapshot, listener)
 
-    def _troubles(self, known: MeshSnapshot) -> Iterable[str]:
+    def _problems(self, snapshot: MeshSnapshot) -> Iterable[str]:
         yield from (f"Envoy rejects its {each}" for each in self._rejected)
         if refusal := self._watcher.refusal:
             yield f"The certificate cannot be renewed: {refusal}"
         for name, (_, destination) in self._plan.routes.items():
-            if not known.endpoints[name]:
+            if not snapshot.endpoints[name]:
                 yield f'Upstream "{destination.service}" has no healthy instance'
 
-    def _tell(self, troubles: Iterable[str]) -> None:
-        """Each when it begins."""
-        told, self._told = self._told, set(troubles)
-        for trouble in sorted(self._told - told):
-            self._ctx.tell("Mesh", trouble)
+    def _emit_new(self, problems: Iterable[str]) -> None:
+        """Emit a task event for each problem that is new."""
+        shown, self._shown = self._last_event, set(problems)
+        for problem in sorted(self._shown - shown):
+            self._ctx.emit("Mesh", problem)

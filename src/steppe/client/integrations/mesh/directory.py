@@ -10,6 +10,7 @@ import msgspec
 
 from steppe.client.allocdir.confinement import DIRECTORY, locate
 from steppe.client.context.task import TaskContext
+from steppe.driverspec.catalog import traits_of
 from steppe.mesh.admin import Admin
 from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import files
@@ -17,7 +18,7 @@ from steppe.model import versioned
 from steppe.model.errors import NotFound, Unavailable
 
 _ADMIN_SOCKET = "admin.sock"
-_KNOWLEDGE = "knowledge.json"
+_SNAPSHOT_FILE = "knowledge.json"
 _LONGEST_FILE = 16 << 20
 _ENVOY_UID = 101  # in the official images
 
@@ -37,7 +38,7 @@ class ProxyDirectory:
         return files.bootstrap(self._plan, proxy_id, self._seen, admin, 0o600 if is_bare else 0o666)
 
     def close_to_others(self) -> None:
-        """Without root it lies in a directory that only the agent's user can enter."""
+        """Make it private to Envoy's user. Without root, its parent is private already."""
         if os.geteuid() != 0:
             return
         with self._opened("", DIRECTORY) as directory:
@@ -45,28 +46,30 @@ class ProxyDirectory:
             if (owner := self._owner()) is not None:
                 os.fchown(directory, owner, -1)
 
-    def write(self, known: MeshSnapshot, door: files.PublicListener) -> None:
-        """Only what has changed. Each file is renamed into place, which is what Envoy watches."""
-        wanted = {_KNOWLEDGE: msgspec.json.encode(known)}
-        wanted |= files.render(self._plan, known, door, self._seen)
+    def write(self, snapshot: MeshSnapshot, listener: files.PublicListener) -> None:
+        """Write the changed files. Each is renamed into place, which Envoy watches for."""
+        wanted = {_SNAPSHOT_FILE: msgspec.json.encode(snapshot)}
+        wanted |= files.render(self._plan, snapshot, listener, self._seen)
         for name, data in wanted.items():
             if self._written.get(name) != data:
                 self._directories.write(self._alloc_id, self._path(name), data)
                 self._written[name] = data
 
     def forget_writes(self) -> None:
-        """So that the next `write` has Envoy read all again."""
+        """Have the next `write` replace every file, so that Envoy reads them all again."""
         self._written.clear()
 
-    def recall(self) -> MeshSnapshot | None:
-        """None on a first start, and after a reboot. Raises NewerFormat."""
+    def load_snapshot(self) -> MeshSnapshot | None:
+        """The last snapshot written, or None on a first start or a reboot. Raises NewerFormat."""
         with contextlib.suppress(NotFound, msgspec.DecodeError):
-            data = self._read(_KNOWLEDGE)
-            return versioned.decode(msgspec.json.decode, data, MeshSnapshot, self._path(_KNOWLEDGE))
+            data = self._read(_SNAPSHOT_FILE)
+            return versioned.decode(
+                msgspec.json.decode, data, MeshSnapshot, self._path(_SNAPSHOT_FILE)
+            )
         return None
 
     def versions(self) -> Mapping[str, str]:
-        """Of the files that Envoy watches, as they are now."""
+        """The version of each file that Envoy watches."""
         found = {}
         for name in files.WATCHED:
             with contextlib.suppress(NotFound, msgspec.DecodeError):
@@ -75,7 +78,7 @@ class ProxyDirectory:
 
     @contextlib.contextmanager
     def admin(self) -> Iterator[Admin]:
-        """Through a descriptor: the path may be too long, and must not be a link to elsewhere."""
+        """Envoy's admin socket, by a descriptor: the path may be too long, or become a link."""
         try:
             with self._opened(_ADMIN_SOCKET, os.O_PATH | os.O_NOFOLLOW) as socket:
                 yield Admin(f"/proc/self/fd/{socket}")
@@ -83,12 +86,12 @@ class ProxyDirectory:
             raise Unavailable("Envoy has not opened its administration socket") from None
 
     def _owner(self) -> int | None:
-        """Whom Envoy runs as, if that may be another than root."""
+        """The user ID that Envoy runs as, if that may be other than root."""
         task = self._ctx.task
         user = task.user.partition(":")[0]
         if user.isascii() and user.isdigit() and len(user) < 10:
             return int(user)
-        if task.driver == "docker":
+        if traits_of(task.driver).filesystem == "image":
             return _ENVOY_UID
         with contextlib.suppress(KeyError):
             return pwd.getpwnam(user).pw_uid

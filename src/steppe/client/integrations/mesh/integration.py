@@ -34,5 +34,5 @@ class MeshIntegration(Integration):
         return bool(found and found.healthy)
 
     async def _read_proxies(self, call: ReadProxies, channel: Answering) -> None:
-        known = filter(None, map(self.allocs.by_id.get, call.alloc_ids))
-        await channel.send(ProxiesRead(proxies=await proxy_statuses(known)))
+        snapshot = filter(None, map(self.allocs.by_id.get, call.alloc_ids))
+        await channel.send(ProxiesRead(proxies=await proxy_statuses(snapshot)))

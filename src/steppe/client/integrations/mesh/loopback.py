@@ -1,4 +1,4 @@
-"""In host mode, two allocations on one machine cannot both have 127.0.0.1:PORT for an upstream."""
+"""Choosing where upstreams listen in host mode, where only one can have 127.0.0.1:PORT."""
 
 import asyncio
 import contextlib
@@ -61,7 +61,7 @@ def _ports(alloc: AllocContext) -> set[int]:
 
 
 def _reserve(ports: Collection[int], claim: contextlib.ExitStack) -> bool:
-    """A socket's name stands for the port while Envoy starts, for every agent on the machine."""
+    """Reserve the ports by abstract sockets, which every agent on the machine can see."""
     try:
         for port in sorted(ports):
             claim.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0steppe-upstream-{port}")

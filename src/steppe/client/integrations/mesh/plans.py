@@ -1,4 +1,4 @@
-"""From a job's `connect` block to what its proxy is to do. Raises Invalid."""
+"""Turning a job's `connect` block into a `ProxyPlan`. Raises Invalid."""
 
 import ipaddress
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ _LIMITS = ("max_connections", "max_pending_requests", "max_concurrent_requests")
 
 
 def plan_for(member: ConnectService, loopback: str) -> ProxyPlan:
-    """`loopback` is where upstreams listen, unless they say."""
+    """`loopback` is where upstreams listen, unless they name an address."""
     service = ServiceName(namespace=member.desired.job.namespace, name=member.name)
     if not (gateway := member.connect.gateway):
         return _sidecar(member, service, loopback)
@@ -137,11 +137,11 @@ def _without_ports(hosts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _protocol(written: object) -> AppProtocol:
-    known: tuple[AppProtocol, ...] = get_args(AppProtocol)
-    for protocol in known:
+    snapshot: tuple[AppProtocol, ...] = get_args(AppProtocol)
+    for protocol in snapshot:
         if str(written).lower() == protocol:
             return protocol
-    raise Invalid(f'protocol "{written}" is not one of {", ".join(known)}')
+    raise Invalid(f'protocol "{written}" is not one of {", ".join(snapshot)}')
 
 
 def _timeout(config: Mapping[str, Any], name: str) -> int:

@@ -64,10 +64,10 @@ def _is_standard(ctx: TaskContext) -> bool:
 
 
 def _member(ctx: TaskContext, service: Service) -> connect.ConnectService:
-    return connect.member(ctx.alloc.desired, service, group_variables(ctx.alloc))
+    return connect.connect_service(ctx.alloc.desired, service, group_variables(ctx.alloc))
 
 
 def _image(spec: LaunchSpec) -> str:
-    """With all filled in but Envoy's version, to which the node's metadata may refer too."""
+    """The image, interpolated except for Envoy's version. Node metadata may refer to that too."""
     written = str(spec.config.get("image", ""))
     return environment.interpolate(written, DEFAULT_META | spec.node | spec.env)

@@ -3,7 +3,7 @@
 from steppe.client.policy.records import AllocState, ProxyStage, ProxyState
 from steppe.model.time import SECOND, Instant
 
-_NOTICE = SECOND  # for callers to hear that an instance is leaving, before it turns them away
+_NOTICE = SECOND  # for callers to learn that an instance is leaving, before it closes its port
 
 
 def is_passing(state: AllocState, proxy: ProxyState) -> bool:
@@ -19,7 +19,7 @@ def closes_at(state: AllocState, proxy: ProxyState) -> Instant:
 def next_stage(
     stage: ProxyStage, *, is_wanted: bool, is_open: bool, is_applied: bool, callers: int
 ) -> ProxyStage:
-    """`is_applied` says that Envoy listens as it was last told to, which `is_open` is part of."""
+    """`is_open`: the public listener is wanted. `is_applied`: Envoy has the latest listeners."""
     match stage:
         case "starting" if is_applied:
             return "ready"

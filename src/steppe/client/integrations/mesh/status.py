@@ -1,4 +1,4 @@
-"""How an allocation's proxies are doing, by their own account."""
+"""The status of an allocation's proxies, as each Envoy reports it."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ def _proxies(alloc: AllocContext) -> Iterator[tuple[TaskContext, connect.Connect
         if service and is_built_in(service, alloc.node.fingerprint.attributes):
             yield (
                 TaskContext(alloc, task.name),
-                connect.member(desired, service, group_variables(alloc)),
+                connect.connect_service(desired, service, group_variables(alloc)),
             )
 
 
@@ -51,14 +51,14 @@ async def _status(ctx: TaskContext, member: connect.ConnectService) -> ProxyStat
         return replace(status, problem=record.state.events[-1].display_message)
     status = replace(status, state=record.proxy.stage)
     try:
-        return await _as_envoy_says(status, ctx, plan_for(member, alloc.state.loopback))
+        return await _from_envoy(status, ctx, plan_for(member, alloc.state.loopback))
     except SteppeError as error:
         return replace(status, problem=str(error))
 
 
-async def _as_envoy_says(status: ProxyStatus, ctx: TaskContext, plan: ProxyPlan) -> ProxyStatus:
+async def _from_envoy(status: ProxyStatus, ctx: TaskContext, plan: ProxyPlan) -> ProxyStatus:
     directory = ProxyDirectory(ctx, plan)
-    known, versions = directory.recall(), directory.versions()
+    snapshot, versions = directory.load_snapshot(), directory.versions()
     with directory.admin() as admin:
         stats = await admin.stats()
         status = replace(
@@ -67,12 +67,12 @@ async def _as_envoy_says(status: ProxyStatus, ctx: TaskContext, plan: ProxyPlan)
             upstreams=_upstreams(plan, stats),
             rejected=tuple([await admin.explain(each) for each in stats.rejected(versions)]),
         )
-    if not known or {parts.TRUST, parts.IDENTITY} & set(stats.behind(versions)):
+    if not snapshot or {parts.TRUST, parts.IDENTITY} & set(stats.behind(versions)):
         return status
     return replace(
         status,
-        certificate_expires_at=known.credentials.leaf.expires_at,
-        trusted_root_ids=tuple(root.id for root in known.policy.roots),
+        certificate_expires_at=snapshot.credentials.leaf.expires_at,
+        trusted_root_ids=tuple(root.id for root in snapshot.policy.roots),
     )
 
 

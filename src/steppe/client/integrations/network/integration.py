@@ -65,7 +65,7 @@ class JoinNetwork(TaskHook):
     async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         if not ctx.record.state.started_at:
             for notice in _without_effect(ctx):
-                ctx.tell("Network", notice)
+                ctx.emit("Network", notice)
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
         alloc = ctx.alloc
@@ -110,7 +110,7 @@ class NetworkIntegration(Integration):
 
 
 async def remove_network(networks: Networks, drivers: Mapping[str, Driver], alloc_id: str) -> None:
-    """Safe to repeat: the record goes last."""
+    """Remove an allocation's network. This is safe to repeat, as its record is deleted last."""
     if not (record := networks.records.get(alloc_id)):
         return
     maker = _makers(drivers).get(record.maker)

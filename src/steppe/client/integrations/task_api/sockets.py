@@ -1,4 +1,4 @@
-"""Each running task's `secrets/api.sock`. An idle one costs a descriptor and no task of its own."""
+"""Each running task's `secrets/api.sock`. An idle one costs only a descriptor."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class TaskSockets:
         self._open: dict[tuple[str, str], asyncio.Server] = {}
 
     async def open(self, alloc_id: str, task: str) -> None:
-        """A task runs without its socket, rather than not at all."""
+        """Start listening. If that fails, the task runs without its socket."""
         if (alloc_id, task) in self._open:
             return
         try:

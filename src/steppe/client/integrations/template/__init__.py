@@ -1,1 +1,1 @@
-"""Keeps a task's templates rendered. `steps/templates.py` is the way in."""
+"""Rendering a task's templates, and keeping them current while it runs."""

@@ -1,4 +1,4 @@
-"""The change modes: how a running task hears that its files have changed."""
+"""Applying a template's `change_mode`: a restart, a signal or a script."""
 
 import asyncio
 import contextlib
@@ -13,14 +13,14 @@ from steppe.model.task import ChangeScript, Template
 from steppe.model.time import SECOND, format_duration
 
 
-class Actions:
+class ChangeModes:
     def __init__(
         self, ctx: TaskContext, describe: Callable[[], LaunchSpec], env: Mapping[str, str]
     ):
         self._ctx, self._describe, self._env = ctx, describe, env
 
-    async def carry_out(self, changed: Sequence[Template]) -> None:
-        """A restart serves for all. A task that is being killed is told nothing."""
+    async def apply(self, changed: Sequence[Template]) -> None:
+        """A restart makes signals and scripts needless, and so does a kill that is under way."""
         ctx = self._ctx
         if any(each.change_mode == "restart" for each in changed):
             ctx.restart("Template with change_mode restart re-rendered")
@@ -35,12 +35,12 @@ class Actions:
                 await self._run(script)
 
     def _is_serving(self) -> bool:
-        """It still is during its `shutdown_delay`."""
+        """A task that is to be killed still serves during its `shutdown_delay`."""
         kill = self._ctx.record.kill
         return not kill or kill.signal_at > self._ctx.alloc.now()
 
     async def _run(self, script: ChangeScript) -> None:
-        """Its output is kept out of the events, as it may quote a secret."""
+        """Run a change script. Its output is kept out of the events, as it may quote a secret."""
         ctx, title = self._ctx, f'change script "{script.command}"'
         try:
             code = await self._exit_code(script)
@@ -52,12 +52,12 @@ class Actions:
             cause = str(error)
         else:
             if code == 0:
-                ctx.tell("Task hook message", f"Template successfully ran {title}")
+                ctx.emit("Task hook message", f"Template successfully ran {title}")
                 return
             cause = f"it exited with code {code}"
         if not isinstance(await ctx.driver.look_up(ctx.record.launch_id), Running):
             return  # the script went down with its task
-        ctx.tell("Task hook failed", f"Template failed to run {title}: {cause}")
+        ctx.emit("Task hook failed", f"Template failed to run {title}: {cause}")
         if script.fail_on_error:
             ctx.fail("Template script failed, task is being killed")
 

@@ -11,15 +11,15 @@ from steppe.model.errors import Invalid
 from steppe.model.time import SECOND
 from steppe.templates.env_file import parse_env
 
-_PATIENCE = 3 * SECOND  # with the servers, before it says so or makes do with an earlier file
+_PATIENCE = 3 * SECOND  # for the servers. Then an event is emitted, or an earlier file is used
 
 
 async def render_all(ctx: TaskContext, renders: Sequence[TemplateRender]) -> None:
-    """A file from an earlier launch is replaced if it can be, but never holds the task back."""
+    """Wait until every template has a file. That of an earlier launch will do in an outage."""
     alloc = ctx.alloc
     usable = [each for each in renders if await _is_usable(ctx, each)]
     for render in usable:
-        if render.stored:  # the new launch reads the file, so it is owed no other news of it
+        if render.stored:  # the new launch reads the file, so its change mode is no longer due
             render.store(replace(render.stored, act_at=None))
     deadline, current = alloc.now() + _PATIENCE, set(usable)
     while True:
@@ -52,19 +52,19 @@ async def _is_usable(ctx: TaskContext, render: TemplateRender) -> bool:
 
 
 async def _write_if_new(render: TemplateRender, *, is_there: bool) -> None:
-    """What a task has made of its file stays, unless there is a reason to render it again."""
+    """Keep the file, with any edits by the task, unless its data or source has changed."""
     if not is_there or render.stored != render.rendered():
         await render.write()
         render.store(render.rendered())
 
 
 def _must_wait(render: TemplateRender, has_file: bool, is_late: bool, *, is_first: bool) -> bool:
-    """For a draft with no output. It may fail for want of a file that an earlier one writes."""
+    """Whether to wait for a template with no output. It may need an earlier template's file."""
     outcome = render.outcome
-    if has_file:  # its trouble is told once the task runs
+    if has_file:  # its problem is reported once the task runs
         return bool(outcome.unanswered) and not is_late
     if not outcome.error:
-        render.tell(render.trouble(with_unanswered=is_late))
+        render.emit(render.problem(with_unanswered=is_late))
     elif is_first or not outcome.questions:
-        raise Invalid(render.trouble())
+        raise Invalid(render.problem())
     return True

@@ -1,7 +1,7 @@
 """Following the data of a running task's templates.
 
-A change is recorded before its file is replaced, and stays recorded until the task has heard of
-it. So wherever the agent is killed, the next one finishes the job.
+A change is recorded before its file is replaced, and stays recorded until its change mode has been
+applied. So if the agent is killed at any point, the next one finishes the work.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from steppe.base.concurrency import first
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.template.actions import Actions
+from steppe.client.integrations.template.actions import ChangeModes
 from steppe.client.integrations.template.render import TemplateRender
 from steppe.client.policy.records import Rendered
 from steppe.model.errors import SteppeError
@@ -27,8 +27,10 @@ class _Unwritten(NamedTuple):
 
 
 class TemplateWatcher:
+    """Rewrites a running task's files when their data changes, and applies the change modes."""
+
     def __init__(
-        self, ctx: TaskContext, renders: Sequence[TemplateRender], actions: Actions
+        self, ctx: TaskContext, renders: Sequence[TemplateRender], actions: ChangeModes
     ) -> None:
         self._ctx, self._actions = ctx, actions
         self._renders = [each for each in renders if not _stored(each).is_final]
@@ -37,20 +39,20 @@ class TemplateWatcher:
     async def run(self) -> None:
         alloc = self._ctx.alloc
         while self._renders:
-            await self._look()
+            await self._render_again()
             await self._write_what_is_due()
             await self._act_on_what_is_due()
             changes = (each.until_changed() for each in self._renders)
             await first(alloc.until_due(self._next_moment), *changes)
 
-    async def _look(self) -> None:
-        """One moment serves for all, so that what changed together is written together."""
+    async def _render_again(self) -> None:
+        """Render all templates as of one moment, so that what changed is written together."""
         now, settings = self._ctx.alloc.now(), self._ctx.alloc.node.config.templates
         for render in self._renders:
             await render.refresh()
             outcome, before = render.outcome, self._unwritten.pop(render, None)
             if outcome.output is None or outcome.data == _stored(render).data:
-                render.tell(render.trouble())
+                render.emit(render.problem())
             elif before and before.data == outcome.data:
                 self._unwritten[render] = before
             else:
@@ -74,7 +76,7 @@ class TemplateWatcher:
             try:
                 await self._write(render, act_at)
             except SteppeError as error:
-                render.tell(str(error))
+                render.emit(str(error))
                 self._unwritten[render] = unwritten._replace(due=now + _RETRY)
 
     async def _write(self, render: TemplateRender, act_at: Instant) -> None:
@@ -92,7 +94,7 @@ class TemplateWatcher:
         now = self._ctx.alloc.now()
         owed = ((render, _stored(render).act_at) for render in self._renders)
         if due := [render for render, moment in owed if moment and moment <= now]:
-            await self._actions.carry_out([each.template for each in due])
+            await self._actions.apply([each.template for each in due])
             for render in due:
                 render.store(replace(_stored(render), act_at=None))
 

@@ -15,7 +15,7 @@ from steppe.templates.rendering import MAX_BYTES
 
 
 class TaskFiles:
-    """Its methods that read or write block, and raise refusals."""
+    """Reads and writes a task's template files. The methods block, and raise SteppeError."""
 
     def __init__(self, ctx: TaskContext, spec: LaunchSpec) -> None:
         node, host = ctx.alloc.node, spec.directories

@@ -9,7 +9,7 @@ from steppe.client.context.alloc import Allocs
 from steppe.client.context.hooks import Phase, TaskHook
 from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
-from steppe.client.integrations.template.actions import Actions
+from steppe.client.integrations.template.actions import ChangeModes
 from steppe.client.integrations.template.before_launch import render_all
 from steppe.client.integrations.template.changes import TemplateWatcher
 from steppe.client.integrations.template.files import TaskFiles
@@ -36,7 +36,7 @@ class Templates(TaskHook):
         env = spec.env
         for template in ctx.task.templates:
             if template.envvars:
-                # It was sound at the launch. What the task has done to it must not bar `exec`.
+                # The file parsed at the launch. If the task has spoiled it, `exec` must still work.
                 with contextlib.suppress(Invalid):
                     env = env | parse_env(TaskFiles(ctx, spec).written(template) or b"")
         return replace(spec, env=env)
@@ -45,7 +45,7 @@ class Templates(TaskHook):
         if not ctx.task.templates or not ctx.describe:
             return
         files = TaskFiles(ctx, ctx.describe(self))
-        actions = Actions(ctx, partial(ctx.describe, None), files.env)
+        actions = ChangeModes(ctx, partial(ctx.describe, None), files.env)
         with open_renders(ctx, files, self._renderer) as renders:
             await TemplateWatcher(ctx, renders, actions).run()
 

@@ -19,7 +19,7 @@ from steppe.templates.renderer import Renderer
 from steppe.templates.rendering import MAX_BYTES, Answers, Outcome, Question, Request
 
 _MAX_ROUNDS = 100  # of lookups that lead to further lookups
-_NAMES_TOLD = 5
+_NAMES_SHOWN = 5
 
 
 class TemplateRender:
@@ -36,7 +36,7 @@ class TemplateRender:
         self._source: bytes | None = None
         self._answers: Answers | None = None  # from which `outcome` was made
         self._rounds = 0
-        self._told = ""
+        self._last_event = ""
         self.outcome = Outcome()
 
     @property
@@ -64,7 +64,7 @@ class TemplateRender:
             questions = self.outcome.questions
             answers: dict[Question, object] = {}
             for source in self._sources:
-                answers |= await source.consult(questions)
+                answers |= await source.answers_to(questions)
             used = self._answers
             if used is not None and all(used.get(each) == answers.get(each) for each in questions):
                 if not self.outcome.unanswered:
@@ -83,7 +83,7 @@ class TemplateRender:
         return await asyncio.to_thread(self._files.written, self.template)
 
     async def write(self) -> None:
-        """A write that has begun is seen through, or it might land on top of a later one."""
+        """Write the output. A cancelled write is finished, or it might overwrite a later one."""
         assert self.outcome.output is not None
         work = asyncio.to_thread(self._files.write, self.template, self.outcome.output)
         writing = asyncio.ensure_future(work)
@@ -98,21 +98,21 @@ class TemplateRender:
     def failure(self, cause: str) -> str:
         return f'Template failed: "{self.template.dest_path}": {cause}'
 
-    def tell(self, message: str) -> None:
-        """Only what is new."""
-        if message and message != self._told:
-            self._ctx.tell("Template", message)
-        self._told = message
+    def emit(self, message: str) -> None:
+        """Emit a task event, unless it would repeat the last one."""
+        if message and message != self._last_event:
+            self._ctx.emit("Template", message)
+        self._last_event = message
 
-    def trouble(self, *, with_unanswered: bool = False) -> str:
+    def problem(self, *, with_unanswered: bool = False) -> str:
         outcome = self.outcome
         if outcome.error:
             return self.failure(outcome.error)
         if outcome.unanswered and not with_unanswered:  # then even `absent` may be due to a blank
-            return self._told
+            return self._last_event
         names = [*outcome.absent, *(f"{name} (no answer yet)" for name in outcome.unanswered)]
-        more = f", and {len(names) - _NAMES_TOLD} more" * (len(names) > _NAMES_TOLD)
-        return f"Missing: {', '.join(names[:_NAMES_TOLD])}{more}" if names else ""
+        more = f", and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        return f"Missing: {', '.join(names[:_NAMES_SHOWN])}{more}" if names else ""
 
     async def _render(self, answers: Answers) -> Outcome:
         try:

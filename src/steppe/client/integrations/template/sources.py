@@ -25,13 +25,13 @@ _NO_CONSUL = ConsulAnswer(None, "the node's fingerprint.denylist keeps it from u
 
 
 class DataSource(Protocol):
-    """Serves one template, and passes over the kinds of question that are not its own."""
+    """Answers one template's questions of its own kind, and ignores the others."""
 
-    async def consult(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection[Question]) -> Answers:
         """Watch these from now on, in place of any others, and give the answers known so far."""
 
     async def until_changed(self) -> None:
-        """Until `consult` would no longer give what it last gave."""
+        """Wait until `answers_to` would give other answers than it last did."""
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ class _Servers:
         self._watched: dict[Lookup, Lookup] = {}  # as the template asks, and as the node does
         self._given: Answers = {}
 
-    async def consult(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection[Question]) -> Answers:
         self._watched = {each: self._signed(each) for each in questions if isinstance(each, Lookup)}
         self._subscription.watch(self._watched.values())
         self._given = self._known()
@@ -77,26 +77,26 @@ class _Servers:
 class _Consul:
     def __init__(self, watches: Watches | None, token: str) -> None:
         self._token = token
-        self._watches, self._news = watches, asyncio.Event()
+        self._watches, self._changed = watches, asyncio.Event()
         self._watched: set[ConsulQuery] = set()
         self._given: Answers = {}
 
-    async def consult(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection[Question]) -> Answers:
         self._watch({each for each in questions if isinstance(each, ConsulQuery)})
         self._given = self._known()
         return self._given
 
     async def until_changed(self) -> None:
         while self._known() == self._given:
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
     def close(self) -> None:
         self._watch(set())
 
     def _watch(self, queries: set[ConsulQuery]) -> None:
         if self._watches and queries != self._watched:
-            self._watches.watch(self._news, set(map(self._signed, queries)))
+            self._watches.watch(self._changed, set(map(self._signed, queries)))
         self._watched = queries
 
     def _known(self) -> Answers:
@@ -115,7 +115,7 @@ class _Files:
         self._watched: list[ReadFile] = []
         self._given: Answers = {}
 
-    async def consult(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection[Question]) -> Answers:
         self._watched = [each for each in questions if isinstance(each, ReadFile)]
         self._given = await asyncio.to_thread(self._read) if self._watched else {}
         return self._given
