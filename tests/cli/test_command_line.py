@@ -8,8 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from steppe.cli.catalog import COMMANDS
-from steppe.cli.main import load
+from steppe.cli.catalog import COMMANDS, load
 from tests.cli.jobs import job
 from tests.live import STEPPE, free_port
 
@@ -31,7 +30,7 @@ def test_every_command_that_shows_something_takes_json_and_a_template():
 def test_no_command_imports_a_heavy_library_before_it_needs_it():
     script = f"""
 import sys
-from steppe.cli.main import load
+from steppe.cli.catalog import load
 for name in {[name for name in LEAVES if name not in ("agent", "up", "down")]}:
     load(name)
 print(*sorted({{"aiohttp", "asyncio", "gotpl", "msgspec", "rich"}} & set(sys.modules)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from steppe.cli.commands.completion import complete
+from steppe.cli.completion import complete
 from tests.cli.jobs import job
 from tests.live import free_port
 

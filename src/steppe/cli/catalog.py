@@ -1,6 +1,10 @@
 """Every command, by the words that call it. Only the module of the one called is imported."""
 
+import importlib
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import click
 
 
 class Entry(NamedTuple):
@@ -205,3 +209,21 @@ COMMANDS |= {
         *("alloc logs", "alloc exec", "alloc fs"),
     )
 }
+
+
+def load(name: str) -> click.Command:
+    entry = COMMANDS[name]
+    module, _, attribute = entry.target.partition(":")
+    command: click.Command = getattr(
+        importlib.import_module(f"steppe.cli.commands.{module}"), attribute
+    )
+    command.help = command.help or entry.summary
+    return command
+
+
+def find_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """The longest run of leading words that names a command or a group, and what follows."""
+    name, rest = "", list(arguments)
+    while rest and rest[0] and (longer := f"{name} {rest[0]}".lstrip()) in COMMANDS:
+        name, rest = longer, rest[1:]
+    return name, rest

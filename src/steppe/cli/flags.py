@@ -16,7 +16,8 @@ from typing import Any, TypeAlias
 
 import click
 
-from steppe.cli.http.client import DEFAULT_ADDRESS, Client, Tls
+from steppe.cli.http.client import DEFAULT_ADDRESS, Client
+from steppe.cli.http.dialing import Tls
 from steppe.cli.show.output import checked_view
 
 Callback: TypeAlias = Callable[..., Any]

@@ -1,7 +1,6 @@
 """The entry point: finds a command, runs it, and turns every refusal into a line and a code."""
 
 import gc
-import importlib
 import io
 import os
 import signal
@@ -11,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from steppe.cli.catalog import COMMANDS
+from steppe.cli.catalog import COMMANDS, find_command, load
 from steppe.cli.flags import Command
 from steppe.cli.show.output import complain
 from steppe.model.errors import SteppeError
@@ -27,7 +26,7 @@ def main() -> NoReturn:
     if sys.stdin is None:  # closed, so that the next file opened would be taken for it
         sys.stdin = io.TextIOWrapper(io.FileIO(os.devnull))
     if line := os.environ.get("COMP_LINE"):  # a shell wants completions
-        from steppe.cli.commands.completion import complete
+        from steppe.cli.completion import complete
 
         sys.exit(complete(line[: int(os.environ.get("COMP_POINT", len(line)))], sys.argv[1:]))
     code = run(sys.argv[1:])
@@ -69,24 +68,6 @@ def run(arguments: Sequence[str]) -> int:
             "If so, this is a bug, and PYTHONDEVMODE=1 shows where."
         )
     return failure
-
-
-def load(name: str) -> click.Command:
-    entry = COMMANDS[name]
-    module, _, attribute = entry.target.partition(":")
-    command: click.Command = getattr(
-        importlib.import_module(f"steppe.cli.commands.{module}"), attribute
-    )
-    command.help = command.help or entry.summary
-    return command
-
-
-def find_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """The longest run of leading words that names a command or a group, and what follows."""
-    name, rest = "", list(arguments)
-    while rest and rest[0] and (longer := f"{name} {rest[0]}".lstrip()) in COMMANDS:
-        name, rest = longer, rest[1:]
-    return name, rest
 
 
 def _list_commands(group: str, rest: Sequence[str]) -> int:

@@ -5,10 +5,9 @@ import click
 from steppe.cli.flags import DURATION, api_command, option, paged, shows, switch, verbosity
 from steppe.cli.http.client import WAIT_SECONDS, Client, Document, route
 from steppe.cli.http.lookup import DEPLOYMENT, find, find_job
+from steppe.cli.monitor import Follower, follow_deployment, follows, showing_progress
 from steppe.cli.show import tables
-from steppe.cli.show.follow import Follower, follow_deployment, follows
 from steppe.cli.show.output import View, say, section, short
-from steppe.cli.show.progress import showing_progress
 from steppe.cli.show.units import SECOND
 from steppe.model.errors import NotFound
 

@@ -5,8 +5,8 @@ import click
 from steppe.cli.flags import api_command, option, paged, shows, switch
 from steppe.cli.http.client import Client, Document, route
 from steppe.cli.http.lookup import EVALUATION, find
+from steppe.cli.monitor import Follower
 from steppe.cli.show import placement, tables
-from steppe.cli.show.follow import Follower
 from steppe.cli.show.output import View, pairs, say, section, short
 from steppe.cli.show.units import age, timestamp
 

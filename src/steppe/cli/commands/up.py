@@ -16,7 +16,8 @@ from steppe.cli.commands.agent import ALL_IN_ONE, configuration
 from steppe.cli.commands.job.run import submit_and_follow
 from steppe.cli.files.jobfile import JobFile, JobReader, reads_jobs
 from steppe.cli.flags import command, option
-from steppe.cli.http.client import Client, Tls, route
+from steppe.cli.http.client import Client, route
+from steppe.cli.http.dialing import Tls
 from steppe.cli.show.output import complain, say, table
 from steppe.model.errors import SteppeError
 

@@ -8,15 +8,13 @@ import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from steppe.cli.http import dialing
+from steppe.cli.http.dialing import Tls
 from steppe.cli.http.exchange import CutShort, Response, send
 from steppe.model.errors import Invalid, SteppeError, Unavailable
-
-if TYPE_CHECKING:
-    import ssl
 
 Document: TypeAlias = dict[str, Any]
 
@@ -39,15 +37,6 @@ class ApiError(SteppeError):
 
 class Unreachable(Unavailable):
     """The agent did not answer, or stopped answering."""
-
-
-class Tls(NamedTuple):
-    ca_cert: str | None = None
-    ca_path: str | None = None
-    client_cert: str | None = None
-    client_key: str | None = None
-    tls_server_name: str | None = None
-    tls_skip_verify: bool = False
 
 
 class Reply(NamedTuple):
@@ -212,11 +201,6 @@ class Client:
             raise Invalid(f"{variable} must name an http:// proxy, not one at {scheme}://")
         return f"http://{rest}"
 
-    def tls_context(self) -> "ssl.SSLContext":
-        from steppe.cli.http.ssl_context import build_context
-
-        return build_context(self.tls)
-
     @contextlib.contextmanager
     def _send(
         self,
@@ -252,7 +236,7 @@ class Client:
             return stack.enter_context(dialing.to_path(self.socket_path))
         if url.scheme == "http":
             return stack.enter_context(dialing.to_host(proxy or url))
-        context, name = self.tls_context(), self.tls.tls_server_name or url.hostname
+        context, name = self.tls.ssl_context(), self.tls.tls_server_name or url.hostname
         connection = stack.enter_context(dialing.to_host(proxy or url))
         if proxy:
             dialing.tunnel(connection, proxy, url)

@@ -4,11 +4,48 @@ import binascii
 import contextlib
 import socket
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from steppe.cli.http.exchange import send
+from steppe.model.errors import Invalid
+
+if TYPE_CHECKING:
+    import ssl
 
 CONNECT_SECONDS = 10
+
+
+class Tls(NamedTuple):
+    ca_cert: str | None = None
+    ca_path: str | None = None
+    client_cert: str | None = None
+    client_key: str | None = None
+    tls_server_name: str | None = None
+    tls_skip_verify: bool = False
+
+    def ssl_context(self) -> "ssl.SSLContext":
+        import ssl  # slow to import, and most commands use plain HTTP
+        from pathlib import Path
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self.tls_skip_verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        try:
+            if self.ca_cert:
+                context.load_verify_locations(self.ca_cert)
+            elif self.ca_path:
+                for file in filter(Path.is_file, Path(self.ca_path).iterdir()):
+                    context.load_verify_locations(file)
+            else:
+                context.load_default_certs()
+            if self.client_cert:
+                context.load_cert_chain(self.client_cert, self.client_key)
+        except OSError as error:
+            files = filter(None, (self.ca_cert or self.ca_path, self.client_cert, self.client_key))
+            raise Invalid(f"cannot load the TLS files ({', '.join(files)}): {error}") from None
+        return context
 
 
 @contextlib.contextmanager

@@ -1,10 +1,7 @@
 """How a command that follows something tells of it: plain lines here, a live view in `live`."""
 
-import contextlib
-import os
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from steppe.cli.http.client import Document
 from steppe.cli.show.output import cell, say, short
@@ -44,17 +41,6 @@ class Progress:
         if self._told.get(subject) != state:
             self._told[subject] = state
             self.detail(f"{subject}: {state}")
-
-
-@contextlib.contextmanager
-def showing_progress(verbose: bool) -> Iterator[Progress]:
-    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
-        from steppe.cli.show.live import live_progress
-
-        with live_progress(verbose) as progress:
-            yield progress
-    else:
-        yield Progress(verbose)
 
 
 def condition(allocation: Document) -> str:

@@ -6,7 +6,7 @@ from steppe.cli.commands.alloc.target import task_of
 from steppe.cli.flags import api_command, option, switch, together
 from steppe.cli.http.client import Client, route
 from steppe.cli.http.lookup import ALLOCATION, find
-from steppe.cli.show.follow import Follower, follows
+from steppe.cli.monitor import Follower, follows
 
 _names_task = together(
     click.argument("allocation"),

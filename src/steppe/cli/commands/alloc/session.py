@@ -56,7 +56,7 @@ async def _connect(client: Client, target: str, keys: Iterator[bytes], tty: bool
             url,
             headers=client.headers,
             proxy=client.proxy(),
-            ssl=client.tls_context() if url.scheme == "https" else True,
+            ssl=client.tls.ssl_context() if url.scheme == "https" else True,
             server_hostname=client.tls.tls_server_name if url.scheme == "https" else None,
         ) as socket,
     ):

@@ -12,7 +12,8 @@ from click.core import ParameterSource
 from steppe.cli.commands.importing.clusters import Cluster, Refused, Target
 from steppe.cli.commands.importing.steps import Action, Step
 from steppe.cli.flags import Decorator, api_command, bundle, option, switch
-from steppe.cli.http.client import Client, Tls
+from steppe.cli.http.client import Client
+from steppe.cli.http.dialing import Tls
 from steppe.cli.show.output import cell, complain, confirm, say
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 

@@ -11,7 +11,7 @@ from steppe.cli.commands.job.run import (
 from steppe.cli.flags import COUNT, api_command, option, switch
 from steppe.cli.http.client import Client
 from steppe.cli.http.lookup import JobHandle, choose, find_job
-from steppe.cli.show.follow import Follower, follows
+from steppe.cli.monitor import Follower, follows
 from steppe.cli.show.output import complain, confirm, say, warn
 
 

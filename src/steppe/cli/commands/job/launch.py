@@ -8,7 +8,7 @@ from steppe.cli.files.sources import read_bytes
 from steppe.cli.flags import api_command, key_values, option
 from steppe.cli.http.client import Client
 from steppe.cli.http.lookup import find_job
-from steppe.cli.show.follow import Follower, follows
+from steppe.cli.monitor import Follower, follows
 from steppe.cli.show.output import pairs, say, short
 
 

@@ -6,7 +6,7 @@ from steppe.cli.commands.job.status import launch_time
 from steppe.cli.files.jobfile import JobReader, reads_jobs, scope_of
 from steppe.cli.flags import api_command, option, switch
 from steppe.cli.http.client import Client, Document, route
-from steppe.cli.show.follow import Follower, follows
+from steppe.cli.monitor import Follower, follows
 from steppe.cli.show.output import print_json, say, warn
 from steppe.model.errors import Invalid
 

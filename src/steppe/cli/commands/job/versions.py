@@ -7,7 +7,7 @@ from steppe.cli.commands.job.run import consul_token
 from steppe.cli.flags import COUNT, api_command, option, shows, switch
 from steppe.cli.http.client import Client, Document
 from steppe.cli.http.lookup import JobHandle, find_job
-from steppe.cli.show.follow import Follower, follows
+from steppe.cli.monitor import Follower, follows
 from steppe.cli.show.output import View, pairs, print_json, say, warn
 from steppe.cli.show.units import timestamp
 from steppe.model.errors import NotFound

@@ -1,12 +1,16 @@
 """Following an evaluation, and the deployment that it starts, to the end."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from steppe.cli.flags import bundle, switch, verbosity
 from steppe.cli.http.client import Client, Document, route
 from steppe.cli.show import placement, tables
 from steppe.cli.show.output import cell, say
-from steppe.cli.show.progress import Progress, showing_progress, trouble
+from steppe.cli.show.progress import Progress, trouble
 
 FAILED = 1
 NOT_PLACED = 2
@@ -37,6 +41,17 @@ follows = bundle(
     switch("detach", "Print the evaluation's ID, and do not wait."),
     verbosity,
 )
+
+
+@contextlib.contextmanager
+def showing_progress(verbose: bool) -> Iterator[Progress]:
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        from steppe.cli.show.live import live_progress
+
+        with live_progress(verbose) as progress:
+            yield progress
+    else:
+        yield Progress(verbose)
 
 
 def _follow_evaluation(client: Client, evaluation_id: str, progress: Progress) -> int:
