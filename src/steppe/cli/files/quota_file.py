@@ -1,44 +1,41 @@
-"""A quota's specification, as the API's JSON."""
+"""Reads the specification file of a quota into the API's JSON."""
 
-from steppe.cli.files.shapes import Shape, decode, value_of
-from steppe.cli.files.specfile import read_source
+from steppe.cli.files.spec_decoding import decode_spec, read_source, settings
 from steppe.cli.http.client import Document
-from steppe.hcl import Attribute, Body, HclError
+from steppe.hcl import Body, Value, to_plain
+from steppe.hcl.errors import BadValue
+from steppe.jobspec.schema.shapes import Shape, many, one
 from steppe.model.sizes import byte_count
 
 
-def _mebibytes(attribute: Attribute) -> object:
-    """Rounded up, since zero would be no limit."""
-    if not isinstance(value := value_of(attribute), str):
-        return value
-    if value.strip().isdecimal():  # a number of mebibytes, or of bytes?
-        raise HclError(attribute.span, f'"{value}" is not a size such as "10 GiB"')
+def _mebibytes(value: Value) -> object:
+    """A size in MiB. It is rounded up, since zero would mean no limit."""
+    if not isinstance(value, str):
+        return to_plain(value)
+    if value.strip().isdecimal():  # ambiguous: mebibytes or bytes
+        raise BadValue(f'"{value}" is not a size such as "10 GiB"')
     try:
         return -(-byte_count(value) // 2**20)
     except ValueError as error:
-        raise HclError(attribute.span, str(error)) from None
+        raise BadValue(str(error)) from None
 
 
-_COMPUTE = {"cpu": "CPU", "cores": "Cores", "memory": "MemoryMB", "memory_max": "MemoryMaxMB"}
-_STORAGE = {"variables": "VariablesMB", "host_volumes": "HostVolumesMB"}
+_COMPUTE = settings(cpu="CPU", cores="Cores", memory="MemoryMB", memory_max="MemoryMaxMB")
+_STORAGE = settings(variables="VariablesMB", host_volumes="HostVolumesMB", read=_mebibytes)
 _REGION_LIMIT = Shape(
-    "RegionLimit",
-    _COMPUTE,
     {
-        "device": Shape("Devices", {"count": "Count"}, repeats=True, label="Name"),
-        "storage": Shape("Storage", _STORAGE, read=_mebibytes),
-        "node_pool": Shape("NodePools", _COMPUTE, repeats=True, label="NodePool"),
-    },
+        **_COMPUTE,
+        "device": many("Devices", Shape(settings("count"), label="Name")),
+        "storage": one("Storage", Shape(_STORAGE)),
+        "node_pool": many("NodePools", Shape(_COMPUTE, label="NodePool")),
+    }
 )
 _LIMIT = Shape(
-    "Limits",
-    {"region": "Region", "variables_limit": "VariablesLimit"},
-    {"region_limit": _REGION_LIMIT},
-    repeats=True,
+    settings("region", "variables_limit") | {"region_limit": one("RegionLimit", _REGION_LIMIT)}
 )
-_QUOTA = Shape("", {"name": "Name", "description": "Description"}, {"limit": _LIMIT})
+_QUOTA = Shape(settings("name", "description") | {"limit": many("Limits", _LIMIT)})
 
 
 def read_quota(path: str, is_json: bool) -> Document:
     source = read_source(path, is_json)
-    return decode(source, _QUOTA) if isinstance(source, Body) else source
+    return decode_spec(source, _QUOTA) if isinstance(source, Body) else source
