@@ -1,4 +1,4 @@
-"""Someone else who signs JWTs, and a small OIDC provider on loopback."""
+"""An external issuer of JWTs, and a small OIDC provider on loopback."""
 
 import base64
 import contextlib

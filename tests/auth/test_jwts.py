@@ -53,9 +53,9 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_wrong_jwt_is_refused_without_being_quoted(case):
     text, cause = REFUSED[case]
-    with pytest.raises(jwts.Refused, match=cause) as refusal:
+    with pytest.raises(jwts.Refused, match=cause) as error:
         verify(text)
-    assert text not in str(refusal.value)
+    assert text not in str(error.value)
 
 
 def test_leeway_can_be_widened_or_turned_off():

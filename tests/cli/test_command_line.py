@@ -1,4 +1,4 @@
-"""What needs no agent: finding commands, reading flags and files, and refusing."""
+"""What needs no agent: finding commands, reading flags and files, and reporting errors."""
 
 import json
 import subprocess
@@ -44,7 +44,7 @@ def test_the_commonest_command_spares_itself_tls_and_mail_headers():
     assert "httptools" in loaded and not {"email", "ssl"}.intersection(loaded)
 
 
-REFUSALS = {  # command line: exit code, words of the message
+ERRORS = {  # command line: exit code, words of the message
     "jbo": (127, 'Did you mean "job"?'),
     "job staus": (1, 'Did you mean "status"?'),
     "job status -verbos": (1, "-verbose"),
@@ -74,9 +74,9 @@ REFUSALS = {  # command line: exit code, words of the message
 }
 
 
-@pytest.mark.parametrize("line", REFUSALS)
-def test_a_refusal_is_one_line(steppe, line):
-    code, words = REFUSALS[line]
+@pytest.mark.parametrize("line", ERRORS)
+def test_an_error_is_one_line(steppe, line):
+    code, words = ERRORS[line]
     refused = steppe(*line.split(), code=code)
     assert words in refused.err
     assert (refused.out, refused.err.count("\n")) == ("", 1)

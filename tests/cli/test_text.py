@@ -2,15 +2,15 @@
 
 import pytest
 
-from steppe.cli.commands.alloc.files import Extent
-from steppe.cli.commands.alloc.terminal import Disconnect, unescaped
+from steppe.cli.commands.alloc.files import TailOptions
+from steppe.cli.commands.alloc.terminal import DisconnectRequested, unescaped
 from steppe.cli.show.output import table
-from steppe.cli.show.units import size, span
+from steppe.cli.show.units import duration, size
 
 
 def test_sizes_and_spans():
     assert [*map(size, (0, 1023, 1536, 300 << 20))] == ["0 B", "1023 B", "1.5 KiB", "300 MiB"]
-    assert [*map(span, (-3, 59, 3601, 90000))] == ["0s", "59s", "1h0m", "1d1h"]
+    assert [*map(duration, (-3, 59, 3601, 90000))] == ["0s", "59s", "1h0m", "1d1h"]
 
 
 def test_a_cell_cannot_break_its_row_or_drive_the_terminal():
@@ -31,7 +31,7 @@ TAILS = {  # content, lines, expected
 @pytest.mark.parametrize("case", TAILS)
 def test_tail_gives_whole_lines(case):
     content, lines, expected = TAILS[case]
-    read = Extent(lines=lines).read(lambda origin, offset, follow: iter([content[-offset:]]))
+    read = TailOptions(lines=lines).read(lambda origin, offset, follow: iter([content[-offset:]]))
     assert b"".join(read) == expected
 
 
@@ -44,5 +44,5 @@ def test_the_escape_character_is_otherwise_passed_on(typed, passed):
 
 @pytest.mark.parametrize("chunks", [[b"~."], [b"ls\r~", b"."]])
 def test_the_escape_sequence_disconnects(chunks):
-    with pytest.raises(Disconnect):
+    with pytest.raises(DisconnectRequested):
         list(unescaped(iter(chunks), b"~"))

@@ -28,7 +28,7 @@ def read(text, **variables):
     return unfold(hcl.parse(text, "test.hcl"), hcl.Scope(variables))
 
 
-def refusal(action, *arguments, **options):
+def error_of(action, *arguments, **options):
     with pytest.raises(hcl.HclError) as caught:
         action(*arguments, **options)
     return caught.value

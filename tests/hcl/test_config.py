@@ -3,7 +3,7 @@
 import pytest
 
 from steppe.hcl.config import Table, parse_config
-from tests.hcl.support import refusal
+from tests.hcl.support import error_of
 
 
 def plain(setting):
@@ -88,4 +88,4 @@ MISTAKES = {
 
 @pytest.mark.parametrize("text", MISTAKES)
 def test_mistake(text):
-    assert str(refusal(settings, text)).startswith(f"agent.hcl:{MISTAKES[text]}")
+    assert str(error_of(settings, text)).startswith(f"agent.hcl:{MISTAKES[text]}")

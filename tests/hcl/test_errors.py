@@ -1,10 +1,10 @@
-"""A refusal gives the file, line, column, source line and, where it can, a suggestion."""
+"""An error gives the file, line, column, source line and, where it can, a suggestion."""
 
 import pytest
 
 from steppe import hcl
 from steppe.model.errors import Invalid
-from tests.hcl.support import read, refusal, value_of
+from tests.hcl.support import error_of, read, value_of
 
 MISTAKES = {  # text: line, column, part of the cause
     "a = 1\nb = \n": (2, 5, "expected an expression, but found the end of the line"),
@@ -70,7 +70,7 @@ MISSPELLINGS = {
 @pytest.mark.parametrize("text", MISTAKES, ids=ascii)
 def test_mistake_is_placed_and_explained(text):
     line, column, cause = MISTAKES[text]
-    heading, source, caret = str(refusal(read, text)).split("\n")
+    heading, source, caret = str(error_of(read, text)).split("\n")
     assert heading.startswith(f"test.hcl:{line}:{column}: ")
     assert cause in heading
     assert source.startswith(f"  {line} | ")
@@ -79,12 +79,12 @@ def test_mistake_is_placed_and_explained(text):
 
 @pytest.mark.parametrize("text", MISSPELLINGS)
 def test_misspelt_name_gets_a_suggestion(text):
-    error = refusal(read, text, var={"image": "redis", "port": 80})
+    error = error_of(read, text, var={"image": "redis", "port": 80})
     assert f'Did you mean "{MISSPELLINGS[text]}"?' in str(error)
 
 
 def test_whole_message():
-    error = refusal(read, 'task "a" {\n  image = var.imgae # ours\n}\n', var={"image": "redis"})
+    error = error_of(read, 'task "a" {\n  image = var.imgae # ours\n}\n', var={"image": "redis"})
     assert isinstance(error, Invalid)
     assert str(error) == (
         'test.hcl:2:15: there is no element named "imgae". Did you mean "image"?\n'
@@ -94,17 +94,17 @@ def test_whole_message():
 
 
 def test_no_suggestion_when_nothing_is_near():
-    assert "Did you mean" not in str(refusal(read, "a = zzzz", var={}))
+    assert "Did you mean" not in str(error_of(read, "a = zzzz", var={}))
 
 
 def test_long_line_is_cut_around_the_mistake():
-    _, source, caret = str(refusal(read, f"a = [{'1, ' * 999}@{', 1' * 999}]")).split("\n")
+    _, source, caret = str(error_of(read, f"a = [{'1, ' * 999}@{', 1' * 999}]")).split("\n")
     assert len(source) < 200
     assert source[caret.index("^")] == "@"
 
 
 def test_message_cannot_carry_terminal_escapes():
-    assert "\x1b" not in str(refusal(read, 'a = "\x1b[2J" + 1'))
+    assert "\x1b" not in str(error_of(read, 'a = "\x1b[2J" + 1'))
 
 
 @pytest.mark.parametrize(
@@ -122,9 +122,9 @@ def test_file_function_needs_a_base_directory(call, base_dir):
     call = call.format(path=base_dir / "conf/a.txt")
     assert value_of(call, hcl.Scope(base_dir=base_dir))
     for expression in (call, f"[for n in [1] : {call}]"):
-        assert "file system functions are disabled" in refusal(value_of, expression).cause
+        assert "file system functions are disabled" in error_of(value_of, expression).cause
 
 
 def test_missing_file_is_named(base_dir):
-    error = refusal(value_of, 'file("nope.txt")', hcl.Scope(base_dir=base_dir))
+    error = error_of(value_of, 'file("nope.txt")', hcl.Scope(base_dir=base_dir))
     assert error.cause == 'file(): cannot read "nope.txt": No such file or directory'

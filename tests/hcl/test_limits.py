@@ -9,7 +9,7 @@ import pytest
 from steppe import hcl
 from steppe.hcl.config import parse_config
 from steppe.hcl.limits import MAX_NESTING, MAX_SOURCE_SIZE
-from tests.hcl.support import read, refusal, value_of
+from tests.hcl.support import error_of, read, value_of
 
 NESTINGS = {  # what opens a level, what is innermost, what closes a level
     "parentheses": ("(", "1", ")"),
@@ -35,17 +35,17 @@ def nested(kind, depth):
 @pytest.mark.parametrize("kind", NESTINGS)
 def test_nesting(kind):
     assert value_of(nested(kind, MAX_NESTING - 2)) is not None
-    assert "levels of nesting" in refusal(value_of, nested(kind, 5000)).cause
+    assert "levels of nesting" in error_of(value_of, nested(kind, 5000)).cause
 
 
 @pytest.mark.parametrize("text", ["a {\n" * 5000, 'a = "' + "%{ if true }" * 5000 + '"'], ids=len)
 def test_nesting_of_blocks_and_directives(text):
-    assert "levels of nesting" in refusal(read, text).cause
+    assert "levels of nesting" in error_of(read, text).cause
 
 
 @pytest.mark.parametrize("opener", ["a {", 'a "b" ', "a = [[{", '{"a": ['])
 def test_nesting_in_configuration(opener):
-    assert "levels of nesting" in refusal(parse_config, opener * 5000, "agent.hcl").cause
+    assert "levels of nesting" in error_of(parse_config, opener * 5000, "agent.hcl").cause
 
 
 def test_directives_and_interpolations_nested_in_turn():
@@ -54,7 +54,7 @@ def test_directives_and_interpolations_nested_in_turn():
         text = '"' + "%{ if true }" * 30 + "${" + text + "}" + "%{ endif }" * 30 + '"'
     expression = hcl.parse_expression(text, "test.hcl")
     assert hcl.references(expression) == [("name", None)]
-    assert "limit on nesting" in refusal(hcl.evaluate, expression, hcl.Scope()).cause
+    assert "limit on nesting" in error_of(hcl.evaluate, expression, hcl.Scope()).cause
 
 
 def test_deepest_value_in_the_deepest_expression_fits_the_stack():
@@ -86,7 +86,7 @@ def test_large_real_file_is_within_the_limits():
 def test_large_file_is_refused(tmp_path):
     with (tmp_path / "large").open("wb") as file:
         file.truncate(100 * MAX_SOURCE_SIZE)
-    assert "limit of 8 MiB" in refusal(value_of, 'file("large")', hcl.Scope({}, tmp_path)).cause
+    assert "limit of 8 MiB" in error_of(value_of, 'file("large")', hcl.Scope({}, tmp_path)).cause
 
 
 def test_excess_is_refused_under_a_memory_cap(pytestconfig):

@@ -57,7 +57,7 @@ TOLERATED = re.compile(r"[^\n]\Z|\[\n\*|\*\n\]|[0-9][.e][0-9e]*\.")
 
 @st.composite
 def slipped_files(draw):
-    """A valid file with one slip of the hand."""
+    """A valid file with one typo."""
     text = draw(files)
     start = draw(st.integers(0, len(text) - 1))
     return text[:start] + draw(st.sampled_from(SLIPS)) + text[start + draw(st.integers(0, 2)) :]
@@ -104,7 +104,7 @@ def test_slips_are_judged_as_the_oracle_judges_them(text):
 
 @seeded
 @given(slipped_files() | st.text())
-def test_any_text_gives_values_or_a_placed_refusal(text):
+def test_any_text_gives_values_or_an_error_with_a_position(text):
     for reader in (read, lambda text: parse_config(text, "test.hcl")):
         try:
             reader(text)
@@ -129,7 +129,7 @@ def test_whole_number_arithmetic_is_exact(a, b, c):
 
 @settings(seeded, max_examples=500)
 @given(st.sampled_from(sorted(FUNCTIONS.keys() - {"bcrypt"})), st.lists(values, max_size=3))
-def test_any_call_gives_json_or_a_refusal(name, arguments):
+def test_any_call_gives_json_or_an_error(name, arguments):
     with suppress(hcl.HclError):
         result = value_of(f"{name}({literal(arguments)}...)")
         assert json.loads(json.dumps(result, allow_nan=False)) == result

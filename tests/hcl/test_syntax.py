@@ -3,7 +3,7 @@
 import pytest
 
 from steppe import hcl
-from tests.hcl.support import read, refusal, value_of
+from tests.hcl.support import error_of, read, value_of
 
 JOB = """\
 # Café
@@ -49,7 +49,7 @@ def test_saved_file_reads_the_same(way):
 
 @pytest.mark.parametrize("way", ["clean", "CRLF", "BOM and CRLF"])
 def test_saved_file_gives_the_same_message(way):
-    error = refusal(read, SAVED_AS[way]("a = 1\nb = ]\n"))
+    error = error_of(read, SAVED_AS[way]("a = 1\nb = ]\n"))
     assert str(error).splitlines()[1:] == ["  2 | b = ]", "    |     ^"]
 
 
@@ -82,7 +82,7 @@ def test_references(text):
 
 
 def test_expression_must_fill_its_text():
-    assert "end of the expression" in refusal(hcl.parse_expression, "1 2", "-var").cause
+    assert "end of the expression" in error_of(hcl.parse_expression, "1 2", "-var").cause
 
 
 def test_parsed_type_converts_values():
@@ -95,7 +95,7 @@ def test_parsed_type_converts_values():
 
 def test_keep_unknown_does_not_hide_a_missing_element():
     scope = hcl.Scope({"var": {}}, keep_unknown=True)
-    assert 'no element named "a"' in refusal(value_of, "var.a", scope).cause
+    assert 'no element named "a"' in error_of(value_of, "var.a", scope).cause
 
 
 def test_reverse_takes_a_list_as_nomads_manual_says():
@@ -120,4 +120,4 @@ def test_json_strings_stay_text():
     ],
 )
 def test_json_mistake(text, start):
-    assert str(refusal(hcl.parse_json, text, "v.json")).startswith(start)
+    assert str(error_of(hcl.parse_json, text, "v.json")).startswith(start)

@@ -11,7 +11,7 @@ from steppe import hcl
 from steppe.hcl.functions.catalog import FUNCTIONS
 from tests.hcl.expression_cases import DYNAMIC_BLOCKS, EXPRESSIONS
 from tests.hcl.function_cases import CALLS
-from tests.hcl.support import REFUSED, read, refusal, value_of
+from tests.hcl.support import REFUSED, error_of, read, value_of
 
 CASES = EXPRESSIONS | CALLS
 
@@ -28,7 +28,7 @@ def test_value(expression, base_dir):
     scope = hcl.Scope(base_dir=base_dir, keep_unknown=True)
     if CASES[expression] == REFUSED:
         assert value_of(f"can({expression})", scope) is False
-        assert refusal(value_of, expression, scope).span.line == 1
+        assert error_of(value_of, expression, scope).span.line == 1
     else:
         assert spelt(value_of(expression, scope)) == spelt(CASES[expression])
 

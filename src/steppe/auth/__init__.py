@@ -1,1 +1,1 @@
-"""Who may do what: the policy language, its compiled form, and checks on others' JWTs."""
+"""Access control: ACL policies, the permissions that they grant, and JWT and OIDC logins."""

@@ -1,4 +1,4 @@
-"""Who is behind a request."""
+"""The authenticated caller of a request."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,16 @@ from steppe.model.time import Instant
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Who made a request, and what they may do."""
+
     name: str  # for the audit log
     may: Permissions = NOTHING
-    policies: frozenset[str] = frozenset()  # the names of those it holds
+    policies: frozenset[str] = frozenset()  # the names of its policies
     expires: Instant | None = None
     token: Token | None = None
-    alloc_id: str = ""  # if it has shown a task's identity
-    node_id: str = ""  # if it has shown a node's secret
+    alloc_id: str = ""  # if it authenticated with a workload identity
+    node_id: str = ""  # if it authenticated with a node's secret
 
 
-ANYONE = Caller("anyone", EVERYTHING)  # while ACLs are off
-STRANGER = Caller("unknown")  # whose bearer proves nothing: it lacks even the anonymous policy
+ANYONE = Caller("anyone", EVERYTHING)  # every caller, while ACLs are off
+STRANGER = Caller("unknown")  # has a bad token: gets not even the anonymous policy

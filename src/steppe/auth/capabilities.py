@@ -1,24 +1,24 @@
-"""The words of the policy language: what each kind of rule can grant."""
+"""The capabilities that each kind of rule in an ACL policy can grant."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 ClusterRule: TypeAlias = Literal["node", "agent", "operator", "quota", "plugin", "sentinel"]
-Kind: TypeAlias = (
+RuleKind: TypeAlias = (
     ClusterRule | Literal["namespace", "path", "intention", "dns", "node_pool", "host_volume"]
 )
 
 DENY = "deny"
 
 
-class Vocabulary(NamedTuple):
-    """Each value is a list of capabilities, with spaces between."""
+class RuleCapabilities(NamedTuple):
+    """What one kind of rule can grant. Each string is a space-separated list of capabilities."""
 
     policies: Mapping[str, str] = {}  # what `policy = "..."` stands for
     capabilities: str = ""  # what `capabilities = [...]` may name
-    implied: Mapping[str, str] = {}
+    implied: Mapping[str, str] = {}  # what a capability also grants
 
-    def widen(self, capabilities: Iterable[str]) -> frozenset[str]:
+    def with_implied(self, capabilities: Iterable[str]) -> frozenset[str]:
         named = frozenset(capabilities)
         return named.union(*(self.implied.get(each, "").split() for each in named))
 
@@ -37,8 +37,8 @@ _ONLY_BY_NAME = """alloc-node-exec read-services sentinel-override csi-register-
 
 _LEVELS = {"read": "read", "write": "read write"}
 
-VOCABULARIES: Mapping[Kind, Vocabulary] = {
-    "namespace": Vocabulary(
+RULE_CAPABILITIES: Mapping[RuleKind, RuleCapabilities] = {
+    "namespace": RuleCapabilities(
         {"read": _READ, "write": _WRITE, "scale": _SCALE},
         f"{_WRITE} {_PARTS_OF_SUBMIT} {_ONLY_BY_NAME}",
         {
@@ -49,19 +49,21 @@ VOCABULARIES: Mapping[Kind, Vocabulary] = {
             "read-fs": "read-logs",
         },
     ),
-    "path": Vocabulary({}, "list read write destroy", {"read": "list"}),
-    "intention": Vocabulary(_LEVELS),
-    "dns": Vocabulary({"read": "read"}),
-    "node_pool": Vocabulary({"read": "read", "write": "read write delete"}, "read write delete"),
-    "host_volume": Vocabulary(
+    "path": RuleCapabilities({}, "list read write destroy", {"read": "list"}),
+    "intention": RuleCapabilities(_LEVELS),
+    "dns": RuleCapabilities({"read": "read"}),
+    "node_pool": RuleCapabilities(
+        {"read": "read", "write": "read write delete"}, "read write delete"
+    ),
+    "host_volume": RuleCapabilities(
         {"read": "mount-readonly", "write": "mount-readwrite"},
         "mount-readonly mount-readwrite",
         {"mount-readwrite": "mount-readonly"},
     ),
-    "node": Vocabulary(_LEVELS),
-    "agent": Vocabulary(_LEVELS),
-    "quota": Vocabulary(_LEVELS),
-    "operator": Vocabulary(
+    "node": RuleCapabilities(_LEVELS),
+    "agent": RuleCapabilities(_LEVELS),
+    "quota": RuleCapabilities(_LEVELS),
+    "operator": RuleCapabilities(
         _LEVELS,
         "snapshot-save license-read keyring-read keyring-rotate keyring-delete",
         {
@@ -69,6 +71,6 @@ VOCABULARIES: Mapping[Kind, Vocabulary] = {
             "write": "snapshot-save keyring-rotate keyring-delete",
         },
     ),
-    "plugin": Vocabulary({"list": "list", "read": "list read", "write": "list read write"}),
-    "sentinel": Vocabulary(_LEVELS),
+    "plugin": RuleCapabilities({"list": "list", "read": "list read", "write": "list read write"}),
+    "sentinel": RuleCapabilities(_LEVELS),
 }

@@ -1,4 +1,4 @@
-"""Checking a JWT that another party has signed."""
+"""Verifies a JWT that an external issuer has signed."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # slow to import, so it waits until a key is needed
 
 Claims: TypeAlias = dict[str, Any]
 
-# None with a shared secret, which would let a public key be passed off as one.
+# No HMAC algorithms: a forger could use the public key as their shared secret.
 ALGORITHMS = (
     *(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)),
     "EdDSA",
@@ -29,6 +29,8 @@ _LONGEST_HEADER = 16 * 2**10  # some issuers put their chain of certificates the
 
 
 class Refused(Forbidden):
+    """A login failed. The message gives the cause."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(f"the login is refused: {cause}")
 
@@ -44,7 +46,7 @@ def key_from_pem(text: str) -> "Key":
 
 
 def keys_from_set(members: Iterable[dict[str, Any]]) -> list["Key"]:
-    """A key that Steppe cannot use does not spoil the others."""
+    """Import the keys of a JWKS, skipping any that Steppe cannot use."""
     from joserfc import jwk
 
     keys = []
@@ -56,7 +58,7 @@ def keys_from_set(members: Iterable[dict[str, Any]]) -> list["Key"]:
 
 
 def verify(token: str, keys: Iterable["Key"], config: AuthConfig, now: Instant) -> Claims:
-    """Raises Refused, which quotes neither the token nor what was expected of it."""
+    """Check a JWT and return its claims. Errors quote neither it nor the expected values."""
     claims = _signed_claims(token, keys, config.signing_algs or ("RS256",))
     if config.bound_issuer and claims.get("iss") not in config.bound_issuer:
         raise Refused("the JWT is from another issuer")
@@ -102,5 +104,5 @@ def _time(claims: Claims, name: str) -> float:
 
 
 def _leeway(setting: str | int, default: int = 0) -> int:
-    """Zero is how callers leave it unset, so only a negative one turns the default off."""
+    """A leeway in nanoseconds. Zero means the default, and a negative setting means none."""
     return max(parse_duration(str(setting or 0)) or default, 0)

@@ -1,4 +1,4 @@
-"""What makes an auth method sound, and what it reads from a JWT's claims."""
+"""Validates auth methods, and maps a JWT's claims to the names that binding rules use."""
 
 import re
 import ssl
@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from steppe.auth import jwts
-from steppe.auth.providers import is_web_address, trusting
+from steppe.auth.providers import is_web_address, ssl_context
 from steppe.auth.settings import AclSettings
 from steppe.model.errors import Invalid
 from steppe.model.login import AuthConfig, AuthMethod
@@ -20,26 +20,26 @@ _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 
 
 class Identity(NamedTuple):
-    """Claims under their mapped names. One that the JWT lacks is empty."""
+    """A login's claims, under their mapped names. A claim that the JWT lacks is empty."""
 
     values: dict[str, str]
     lists: dict[str, tuple[str, ...]]
 
 
 def checked(method: AuthMethod, settings: AclSettings) -> AuthMethod:
-    """The method as it is stored. Raises Invalid."""
+    """Validate an auth method and return it in its stored form. Raises Invalid."""
     if method.type not in ("JWT", "OIDC"):
         raise Invalid('Type must be "JWT" or "OIDC"')
     if method.token_locality not in ("local", "global"):
         raise Invalid('TokenLocality must be "local" or "global"')
-    life = _duration("MaxTokenTTL", method.max_token_ttl)
-    settings.check_life(parse_duration(life or "0"), "MaxTokenTTL")
+    ttl = _duration("MaxTokenTTL", method.max_token_ttl)
+    settings.check_life(parse_duration(ttl or "0"), "MaxTokenTTL")
     config = method.config
     (_check_jwt if method.type == "JWT" else _check_oidc)(config)
     _check_shared(config)
     method = replace(
         method,
-        max_token_ttl=life,
+        max_token_ttl=ttl,
         token_name_format=method.token_name_format or _DEFAULT_NAME_FORMAT,
         config=replace(
             config,
@@ -79,7 +79,7 @@ def fill(text: str, values: Mapping[str, str], others: Mapping[str, str] = {}) -
 
 
 def _claim(claims: object, key: str) -> object:
-    """A key that begins with a slash is a JSON pointer."""
+    """Look up a claim. A key that begins with a slash is a JSON pointer."""
     if not key.startswith("/"):
         return claims.get(key) if isinstance(claims, dict) else None
     for part in key.split("/")[1:]:
@@ -118,8 +118,8 @@ def _check_shared(config: AuthConfig) -> None:
     if not all(map(is_web_address, filter(None, (config.jwks_url, config.discovery_url)))):
         raise Invalid("JWKSURL and OIDCDiscoveryURL must begin with https:// or http://")
     try:
-        trusting([config.jwks_ca])
-        trusting(config.discovery_ca)
+        ssl_context([config.jwks_ca])
+        ssl_context(config.discovery_ca)
     except (ssl.SSLError, ValueError):
         raise Invalid("JWKSCACert and DiscoveryCaPem must hold certificates, in PEM") from None
 

@@ -1,4 +1,4 @@
-"""The compiled form of some policies, which answers "may this be done?"."""
+"""Decides whether a set of ACL rules allows an operation."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,29 +6,36 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from steppe.auth.capabilities import DENY, ClusterRule, Kind
+from steppe.auth.capabilities import DENY, ClusterRule, RuleKind
 from steppe.model.record import Record
 
-_ANSWERS_KEPT = 256
+_CACHE_SIZE = 256
 
 
 class Rule(Record, frozen=True, kw_only=True):
-    """A rule within a namespace has two patterns: the namespace's, and its own."""
+    """One rule of a policy: the capabilities that it grants on the names that match.
 
-    kind: Kind
+    A rule within a namespace has two patterns: the namespace's, and its own.
+    """
+
+    kind: RuleKind
     patterns: tuple[str, ...] = ()
     capabilities: frozenset[str] = frozenset()
 
 
 class Permissions:
-    """The rules that match a name most closely decide. They add up, unless one says deny."""
+    """The merged rules of a caller's policies, with a method for each kind of check.
+
+    Only the rules that match a name most specifically apply. Their capabilities add up, unless one
+    of them is deny.
+    """
 
     def __init__(self, rules: Iterable[Rule] = (), *, management: bool = False) -> None:
         self.rules, self.management = tuple(rules), management
-        self._of_kind: dict[Kind, list[Rule]] = defaultdict(list)
+        self._of_kind: dict[RuleKind, list[Rule]] = defaultdict(list)
         for rule in self.rules:
             self._of_kind[rule.kind].append(rule)
-        self._closest = lru_cache(_ANSWERS_KEPT)(self._find_closest)
+        self._closest = lru_cache(_CACHE_SIZE)(self._find_closest)
 
     def cluster(self, rule: ClusterRule, capability: str) -> bool:
         return self._allows(rule, capability)
@@ -46,7 +53,7 @@ class Permissions:
         return self._allows_within("path", capability, namespace, path)
 
     def intention(self, namespace: str, destination: str, capability: str) -> bool:
-        """Where no rule names the service, those who read its job may read its intentions."""
+        """If no intention rule matches the service, `read-job` grants reading its intentions."""
         if capability == "read" and not self._closest("intention", namespace, destination):
             return self.namespace(namespace, "read-job")
         return self._allows_within("intention", capability, namespace, destination)
@@ -55,6 +62,7 @@ class Permissions:
         return self._allows_within("dns", "read", namespace, service)
 
     def some_variable(self, namespace: str, capability: str) -> bool:
+        """Whether any rule grants the capability on some path in the namespace."""
         return self.management or (
             not self.denies("namespace", namespace)
             and any(
@@ -73,32 +81,32 @@ class Permissions:
             or any(len(each.patterns) == 2 and matches(each.patterns[0], name) for each in granting)
         )
 
-    def denies(self, kind: Kind, *names: str) -> bool:
-        """In so many words, and not merely for want of a rule."""
+    def denies(self, kind: RuleKind, *names: str) -> bool:
+        """Whether a rule explicitly denies it. A missing rule does not count."""
         return DENY in self._closest(kind, *names)
 
-    def widened(self, exact: Iterable[Rule]) -> "Permissions":
-        """With rules for exact names, each of which keeps what the patterns that it hides say."""
+    def with_exact_rules(self, exact: Iterable[Rule]) -> "Permissions":
+        """Add rules for exact names. Each inherits the capabilities of the globs that it hides."""
         added = (
             replace(each, capabilities=each.capabilities | self._closest(each.kind, *each.patterns))
             for each in exact
         )
         return Permissions((*self.rules, *added), management=self.management)
 
-    def _allows(self, kind: Kind, capability: str, *names: str) -> bool:
+    def _allows(self, kind: RuleKind, capability: str, *names: str) -> bool:
         if self.management:
             return True
         granted = self._closest(kind, *names)
         return capability in granted and DENY not in granted
 
-    def _allows_within(self, kind: Kind, capability: str, namespace: str, name: str) -> bool:
+    def _allows_within(self, kind: RuleKind, capability: str, namespace: str, name: str) -> bool:
         allowed = self._allows(kind, capability, namespace, name)
         return allowed and not self.denies("namespace", namespace)
 
-    def _find_closest(self, kind: Kind, *names: str) -> frozenset[str]:
-        fitting = [each for each in self._of_kind[kind] if all(map(matches, each.patterns, names))]
-        best = max(map(_closeness, fitting), default=None)
-        return frozenset().union(*(r.capabilities for r in fitting if _closeness(r) == best))
+    def _find_closest(self, kind: RuleKind, *names: str) -> frozenset[str]:
+        matching = [each for each in self._of_kind[kind] if all(map(matches, each.patterns, names))]
+        best = max(map(_specificity, matching), default=None)
+        return frozenset().union(*(r.capabilities for r in matching if _specificity(r) == best))
 
 
 EVERYTHING = Permissions(management=True)
@@ -106,7 +114,7 @@ NOTHING = Permissions()
 
 
 def matches(pattern: str, name: str) -> bool:
-    """`*` stands for any text, and nothing else is special."""
+    """Match a glob in which `*` stands for any text, and nothing else is special."""
     if "*" not in pattern:
         return pattern == name
     first, *middle, last = pattern.split("*")
@@ -120,7 +128,7 @@ def matches(pattern: str, name: str) -> bool:
     return True
 
 
-def _closeness(rule: Rule) -> tuple[bool, int]:
-    """An exact name comes first, and then the pattern that spells out the most."""
+def _specificity(rule: Rule) -> tuple[bool, int]:
+    """Ranks rules: an exact name first, then the glob with the most literal characters."""
     text = "".join(rule.patterns)
     return "*" not in text, len(text) - text.count("*")

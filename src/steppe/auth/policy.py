@@ -1,19 +1,19 @@
-"""The policy language, in HCL or JSON, read into rules. A mistake is refused with its line."""
+"""Parses an ACL policy, in HCL or JSON, into rules. An error names its line."""
 
 import re
 from collections.abc import Collection, Iterator
 
-from steppe.auth.capabilities import DENY, VOCABULARIES, Kind
+from steppe.auth.capabilities import DENY, RULE_CAPABILITIES, RuleKind
 from steppe.auth.permissions import Rule
-from steppe.hcl.config import Entry, Table, parse_config
+from steppe.hcl.config import HclEntry, Table, parse_config
 from steppe.hcl.errors import HclError, quoted
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
 
 MAX_POLICY_BYTES = 256 * 2**10
 
-_SINGLE: tuple[Kind, ...] = ("node", "agent", "operator", "quota", "plugin", "sentinel")
-_LABELLED: tuple[Kind, ...] = ("namespace", "node_pool", "host_volume")
+_SINGLE: tuple[RuleKind, ...] = ("node", "agent", "operator", "quota", "plugin", "sentinel")
+_LABELLED: tuple[RuleKind, ...] = ("namespace", "node_pool", "host_volume")
 _TOP_LEVEL = {str(kind): kind for kind in _SINGLE + _LABELLED}
 _IN_NAMESPACE = ("variables", "intention", "dns")
 _SETTINGS = ("policy", "capabilities")
@@ -21,7 +21,7 @@ _NAME = re.compile(r"[\w*.-]{1,128}", re.ASCII)
 
 
 def parse_policy(text: str, filename: str = "policy") -> tuple[Rule, ...]:
-    """Raises Invalid."""
+    """Parse a policy's text. Raises Invalid."""
     if len(text.encode()) > MAX_POLICY_BYTES:
         raise Invalid(f"{filename} is larger than the limit of {MAX_POLICY_BYTES >> 10} KiB")
     rules: list[Rule] = []
@@ -36,7 +36,7 @@ def parse_policy(text: str, filename: str = "policy") -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def _named_rules(kind: Kind, entry: Entry, *within: str) -> Iterator[Rule]:
+def _named_rules(kind: RuleKind, entry: HclEntry, *within: str) -> Iterator[Rule]:
     for label, body in _labelled(kind, entry):
         yield _rule(kind, (*within, label), entry, body)
         for inner in body.entries:
@@ -48,7 +48,7 @@ def _named_rules(kind: Kind, entry: Entry, *within: str) -> Iterator[Rule]:
                 yield from _named_rules("dns", inner, label)
 
 
-def _variable_rules(entry: Entry, namespace: str) -> Iterator[Rule]:
+def _variable_rules(entry: HclEntry, namespace: str) -> Iterator[Rule]:
     paths = [each for body in _bodies(entry) for each in _entries(body, ["path"])]
     if not paths:
         raise HclError(entry.span, 'variables needs a rule: path "NAME" { capabilities = [...] }')
@@ -56,7 +56,7 @@ def _variable_rules(entry: Entry, namespace: str) -> Iterator[Rule]:
         yield from _named_rules("path", path, namespace)
 
 
-def _labelled(kind: Kind, entry: Entry) -> Iterator[tuple[str, Table]]:
+def _labelled(kind: RuleKind, entry: HclEntry) -> Iterator[tuple[str, Table]]:
     for outer in _bodies(entry):
         if outer.entries and not any(map(_is_setting, outer.entries)):
             for each in outer.entries:
@@ -67,13 +67,13 @@ def _labelled(kind: Kind, entry: Entry) -> Iterator[tuple[str, Table]]:
             raise HclError(entry.span, f'this rule needs a name: {kind} "NAME" {{ ... }}')
 
 
-def _is_setting(entry: Entry) -> bool:
-    """Rather than a label, which could be the same word."""
+def _is_setting(entry: HclEntry) -> bool:
+    """Whether the entry is a setting, and not a label that is spelt the same."""
     values = entry.value if isinstance(entry.value, tuple) else (entry.value,)
     return not any(isinstance(each, Table) for each in values)
 
 
-def _label(kind: Kind, entry: Entry) -> str:
+def _label(kind: RuleKind, entry: HclEntry) -> str:
     if kind == "path":
         if not entry.key or entry.key.startswith("/"):
             raise HclError(entry.span, "a variable's path cannot be empty or begin with a slash")
@@ -83,25 +83,25 @@ def _label(kind: Kind, entry: Entry) -> str:
     return entry.key.lower() if kind == "dns" else entry.key
 
 
-def _rule(kind: Kind, patterns: tuple[str, ...], entry: Entry, body: Table) -> Rule:
-    words = VOCABULARIES[kind]
-    settings = [name for name, has in zip(_SETTINGS, words, strict=False) if has]
+def _rule(kind: RuleKind, patterns: tuple[str, ...], entry: HclEntry, body: Table) -> Rule:
+    allowed = RULE_CAPABILITIES[kind]
+    settings = [name for name, has in zip(_SETTINGS, allowed, strict=False) if has]
     granted: list[str] = []
     for each in _entries(body, [*settings, *(_IN_NAMESPACE if kind == "namespace" else ())]):
         if each.key == "policy":
-            level = _word(each, each.value, "policy", [*words.policies, DENY])
-            granted += words.policies.get(level, DENY).split()
+            level = _word(each, each.value, "policy", [*allowed.policies, DENY])
+            granted += allowed.policies.get(level, DENY).split()
         elif each.key == "capabilities":
             if not isinstance(each.value, tuple):
                 raise HclError(each.span, "capabilities must be a list of strings")
-            known = [*words.capabilities.split(), DENY]
+            known = [*allowed.capabilities.split(), DENY]
             granted += (_word(each, value, "capability", known) for value in each.value)
     if not body.entries and kind != "namespace":
         raise HclError(entry.span, f"this {kind} rule is empty: give it {' or '.join(settings)}")
-    return Rule(kind=kind, patterns=patterns, capabilities=words.widen(granted))
+    return Rule(kind=kind, patterns=patterns, capabilities=allowed.with_implied(granted))
 
 
-def _word(entry: Entry, value: object, noun: str, known: list[str]) -> str:
+def _word(entry: HclEntry, value: object, noun: str, known: list[str]) -> str:
     if not isinstance(value, str):
         raise HclError(entry.span, f"a {noun} must be a string")
     if value not in known:
@@ -111,7 +111,7 @@ def _word(entry: Entry, value: object, noun: str, known: list[str]) -> str:
     return value
 
 
-def _entries(body: Table, known: Collection[str]) -> Iterator[Entry]:
+def _entries(body: Table, known: Collection[str]) -> Iterator[HclEntry]:
     seen = set()
     for entry in body.entries:
         if entry.key not in known:
@@ -123,8 +123,8 @@ def _entries(body: Table, known: Collection[str]) -> Iterator[Entry]:
         yield entry
 
 
-def _bodies(entry: Entry) -> Iterator[Table]:
-    """JSON may write blocks as a list of objects."""
+def _bodies(entry: HclEntry) -> Iterator[Table]:
+    """Yield the entry's blocks. JSON may write them as a list of objects."""
     for value in entry.value if isinstance(entry.value, tuple) else (entry.value,):
         if not isinstance(value, Table):
             raise HclError(entry.span, f"{quoted(entry.key)} must be a block")

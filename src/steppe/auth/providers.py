@@ -1,4 +1,4 @@
-"""Talking to an identity provider: its published keys, and OIDC's authorization code flow."""
+"""Calls an identity provider: fetches its keys, and runs OIDC's authorization code flow."""
 
 import base64
 import hashlib
@@ -21,12 +21,12 @@ from steppe.model.time import Clock
 
 T = TypeVar("T")
 
-_ANSWER_SECONDS = 10
-_LARGEST_ANSWER = 2**20
+_TIMEOUT_SECONDS = 10
+_MAX_RESPONSE_BYTES = 2**20
 
 
 class Attempt(msgspec.Struct, frozen=True):
-    """What the end of an OIDC login must remember of its beginning."""
+    """The values from the start of an OIDC login that are needed to complete it."""
 
     redirect_uri: str
     nonce: str
@@ -46,13 +46,13 @@ class _KeySet(msgspec.Struct, frozen=True):
     keys: list[dict[str, Any]]
 
 
-class _Grant(msgspec.Struct, frozen=True):
+class _TokenResponse(msgspec.Struct, frozen=True):
     id_token: str
     access_token: str = ""
 
 
-class _Declined(Unavailable):
-    """The provider answered, with a client error."""
+class _ClientError(Unavailable):
+    """The provider answered with a 4xx status."""
 
 
 async def claims_of_jwt(config: AuthConfig, token: str, clock: Clock) -> Claims:
@@ -89,7 +89,7 @@ async def claims_of_code(
     config: AuthConfig, client_secret: str, attempt: Attempt, code: str, clock: Clock
 ) -> Claims:
     provider = await _discover(config)
-    grant = await _redeem(config, provider, client_secret, attempt, code)
+    grant = await _exchange_code(config, provider, client_secret, attempt, code)
     keys = await _keys(provider.jwks_uri, config.discovery_ca)
     claims = jwts.verify(grant.id_token, keys, config, clock())
     if claims.get("iss") != provider.issuer:
@@ -115,8 +115,8 @@ def is_web_address(text: str) -> bool:
         return False
 
 
-def trusting(authorities: Sequence[str]) -> ssl.SSLContext | bool:
-    """Without any, the system's. Raises SSLError or ValueError."""
+def ssl_context(authorities: Sequence[str]) -> ssl.SSLContext | bool:
+    """A context that trusts these CAs, or True for the system's. Raises SSLError or ValueError."""
     given = "\n".join(authorities).strip()
     return ssl.create_default_context(cadata=given.encode("ascii").decode()) if given else True
 
@@ -131,13 +131,13 @@ async def _discover(config: AuthConfig) -> _Discovery:
 
 
 async def _keys(url: str, authorities: Sequence[str]) -> list[Key]:
-    """Fetched for each login, so that a key that is withdrawn stops working at once."""
+    """Fetch the provider's keys. Never cached, so that a withdrawn key stops working at once."""
     return jwts.keys_from_set((await _fetch(url, _KeySet, authorities)).keys)
 
 
-async def _redeem(
+async def _exchange_code(
     config: AuthConfig, provider: _Discovery, secret: str, attempt: Attempt, code: str
-) -> _Grant:
+) -> _TokenResponse:
     form = {"grant_type": "authorization_code", "code": code, "redirect_uri": attempt.redirect_uri}
     headers = {}
     if attempt.verifier:
@@ -148,8 +148,10 @@ async def _redeem(
     else:
         form |= {"client_id": config.client_id} | ({"client_secret": secret} if secret else {})
     try:
-        return await _fetch(provider.token_endpoint, _Grant, config.discovery_ca, headers, form)
-    except _Declined:
+        return await _fetch(
+            provider.token_endpoint, _TokenResponse, config.discovery_ca, headers, form
+        )
+    except _ClientError:
         raise Refused("the identity provider did not accept the code, or the client") from None
 
 
@@ -160,8 +162,12 @@ async def _fetch(
     headers: dict[str, str] | None = None,
     form: dict[str, str] | None = None,
 ) -> T:
-    """No error quotes the answer, which may hold tokens. Secrets follow no redirect."""
-    timeout, body = aiohttp.ClientTimeout(total=_ANSWER_SECONDS), bytearray()
+    """Request JSON from the provider.
+
+    Errors never quote the response, which may hold tokens. A request with secrets follows no
+    redirect.
+    """
+    timeout, body = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS), bytearray()
     try:
         async with (
             aiohttp.ClientSession(timeout=timeout, headers=headers) as http,
@@ -169,16 +175,16 @@ async def _fetch(
                 "POST" if form else "GET",
                 url,
                 data=form,
-                ssl=trusting(authorities),
+                ssl=ssl_context(authorities),
                 allow_redirects=not (form or headers),
             ) as answer,
         ):
             if answer.status != 200:
-                failure = _Declined if 400 <= answer.status < 500 else Unavailable
+                failure = _ClientError if 400 <= answer.status < 500 else Unavailable
                 raise failure(f"the identity provider answered HTTP {answer.status}")
             async for chunk in answer.content.iter_any():
                 body += chunk
-                if len(body) > _LARGEST_ANSWER:
+                if len(body) > _MAX_RESPONSE_BYTES:
                     raise Unavailable("the identity provider's answer is larger than 1 MiB")
         return msgspec.json.decode(body, type=kind)
     except aiohttp.ClientConnectorError as error:

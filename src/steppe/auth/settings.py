@@ -1,4 +1,4 @@
-"""The agent's `acl` and `audit` blocks."""
+"""The settings in the `acl` and `audit` blocks of an agent's configuration."""
 
 import re
 from typing import Literal
@@ -15,19 +15,19 @@ class AclSettings(msgspec.Struct, frozen=True, kw_only=True):
     token_max_expiration_ttl: str = "24h"
 
     def __post_init__(self) -> None:
-        if not 0 <= self.shortest_life <= self.longest_life:
+        if not 0 <= self.min_ttl <= self.max_ttl:
             raise ValueError("token_min_expiration_ttl must be from 0 to token_max_expiration_ttl")
 
     @property
-    def shortest_life(self) -> Duration:
+    def min_ttl(self) -> Duration:
         return parse_duration(self.token_min_expiration_ttl)
 
     @property
-    def longest_life(self) -> Duration:
+    def max_ttl(self) -> Duration:
         return parse_duration(self.token_max_expiration_ttl)
 
-    def check_life(self, life: Duration, noun: str) -> None:
-        if life <= 0 or not self.shortest_life <= life <= self.longest_life:
+    def check_life(self, ttl: Duration, noun: str) -> None:
+        if ttl <= 0 or not self.min_ttl <= ttl <= self.max_ttl:
             raise Invalid(
                 f"{noun} must be from {self.token_min_expiration_ttl} to "
                 f"{self.token_max_expiration_ttl}, the limits in the servers' acl block"
@@ -38,11 +38,11 @@ class AuditSink(msgspec.Struct, frozen=True, kw_only=True):
     type: Literal["file"] = "file"
     format: Literal["json"] = "json"
     delivery_guarantee: Literal["enforced", "best-effort"] = "enforced"
-    path: str = ""  # audit/audit.log in the data directory
+    path: str = ""  # by default, audit/audit.log in the data directory
     mode: str = "0600"
     rotate_bytes: int = 0
     rotate_duration: str = "24h"
-    rotate_max_files: int = 0  # keeps all
+    rotate_max_files: int = 0  # 0 keeps all
 
     def __post_init__(self) -> None:
         if not re.fullmatch("0?[0-7]{3}", self.mode):

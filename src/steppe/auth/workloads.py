@@ -1,4 +1,4 @@
-"""What a workload may do with its identity."""
+"""The permissions that a task gets from its workload identity."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,6 +12,8 @@ _OF_NAMESPACE = frozenset({"read-services"})
 
 
 class Workload(NamedTuple):
+    """The namespace, job, group and task that a workload identity names."""
+
     namespace: str
     job: str  # the parent's ID, for a dispatched or periodic launch
     group: str
@@ -22,11 +24,11 @@ class Workload(NamedTuple):
         return cls(job.namespace, job.parent_id or job.id, group, task)
 
     def attached(self, policies: Iterable[Policy]) -> frozenset[str]:
-        """The names of those whose `job_acl` covers it."""
-        return frozenset(each.name for each in policies if self._holds(each))
+        """The names of the policies whose `job_acl` covers this workload."""
+        return frozenset(each.name for each in policies if self._is_attached(each))
 
     def permissions(self, attached: Permissions) -> Permissions:
-        """With its own variables and its namespace's services, unless a policy denies them."""
+        """Add implicit access to its own variables and its namespace's services, unless denied."""
         names = self.job, self.group, self.task
         paths = ("/".join(("nomad/jobs", *names[:depth])) for depth in range(len(names) + 1))
         own = (
@@ -35,9 +37,9 @@ class Workload(NamedTuple):
             if "*" not in path  # no variable's path has one, and in a rule it would match others
         )
         services = Rule(kind="namespace", patterns=(self.namespace,), capabilities=_OF_NAMESPACE)
-        return attached.widened([services, *own])
+        return attached.with_exact_rules([services, *own])
 
-    def _holds(self, policy: Policy) -> bool:
+    def _is_attached(self, policy: Policy) -> bool:
         if not (holders := policy.job_acl):
             return False
         parts = holders.namespace, holders.job_id, holders.group, holders.task

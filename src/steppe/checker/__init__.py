@@ -1,1 +1,1 @@
-"""What Steppe would make of job files and agent configuration, with no agent running."""
+"""`steppe check`: reports how Nomad job files and agent configuration would run on Steppe."""

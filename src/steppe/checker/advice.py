@@ -1,25 +1,25 @@
-"""What to tell someone who comes from Nomad. What Steppe accepts is decided elsewhere."""
+"""The texts that `check` prints for each incompatibility. What is accepted is decided elsewhere."""
 
-from steppe.checker.outline import Path, Step
+from steppe.checker.outline import BlockPath, PathSegment
 
 
-def _at(*types: str) -> Path:
-    return tuple(map(Step, types))
+def _at(*types: str) -> BlockPath:
+    return tuple(map(PathSegment, types))
 
 
 _REMOVE = "Remove it."
 _ONE_CLUSTER = 'Remove it, and give the agents that cluster as "default".'
 _NO_OVERRIDE = 'Remove it. The "exec" and "docker" drivers limit a task by its resources block.'
 
-# For each gap of `jobspec.support`: where it is written, and what to do.
-GAPS: dict[str, tuple[Path, str]] = {
+# For each unsupported feature in `jobspec.support`: its place in a job file, and the remedy.
+GAPS: dict[str, tuple[BlockPath, str]] = {
     "multiregion": (_at("multiregion"), "Run the job in each region's cluster, without the block."),
     "CSI volume": (
-        (Step("volume", "csi"),),
+        (PathSegment("volume", "csi"),),
         'Mount the storage on the node, and use it as a volume of type "host".',
     ),
     "sticky volume": (
-        (Step("volume", "True"), Step("sticky")),
+        (PathSegment("volume", "True"), PathSegment("sticky")),
         "Tie the group to its node with a constraint.",
     ),
     "network mbits": (_at("mbits"), "Remove it. Nomad has deprecated it too."),
@@ -48,10 +48,10 @@ GAPS: dict[str, tuple[Path, str]] = {
     "resources iops": (_at("resources", "iops"), _REMOVE),
 }
 
-_REVIVED = "Nomad 1.11 ignores {}, but Steppe takes it for disconnect.{}"
+_LEGACY_DISCONNECT = "Nomad 1.11 ignores {}, but Steppe takes it for disconnect.{}"
 _DISCONNECT = "Write it in a disconnect block, or remove it."
 
-# What Steppe does, but otherwise than Nomad: how, and what to do.
+# For each feature that works differently from Nomad's: the difference, and the remedy.
 DIFFERENCES: dict[str, tuple[str, str]] = {
     "driver exec": (
         "exec mounts the host's directories read-only, where Nomad copies them, and gives a user "
@@ -70,13 +70,16 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
         "pkiCert issues a new certificate after a reboot, wherever its file is",
         "Nothing, unless the certificate must outlast a reboot.",
     ),
-    "max_client_disconnect": (_REVIVED.format("max_client_disconnect", "lost_after"), _DISCONNECT),
+    "max_client_disconnect": (
+        _LEGACY_DISCONNECT.format("max_client_disconnect", "lost_after"),
+        _DISCONNECT,
+    ),
     "stop_after_client_disconnect": (
-        _REVIVED.format("stop_after_client_disconnect", "stop_on_client_after"),
+        _LEGACY_DISCONNECT.format("stop_after_client_disconnect", "stop_on_client_after"),
         _DISCONNECT,
     ),
     "prevent_reschedule_on_lost": (
-        _REVIVED.format("prevent_reschedule_on_lost", "replace = false"),
+        _LEGACY_DISCONNECT.format("prevent_reschedule_on_lost", "replace = false"),
         _DISCONNECT,
     ),
     "all_at_once": ("all_at_once has no effect: a plan is always committed whole", _REMOVE),
@@ -90,8 +93,8 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
     ),
 }
 
-# For a setting that has no effect, or the block that holds it.
-UNREAD: dict[str, str] = {
+# The remedy for each agent setting, or whole block, that Steppe ignores.
+IGNORED_SETTINGS: dict[str, str] = {
     "server.encrypt": "Remove it: servers do not gossip. The tls block protects their traffic.",
     "server.server_join": "Remove it: servers find each other through etcd.",
     "server.retry_join": "Remove it: servers find each other through etcd.",

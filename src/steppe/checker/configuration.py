@@ -1,4 +1,4 @@
-"""Checks configuration with the code that starts an agent, and carries on past each refusal."""
+"""Checks agent configuration with the agent's own loader, dropping each bad setting to go on."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from steppe.agent.config import read_config
 from steppe.agent.settings import Key, Settings
-from steppe.checker.advice import UNREAD
-from steppe.checker.findings import Finding, Verdict, cause_of
+from steppe.checker.advice import IGNORED_SETTINGS
+from steppe.checker.findings import CheckVerdict, Finding, cause_of
 from steppe.checker.remarks import difference
 from steppe.hcl import HclError, Span
 from steppe.model.errors import Invalid
@@ -25,40 +25,43 @@ _WRONG_FOR_NOMAD = re.compile(
 _BLOCK = re.compile(r'host_volume "(.*?)"|the node has no server|[\w.-]+')
 
 
-class Placed(NamedTuple):
+class FileFinding(NamedTuple):
     path: str
     finding: Finding
 
 
-def check_configuration(paths: Sequence[Path]) -> Iterator[Placed]:
-    """`paths` are the files of one agent, and none has a mistake of syntax."""
+def check_configuration(paths: Sequence[Path]) -> Iterator[FileFinding]:
+    """Yield the findings for one agent's files, which must be free of syntax errors."""
     places = Settings.load(paths, {}, {}).places()
-    refused: list[Key] = []
+    rejected: list[Key] = []
     while True:
-        settings = _without(refused, paths)
+        settings = _load_without(rejected, paths)
         try:
-            unread = read_config(settings).unsupported
+            ignored = read_config(settings).unsupported
             break
         except Invalid as error:
-            if not (blamed := _blamed(error, settings.places())):
-                yield Placed(str(paths[0]), _refusal(error))
+            if not (offending := _offending_settings(error, settings.places())):
+                yield FileFinding(str(paths[0]), _error_finding(error))
                 return
-            yield _at(blamed[0][1], _refusal(error))
-            refused += (key for key, _ in blamed)
-    for name in unread:
-        yield from (_at(span, _unread(name)) for span in _first_in_each_file(name, places))
+            yield _at(offending[0][1], _error_finding(error))
+            rejected += (key for key, _ in offending)
+    for name in ignored:
+        yield from (_at(span, _ignored_finding(name)) for span in _first_in_each_file(name, places))
     written = {key[0] for key, _ in places}
     if written.intersection(_ROLES) and not {"bind_addr", "addresses"} & written:
         role = next(span for key, span in places if key[0] in _ROLES)
         yield _at(role, difference("bind_addr"))
 
 
-def _without(refused: Sequence[Key], paths: Sequence[Path]) -> Settings:
-    """A flag may give the data directory and the role, so the files need not."""
+def _load_without(rejected: Sequence[Key], paths: Sequence[Path]) -> Settings:
+    """Load the files, less the rejected settings.
+
+    The data directory and the role get defaults, since a real agent could have them from flags.
+    """
     given = Settings.load(paths, {}, {})
-    has_role = any((it, "enabled") not in refused and _is_on(given, it) for it in _ROLES)
+    has_role = any((it, "enabled") not in rejected and _is_on(given, it) for it in _ROLES)
     settings = Settings.load(paths, _DEFAULTS, {} if has_role else _AS_SERVER)
-    for key in refused:
+    for key in rejected:
         settings.forget(key)
     return settings
 
@@ -67,8 +70,8 @@ def _is_on(settings: Settings, role: str) -> bool:
     return settings[role].get("enabled", False, lambda value: value not in (False, "false"))
 
 
-def _blamed(error: Invalid, places: list[tuple[Key, Span]]) -> list[tuple[Key, Span]]:
-    """The settings to go on without."""
+def _offending_settings(error: Invalid, places: list[tuple[Key, Span]]) -> list[tuple[Key, Span]]:
+    """The settings that caused the error, to be left out of the next attempt."""
     if isinstance(error, HclError):
         return [(key, span) for key, span in places if span == error.span]
     if not (match := _BLOCK.match(str(error))):
@@ -81,7 +84,7 @@ def _blamed(error: Invalid, places: list[tuple[Key, Span]]) -> list[tuple[Key, S
     named = [(key, span) for word in words for key, span in inside if key[-1] == word][:1]
     named = named or [(key, span) for key, span in inside if ".".join(key) == name]
     named += [(key, span) for key, span in places if f" {'.'.join(key)}" in str(error)]
-    # Half of a labelled block, or of settings that go together, would only be refused again.
+    # Drop all of a labelled block, or of settings that go together: half would be rejected again.
     is_whole = name.count(".") > 1 or re.search(r"\bneeds?\b|is missing|together", str(error))
     return named + inside if is_whole or not named else named
 
@@ -98,28 +101,32 @@ def _first_in_each_file(name: str, places: list[tuple[Key, Span]]) -> list[Span]
     return list(first.values())
 
 
-def _refusal(error: Invalid) -> Finding:
+def _error_finding(error: Invalid) -> Finding:
     message = cause_of(error)
     reason = message.partition(":")[0]
     if _OF_ANOTHER_MACHINE.search(message):
         remedy = "Run the check on the machine that the file is for."
-        return Finding(Verdict.INCOMPLETE, "needs its own machine", message, remedy)
+        return Finding(CheckVerdict.INCOMPLETE, "needs its own machine", message, remedy)
     if _WRONG_FOR_NOMAD.search(message):
-        return Finding(Verdict.INVALID, reason, message, "Correct it.")
+        return Finding(CheckVerdict.INVALID, reason, message, "Correct it.")
     remedy = "Change it, or the agent will not start."
     if "provider=" in message:
         remedy = "List addresses or DNS names: Steppe asks no cloud for its servers."
-    return Finding(Verdict.UNSUPPORTED, reason, message, remedy)
+    return Finding(CheckVerdict.UNSUPPORTED, reason, message, remedy)
 
 
-def _unread(name: str) -> Finding:
+def _ignored_finding(name: str) -> Finding:
     if name.startswith("plugin.") and name.count(".") == 1:
         message = f"{name} has no effect, so jobs that need it are not placed"
         remedy = 'Remove it, and move its tasks to "docker", "exec" or "raw_exec".'
-        return Finding(Verdict.UNSUPPORTED, name, message, remedy)
-    remedy = UNREAD.get(name, "Remove it, or the agent names it in a warning at each start.")
-    return Finding(Verdict.DIFFERS, name, f"{name} is not supported, and has no effect", remedy)
+        return Finding(CheckVerdict.UNSUPPORTED, name, message, remedy)
+    remedy = IGNORED_SETTINGS.get(
+        name, "Remove it, or the agent names it in a warning at each start."
+    )
+    return Finding(
+        CheckVerdict.DIFFERS, name, f"{name} is not supported, and has no effect", remedy
+    )
 
 
-def _at(span: Span, finding: Finding) -> Placed:
-    return Placed(span.source.name, finding._replace(line=span.line))
+def _at(span: Span, finding: Finding) -> FileFinding:
+    return FileFinding(span.source.name, finding._replace(line=span.line))

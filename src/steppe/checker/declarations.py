@@ -1,4 +1,4 @@
-"""Which variables a job file declares."""
+"""Finds the variables that a job file declares."""
 
 from pathlib import Path
 

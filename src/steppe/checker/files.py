@@ -1,4 +1,4 @@
-"""Finds the files, tells jobs from configuration by what they hold, and checks each."""
+"""Walks the given paths, classifies each file as a job or a configuration, and checks it."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,9 +8,9 @@ from typing import NamedTuple
 from steppe.agent.settings import CONFIG_SUFFIXES
 from steppe.checker.configuration import check_configuration
 from steppe.checker.declarations import declared_variables
-from steppe.checker.findings import Finding, Kind, Report, Verdict, cause_of, line_of
+from steppe.checker.findings import CheckVerdict, FileKind, FileReport, Finding, cause_of, line_of
 from steppe.checker.jobs import check_job
-from steppe.hcl.config import Entry, Table, parse_config
+from steppe.hcl.config import HclEntry, Table, parse_config
 from steppe.hcl.limits import MAX_SOURCE_SIZE
 from steppe.jobspec.json_blocks import is_json
 from steppe.jobspec.variables import Inputs
@@ -35,44 +35,44 @@ _AGENT_VALUES = {
 _FOREIGN = {"client_addr", "connect", "listener", "node_name", "retry_join", "storage", "ui_config"}
 
 
-class Outcome(NamedTuple):
-    reports: list[Report]
+class CheckResult(NamedTuple):
+    reports: list[FileReport]
     declared: set[str]  # the variables of all the jobs
 
 
-def check_paths(paths: Sequence[Path], inputs: Inputs) -> Outcome:
-    """Raises OSError for a path that cannot be read."""
-    reports: dict[Path, Report] = {}
+def check_paths(paths: Sequence[Path], inputs: Inputs) -> CheckResult:
+    """Check every file under the paths. Raises OSError for a path that cannot be read."""
+    reports: dict[Path, FileReport] = {}
     declared: set[str] = set()
     for path in dict.fromkeys(each for given in paths for each in _files(given)):
-        matters = path in paths or path.suffix in _SUFFIXES  # as far as its name can tell
+        matters = path in paths or path.suffix in _SUFFIXES  # judged by its name alone
         try:
             text = _read(path)
         except Invalid as error:
-            reports[path] = _unreadable(path, error) if matters else Report(str(path), "other")
+            reports[path] = _unreadable(path, error) if matters else FileReport(str(path), "other")
             continue
         except PermissionError:
             if matters:
                 raise
-            reports[path] = Report(str(path), "other")  # such as a private key
+            reports[path] = FileReport(str(path), "other")  # such as a private key
             continue
         kind, findings = _kind_of(text, path), []
         if kind == "job":
             findings = check_job(text, path, inputs)
             declared |= declared_variables(text, path) if inputs.flags else set()
         elif kind == "configuration":
-            findings = _syntax(text, path)
-        reports[path] = Report(str(path), kind, tuple(findings))
-    sound = [p for p, it in reports.items() if it.kind == "configuration" and not it.findings]
-    for files in _agents(sound, paths):
+            findings = _check_syntax(text, path)
+        reports[path] = FileReport(str(path), kind, tuple(findings))
+    parsable = [p for p, it in reports.items() if it.kind == "configuration" and not it.findings]
+    for files in _group_by_agent(parsable, paths):
         for name, finding in check_configuration(files):
             report = reports[Path(name)]
             reports[Path(name)] = report._replace(findings=(*report.findings, finding))
-    return Outcome(list(map(_in_order, reports.values())), declared)
+    return CheckResult(list(map(_sorted_by_line, reports.values())), declared)
 
 
 def _files(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Follows links, but none that leads back to a directory on the way here, or above one."""
+    """Yield the files under a path. Follows symlinks, except those that would loop."""
     if not path.is_dir():
         yield path
         return
@@ -97,14 +97,14 @@ def _read(path: Path) -> str:
         raise Invalid(f"line {line} is not UTF-8 text") from None
 
 
-def _unreadable(path: Path, error: Invalid) -> Report:
+def _unreadable(path: Path, error: Invalid) -> FileReport:
     remedy = "Save it as UTF-8, within the limit."
-    finding = Finding(Verdict.INVALID, "unreadable file", str(error), remedy)
-    return Report(str(path), "other", (finding,))
+    finding = Finding(CheckVerdict.INVALID, "unreadable file", str(error), remedy)
+    return FileReport(str(path), "other", (finding,))
 
 
-def _kind_of(text: str, path: Path) -> Kind:
-    """A broken file is still told by its looks, but a page that quotes a job is not one."""
+def _kind_of(text: str, path: Path) -> FileKind:
+    """Classify a file by its content, even a broken one. A page that quotes a job is not a job."""
     text, is_named_so = text.replace("\r", "\n"), path.suffix in _SUFFIXES
     if _JSON_JOB.search(text) and (is_named_so or is_json(text)):
         return "job"
@@ -122,36 +122,38 @@ def _kind_of(text: str, path: Path) -> Kind:
     return "configuration" if any(map(_is_of_agent, entries)) and not is_foreign else "other"
 
 
-def _is_block(entry: Entry) -> bool:
+def _is_block(entry: HclEntry) -> bool:
     first = entry.value[0] if isinstance(entry.value, tuple) and entry.value else entry.value
     return isinstance(first, Table)
 
 
-def _is_flag_of_consul(entry: Entry) -> bool:
+def _is_flag_of_consul(entry: HclEntry) -> bool:
     return entry.key == "server" and isinstance(entry.value, bool)
 
 
-def _is_of_agent(entry: Entry) -> bool:
+def _is_of_agent(entry: HclEntry) -> bool:
     if isinstance(entry.value, Table) and any(it.key == "policy" for it in entry.value.entries):
         return False  # a policy's `plugin` rule
     return entry.key in (_AGENT_BLOCKS if _is_block(entry) else _AGENT_VALUES)
 
 
-def _syntax(text: str, path: Path) -> list[Finding]:
+def _check_syntax(text: str, path: Path) -> list[Finding]:
     try:
         parse_config(text, str(path))
     except Invalid as error:
-        return [Finding(Verdict.INVALID, "syntax", cause_of(error), "Correct it.", line_of(error))]
+        return [
+            Finding(CheckVerdict.INVALID, "syntax", cause_of(error), "Correct it.", line_of(error))
+        ]
     return []
 
 
-def _agents(files: Iterable[Path], named: Sequence[Path]) -> Iterator[list[Path]]:
-    """A directory's files are one agent's, as for `-config`, unless several set `data_dir`."""
+def _group_by_agent(files: Iterable[Path], named: Sequence[Path]) -> Iterator[list[Path]]:
+    """Group files by directory, as `-config` would, unless several of them set `data_dir`."""
     directories: dict[Path, list[Path]] = {}
     for path in files:
         if path in named or path.suffix in CONFIG_SUFFIXES:
             directories.setdefault(path.parent, []).append(path)
-        else:  # such as a backup, which `-config` passes over
+        else:  # such as a backup, which `-config` ignores
             yield [path]
     for together in directories.values():
         roots = [parse_config(_read(each), str(each)) for each in together]
@@ -161,6 +163,6 @@ def _agents(files: Iterable[Path], named: Sequence[Path]) -> Iterator[list[Path]
             yield together
 
 
-def _in_order(report: Report) -> Report:
+def _sorted_by_line(report: FileReport) -> FileReport:
     findings = sorted(dict.fromkeys(report.findings), key=lambda each: each.line)
     return report._replace(findings=tuple(findings))

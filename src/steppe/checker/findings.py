@@ -1,4 +1,4 @@
-"""What a check finds, and the verdict on a file that follows from it."""
+"""The results of a check: findings, and the report and verdict for a file."""
 
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from steppe.hcl import HclError
 from steppe.model.errors import Invalid
 
-Kind: TypeAlias = Literal["job", "configuration", "other"]
+FileKind: TypeAlias = Literal["job", "configuration", "other"]
 
 
-class Verdict(StrEnum):
+class CheckVerdict(StrEnum):
     """From best to worst. A file has the verdict of its worst finding."""
 
     SKIPPED = "skipped"  # neither a job nor an agent's configuration
@@ -17,30 +17,34 @@ class Verdict(StrEnum):
     DIFFERS = "differs"
     INCOMPLETE = "incomplete"  # it needs a value or a file that the check was not given
     UNSUPPORTED = "unsupported"
-    INVALID = "invalid"  # for Nomad too
+    INVALID = "invalid"  # Nomad would reject it too
 
 
 class Finding(NamedTuple):
-    verdict: Verdict
-    reason: str  # a few words, which are the same wherever the same thing is found
+    """One problem or difference, at a line of a file."""
+
+    verdict: CheckVerdict
+    reason: str  # a short, fixed label, by which the summary counts findings
     message: str
     remedy: str
     line: int = 1
 
 
-class Report(NamedTuple):
+class FileReport(NamedTuple):
     path: str
-    kind: Kind
+    kind: FileKind
     findings: tuple[Finding, ...] = ()
 
     @property
-    def verdict(self) -> Verdict:
-        best = Verdict.SKIPPED if self.kind == "other" else Verdict.UNCHANGED
-        return max((each.verdict for each in self.findings), key=list(Verdict).index, default=best)
+    def verdict(self) -> CheckVerdict:
+        best = CheckVerdict.SKIPPED if self.kind == "other" else CheckVerdict.UNCHANGED
+        return max(
+            (each.verdict for each in self.findings), key=list(CheckVerdict).index, default=best
+        )
 
 
 def cause_of(error: Invalid) -> str:
-    """Without the place and the excerpt, but with the suggestion for a misspelt name."""
+    """An error's message without its position and excerpt. Keeps any "Did you mean"."""
     if not isinstance(error, HclError):
         return str(error)
     span = error.span.source.within or error.span

@@ -1,4 +1,4 @@
-"""Checks a job with the code that admits one, and carries on past each mistake."""
+"""Checks a job file with the server's own admission code, and carries on past each error."""
 
 import re
 from collections import defaultdict
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from steppe import hcl
 from steppe.checker import outline
 from steppe.checker.advice import DIFFERENCES
-from steppe.checker.findings import Finding, Verdict, cause_of, line_of
-from steppe.checker.outline import Part, Step, locate, split_path
-from steppe.checker.remarks import difference, remarks_on
+from steppe.checker.findings import CheckVerdict, Finding, cause_of, line_of
+from steppe.checker.outline import OutlineNode, PathSegment, locate, split_path
+from steppe.checker.remarks import difference, job_findings
 from steppe.hcl import Attribute, Block, Body, HclError, Span
 from steppe.jobspec.canonical import read_job
 from steppe.jobspec.inject import with_proxies
@@ -31,17 +31,19 @@ def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
         if is_json(text) and not has_job_block(text, str(path)):
             document = parse_json_job(text, filename=str(path))
             job = outline.outline_of_api_job(hcl.parse_json(text, str(path)))
-            return list(_judge(document, job, lambda _: True))
+            return list(_check_decoded(document, job, lambda _: True))
         body = parse_body(text, str(path))
     except Invalid as error:
-        return [_refusal(cause_of(error), error.fault, line_of(error))]
-    # A job is run from its own directory or from here, and `file()` starts at the one chosen.
-    readings = (_Reading(body, inputs, base) for base in dict.fromkeys([path.parent, Path()]))
-    return list(min(readings, key=lambda each: len(each.mistakes)).findings())
+        return [_error_finding(cause_of(error), error.fault, line_of(error))]
+    # `file()` is relative to where the job is run. Try the file's directory and the current one.
+    decoders = (
+        _TolerantDecoder(body, inputs, base) for base in dict.fromkeys([path.parent, Path()])
+    )
+    return list(min(decoders, key=lambda each: len(each.mistakes)).findings())
 
 
-class _Reading:
-    """Decodes a file, each time without what the last attempt stumbled on, until that succeeds."""
+class _TolerantDecoder:
+    """Decodes a job file. After each error it removes the offending part and tries again."""
 
     def __init__(self, body: Body, inputs: Inputs, base_dir: Path) -> None:
         self.mistakes: list[Finding] = []
@@ -52,7 +54,7 @@ class _Reading:
             try:
                 self._document = decode_job(self._body, inputs, base_dir)
             except Invalid as error:
-                if not self._set_aside(error):
+                if not self._skip_error(error):
                     break
 
     def findings(self) -> Iterator[Finding]:
@@ -63,37 +65,41 @@ class _Reading:
             yield self.mistakes[-1]._replace(reason="cut short", message=message, remedy=remedy)
         if self._document is not None:
             job = outline.outline_of_blocks(self._whole)
-            yield from _judge(self._document, job, self._is_intact)
+            yield from _check_decoded(self._document, job, self._is_intact)
 
-    def _is_intact(self, part: Part) -> bool:
-        """Whether a problem there is the file's, and not due to what was removed."""
-        if any(each.verdict is Verdict.INCOMPLETE for each in self.mistakes):
+    def _is_intact(self, part: OutlineNode) -> bool:
+        """Whether nothing was removed from this node, so that a problem in it is the file's own."""
+        if any(each.verdict is CheckVerdict.INCOMPLETE for each in self.mistakes):
             return False
-        return not any(_holds(part.span, each) for each in self._removed)
+        return not any(_contains(part.span, each) for each in self._removed)
 
-    def _set_aside(self, error: Invalid) -> bool:
-        """False if nothing is left to remove."""
+    def _skip_error(self, error: Invalid) -> bool:
+        """Record the error and remove its cause. Returns False if decoding cannot go on."""
         span = (error.span.source.within or error.span) if isinstance(error, HclError) else None
         if not span or span.source.name != self._whole.span.source.name:
             message = str(error).partition("\n")[0]
             remedy = "Correct the value that was given."
-            self.mistakes.append(Finding(Verdict.INCOMPLETE, "unusable value", message, remedy))
+            self.mistakes.append(
+                Finding(CheckVerdict.INCOMPLETE, "unusable value", message, remedy)
+            )
             return False
-        trail = _trail(self._body, span)
-        is_knock_on = bool(trail) and trail[-1].span == span and self._has_lost_parts(error, span)
-        if not is_knock_on:
-            self.mistakes.append(_refusal(cause_of(error), error.fault, span.line))
-        if trail:
-            is_variable = isinstance(trail[0], Block) and trail[0].type == "variable"
-            self._remove(trail[0] if is_variable else trail[-1], trail[0])
-        return bool(trail) and any(each.type == "job" for each in self._body.blocks)
+        ancestors = _ancestors(self._body, span)
+        is_consequence = (
+            bool(ancestors) and ancestors[-1].span == span and self._has_lost_parts(error, span)
+        )
+        if not is_consequence:
+            self.mistakes.append(_error_finding(cause_of(error), error.fault, span.line))
+        if ancestors:
+            is_variable = isinstance(ancestors[0], Block) and ancestors[0].type == "variable"
+            self._remove(ancestors[0] if is_variable else ancestors[-1], ancestors[0])
+        return bool(ancestors) and any(each.type == "job" for each in self._body.blocks)
 
     def _has_lost_parts(self, error: Invalid, block: Span) -> bool:
         is_missing = error.fault is Fault.MISSING_PART
-        return is_missing and any(_holds(block, each) for each in self._removed)
+        return is_missing and any(_contains(block, each) for each in self._removed)
 
     def _remove(self, node: Attribute | Block, top: Attribute | Block) -> None:
-        """With everything that reads it, if it is a variable or a local."""
+        """Remove a node and, if it is a variable or a local, everything that refers to it."""
         readers = defaultdict(list)
         for block in self._body.blocks:
             for each in _attributes(block.body):
@@ -116,25 +122,25 @@ def _defined_by(node: Attribute | Block, top: Attribute | Block) -> tuple[str, s
     return "", None
 
 
-def _holds(outer: Span, inner: Span) -> bool:
+def _contains(outer: Span, inner: Span) -> bool:
     return outer.start <= inner.start < outer.end
 
 
 def _extent(node: Attribute | Block) -> Span:
-    """In JSON, an argument's own span is only its key's."""
+    """A node's span with its value. In JSON, an attribute's own span covers only its key."""
     if isinstance(node, Block):
         return node.span
     return node.span.through(node.expression.span.source.within or node.expression.span)
 
 
-def _trail(body: Body, span: Span) -> list[Attribute | Block]:
-    """What holds the place, from the outside in."""
+def _ancestors(body: Body, span: Span) -> list[Attribute | Block]:
+    """The blocks and the attribute that contain the span, outermost first."""
     if span == body.span:
         return []
     nodes: list[Attribute | Block] = [*body.attributes.values(), *body.blocks]
     for node in nodes:
-        if _holds(_extent(node), span):
-            return [node, *(_trail(node.body, span) if isinstance(node, Block) else ())]
+        if _contains(_extent(node), span):
+            return [node, *(_ancestors(node.body, span) if isinstance(node, Block) else ())]
     return []
 
 
@@ -151,61 +157,65 @@ def _attributes(body: Body) -> Iterator[Attribute]:
         yield from _attributes(block.body)
 
 
-def _judge(document: Document, file: Part, is_intact: Callable[[Part], bool]) -> Iterator[Finding]:
-    """The steps of `admit`, which would stop at a problem and not say what else it has seen."""
+def _check_decoded(
+    document: Document, file: OutlineNode, is_intact: Callable[[OutlineNode], bool]
+) -> Iterator[Finding]:
+    """Run the steps of `admit`, but report every problem and not only the first."""
     try:
         job, unknown = read_job(document, namespace="", region="")
     except Invalid as error:
-        if is_intact(place := _place_of(str(error), file)):
-            yield _refusal(str(error), error.fault, place.span.line)
+        if is_intact(place := _locate_problem(str(error), file)):
+            yield _error_finding(str(error), error.fault, place.span.line)
         return
     job = with_proxies(job)
     for problem in validate_job(job):
-        if is_intact(place := _place_of(problem, file)):
+        if is_intact(place := _locate_problem(problem, file)):
             fault = Fault.STRICTER if isinstance(problem, Stricter) else Fault.MISTAKE
-            yield _refusal(str(problem), fault, place.span.line)
+            yield _error_finding(str(problem), fault, place.span.line)
     for field in unknown:
         message = f"{field} is not a field that Steppe knows, and is left out"
-        line = _place_of(f"{field} ", file).span.line
-        yield Finding(Verdict.DIFFERS, "unknown field", message, "Correct it or remove it.", line)
-    for finding, path, lines_down in remarks_on(job):
+        line = _locate_problem(f"{field} ", file).span.line
+        yield Finding(
+            CheckVerdict.DIFFERS, "unknown field", message, "Correct it or remove it.", line
+        )
+    for finding, path, lines_down in job_findings(job):
         yield finding._replace(line=_line_within(locate(file, path), lines_down, path[-1]))
-    for name, part in _written(file):
+    for name, part in _explicit_settings(file):
         is_set = name in DIFFERENCES and part.name not in ("0", "False")
         if is_set and (name != "update.stagger" or job.type == "system"):
             yield difference(name)._replace(line=part.span.line)
 
 
-def _written(block: Part) -> Iterator[tuple[str, Part]]:
-    """What the file itself says, which the stored job no longer tells from a default."""
+def _explicit_settings(block: OutlineNode) -> Iterator[tuple[str, OutlineNode]]:
+    """Yield the settings written in the file. In a decoded job they look like defaults."""
     for part in block.parts:
         yield part.type if block.type in ("job", "group") else f"{block.type}.{part.type}", part
-        yield from _written(part)
+        yield from _explicit_settings(part)
 
 
-def _place_of(problem: str, file: Part) -> Part:
+def _locate_problem(problem: str, file: OutlineNode) -> OutlineNode:
     if match := re.match(r"(?:\w+(?:\[\d+\])?\.)*[A-Z]\w*(?:\[\d+\])? ", problem):
         return outline.locate_field(file, match[0].strip())
     return locate(file, *split_path(problem))
 
 
-def _line_within(part: Part, lines_down: int, sought: Step) -> int:
-    """A heredoc's lines are the file's own."""
+def _line_within(part: OutlineNode, lines_down: int, sought: PathSegment) -> int:
+    """The file's line for a template's line. It is exact only if the template is a heredoc."""
     is_heredoc = part.type == sought.type == "data" and "<<" in part.span.text.partition("\n")[0]
     return part.span.line + (1 + lines_down if is_heredoc else 0)
 
 
-def _refusal(message: str, fault: Fault, line: int) -> Finding:
+def _error_finding(message: str, fault: Fault, line: int) -> Finding:
     reason = re.sub(r"\. Did you mean.*|, not .*|, only .*|[;:] .*", "", split_path(message)[1])
     match fault:
         case Fault.NO_VALUE:
             cause, _, remedy = message.rpartition(": ")
             remedy = f"To check the rest, {remedy}."
-            return Finding(Verdict.INCOMPLETE, "variable without a value", cause, remedy, line)
+            return Finding(CheckVerdict.INCOMPLETE, "variable without a value", cause, remedy, line)
         case Fault.NO_FILE:
             remedy = "Run the check in the directory from which you run the job."
-            return Finding(Verdict.INCOMPLETE, "file not found", message, remedy, line)
+            return Finding(CheckVerdict.INCOMPLETE, "file not found", message, remedy, line)
         case Fault.STRICTER:
             remedy = "Change it: Steppe refuses this, though Nomad stores it."
-            return Finding(Verdict.UNSUPPORTED, reason, message, remedy, line)
-    return Finding(Verdict.INVALID, reason, message, "Correct it.", line)
+            return Finding(CheckVerdict.UNSUPPORTED, reason, message, remedy, line)
+    return Finding(CheckVerdict.INVALID, reason, message, "Correct it.", line)

@@ -1,1 +1,1 @@
-"""The `steppe` command."""
+"""The `steppe` command line. `main` runs the command that `catalog` finds in `commands/`."""

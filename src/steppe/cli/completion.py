@@ -1,4 +1,4 @@
-"""Shell completion. A shell runs the program with COMP_LINE set, as it does Nomad's."""
+"""Works out shell completions. The shell runs `steppe` with COMP_LINE set, as it does `nomad`."""
 
 import re
 import shlex
@@ -11,16 +11,17 @@ import click
 from steppe.cli.catalog import COMMANDS, find_command, load
 from steppe.cli.flags import Switch, api_command
 from steppe.cli.http import lookup
-from steppe.cli.http.client import Client
+from steppe.cli.http.client import ApiClient
 
-_PATIENCE_SECONDS = 3
-_MOST = 200
+_TIMEOUT_SECONDS = 3
+_MAX_CANDIDATES = 200
 # A shell puts a candidate on the line as it is, so one that would need quoting is not offered.
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 
-_VARIABLE = lookup.Kind("variable", "/vars", "/var", "Path")
-_POLICY = lookup.Kind("policy", "/acl/policies", "/acl/policy", "Name")
-# By the name of an argument or a flag, or by the first words of a command and that name.
+_VARIABLE = lookup.ResourceKind("variable", "/vars", "/var", "Path")
+_POLICY = lookup.ResourceKind("policy", "/acl/policies", "/acl/policy", "Name")
+# What to list for an argument or a flag. The key is its name, optionally after the command's
+# first words.
 _KINDS = {
     "job": [lookup.JOB],
     "jobs": [lookup.JOB],
@@ -41,15 +42,17 @@ _KINDS = {
 
 
 def complete(line: str, arguments: Sequence[str]) -> int:
-    """Print what the last word of the line could become. Bash passes its own idea of that word,
-    which starts after any `=` or `:`, as the second argument."""
-    signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(_PATIENCE_SECONDS)
+    """Print the completions of the line's last word.
+
+    Bash passes its own version of that word, which starts after any `=` or `:`, in `arguments[1]`.
+    """
+    signal.signal(signal.SIGALRM, _raise_timeout)
+    signal.alarm(_TIMEOUT_SECONDS)
     try:
         *before, word = shlex.split(f"{line}\0")[1:]
         word = word.removesuffix("\0")
         found = {each for each in _candidates(before, word) if each.startswith(word)}
-    except Exception:  # half a quotation, or no agent: a prompt is no place for a message
+    except Exception:  # an open quote, or no agent. An error message would garble the prompt
         return 0
     finally:
         signal.alarm(0)
@@ -59,7 +62,7 @@ def complete(line: str, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _give_up(*_: object) -> NoReturn:
+def _raise_timeout(*_: object) -> NoReturn:
     raise TimeoutError
 
 
@@ -70,7 +73,7 @@ def _candidates(before: Sequence[str], word: str) -> Iterable[str]:
         return ["-help"] if word.startswith("-") else [it for of, _, it in paths if of == name]
     parameters = load(name).params
     flags = {it.opts[0]: it for it in parameters if isinstance(it, click.Option) and not it.hidden}
-    given, arguments, awaited = _read(rest, flags)
+    given, arguments, awaited = _parse_words(rest, flags)
     if awaited:
         return _values(name, awaited, word, given)
     if word.startswith("-"):
@@ -86,10 +89,10 @@ def _candidates(before: Sequence[str], word: str) -> Iterable[str]:
     return _values(name, places[min(len(arguments), len(places) - 1)], word, given)
 
 
-def _read(
+def _parse_words(
     words: Sequence[str], flags: dict[str, click.Option]
 ) -> tuple[dict[str, str], list[str], click.Option | None]:
-    """The flags, the arguments, and a last flag that still waits for its value."""
+    """Split words into flags, arguments, and a final flag that still lacks its value."""
     given: dict[str, str] = {}
     arguments, remaining = [], iter(words)
     for word in remaining:
@@ -117,17 +120,22 @@ def _values(
     words = command.split()
     keys = (" ".join([*words[:length], str(name)]) for length in (2, 1, 0))
     kinds = next((_KINDS[key] for key in keys if key in _KINDS), [])
-    return [each for kind in kinds for each in _listed(kind, start, given)]
+    return [each for kind in kinds for each in _fetch_names(kind, start, given)]
 
 
 @api_command()
-def _connected(client: Client) -> Client:
+def _client_from_flags(client: ApiClient) -> ApiClient:
     return client
 
 
-def _listed(kind: lookup.Kind, start: str, given: dict[str, str]) -> list[str]:
-    """From the agent that the line's own flags and the environment name."""
-    own = [f"{flag}={given[flag]}" for it in _connected.params if (flag := it.opts[0]) in given]
-    with _connected.make_context("", own) as context:
-        client: Client = _connected.invoke(context)
-    return [each[kind.key] for each in client.get(kind.listed_at, prefix=start, per_page=_MOST)]
+def _fetch_names(kind: lookup.ResourceKind, start: str, given: dict[str, str]) -> list[str]:
+    """List names from the agent that the line's connection flags and the environment select."""
+    own = [
+        f"{flag}={given[flag]}" for it in _client_from_flags.params if (flag := it.opts[0]) in given
+    ]
+    with _client_from_flags.make_context("", own) as context:
+        client: ApiClient = _client_from_flags.invoke(context)
+    return [
+        each[kind.key]
+        for each in client.get(kind.list_path, prefix=start, per_page=_MAX_CANDIDATES)
+    ]

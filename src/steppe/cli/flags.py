@@ -1,4 +1,4 @@
-"""Go-style flags on click, and the sets of flags that many commands share.
+"""Decorators that declare commands with Go-style flags, and the flags that many commands share.
 
     @api_command()                        # or @command(), which does not call an agent
     @click.argument("name")
@@ -6,7 +6,7 @@
     @option("reason", "Why.")             # -reason=x, -reason x
     def stop(client: Client, name: str, purge: bool, reason: str | None) -> int | None: ...
 
-A command returns its exit code (None is 0), or raises a `Refusal`.
+A command returns its exit code (None is 0), or raises a `SteppeError`.
 """
 
 import functools
@@ -16,18 +16,26 @@ from typing import Any, TypeAlias
 
 import click
 
-from steppe.cli.http.client import DEFAULT_ADDRESS, Client
-from steppe.cli.http.dialing import Tls
-from steppe.cli.show.output import checked_view
+from steppe.cli.http.client import DEFAULT_ADDRESS, ApiClient
+from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.show.output import make_printer
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]
 
-_GENERAL = {"address", "namespace", "region", "token", "no_color", "force_color", *Tls._fields}
+_CONNECTION_PARAMETERS = {
+    "address",
+    "namespace",
+    "region",
+    "token",
+    "no_color",
+    "force_color",
+    *TlsOptions._fields,
+}
 
 
 class Switch(click.Option):
-    """A boolean that is true when named alone, and takes a value only after `=`."""
+    """A boolean flag. `-name` alone is true, and a value can only follow `=`."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         if self.hidden:
@@ -36,7 +44,10 @@ class Switch(click.Option):
 
 
 class Command(click.Command):
-    """Reads `-name`, `--name`, `-name=value` and `-name value`, and never bundles letters."""
+    """A click command that parses flags as Go does.
+
+    It reads `-name`, `--name`, `-name=value` and `-name value`, and never takes `-ab` for `-a -b`.
+    """
 
     failure_code = 1
 
@@ -47,19 +58,21 @@ class Command(click.Command):
             if isinstance(parameter, click.Option)
             for name in parameter.opts
         }
-        return super().parse_args(ctx, _spell_out(args, options, ctx.allow_interspersed_args))
+        return super().parse_args(ctx, _normalize(args, options, ctx.allow_interspersed_args))
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, general in (("Options", False), ("Connection options", True)):
-            chosen = [each for each in self.params if (each.name in _GENERAL) == general]
+            chosen = [
+                each for each in self.params if (each.name in _CONNECTION_PARAMETERS) == general
+            ]
             options = [each for each in chosen if isinstance(each, click.Option)]
             if records := [record for each in options if (record := each.get_help_record(ctx))]:
                 with formatter.section(title):
                     formatter.write_dl(records)
 
 
-def _spell_out(args: list[str], options: Mapping[str, click.Option], mixed: bool) -> list[str]:
-    """Rewrite a command line so that click has nothing to guess: flags, `--`, arguments."""
+def _normalize(args: list[str], options: Mapping[str, click.Option], mixed: bool) -> list[str]:
+    """Rewrite a command line as flags, `--`, arguments, so that click has nothing to guess."""
     flags: list[str] = []
     arguments: list[str] = []
     words = iter(args)
@@ -87,7 +100,7 @@ def _spell_out(args: list[str], options: Mapping[str, click.Option], mixed: bool
 
 
 def command(*, failure_code: int = 1, flags_first: bool = False) -> Callable[[Callback], Command]:
-    """With `flags_first`, everything from the first argument on is left as it is."""
+    """Declare a command. With `flags_first`, no flag is parsed after the first argument."""
 
     def build(callback: Callback) -> Command:
         settings = {"allow_interspersed_args": not flags_first}
@@ -99,7 +112,7 @@ def command(*, failure_code: int = 1, flags_first: bool = False) -> Callable[[Ca
 
 
 def option(name: str, help: str, *, to: str = "", **settings: Any) -> Decorator:
-    """A flag with a value. `to` names the parameter where the flag's own name will not do."""
+    """Declare a flag with a value. `to` names its parameter, if that is not the flag's name."""
     if settings.get("type") is int or isinstance(settings.get("type"), click.IntRange):
         settings["metavar"] = "N"
     return click.option(f"-{name}", to or name.replace("-", "_"), help=help, **settings)
@@ -109,12 +122,12 @@ def switch(name: str, help: str, *, default: bool | None = False, **settings: An
     return option(name, help, cls=Switch, type=click.BOOL, default=default, **settings)
 
 
-def together(*decorators: Decorator) -> Decorator:
-    """Several decorators as one, in the order in which they would be written."""
+def combine(*decorators: Decorator) -> Decorator:
+    """Combine decorators into one. List them in the order in which they would be stacked."""
     return lambda callback: functools.reduce(lambda f, d: d(f), reversed(decorators), callback)
 
 
-def bundle(name: str, build: Callable[..., object], *flags: Decorator) -> Decorator:
+def flag_group(name: str, build: Callable[..., object], *flags: Decorator) -> Decorator:
     """Declare flags whose values reach the command as one parameter, `name=build(**values)`."""
 
     def decorate(callback: Callback) -> Callback:
@@ -125,7 +138,7 @@ def bundle(name: str, build: Callable[..., object], *flags: Decorator) -> Decora
 
         declared = call.__dict__.setdefault("__click_params__", [])
         before = len(declared)
-        together(*flags)(call)
+        combine(*flags)(call)
         parameters = declared[before:]
         return call
 
@@ -158,34 +171,45 @@ def key_values(pairs: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _general(name: str, variable: str, help: str, **settings: Any) -> Decorator:
+def _connection_option(name: str, variable: str, help: str, **settings: Any) -> Decorator:
     return option(name, f"{help} [${variable}]", envvar=variable, **settings)
 
 
 def _connect(
     address: str, namespace: str, region: str, token: str, no_color: bool, force_color: bool,
     **tls: Any,
-) -> Client:  # fmt: skip
+) -> ApiClient:  # fmt: skip
+    """Build the API client from the connection flags, and apply the colour flags."""
     context = click.get_current_context()
     if no_color or os.environ.get("NOMAD_CLI_NO_COLOR") or os.environ.get("NO_COLOR"):
         context.color = False
     elif force_color or os.environ.get("NOMAD_CLI_FORCE_COLOR"):
         context.color = True
-    return Client(address, namespace=namespace, region=region, token=token, tls=Tls(**tls))
+    return ApiClient(
+        address, namespace=namespace, region=region, token=token, tls=TlsOptions(**tls)
+    )
 
 
-connection = bundle(
+connection_flags = flag_group(
     "client",
     _connect,
-    _general("address", "NOMAD_ADDR", "The agent's URL.", default=DEFAULT_ADDRESS, metavar="URL"),
-    _general("namespace", "NOMAD_NAMESPACE", "The namespace, or * for all.", default=""),
-    _general("region", "NOMAD_REGION", "The region.", default=""),
-    _general("token", "NOMAD_TOKEN", "An access token's secret.", default=""),
-    _general("ca-cert", "NOMAD_CACERT", "Trust this authority.", metavar="FILE"),
-    _general("ca-path", "NOMAD_CAPATH", "Trust the authorities in a directory.", metavar="DIR"),
-    _general("client-cert", "NOMAD_CLIENT_CERT", "Present this certificate.", metavar="FILE"),
-    _general("client-key", "NOMAD_CLIENT_KEY", "That certificate's key.", metavar="FILE"),
-    _general("tls-server-name", "NOMAD_TLS_SERVER_NAME", "Expect this name of the agent."),
+    _connection_option(
+        "address", "NOMAD_ADDR", "The agent's URL.", default=DEFAULT_ADDRESS, metavar="URL"
+    ),
+    _connection_option("namespace", "NOMAD_NAMESPACE", "The namespace, or * for all.", default=""),
+    _connection_option("region", "NOMAD_REGION", "The region.", default=""),
+    _connection_option("token", "NOMAD_TOKEN", "An access token's secret.", default=""),
+    _connection_option("ca-cert", "NOMAD_CACERT", "Trust this authority.", metavar="FILE"),
+    _connection_option(
+        "ca-path", "NOMAD_CAPATH", "Trust the authorities in a directory.", metavar="DIR"
+    ),
+    _connection_option(
+        "client-cert", "NOMAD_CLIENT_CERT", "Present this certificate.", metavar="FILE"
+    ),
+    _connection_option("client-key", "NOMAD_CLIENT_KEY", "That certificate's key.", metavar="FILE"),
+    _connection_option(
+        "tls-server-name", "NOMAD_TLS_SERVER_NAME", "Expect this name of the agent."
+    ),
     switch("tls-skip-verify", "Accept any certificate.", envvar="NOMAD_SKIP_VERIFY"),
     switch("no-color", "Never use colour."),
     switch("force-color", "Use colour even in a pipe."),
@@ -195,23 +219,25 @@ connection = bundle(
 def api_command(
     *, failure_code: int = 1, flags_first: bool = False
 ) -> Callable[[Callback], Command]:
-    """A command that takes the connection flags and receives `client`."""
+    """Declare a command that takes the connection flags and receives `client`."""
     build = command(failure_code=failure_code, flags_first=flags_first)
-    return lambda callback: build(connection(callback))
+    return lambda callback: build(connection_flags(callback))
 
 
-verbosity = switch("verbose", "Show whole IDs and more detail.")
-template = option("t", "Print the data through a Go template.", to="template", metavar="TEMPLATE")
-
-shows = bundle(
-    "view",
-    checked_view,
-    switch("json", "Print the data as JSON.", to="as_json"),
-    template,
-    verbosity,
+verbose_flag = switch("verbose", "Show whole IDs and more detail.")
+template_flag = option(
+    "t", "Print the data through a Go template.", to="template", metavar="TEMPLATE"
 )
 
-paged = bundle(
+output_flags = flag_group(
+    "printer",
+    make_printer,
+    switch("json", "Print the data as JSON.", to="as_json"),
+    template_flag,
+    verbose_flag,
+)
+
+paging_flags = flag_group(
     "page",
     dict,
     option("filter", "List only what matches this expression.", metavar="EXPRESSION"),

@@ -1,4 +1,4 @@
-"""The entry point: finds a command, runs it, and turns every refusal into a line and a code."""
+"""The CLI's entry point: runs a command, and turns any error into a message and an exit code."""
 
 import gc
 import io
@@ -12,25 +12,25 @@ import click
 
 from steppe.cli.catalog import COMMANDS, find_command, load
 from steppe.cli.flags import Command
-from steppe.cli.show.output import complain
+from steppe.cli.show.output import echo_err
 from steppe.model.errors import SteppeError
 
 _HELP = ("-h", "-help", "--help")
-_AGENTS = ("agent", "up")  # whose crash belongs in their log, whole
+_AGENTS = ("agent", "up")  # these run an agent, so a crash keeps its traceback for the log
 _VERSION = ("-v", "-version", "--version")
 
 
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    if sys.stdin is None:  # closed, so that the next file opened would be taken for it
+    if sys.stdin is None:  # closed: fill descriptor 0, or the next file opened would become stdin
         sys.stdin = io.TextIOWrapper(io.FileIO(os.devnull))
     if line := os.environ.get("COMP_LINE"):  # a shell wants completions
         from steppe.cli.completion import complete
 
         sys.exit(complete(line[: int(os.environ.get("COMP_POINT", len(line)))], sys.argv[1:]))
     code = run(sys.argv[1:])
-    gc.freeze()  # the collections at exit take a tenth of a short command's time
+    gc.freeze()  # skips garbage collection at exit, a tenth of a short command's time
     sys.exit(code)
 
 
@@ -50,20 +50,20 @@ def run(arguments: Sequence[str]) -> int:
     except click.exceptions.Exit as stop:
         return stop.exit_code
     except click.UsageError as error:
-        complain(f"Error: {error.format_message()} (See 'steppe {name} -help'.)")
+        echo_err(f"Error: {error.format_message()} (See 'steppe {name} -help'.)")
     except (KeyboardInterrupt, click.Abort):
-        complain("Interrupted.")
+        echo_err("Interrupted.")
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
-        complain("Stopped: the output was closed.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flush fails
+        echo_err("Stopped: the output was closed.")
         return 128 + signal.SIGPIPE
     except (SteppeError, click.ClickException, OSError) as error:
-        complain(f"Error: {error}")
+        echo_err(f"Error: {error}")
     except Exception as error:
         if sys.flags.dev_mode or name in _AGENTS:
             raise
-        complain(
+        echo_err(
             f"Error: unexpected {error!r}. Is the address that of a Steppe agent? "
             "If so, this is a bug, and PYTHONDEVMODE=1 shows where."
         )
@@ -71,6 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _list_commands(group: str, rest: Sequence[str]) -> int:
+    """Print a group's help page, or report that it has no such command."""
     members = {
         name.rpartition(" ")[2]: entry.summary
         for name, entry in COMMANDS.items()
@@ -82,7 +83,7 @@ def _list_commands(group: str, rest: Sequence[str]) -> int:
 
         close = difflib.get_close_matches(rest[0], members, n=1)
         hint = f'Did you mean "{close[0]}"?' if close else f"For a list, run '{path} -help'."
-        complain(f'Error: "{path}" has no command "{rest[0]}". {hint}')
+        echo_err(f'Error: "{path}" has no command "{rest[0]}". {hint}')
         return 1 if group else 127
     page = click.HelpFormatter()
     page.write_usage(path, "COMMAND [OPTIONS] [ARGUMENTS]")

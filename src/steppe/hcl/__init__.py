@@ -1,4 +1,4 @@
-"""HCL text to values, with positions. Knows nothing of jobs.
+"""Parses and evaluates HCL, keeping source positions for errors. Knows nothing of jobs.
 
 Syntax
     parse(text, filename) -> Body                     HCL 2
@@ -23,10 +23,10 @@ Evaluation
 
 Configuration files
     steppe.hcl.config.parse_config(text, filename) reads HCL 1 or its JSON form into a
-    Table(entries), each Entry(span, key, value) holding a scalar, a tuple or another Table.
+    table of entries, each HclEntry(span, key, value) holding a scalar, a tuple or another table.
 
 Errors
-    Every refusal is an HclError. `raise HclError(node.span, cause)` points at any node; adding
+    Bad input raises HclError. `raise HclError(node.span, cause)` points at any node; adding
     `misspelt=name, known=names` suggests the nearest name. The limits are in `limits`.
 """
 

@@ -1,4 +1,7 @@
-"""The syntax tree of HCL 2. Chains are flat, so the tree is no deeper than the text is nested."""
+"""The syntax tree of HCL 2.
+
+A chain such as `a + b + c` is one flat node, so the tree is no deeper than the text is nested.
+"""
 
 from msgspec import Struct
 
@@ -22,8 +25,8 @@ class Parentheses(Expression, frozen=True):
     inner: Expression
 
 
-class Template(Expression, frozen=True):
-    """Parts joined as text."""
+class TemplateExpression(Expression, frozen=True):
+    """A string with interpolations or directives. Its parts are joined as text."""
 
     parts: tuple[Expression, ...]
 
@@ -53,7 +56,7 @@ class Unary(Expression, frozen=True):
     operand: Expression
 
 
-class Operation(Expression, frozen=True):
+class BinaryOperation(Expression, frozen=True):
     """Binary operators applied from left to right."""
 
     first: Expression
@@ -83,22 +86,22 @@ class GetAttribute(Struct, frozen=True):
     name: str
 
 
-class Index(Struct, frozen=True):
+class IndexAccess(Struct, frozen=True):
     span: Span
     key: Expression
 
 
 class Splat(Struct, frozen=True):
     span: Span
-    each: "tuple[Step, ...]"
+    each: "tuple[TraversalStep, ...]"
 
 
-Step = GetAttribute | Index | Splat
+TraversalStep = GetAttribute | IndexAccess | Splat
 
 
 class Traversal(Expression, frozen=True):
     origin: Expression
-    steps: tuple[Step, ...]
+    steps: tuple[TraversalStep, ...]
 
 
 class Attribute(Struct, frozen=True):

@@ -1,6 +1,6 @@
-"""Configuration files: HCL 1 and its JSON form, read into one tree. They have no expressions.
+"""Parses HCL 1 and its JSON form, for agent configuration and policies. It has no expressions.
 
-`plugin "docker" { a = 1 }`, `plugin = { docker = { a = 1 } }` and the same in JSON are one tree.
+`plugin "docker" { a = 1 }`, `plugin = { docker = { a = 1 } }` and the same in JSON give one tree.
 """
 
 import re
@@ -12,25 +12,25 @@ from msgspec import Struct
 from steppe.hcl import ast
 from steppe.hcl.errors import HclError, quoted
 from steppe.hcl.json_syntax import key_text, read_json
-from steppe.hcl.scanner import Scanner, Token, open_source
+from steppe.hcl.scanner import HclToken, Scanner, open_source
 from steppe.hcl.source import Span
 from steppe.hcl.values import to_plain
 
-Setting: TypeAlias = "str | int | float | bool | tuple[Setting, ...] | Table | None"
 
-
-class Entry(Struct, frozen=True):
+class HclEntry(Struct, frozen=True):
     span: Span  # of the key
     key: str
-    value: Setting
+    value: "Setting"
 
 
 class Table(Struct, frozen=True):
     """A block or an object. A key may come more than once; entries keep the file's order."""
 
     span: Span
-    entries: tuple[Entry, ...]
+    entries: tuple[HclEntry, ...]
 
+
+Setting: TypeAlias = str | int | float | bool | tuple["Setting", ...] | Table | None
 
 _TOKEN = re.compile(
     r"""(?P<name>[^\W\d][\w.-]*)
@@ -52,7 +52,7 @@ _LONGEST_NUMBER = 40
 
 
 def parse_config(text: str, filename: str) -> Table:
-    """The text is JSON if it opens with a brace, which HCL 1 never does."""
+    """Parse a file. It is taken for JSON if it opens with a brace, which HCL 1 never does."""
     source = open_source(text, filename)
     if source.text.lstrip().startswith("{"):
         root = _from_json(read_json(source))
@@ -65,7 +65,7 @@ def parse_config(text: str, filename: str) -> Table:
 
 def _from_json(node: ast.Expression) -> Setting:
     if isinstance(node, ast.ObjectOf):
-        entries = [Entry(key.span, key_text(key), _from_json(item)) for key, item in node.items]
+        entries = [HclEntry(key.span, key_text(key), _from_json(item)) for key, item in node.items]
         return Table(node.span, tuple(entries))
     if isinstance(node, ast.TupleOf):
         return tuple(map(_from_json, node.items))
@@ -74,7 +74,7 @@ def _from_json(node: ast.Expression) -> Setting:
     return scalar
 
 
-def _table(scanner: Scanner, brace: Token | None) -> Table:
+def _table(scanner: Scanner, brace: HclToken | None) -> Table:
     entries = []
     while not scanner.accept("}" if brace else "end"):
         if brace and scanner.peek().kind == "end":
@@ -84,18 +84,18 @@ def _table(scanner: Scanner, brace: Token | None) -> Table:
     return Table(scanner.since(brace.span.start if brace else 0), tuple(entries))
 
 
-def _entry(scanner: Scanner, *, is_label: bool = False) -> Entry:
+def _entry(scanner: Scanner, *, is_label: bool = False) -> HclEntry:
     if quote := scanner.accept('"'):
         key, span = _string(scanner, quote), scanner.since(quote.span.start)
     else:
         _, key, span = scanner.expect("name", "a setting or a block")
     if scanner.peek().kind == "{" or (not is_label and scanner.accept("=")):
-        return Entry(span, key, _value(scanner))
+        return HclEntry(span, key, _value(scanner))
     if scanner.peek().kind not in ("name", '"'):
         raise scanner.unexpected('"{" to open the block' if is_label else '"=" or "{"')
     with scanner.nested():
         labelled = _entry(scanner, is_label=True)
-    return Entry(span, key, Table(scanner.since(labelled.span.start), (labelled,)))
+    return HclEntry(span, key, Table(scanner.since(labelled.span.start), (labelled,)))
 
 
 def _value(scanner: Scanner) -> Setting:
@@ -124,7 +124,7 @@ def _items(scanner: Scanner) -> Iterator[Setting]:
     scanner.expect("]", 'a comma or "]"')
 
 
-def _number(token: Token) -> int | float:
+def _number(token: HclToken) -> int | float:
     text = token.text.lower()
     if len(text) > _LONGEST_NUMBER:
         raise HclError(token.span, f"this number passes the limit of {_LONGEST_NUMBER} digits")
@@ -140,7 +140,7 @@ def _number(token: Token) -> int | float:
     return int(text, 8 if digits.startswith("0") else 10)
 
 
-def _string(scanner: Scanner, quote: Token) -> str:
+def _string(scanner: Scanner, quote: HclToken) -> str:
     parts: list[str] = []
     while match := scanner.read(_STRING_PART):
         if match[0] == '"':
@@ -165,7 +165,7 @@ def _escaped(escape: str, span: Span) -> str:
 
 
 def _interpolation(scanner: Scanner, start: int) -> str:
-    """Kept as written up to its closing brace, quotes and backslashes included."""
+    """Read a `${...}` verbatim up to its closing brace, quotes and backslashes included."""
     depth = 1
     while depth:
         if not (match := scanner.read(_UP_TO_BRACE)):
@@ -174,8 +174,8 @@ def _interpolation(scanner: Scanner, start: int) -> str:
     return scanner.since(start).text
 
 
-def _heredoc(scanner: Scanner, opener: Token) -> str:
-    """`<<-` removes the closing line's indent, provided that every line has it."""
+def _heredoc(scanner: Scanner, opener: HclToken) -> str:
+    """Read a heredoc. `<<-` removes the closing line's indent, if every line has it."""
     marker = opener.text.strip().lstrip("<-")
     lines: list[str] = []
     while match := scanner.read(_LINE):

@@ -1,4 +1,4 @@
-"""`dynamic` blocks: one block for each element of a collection."""
+"""Expands `dynamic` blocks into one block for each element of a collection."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Refusals that show where in a file they arose."""
+"""Errors that point at a place in an HCL file."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -13,7 +13,7 @@ _MOST_CANDIDATES = 1000
 
 
 class HclError(Invalid):
-    """Its text is put together only when shown, since `try` and `can` discard many."""
+    """An error at a position. Its text is built lazily, since `try` and `can` discard many."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class HclError(Invalid):
 
     @property
     def size(self) -> int:
-        """The work it took to make this error, for those who discard it."""
+        """The cost of making this error, which code that discards it charges to the work budget."""
         return len(self._known) // 16
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ class HclError(Invalid):
 
 
 class BadValue(Exception):
-    """A mistake found by code that sees only values. Its caller adds the position."""
+    """An error from code that sees only values. A caller turns it into an `HclError`."""
 
     def __init__(self, cause: str, fault: Fault = Fault.MISTAKE) -> None:
         super().__init__(cause)
@@ -60,7 +60,7 @@ class BadValue(Exception):
 
 
 def quoted(text: str) -> str:
-    """A user's text, short enough for a message."""
+    """Quote a user's text for a message, clipping it if it is long."""
     return f'"{_clip(text, _LONGEST_NAME)}"'
 
 

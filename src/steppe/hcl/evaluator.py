@@ -1,4 +1,4 @@
-"""Expressions to values. Every step, and every value read or made, is charged to the budget."""
+"""Evaluates expressions. Each step, and each value read or made, is charged to the work budget."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
@@ -37,7 +37,7 @@ def evaluate(expression: ast.Expression, scope: Scope) -> Value:
     budget.depth += 1
     try:
         if budget.depth > MAX_EVALUATION_DEPTH:
-            budget.refuse("this expression passes the limit on nesting")
+            budget.exhaust("this expression passes the limit on nesting")
         budget.spend(STEP_COST)
         return _EVALUATORS[type(expression)](expression, scope)
     except BadValue as error:
@@ -57,7 +57,7 @@ def _coerced(coerce: Callable[[Value], _T], value: Value, span: Span) -> _T:
         raise HclError(span, str(error), error.fault) from None
 
 
-def _attempt(expression: ast.Expression, scope: Scope) -> Value | HclError:
+def _evaluate_or_error(expression: ast.Expression, scope: Scope) -> Value | HclError:
     try:
         return evaluate(expression, scope)
     except HclError as error:
@@ -73,14 +73,14 @@ def _parentheses(node: ast.Parentheses, scope: Scope) -> Value:
     return evaluate(node.inner, scope)
 
 
-def _template(node: ast.Template, scope: Scope) -> Value:
+def _template(node: ast.TemplateExpression, scope: Scope) -> Value:
     texts = [evaluate_to(as_string, part, scope) for part in node.parts]
     return scope.budget.spend_on(normalized("".join(texts)))
 
 
 def _template_for(node: ast.TemplateFor, scope: Scope) -> Value:
-    turns = _turns(node.loop, scope)
-    return "".join([evaluate_to(as_string, node.loop.value, inner) for inner in turns])
+    iterations = _iterations(node.loop, scope)
+    return "".join([evaluate_to(as_string, node.loop.value, inner) for inner in iterations])
 
 
 def _tuple(node: ast.TupleOf, scope: Scope) -> Value:
@@ -105,7 +105,7 @@ def _unary(node: ast.Unary, scope: Scope) -> Value:
     return scope.budget.spend_on(-evaluate_to(as_number, node.operand, scope))
 
 
-def _operation(node: ast.Operation, scope: Scope) -> Value:
+def _operation(node: ast.BinaryOperation, scope: Scope) -> Value:
     """`&&` and `||` evaluate both sides, as Nomad's do."""
     result = evaluate(node.first, scope)
     for symbol, operand in node.rest:
@@ -118,22 +118,22 @@ def _operation(node: ast.Operation, scope: Scope) -> Value:
 
 
 def _conditional(node: ast.Conditional, scope: Scope) -> Value:
-    """The branch not taken may fail. If it does not, it has a say in the result's type."""
+    """The branch not taken may fail. If it does not, its type affects the result's type."""
     taken, other = node.then, node.otherwise
     if not evaluate_to(as_bool, node.condition, scope):
         taken, other = other, taken
-    result, rival = evaluate(taken, scope), _attempt(other, scope)
-    if isinstance(rival, HclError):
+    result, alternative = evaluate(taken, scope), _evaluate_or_error(other, scope)
+    if isinstance(alternative, HclError):
         return result
-    scope.budget.spend_on((result, rival))
+    scope.budget.spend_on((result, alternative))
     try:
-        return unify([result, rival])[0]
+        return unify([result, alternative])[0]
     except BadValue:
-        kinds = f"{describe(result)} and {describe(rival)}"
+        kinds = f"{describe(result)} and {describe(alternative)}"
         raise BadValue(f"the results of this conditional, {kinds}, have no common type") from None
 
 
-def _turns(node: ast.For, scope: Scope) -> Iterator[Scope]:
+def _iterations(node: ast.For, scope: Scope) -> Iterator[Scope]:
     for key, value in evaluate_to(entries, node.collection, scope):
         scope.budget.spend(STEP_COST)
         names = {node.key_name: key} if node.key_name else {}
@@ -144,9 +144,9 @@ def _turns(node: ast.For, scope: Scope) -> Iterator[Scope]:
 
 def _for(node: ast.For, scope: Scope) -> Value:
     if node.key is None:
-        return tuple([evaluate(node.value, inner) for inner in _turns(node, scope)])
+        return tuple([evaluate(node.value, inner) for inner in _iterations(node, scope)])
     groups: dict[str, list[Value]] = {}
-    for inner in _turns(node, scope):
+    for inner in _iterations(node, scope):
         key = evaluate_to(as_string, node.key, inner)
         if key in groups and not node.grouped:
             cause = f'the key {quoted(key)} is made twice; to group values, put "..." after them'
@@ -166,26 +166,26 @@ def _traversal(node: ast.Traversal, scope: Scope) -> Value:
     return _follow(evaluate(node.origin, scope), node.steps, scope)
 
 
-def _resolve(root: ast.Name, steps: Sequence[ast.Step], scope: Scope) -> Value:
+def _resolve(root: ast.Name, steps: Sequence[ast.TraversalStep], scope: Scope) -> Value:
     if owner := scope.defining(root.name):
         return _follow(owner.variables[root.name], steps, scope)
     if not scope.keep_unknown:
         cause = f"there is no variable named {quoted(root.name)}"
         raise HclError(root.span, cause, misspelt=root.name, known=scope.names())
     path = list(takewhile(_is_constant, steps))
-    text = _own_text(root.span.through(path[-1].span) if path else root.span)
+    text = _source_text(root.span.through(path[-1].span) if path else root.span)
     scope.budget.spend(len(text))
     return _follow(text, steps[len(path) :], scope)
 
 
-def _is_constant(step: ast.Step) -> bool:
-    if isinstance(step, ast.Index):
+def _is_constant(step: ast.TraversalStep) -> bool:
+    if isinstance(step, ast.IndexAccess):
         return isinstance(step.key, ast.Literal)
     return isinstance(step, ast.GetAttribute)
 
 
-def _own_text(span: Span) -> str:
-    """The reference inside `${ }`, with its spaces if it stands alone there."""
+def _source_text(span: Span) -> str:
+    """An unknown reference as `${...}` text, with its original spaces if it stands alone there."""
     text = span.source.text
     before = text[max(0, span.start - _WIDEST_PADDING) : span.start]
     after = text[span.end : span.end + _WIDEST_PADDING]
@@ -194,12 +194,12 @@ def _own_text(span: Span) -> str:
     return f"${{{span.text}}}"
 
 
-def _follow(value: Value, steps: Sequence[ast.Step], scope: Scope) -> Value:
+def _follow(value: Value, steps: Sequence[ast.TraversalStep], scope: Scope) -> Value:
     scope.budget.spend(STEP_COST * len(steps) + 1)
     for step in steps:
         if isinstance(step, ast.Splat):
             value = _splat(value, step, scope)
-        elif isinstance(step, ast.Index):
+        elif isinstance(step, ast.IndexAccess):
             value = _element(value, evaluate(step.key, scope), step.span)
         elif isinstance(value, dict):
             value = _element(value, step.name, step.span)
@@ -253,7 +253,7 @@ def _try(node: ast.Call, scope: Scope) -> Value:
     if not node.arguments or node.expands_last:
         raise BadValue("try() takes one or more expressions, each written out")
     for argument in node.arguments[:-1]:
-        if not isinstance(result := _attempt(argument, scope), HclError):
+        if not isinstance(result := _evaluate_or_error(argument, scope), HclError):
             return result
     return evaluate(node.arguments[-1], scope)
 
@@ -261,7 +261,7 @@ def _try(node: ast.Call, scope: Scope) -> Value:
 def _can(node: ast.Call, scope: Scope) -> Value:
     if len(node.arguments) != 1 or node.expands_last:
         raise BadValue("can() takes one expression")
-    return not isinstance(_attempt(node.arguments[0], scope), HclError)
+    return not isinstance(_evaluate_or_error(node.arguments[0], scope), HclError)
 
 
 def _convert(node: ast.Call, scope: Scope) -> Value:
@@ -284,13 +284,13 @@ _EVALUATORS: dict[type[ast.Expression], Callable[[Any, Scope], Value]] = {
     ast.Literal: _literal,
     ast.Name: _name,
     ast.Parentheses: _parentheses,
-    ast.Template: _template,
+    ast.TemplateExpression: _template,
     ast.TemplateFor: _template_for,
     ast.TupleOf: _tuple,
     ast.ObjectOf: _object,
     ast.Call: _call,
     ast.Unary: _unary,
-    ast.Operation: _operation,
+    ast.BinaryOperation: _operation,
     ast.Conditional: _conditional,
     ast.For: _for,
     ast.Traversal: _traversal,

@@ -1,10 +1,10 @@
-"""Expressions of HCL 2."""
+"""Parses the expressions of HCL 2."""
 
 from steppe.hcl import ast
 from steppe.hcl.errors import BadValue, HclError
 from steppe.hcl.limits import LONG_NUMBER_TOKENS
 from steppe.hcl.numbers import parse_number
-from steppe.hcl.scanner import Scanner, Token
+from steppe.hcl.scanner import HclToken, Scanner
 from steppe.hcl.template_parser import TemplateParser, loop_names
 
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / %")
@@ -12,7 +12,7 @@ _PRECEDENCE = {symbol: rank for rank, level in enumerate(_LEVELS, 1) for symbol 
 _KEYWORDS = {"true": True, "false": False, "null": None}
 
 
-def number_literal(scanner: Scanner, token: Token) -> ast.Literal:
+def number_literal(scanner: Scanner, token: HclToken) -> ast.Literal:
     if not token.text.isdigit():
         scanner.count(LONG_NUMBER_TOKENS)
     try:
@@ -45,7 +45,11 @@ class ExpressionParser:
             operator = scanner.take().kind
             with scanner.nested():
                 rest.append((operator, self._operation(rank)))
-        return ast.Operation(scanner.since(first.span.start), first, tuple(rest)) if rest else first
+        return (
+            ast.BinaryOperation(scanner.since(first.span.start), first, tuple(rest))
+            if rest
+            else first
+        )
 
     def _term(self) -> ast.Expression:
         scanner = self._scanner
@@ -73,14 +77,14 @@ class ExpressionParser:
                 return self._bracketed(scanner.take())
         raise scanner.unexpected("an expression")
 
-    def _named(self, name: Token) -> ast.Expression:
+    def _named(self, name: HclToken) -> ast.Expression:
         if self._scanner.accept("("):
             return self._call(name)
         if name.text in _KEYWORDS:
             return ast.Literal(name.span, _KEYWORDS[name.text])
         return ast.Name(name.span, name.text)
 
-    def _call(self, name: Token) -> ast.Call:
+    def _call(self, name: HclToken) -> ast.Call:
         scanner = self._scanner
         with scanner.nested(newlines=False):
             arguments = self._list(")")
@@ -96,7 +100,7 @@ class ExpressionParser:
                 break
         return tuple(items)
 
-    def _bracketed(self, opener: Token) -> ast.Expression:
+    def _bracketed(self, opener: HclToken) -> ast.Expression:
         scanner, start = self._scanner, opener.span.start
         with scanner.nested(newlines=False):
             if opener.kind == "(":
@@ -126,7 +130,7 @@ class ExpressionParser:
                 raise scanner.unexpected('a comma, a new line or "}"')
         return ast.ObjectOf(scanner.since(start), tuple(items))
 
-    def _for(self, opener: Token) -> ast.For:
+    def _for(self, opener: HclToken) -> ast.For:
         scanner = self._scanner
         names = loop_names(scanner)
         collection = self.expression()
@@ -140,9 +144,9 @@ class ExpressionParser:
         span = scanner.since(opener.span.start)
         return ast.For(span, *names, collection, value, key, condition, grouped)
 
-    def _steps(self) -> tuple[ast.Step, ...]:
+    def _steps(self) -> tuple[ast.TraversalStep, ...]:
         scanner = self._scanner
-        steps: list[ast.Step] = []
+        steps: list[ast.TraversalStep] = []
         while scanner.peek().kind in (".", "["):
             token = scanner.take()
             if token.kind == "[":
@@ -156,22 +160,22 @@ class ExpressionParser:
                 steps.append(self._dotted(token))
         return tuple(steps)
 
-    def _dotted(self, dot: Token) -> ast.Step:
+    def _dotted(self, dot: HclToken) -> ast.TraversalStep:
         scanner = self._scanner
         if scanner.peek().kind == "number" and "." not in scanner.peek().text:
             key = number_literal(scanner, scanner.take())
-            return ast.Index(dot.span.through(key.span), key)
+            return ast.IndexAccess(dot.span.through(key.span), key)
         name = scanner.expect("name", "an attribute name after the dot")
         return ast.GetAttribute(name.span, name.text)
 
-    def _index(self, opener: Token) -> ast.Step:
+    def _index(self, opener: HclToken) -> ast.TraversalStep:
         scanner = self._scanner
         with scanner.nested(newlines=False):
             key = None if scanner.accept("*") else self.expression()
             scanner.expect("]")
         span = scanner.since(opener.span.start)
         if key:
-            return ast.Index(span, key)
+            return ast.IndexAccess(span, key)
         with scanner.nested():
             return ast.Splat(span, self._steps())
 

@@ -1,4 +1,4 @@
-"""JSON with positions, as a tree of literals, tuples and objects. Its strings stay text."""
+"""Parses JSON into the HCL syntax tree, with positions. Strings are not parsed as templates."""
 
 import json
 import re

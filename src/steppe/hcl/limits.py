@@ -4,7 +4,7 @@
 MAX_SOURCE_SIZE = 8 << 20
 # Names, numbers, pieces of text and punctuation marks in one file.
 MAX_TOKENS = 500_000
-# What a number with a fraction or an exponent counts as.
+# How many tokens a number with a fraction or an exponent counts as.
 LONG_NUMBER_TOKENS = 8
 # Blocks, brackets and directives inside one another; also collections inside a value.
 MAX_NESTING = 64
@@ -23,7 +23,8 @@ MAX_REGEX_MEMORY = 1 << 20
 # a few characters of a string, each time it is read or made: well under a microsecond.
 MAX_WORK = 6_000_000
 CHARACTERS_PER_UNIT = 8
-# One expression evaluated, or one turn of a loop.
+# The costs below are in those units.
+# One expression evaluated, or one iteration of a loop.
 STEP_COST = 8
 # A function call, an error that is caught, or a block that `dynamic` makes.
 CALL_COST = 40

@@ -32,7 +32,7 @@ def _remainder(left: Number, right: Number) -> Number:
     return rounded(left - rounded(right * int(_divide(left, right))))
 
 
-# What each operator makes of its operands, and what it then does with them.
+# For each operator: how its operands are converted, and the operation on them.
 BINARY: dict[str, tuple[Callable[[Value], Any], Callable[[Any, Any], Value]]] = {
     "||": (as_bool, operator.or_),
     "&&": (as_bool, operator.and_),

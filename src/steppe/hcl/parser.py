@@ -1,9 +1,9 @@
-"""Files of HCL 2: bodies, their arguments and their blocks."""
+"""Parses an HCL 2 file into a body of attributes and blocks."""
 
 from steppe.hcl.ast import Attribute, Block, Body, Expression, Literal
 from steppe.hcl.errors import HclError, quoted
 from steppe.hcl.expression_parser import ExpressionParser
-from steppe.hcl.scanner import Scanner, Token, open_source
+from steppe.hcl.scanner import HclToken, Scanner, open_source
 
 _AS_A_MAP = 'for such keys write a map, as in meta = { "a.b" = 1 }'
 
@@ -26,7 +26,7 @@ class _BodyParser:
         self._scanner = scanner
         self._expressions = ExpressionParser(scanner)
 
-    def body(self, brace: Token | None) -> Body:
+    def body(self, brace: HclToken | None) -> Body:
         scanner = self._scanner
         attributes: dict[str, Attribute] = {}
         blocks = []
@@ -44,7 +44,7 @@ class _BodyParser:
                 scanner.expect("newline", "a new line after each argument or block")
         return Body(scanner.since(brace.span.start if brace else 0), attributes, tuple(blocks))
 
-    def _name(self, brace: Token | None) -> Token:
+    def _name(self, brace: HclToken | None) -> HclToken:
         token = self._scanner.peek()
         if brace and token.kind == "end":
             raise HclError(brace.span, 'this block is never closed by "}"')
@@ -52,11 +52,11 @@ class _BodyParser:
             raise HclError(token.span, f"an argument's name cannot be quoted; {_AS_A_MAP}")
         return self._scanner.expect("name", "an argument or a block")
 
-    def _attribute(self, name: Token) -> Attribute:
+    def _attribute(self, name: HclToken) -> Attribute:
         expression = self._expressions.expression()
         return Attribute(self._scanner.since(name.span.start), name.text, expression)
 
-    def _block(self, name: Token) -> Block:
+    def _block(self, name: HclToken) -> Block:
         scanner = self._scanner
         if scanner.peek().kind == ".":
             raise HclError(name.span, f"an argument's name cannot hold a dot; {_AS_A_MAP}")
@@ -69,7 +69,7 @@ class _BodyParser:
             body = self._one_line_body(brace) if one_line else self.body(brace)
         return Block(scanner.since(name.span.start), name.text, tuple(labels), body)
 
-    def _label(self, token: Token) -> str:
+    def _label(self, token: HclToken) -> str:
         if token.kind == "name":
             return token.text
         label = self._expressions.templates.quoted(token)
@@ -77,7 +77,7 @@ class _BodyParser:
             raise HclError(label.span, "a block's label cannot hold ${ } or %{ }")
         return label.value
 
-    def _one_line_body(self, brace: Token) -> Body:
+    def _one_line_body(self, brace: HclToken) -> Body:
         scanner = self._scanner
         name = scanner.take()
         scanner.expect("=", '"=" (a block on one line cannot hold another block)')

@@ -6,7 +6,10 @@ from steppe.hcl import ast
 
 
 def references(expression: ast.Expression) -> list[tuple[str, str | None]]:
-    """`local.a.b` and `local["a"]` give ("local", "a"). `local` and `local[x]` give None for it."""
+    """List the variables read: `local.a.b` and `local["a"]` both give ("local", "a").
+
+    `local` and `local[x]` give ("local", None).
+    """
     found: list[tuple[str, str | None]] = []
     pending: list[tuple[object, frozenset[str | None]]] = [(expression, frozenset())]
     while pending:
@@ -21,15 +24,15 @@ def references(expression: ast.Expression) -> list[tuple[str, str | None]]:
                 inner = bound | {node.key_name, node.value_name}
                 pending.append(((node.key, node.value, node.condition), inner))
                 pending.append((node.collection, bound))
-            case ast.Expression() | ast.Index() | ast.Splat():
+            case ast.Expression() | ast.IndexAccess() | ast.Splat():
                 pending.append((astuple(node), bound))
             case tuple():
                 pending += [(part, bound) for part in reversed(node)]
     return found
 
 
-def _constant_key(step: ast.Step) -> str | None:
+def _constant_key(step: ast.TraversalStep) -> str | None:
     match step:
-        case ast.GetAttribute(name=key) | ast.Index(key=ast.Literal(value=str(key))):
+        case ast.GetAttribute(name=key) | ast.IndexAccess(key=ast.Literal(value=str(key))):
             return key
     return None

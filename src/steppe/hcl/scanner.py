@@ -1,4 +1,4 @@
-"""Tokens, read on demand: whether text is a token or part of a string depends on the parser."""
+"""The tokenizer. It reads on demand, as only the parser knows whether it is inside a string."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from steppe.model.errors import Fault
 
 NAME = r"[^\W\d][\w\u0300-\u036f-]*"
 
-# A group that repeats possessively is also atomic, here and in the other parsers: before 3.11.5,
-# Python otherwise keeps the text that a failed turn had read.
+# Possessive repeats are also made atomic, here and in the other parsers. Otherwise Python before
+# 3.11.5 keeps the text that a failed repetition had consumed.
 _COMMENT = r"(?:\#|//)[^\r\n]*+|/\*(?s:.*?)\*/"
 _BLANK = re.compile(rf"(?>[ \t]++|{_COMMENT})*+")
 _BLANK_LINES = re.compile(rf"(?>[ \t\n]++|{_COMMENT})*+")
@@ -36,14 +36,14 @@ _EXPLANATIONS = {
 }
 
 
-class Token(NamedTuple):
+class HclToken(NamedTuple):
     kind: str  # the name of the pattern's group, or the text itself for punctuation
     text: str
     span: Span
 
 
 def open_source(text: str, filename: str) -> Source:
-    """A file saved on Windows reads as any other, in its heredocs too."""
+    """Check a file's size and encoding, and drop its BOM and CRLFs, in heredocs too."""
     source = Source(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     if len(text) > MAX_SOURCE_SIZE:
         cause = f"the file is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB"
@@ -54,6 +54,8 @@ def open_source(text: str, filename: str) -> Source:
 
 
 class Scanner:
+    """A cursor over a source's tokens, which enforces the limits on length and nesting."""
+
     def __init__(
         self,
         source: Source,
@@ -64,41 +66,43 @@ class Scanner:
         self.position = 0  # just after the last thing taken
         self._tokens = tokens
         self._blank = blank
-        self._next: Token | None = None
+        self._next: HclToken | None = None
         self._sees_newlines = False
         self._depth = 0
         self.tokens_counted = 0
 
-    def peek(self) -> Token:
+    def peek(self) -> HclToken:
         if self._next is None:
             self._next = self._scan()
         return self._next
 
-    def _scan(self) -> Token:
+    def _scan(self) -> HclToken:
         text = self.source.text
         start = self._skip(_BLANK if self._sees_newlines else self._blank)
         if text.startswith("\n", start):
-            return Token("newline", "", Span(self.source, start, self._skip(self._blank)))
+            return HclToken("newline", "", Span(self.source, start, self._skip(self._blank)))
         if not (match := self._tokens.match(text, start)):
-            return Token("end", "", Span(self.source, start, start))
-        return Token(match.lastgroup or match[0], match[0], Span(self.source, start, match.end()))
+            return HclToken("end", "", Span(self.source, start, start))
+        return HclToken(
+            match.lastgroup or match[0], match[0], Span(self.source, start, match.end())
+        )
 
     def _skip(self, blank: re.Pattern[str]) -> int:
         match = blank.match(self.source.text, self.position)
         return match.end() if match else self.position
 
-    def take(self) -> Token:
+    def take(self) -> HclToken:
         token = self.peek()
         self.move_to(token.span.end)
         return token
 
-    def accept(self, kind: str) -> Token | None:
+    def accept(self, kind: str) -> HclToken | None:
         return self.take() if self.peek().kind == kind else None
 
-    def accept_word(self, word: str) -> Token | None:
+    def accept_word(self, word: str) -> HclToken | None:
         return self.take() if self.peek().text == word else None
 
-    def expect(self, kind: str, wanted: str = "") -> Token:
+    def expect(self, kind: str, wanted: str = "") -> HclToken:
         if self.peek().kind != kind:
             raise self.unexpected(wanted or quoted(kind))
         return self.take()
@@ -131,7 +135,7 @@ class Scanner:
 
     @contextmanager
     def nested(self, *, newlines: bool | None = None) -> Iterator[None]:
-        """One level deeper. Inside it line ends are tokens, or blanks, or (None) as before."""
+        """Enter a level of nesting. `newlines` says if line ends are tokens; None inherits that."""
         if self._depth > MAX_NESTING:
             cause = f"this passes the limit of {MAX_NESTING} levels of nesting"
             raise HclError(self.since(self.position), cause, Fault.STRICTER)

@@ -1,4 +1,4 @@
-"""What an expression may see, and how much work it may do."""
+"""The context of an evaluation: the variables in scope, and the limit on work."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,13 +11,16 @@ from steppe.hcl.values import Value
 from steppe.model.errors import Fault
 
 
-class Budget:
-    """Once overdrawn it refuses every charge, so `try` and `can` cannot hide a limit."""
+class WorkBudget:
+    """Limits the work of evaluating one file.
+
+    Once it is used up, every charge raises, so `try` and `can` cannot hide a limit.
+    """
 
     def __init__(self) -> None:
         self.depth = 0  # of the expressions now being evaluated
         self._left = MAX_WORK
-        self._refusal = (
+        self._message = (
             f"evaluating this file passes the limit of {MAX_WORK:,} units of work: "
             "its loops run too long or its values grow too large"
         )
@@ -25,19 +28,19 @@ class Budget:
     def spend(self, units: int) -> None:
         self._left -= units
         if self._left < 0:
-            raise BadValue(self._refusal, Fault.STRICTER)
+            raise BadValue(self._message, Fault.STRICTER)
 
     def spend_on_text(self, length: int) -> None:
         self.spend(length // CHARACTERS_PER_UNIT)
 
     def spend_on(self, value: Value, times: int = 1) -> Value:
-        """Charges for a value as if nothing in it were shared, which is what a reader meets."""
+        """Charge for a value's size. A shared part counts each time, as it would when printed."""
         level = [value]
         for _ in range(MAX_NESTING + 2):
             level = self._spend_on_level(level, times)
             if not level:
                 return value
-        return self.refuse(f"this value passes the limit of {MAX_NESTING} levels of nesting")
+        return self.exhaust(f"this value passes the limit of {MAX_NESTING} levels of nesting")
 
     def _spend_on_level(self, level: list[Value], times: int) -> list[Value]:
         below: list[Value] = []
@@ -57,17 +60,19 @@ class Budget:
         self.spend(units)
         return below
 
-    def refuse(self, cause: str) -> NoReturn:
-        self._left, self._refusal = -1, cause
+    def exhaust(self, cause: str) -> NoReturn:
+        self._left, self._message = -1, cause
         raise BadValue(cause, Fault.STRICTER)
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """The variables that an expression can read. Child scopes share their parent's budget."""
+
     variables: Mapping[str, Value] = field(default_factory=dict)
     base_dir: Path | None = None  # None: functions may not touch the file system
     keep_unknown: bool = False  # an unknown name gives its own source text
-    budget: Budget = field(default_factory=Budget)
+    budget: WorkBudget = field(default_factory=WorkBudget)
     parent: "Scope | None" = None
 
     def child(self, variables: Mapping[str, Value]) -> "Scope":

@@ -1,4 +1,4 @@
-"""A file's text, and places in it."""
+"""A source file's text, and positions in it."""
 
 from msgspec import Struct
 
@@ -9,11 +9,11 @@ class Source(Struct, frozen=True):
     within: "Span | None" = None  # the JSON string that holds this text
 
     def __repr__(self) -> str:
-        return f"Source({self.name!r})"
+        return f"{type(self).__name__}({self.name!r})"
 
 
 class Span(Struct, frozen=True):
-    """Holds only offsets: lines are counted when an error needs them."""
+    """A range of a source. It holds only offsets: lines are counted when an error needs them."""
 
     source: Source
     start: int

@@ -1,4 +1,4 @@
-"""Quoted strings and heredocs, with their `${ }` interpolations and `%{ }` directives."""
+"""Parses quoted strings and heredocs, with their `${ }` interpolations and `%{ }` directives."""
 
 import re
 from collections import deque
@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from steppe.hcl import ast
 from steppe.hcl.errors import HclError, quoted
-from steppe.hcl.scanner import Scanner, Token
+from steppe.hcl.scanner import HclToken, Scanner
 from steppe.hcl.source import Span
 from steppe.hcl.values import normalized
 
@@ -55,7 +55,7 @@ class TemplateParser:
         self._scanner = scanner
         self._expression = expression
 
-    def quoted(self, opener: Token) -> ast.Expression:
+    def quoted(self, opener: HclToken) -> ast.Expression:
         scanner = self._scanner
         pieces: list[_Piece] = []
         while not scanner.read(_QUOTE):
@@ -70,7 +70,7 @@ class TemplateParser:
         _apply_strip_markers(pieces)
         return self._assemble(pieces, scanner.since(opener.span.start))
 
-    def heredoc(self, opener: Token) -> ast.Expression:
+    def heredoc(self, opener: HclToken) -> ast.Expression:
         scanner, text = self._scanner, self._scanner.source.text
         marker = opener.text.strip().lstrip("<-")
         pieces: list[_Piece] = []
@@ -148,7 +148,7 @@ class TemplateParser:
                 return ast.Literal(span, "")
             case [ast.Literal(value=str(text))]:
                 return ast.Literal(span, text)
-        return ast.Template(span, tuple(parts))
+        return ast.TemplateExpression(span, tuple(parts))
 
     def _construct(
         self, markup: _Markup, subject: ast.Expression, queue: deque[_Piece]
@@ -206,7 +206,7 @@ def _unescape(span: Span) -> str:
 
 
 def _apply_strip_markers(pieces: list[_Piece]) -> None:
-    """A `~` reaches into one piece of text only, which in a heredoc is at most a line."""
+    """Strip the whitespace beside each `~`, in one piece of text only: at most a heredoc line."""
     for left, right in pairwise(pieces):
         if isinstance(left, _Text) and isinstance(right, _Markup) and right.strips_before:
             left.text = left.text.rstrip()
@@ -215,7 +215,7 @@ def _apply_strip_markers(pieces: list[_Piece]) -> None:
 
 
 def _remove_indent(pieces: list[_Piece]) -> None:
-    """Blank lines neither count nor change. Nor do lines joined to the one before by a `~`."""
+    """Dedent a `<<-` heredoc. Ignores blank lines, and lines that a `~` joins to the one before."""
     lines: list[_Text] = []
     starts_line = True
     for piece in pieces:

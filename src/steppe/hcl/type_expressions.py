@@ -1,4 +1,4 @@
-"""Types as a `variable` block or `convert` spells them: `list(object({ port = number }))`."""
+"""Parses a type in a `variable` block or `convert`, such as `list(object({ port = number }))`."""
 
 from steppe.hcl.ast import Call, Expression, Literal, Name, ObjectOf, TupleOf
 from steppe.hcl.errors import HclError, quoted

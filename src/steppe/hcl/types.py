@@ -1,4 +1,4 @@
-"""Types, conversion to a type, and the one type that several values can share."""
+"""HCL's types: converting a value to a type, and finding the common type of several values."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum
@@ -93,21 +93,21 @@ def _cast_items(items: Items, to: ListType | SetType | TupleType) -> Value:
         if len(items) != len(to.elements):
             raise BadValue(f"a tuple of {len(to.elements)} elements is required")
         return tuple([_cast_part(i, item, to.elements[i]) for i, item in enumerate(items)])
-    parts = _harmonized([_cast_part(i, item, to.element) for i, item in enumerate(items)], to)
+    parts = _unified([_cast_part(i, item, to.element) for i, item in enumerate(items)], to)
     return make_set(parts) if isinstance(to, SetType) else List(parts)
 
 
 def _cast_fields(fields: Fields, to: MapType | ObjectType) -> Value:
     if isinstance(to, MapType):
         parts = [_cast_part(key, item, to.element) for key, item in fields.items()]
-        return Map(zip(fields, _harmonized(parts, to), strict=True))
+        return Map(zip(fields, _unified(parts, to), strict=True))
     for name in to.attributes:
         if name not in fields:
             raise BadValue(f"attribute {quoted(name)} is required")
     return {name: _cast_part(name, fields[name], part) for name, part in to.attributes.items()}
 
 
-def _harmonized(parts: list[Value], collection: ListType | SetType | MapType) -> list[Value]:
+def _unified(parts: list[Value], collection: ListType | SetType | MapType) -> list[Value]:
     return parts if collection.element in (STRING, NUMBER, BOOL) else unify(parts)
 
 

@@ -1,4 +1,4 @@
-"""Values: Python's own, with subclasses for the collections whose elements share a type."""
+"""HCL values, held as Python's own. Lists, sets and maps are subclasses of tuple and dict."""
 
 import re
 import unicodedata
@@ -98,7 +98,7 @@ def as_bool(value: Value) -> bool:
 
 
 def identity(value: Value) -> Hashable:
-    """Equal for two values exactly when HCL's `==` holds: 1 is not true, nor a list a tuple."""
+    """A key that is equal exactly when HCL's `==` holds: 1 is not true, nor a list a tuple."""
     if isinstance(value, tuple):
         return type(value), tuple(map(identity, value))
     if isinstance(value, dict):
@@ -117,16 +117,17 @@ def _set_order(value: Value) -> tuple[int, Any]:
         return 0, value
     if isinstance(value, str):
         return 1, value
-    return (3, "") if value is None else (2, _spelling(value))
+    return (3, "") if value is None else (2, _sort_text(value))
 
 
-def _spelling(value: Value) -> str:
+def _sort_text(value: Value) -> str:
     """Collections in a set are ordered as text, as in Nomad: [10] comes before [2]."""
     if isinstance(value, tuple | dict):
         keyed = isinstance(value, Map)
         brackets = "{}" if keyed else "[]" if isinstance(value, List | Set) else "<>"
         parts = [
-            f'"{key}":{_spelling(v)};' if keyed else f"{_spelling(v)};" for key, v in entries(value)
+            f'"{key}":{_sort_text(v)};' if keyed else f"{_sort_text(v)};"
+            for key, v in entries(value)
         ]
         return "".join([brackets[0], *parts, brackets[1]])
     if isinstance(value, str):
@@ -146,7 +147,7 @@ def entries(collection: Value) -> Iterator[tuple[Value, Value]]:
 
 
 def to_plain(value: Value) -> Any:
-    """Lists, dictionaries and floats. A fraction is below 2 ** 512, so it always fits."""
+    """Convert to JSON's types. A fraction is below 2 ** 512, so it always fits in a float."""
     if isinstance(value, tuple):
         return [to_plain(item) for item in value]
     if isinstance(value, dict):

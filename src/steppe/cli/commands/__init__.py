@@ -1,1 +1,1 @@
-"""The commands that `catalog` names."""
+"""The implementation of each command that `steppe.cli.catalog` lists."""

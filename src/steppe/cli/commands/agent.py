@@ -1,4 +1,4 @@
-"""`steppe agent`."""
+"""`agent`: turns its flags into settings, and runs the agent."""
 
 import contextlib
 import tempfile
@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from steppe.cli.flags import command, key_values, option, switch, together
+from steppe.cli.flags import combine, command, key_values, option, switch
 
-# What `-dev` and `up` take for granted, unless a file says otherwise.
+# The default settings of `-dev` and `up`. A configuration file overrides them.
 ALL_IN_ONE: dict[tuple[str, ...], Any] = {
     ("server", "enabled"): True,
     ("client", "enabled"): True,
@@ -18,23 +18,23 @@ ALL_IN_ONE: dict[tuple[str, ...], Any] = {
 }
 
 
-def _of_block(block: str, *names: str) -> dict[str, str]:
+def _block_flags(block: str, *names: str) -> dict[str, str]:
     return {f"{block}-{name.replace('_', '-')}": f"{block}.{name}" for name in names}
 
 
-# Flags that are only another way to write a setting. One that is not supported is listed at start.
+# Flags that map directly to a setting. The agent warns at start about any unsupported one.
 _PLAIN_OPTIONS = {
-    **_of_block("consul", "address", "auth", "token", "ca_file", "cert_file", "key_file"),
-    **_of_block("vault", "address", "ca_file", "ca_path", "cert_file", "key_file"),
-    **_of_block("vault", "tls_server_name"),
+    **_block_flags("consul", "address", "auth", "token", "ca_file", "cert_file", "key_file"),
+    **_block_flags("vault", "address", "ca_file", "ca_path", "cert_file", "key_file"),
+    **_block_flags("vault", "tls_server_name"),
     "encrypt": "server.encrypt",
     "plugin-dir": "plugin_dir",
     "state-dir": "client.state_dir",
 }
 _PLAIN_SWITCHES = {
-    **_of_block("acl", "enabled"),
-    **_of_block("consul", "ssl", "verify_ssl", "auto_advertise", "client_auto_join"),
-    **_of_block("vault", "enabled", "tls_skip_verify"),
+    **_block_flags("acl", "enabled"),
+    **_block_flags("consul", "ssl", "verify_ssl", "auto_advertise", "client_auto_join"),
+    **_block_flags("vault", "enabled", "tls_skip_verify"),
     "log-json": "log_json",
 }
 _SETTING_OF_FLAG = {
@@ -54,7 +54,7 @@ _SETTING_OF_FLAG = {
     "server": "server.enabled",
 }
 
-configuration = option(
+config_flag = option(
     "config",
     "A configuration file, or a directory of them. Later ones win.",
     multiple=True,
@@ -63,7 +63,7 @@ configuration = option(
 
 
 @command()
-@configuration
+@config_flag
 @switch("dev", "Be a server and a node that keep nothing: tasks and data end with the agent.")
 @switch("server", "Be a server.", default=None)
 @switch("client", "Be a node.", default=None)
@@ -81,8 +81,8 @@ configuration = option(
 @option("retry-join", "One more server that the node joins. Repeatable.", multiple=True)
 @option("bootstrap-expect", "How many servers there are.", metavar="N")
 @option("log-level", "DEBUG, INFO, WARN or ERROR.", metavar="LEVEL")
-@together(*(option(flag, f"Set {to}.") for flag, to in _PLAIN_OPTIONS.items()))
-@together(*(switch(flag, f"Set {to}.", default=None) for flag, to in _PLAIN_SWITCHES.items()))
+@combine(*(option(flag, f"Set {to}.") for flag, to in _PLAIN_OPTIONS.items()))
+@combine(*(switch(flag, f"Set {to}.", default=None) for flag, to in _PLAIN_SWITCHES.items()))
 def agent(
     config: Iterable[Path],
     dev: bool,
@@ -110,7 +110,7 @@ def agent(
         defaults = {}
         if dev:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="steppe-")))
-            scratch.chmod(0o711)  # other users' tasks pass through it
+            scratch.chmod(0o711)  # tasks that run as other users must traverse it
             stack.callback(shut_down, scratch)
             defaults = ALL_IN_ONE | {("data_dir",): str(scratch)}
         run(lambda: read_config(Settings.load(config, defaults, flags), dev_mode=dev))

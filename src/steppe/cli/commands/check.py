@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import command, key_values, option, shows, switch
+from steppe.cli.flags import command, key_values, option, output_flags, switch
 from steppe.cli.http.client import Document
-from steppe.cli.show.output import View, cell, complain, say, section, table
+from steppe.cli.show.output import Printer, cell, echo, echo_err, section, table
 from steppe.model.errors import Invalid
 
 if TYPE_CHECKING:
-    from steppe.checker.findings import Report
+    from steppe.checker.findings import FileReport
 
 _MEANINGS = {
     "unchanged": "runs unchanged",
@@ -27,7 +27,7 @@ _MEANINGS = {
 }
 _COLOURS = {"unchanged": "green", "differs": "yellow", "unsupported": "red", "invalid": "red"}
 _FAILING = {"unsupported", "incomplete", "invalid"}
-_MOST_REASONS = 10
+_MAX_REASONS = 10
 
 
 @command(failure_code=2)
@@ -35,13 +35,13 @@ _MOST_REASONS = 10
 @option("var", "Set a variable.", to="variables", multiple=True, metavar="NAME=VALUE")
 @option("var-file", "Read variables.", to="variable_files", multiple=True, metavar="FILE")
 @switch("strict", "Also fail if something differs.")
-@shows
+@output_flags
 def check(
     paths: Sequence[Path],
     variables: Sequence[str],
     variable_files: Sequence[str],
     strict: bool,
-    view: View,
+    printer: Printer,
 ) -> int:
     """Say which job files and agent configuration run unchanged, which differ, and which are
     unsupported. PATH is a file, or a directory to search. No agent is needed.
@@ -58,12 +58,12 @@ def check(
     except OSError as error:
         raise Invalid(f'cannot read "{error.filename}": {error.strerror}') from None
     for name in sorted(inputs.flags.keys() - declared):
-        complain(f'Warning: no job declares the variable "{name}"')
+        echo_err(f'Warning: no job declares the variable "{name}"')
     summary = _summary(reports)
-    if not view.emit({"Files": list(map(_as_document, reports)), "Summary": summary}):
+    if not printer.emit({"Files": list(map(_as_document, reports)), "Summary": summary}):
         for report in reports:
             is_meant = Path(report.path) in paths or report.path.endswith(".hcl")
-            if report.verdict != "skipped" or view.verbose or is_meant:
+            if report.verdict != "skipped" or printer.verbose or is_meant:
                 _show(report)
         _show_summary(summary)
     verdicts = {str(each.verdict) for each in reports}
@@ -72,7 +72,7 @@ def check(
     return 1 if verdicts & _FAILING or (strict and "differs" in verdicts) else 0
 
 
-def _as_document(report: "Report") -> Document:
+def _as_document(report: "FileReport") -> Document:
     findings = [
         {field.title(): value for field, value in each._asdict().items()}
         for each in report.findings
@@ -81,7 +81,7 @@ def _as_document(report: "Report") -> Document:
     return {"Path": report.path, "Kind": report.kind, "Verdict": verdict, "Findings": findings}
 
 
-def _summary(reports: Sequence["Report"]) -> Document:
+def _summary(reports: Sequence["FileReport"]) -> Document:
     verdicts = Counter(str(each.verdict) for each in reports)
     reasons = Counter(
         reason
@@ -97,11 +97,11 @@ def _summary(reports: Sequence["Report"]) -> Document:
     }
 
 
-def _show(report: "Report") -> None:
+def _show(report: "FileReport") -> None:
     path = cell(report.path)
-    say(f"{path}: {_MEANINGS[report.verdict]}", _COLOURS.get(report.verdict))
+    echo(f"{path}: {_MEANINGS[report.verdict]}", _COLOURS.get(report.verdict))
     for each in report.findings:
-        say(f"  {path}:{each.line}: {each.verdict}: {cell(each.message)}\n    {each.remedy}")
+        echo(f"  {path}:{each.line}: {each.verdict}: {cell(each.message)}\n    {each.remedy}")
 
 
 def _show_summary(summary: Document) -> None:
@@ -110,7 +110,7 @@ def _show_summary(summary: Document) -> None:
     rows = [
         (each["Files"], verdict, each["Reason"])
         for verdict in _MEANINGS
-        for each in [it for it in summary["Reasons"] if it["Verdict"] == verdict][:_MOST_REASONS]
+        for each in [it for it in summary["Reasons"] if it["Verdict"] == verdict][:_MAX_REASONS]
     ]
     if rows:
         section("Commonest reasons", table("Files|Verdict|Reason", rows))
@@ -124,5 +124,5 @@ def validate_configuration(paths: Sequence[Path]) -> None:
     from steppe.agent.settings import Settings
 
     if unread := read_config(Settings.load(paths, {}, {})).unsupported:
-        complain(f"These settings are not supported, and have no effect: {', '.join(unread)}")
-    say("Configuration is valid!", "green")
+        echo_err(f"These settings are not supported, and have no effect: {', '.join(unread)}")
+    echo("Configuration is valid!", "green")

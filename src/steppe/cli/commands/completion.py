@@ -1,4 +1,4 @@
-"""Shell completion. A shell runs the program with COMP_LINE set, as it does Nomad's."""
+"""`completion`: prints the script that hooks a shell up to `steppe.cli.completion`."""
 
 import re
 import sys

@@ -1,13 +1,21 @@
-"""Following and steering rollouts."""
+"""The `deployment` commands, and `job promote`."""
 
 import click
 
-from steppe.cli.flags import DURATION, api_command, option, paged, shows, switch, verbosity
-from steppe.cli.http.client import WAIT_SECONDS, Client, Document, route
+from steppe.cli.flags import (
+    DURATION,
+    api_command,
+    option,
+    output_flags,
+    paging_flags,
+    switch,
+    verbose_flag,
+)
+from steppe.cli.http.client import WAIT_SECONDS, ApiClient, Document, route
 from steppe.cli.http.lookup import DEPLOYMENT, find, find_job
-from steppe.cli.monitor import Follower, follow_deployment, follows, showing_progress
+from steppe.cli.monitor import EvalMonitor, follow_deployment, monitor_flags, open_progress_view
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, say, section, short
+from steppe.cli.show.output import Printer, echo, section, short_id
 from steppe.cli.show.units import SECOND
 from steppe.model.errors import NotFound
 
@@ -15,94 +23,100 @@ _groups = option("group", "Promote only this group.", to="groups", multiple=True
 
 
 @api_command()
-@paged
-@shows
-def list_deployments(client: Client, page: Document, view: View) -> None:
+@paging_flags
+@output_flags
+def list_deployments(client: ApiClient, page: Document, printer: Printer) -> None:
     nothing = "No deployments found"
-    tables.show_list(client, view, "/deployments", tables.deployments, nothing, **page)
+    tables.show_list(client, printer, "/deployments", tables.deployments, nothing, **page)
 
 
 @api_command()
 @click.argument("deployment")
 @switch("monitor", "Follow it to its end.")
 @option("wait", "With -monitor, look at its tasks this often.", type=DURATION, default="2s")
-@shows
-def status(client: Client, deployment: str, monitor: bool, wait: int, view: View) -> None:
+@output_flags
+def status(client: ApiClient, deployment: str, monitor: bool, wait: int, printer: Printer) -> None:
     if not monitor:
-        show(client, view, deployment)
+        show(client, printer, deployment)
         return
-    view.forbid_formats("-monitor")
+    printer.forbid_formats("-monitor")
     found = find(client, DEPLOYMENT, deployment)
-    with showing_progress(view.verbose) as progress:
+    with open_progress_view(printer.verbose) as progress:
         follow_deployment(client, found["ID"], progress, f"{min(wait, WAIT_SECONDS * SECOND)}ns")
 
 
-def show(client: Client, view: View, prefix: str) -> None:
+def show(client: ApiClient, printer: Printer, prefix: str) -> None:
     deployment = find(client, DEPLOYMENT, prefix)
-    if view.emit(deployment):
+    if printer.emit(deployment):
         return
-    say(tables.deployment(deployment, view.verbose))
-    if view.verbose and (own := client.get(route("deployment", "allocations", deployment["ID"]))):
-        section("Allocations", tables.allocations(own, view.verbose))
+    echo(tables.deployment(deployment, printer.verbose))
+    if printer.verbose and (
+        placed := client.get(route("deployment", "allocations", deployment["ID"]))
+    ):
+        section("Allocations", tables.allocations(placed, printer.verbose))
 
 
 @api_command()
 @click.argument("deployment")
 @_groups
-@follows
-def promote(client: Client, deployment: str, groups: tuple[str, ...], follower: Follower) -> int:
-    return _promote(client, find(client, DEPLOYMENT, deployment), groups, follower)
+@monitor_flags
+def promote(
+    client: ApiClient, deployment: str, groups: tuple[str, ...], monitor: EvalMonitor
+) -> int:
+    return _promote(client, find(client, DEPLOYMENT, deployment), groups, monitor)
 
 
 @api_command()
 @click.argument("job")
 @_groups
-@follows
-def promote_job(client: Client, job: str, groups: tuple[str, ...], follower: Follower) -> int:
+@monitor_flags
+def promote_job(client: ApiClient, job: str, groups: tuple[str, ...], monitor: EvalMonitor) -> int:
     found = find_job(client, job)
     if not (latest := found.fetch("deployment")):
         raise NotFound(f'job "{found.id}" has no deployment to promote')
-    return _promote(found.client, latest, groups, follower)
+    return _promote(found.client, latest, groups, monitor)
 
 
-def _promote(client: Client, found: Document, groups: tuple[str, ...], follower: Follower) -> int:
-    answer = _steer(client, found, "promote", All=not groups, Groups=groups)
-    return follower.follow(client, answer["EvalID"])
+def _promote(
+    client: ApiClient, found: Document, groups: tuple[str, ...], monitor: EvalMonitor
+) -> int:
+    answer = _send_action(client, found, "promote", All=not groups, Groups=groups)
+    return monitor.follow(client, answer["EvalID"])
 
 
 @api_command()
 @click.argument("deployment")
-@follows
-def fail(client: Client, deployment: str, follower: Follower) -> int:
+@monitor_flags
+def fail(client: ApiClient, deployment: str, monitor: EvalMonitor) -> int:
     found = find(client, DEPLOYMENT, deployment)
-    answer = _steer(client, found, "fail")
+    answer = _send_action(client, found, "fail")
     version = answer.get("RevertedJobVersion")
     reverted = "" if version is None else f". Auto-reverted to job version {version}."
-    say(f'Deployment "{short(found["ID"], follower.verbose)}" failed{reverted}')
-    return follower.follow(client, answer["EvalID"])
+    echo(f'Deployment "{short_id(found["ID"], monitor.verbose)}" failed{reverted}')
+    return monitor.follow(client, answer["EvalID"])
 
 
 @api_command()
 @click.argument("deployment")
-@verbosity
-def pause(client: Client, deployment: str, verbose: bool) -> None:
+@verbose_flag
+def pause(client: ApiClient, deployment: str, verbose: bool) -> None:
     found = find(client, DEPLOYMENT, deployment)
-    _steer(client, found, "pause", Pause=True)
-    say(f'Deployment "{short(found["ID"], verbose)}" paused')
+    _send_action(client, found, "pause", Pause=True)
+    echo(f'Deployment "{short_id(found["ID"], verbose)}" paused')
 
 
 @api_command()
 @click.argument("deployment")
-@follows
-def resume(client: Client, deployment: str, follower: Follower) -> int:
+@monitor_flags
+def resume(client: ApiClient, deployment: str, monitor: EvalMonitor) -> int:
     found = find(client, DEPLOYMENT, deployment)
-    answer = _steer(client, found, "pause", Pause=False)
-    say(f'Deployment "{short(found["ID"], follower.verbose)}" resumed')
-    return follower.follow(client, answer["EvalID"])
+    answer = _send_action(client, found, "pause", Pause=False)
+    echo(f'Deployment "{short_id(found["ID"], monitor.verbose)}" resumed')
+    return monitor.follow(client, answer["EvalID"])
 
 
-def _steer(client: Client, deployment: Document, action: str, **body: object) -> Document:
+def _send_action(client: ApiClient, deployment: Document, action: str, **body: object) -> Document:
     path = route("deployment", action, deployment["ID"])
-    scoped = client.within(deployment["Namespace"])
+    scoped = client.scoped(deployment["Namespace"])
     answer: Document = scoped.put(path, {"DeploymentID": deployment["ID"], **body})
     return answer

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from steppe.cli.commands.agent import configuration
+from steppe.cli.commands.agent import config_flag
 from steppe.cli.flags import command, option
-from steppe.cli.show.output import say
+from steppe.cli.show.output import echo
 from steppe.model.errors import Conflict, Invalid
 
 
@@ -24,11 +24,11 @@ def keygen(path: Path) -> None:
         create(path)
     except OSError as error:
         raise Invalid(f'cannot write "{path}": {error.strerror}') from None
-    say(f'Wrote a key to "{path}". Copy it to every server, and keep a copy with your backups.')
+    echo(f'Wrote a key to "{path}". Copy it to every server, and keep a copy with your backups.')
 
 
 @command()
-@configuration
+@config_flag
 @option("to", "Where the state goes.", type=click.Choice(["etcd", "sqlite"]), required=True)
 @option("data-dir", "The server's data directory, if the files do not name it.", metavar="DIR")
 def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
@@ -48,9 +48,9 @@ def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
         raise Invalid("the configuration has no server.etcd block: name its file with -config")
     if to == "etcd":
         index = asyncio.run(to_etcd(agent.data_dir, agent.etcd))
-        say(f"Moved the state to etcd, at index {index}. Start the servers with the etcd block.")
-        say(f"The database is now {agent.data_dir / SET_ASIDE}. Delete it once they run.")
+        echo(f"Moved the state to etcd, at index {index}. Start the servers with the etcd block.")
+        echo(f"The database is now {agent.data_dir / SET_ASIDE}. Delete it once they run.")
     else:
         index = asyncio.run(to_sqlite(agent.data_dir, agent.etcd))
-        say(f"Copied the state to {agent.data_dir / DATABASE}, at index {index}.")
-        say("Remove the etcd block, and start this server only.")
+        echo(f"Copied the state to {agent.data_dir / DATABASE}, at index {index}.")
+        echo("Remove the etcd block, and start this server only.")

@@ -2,54 +2,56 @@
 
 import click
 
-from steppe.cli.flags import api_command, option, paged, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import api_command, option, output_flags, paging_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import EVALUATION, find
-from steppe.cli.monitor import Follower
+from steppe.cli.monitor import EvalMonitor
 from steppe.cli.show import placement, tables
-from steppe.cli.show.output import View, pairs, say, section, short
+from steppe.cli.show.output import Printer, echo, pairs, section, short_id
 from steppe.cli.show.units import age, timestamp
 
 
 @api_command()
 @option("job", "Only those of this job.")
 @option("status", "Only those with this status.")
-@paged
-@shows
+@paging_flags
+@output_flags
 def list_evaluations(
-    client: Client, job: str | None, status: str | None, page: Document, view: View
+    client: ApiClient, job: str | None, status: str | None, page: Document, printer: Printer
 ) -> None:
     query = {"job": job, "status": status, **page}
-    tables.show_list(client, view, "/evaluations", tables.evaluations, "No evals found", **query)
+    tables.show_list(client, printer, "/evaluations", tables.evaluations, "No evals found", **query)
 
 
 @api_command()
 @click.argument("evaluation")
 @switch("monitor", "Follow it to its end, and exit as job run would.")
-@shows
-def status(client: Client, evaluation: str, monitor: bool, view: View) -> int:
+@output_flags
+def status(client: ApiClient, evaluation: str, monitor: bool, printer: Printer) -> int:
     if not monitor:
-        show(client, view, evaluation)
+        show(client, printer, evaluation)
         return 0
-    view.forbid_formats("-monitor")
+    printer.forbid_formats("-monitor")
     found = find(client, EVALUATION, evaluation)
-    return Follower(verbose=view.verbose).follow(client.within(found["Namespace"]), found["ID"])
+    return EvalMonitor(verbose=printer.verbose).follow(
+        client.scoped(found["Namespace"]), found["ID"]
+    )
 
 
-def show(client: Client, view: View, prefix: str) -> None:
+def show(client: ApiClient, printer: Printer, prefix: str) -> None:
     evaluation = find(client, EVALUATION, prefix)
-    if view.emit(evaluation):
+    if printer.emit(evaluation):
         return
-    say(pairs(_facts(evaluation, view.verbose)))
+    echo(pairs(_details(evaluation, printer.verbose)))
     if allocations := client.get(route("evaluation", evaluation["ID"], "allocations")):
-        section("Placed Allocations", tables.allocations(allocations, view.verbose))
+        section("Placed Allocations", tables.allocations(allocations, printer.verbose))
     if failed := evaluation.get("FailedTGAllocs"):
         section("Failed Placements", placement.failures(failed))
 
 
-def _facts(evaluation: Document, verbose: bool) -> dict[str, object]:
+def _details(evaluation: Document, verbose: bool) -> dict[str, object]:
     def related(field: str) -> str | None:
-        return short(evaluation.get(field), verbose) or None
+        return short_id(evaluation.get(field), verbose) or None
 
     return {
         "ID": related("ID"),

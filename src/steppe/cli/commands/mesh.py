@@ -1,31 +1,31 @@
-"""Steppe's own mesh: its proxies and its certificate authority."""
+"""The `mesh` commands, for the built-in service mesh's proxies and certificate authority."""
 
 from collections.abc import Sequence
 
 from steppe.cli.commands.intention import service_name
-from steppe.cli.flags import api_command, shows
-from steppe.cli.http.client import Client, Document
+from steppe.cli.flags import api_command, output_flags
+from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, say, section, short, table
+from steppe.cli.show.output import Printer, echo, section, short_id, table
 from steppe.cli.show.units import timestamp
 
 
 @api_command()
-@shows
-def status(client: Client, view: View) -> None:
+@output_flags
+def status(client: ApiClient, printer: Printer) -> None:
     """Show each proxy, the health of its upstreams, and any configuration that Envoy rejected."""
     proxies = client.get("/mesh/status")
-    if view.emit(proxies):
+    if printer.emit(proxies):
         return
     if not proxies:
-        say("No proxies found")
+        echo("No proxies found")
         return
     named = [
-        ([service_name(client, each["Service"]), short(each["AllocID"], view.verbose)], each)
+        ([service_name(client, each["Service"]), short_id(each["AllocID"], printer.verbose)], each)
         for each in proxies
     ]
-    rows = ([*name, *_facts(proxy, view.verbose)] for name, proxy in named)
-    say(table("Service|Alloc ID|Node ID|Kind|State|Envoy|Certificate Expires", rows))
+    rows = ([*name, *_details(proxy, printer.verbose)] for name, proxy in named)
+    echo(table("Service|Alloc ID|Node ID|Kind|State|Envoy|Certificate Expires", rows))
     upstreams = [
         [*name, service_name(client, each["Destination"]), each["Address"], _health(each)]
         for name, proxy in named
@@ -43,26 +43,26 @@ def status(client: Client, view: View) -> None:
 
 
 @api_command()
-@shows
-def list_roots(client: Client, view: View) -> None:
+@output_flags
+def list_roots(client: ApiClient, printer: Printer) -> None:
     nothing = "The mesh has no CA yet. It is made for the first job that needs one"
-    tables.show_list(client, view, "/mesh/ca/roots", _roots, nothing)
+    tables.show_list(client, printer, "/mesh/ca/roots", _roots, nothing)
 
 
 @api_command()
-@shows
-def rotate(client: Client, view: View) -> None:
+@output_flags
+def rotate(client: ApiClient, printer: Printer) -> None:
     """Replace the mesh's root certificate, without dropping a connection."""
     root = client.put("/mesh/ca/rotate")
-    if view.emit(root):
+    if printer.emit(root):
         return
-    say(_roots([root], view.verbose))
+    echo(_roots([root], printer.verbose))
     if root["State"] == "pending":
-        say('\nIt signs once every proxy trusts it. "steppe mesh ca list" shows when.')
+        echo('\nIt signs once every proxy trusts it. "steppe mesh ca list" shows when.')
 
 
-def _facts(proxy: Document, verbose: bool) -> list[object]:
-    node, expiry = short(proxy["NodeID"], verbose), timestamp(proxy["CertificateExpiresAt"])
+def _details(proxy: Document, verbose: bool) -> list[object]:
+    node, expiry = short_id(proxy["NodeID"], verbose), timestamp(proxy["CertificateExpiresAt"])
     return [node, proxy["Kind"], proxy["State"], proxy["EnvoyVersion"], expiry]
 
 
@@ -74,7 +74,7 @@ def _health(upstream: Document) -> str:
 
 def _roots(roots: Sequence[Document], verbose: bool) -> str:
     rows = (
-        [short(r["ID"], verbose), r["State"], timestamp(r["CreateTime"]), timestamp(r["Until"])]
+        [short_id(r["ID"], verbose), r["State"], timestamp(r["CreateTime"]), timestamp(r["Until"])]
         for r in roots
     )
     return table("Root|State|Created|Until", rows)

@@ -1,36 +1,38 @@
-"""Namespaces."""
+"""The `namespace` commands."""
 
 from pathlib import Path
 
 import click
 
 from steppe.cli.commands.quota import show_usage
-from steppe.cli.flags import api_command, option, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import api_command, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import NAMESPACE, find
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, pairs, print_json, say, section, sorted_pairs
+from steppe.cli.show.output import Printer, echo, pairs, print_json, section, sorted_pairs
 
 
 @api_command()
-@shows
-def list_namespaces(client: Client, view: View) -> None:
-    tables.show_list(client, view, "/namespaces", tables.described, "No namespaces found")
+@output_flags
+def list_namespaces(client: ApiClient, printer: Printer) -> None:
+    tables.show_list(
+        client, printer, "/namespaces", tables.names_and_descriptions, "No namespaces found"
+    )
 
 
 @api_command()
 @click.argument("name")
-@shows
-def status(client: Client, name: str, view: View) -> None:
-    show(client, view, name)
+@output_flags
+def status(client: ApiClient, name: str, printer: Printer) -> None:
+    show(client, printer, name)
 
 
-def show(client: Client, view: View, name: str) -> None:
+def show(client: ApiClient, printer: Printer, name: str) -> None:
     namespace = find(client, NAMESPACE, name)
-    if view.emit(namespace):
+    if printer.emit(namespace):
         return
     allowed = namespace["Capabilities"] or {}
-    facts = {
+    details = {
         "Name": namespace["Name"],
         "Description": namespace["Description"],
         "Quota": namespace["Quota"],
@@ -39,7 +41,7 @@ def show(client: Client, view: View, name: str) -> None:
         "EnabledNetworkModes": ",".join(allowed.get("EnabledNetworkModes") or "*"),
         "DisabledNetworkModes": ",".join(allowed.get("DisabledNetworkModes") or ""),
     }
-    say(pairs(facts))
+    echo(pairs(details))
     if namespace["Meta"]:
         section("Metadata", sorted_pairs(namespace["Meta"]))
     if namespace["Quota"]:
@@ -48,10 +50,10 @@ def show(client: Client, view: View, name: str) -> None:
 
 @api_command()
 @click.argument("name")
-@shows
-def inspect(client: Client, name: str, view: View) -> None:
+@output_flags
+def inspect(client: ApiClient, name: str, printer: Printer) -> None:
     namespace = find(client, NAMESPACE, name)
-    if not view.emit(namespace):
+    if not printer.emit(namespace):
         print_json(namespace)
 
 
@@ -61,7 +63,7 @@ def inspect(client: Client, name: str, view: View) -> None:
 @option("quota", "Name its quota.")
 @switch("json", "The file is JSON.", to="is_json")
 def apply(
-    client: Client, source: str, description: str | None, quota: str | None, is_json: bool
+    client: ApiClient, source: str, description: str | None, quota: str | None, is_json: bool
 ) -> None:
     """Create or update a namespace, from a name, a file, or - for standard input."""
     if is_json or source == "-" or "." in source or Path(source).is_file():  # no name has a dot
@@ -73,11 +75,11 @@ def apply(
         namespace = stored or {"Name": source}
     given = {"Description": description, "Quota": quota}
     client.put("/namespace", namespace | {k: v for k, v in given.items() if v is not None})
-    say(f'Successfully applied namespace "{namespace.get("Name")}"!')
+    echo(f'Successfully applied namespace "{namespace.get("Name")}"!')
 
 
 @api_command()
 @click.argument("name")
-def delete(client: Client, name: str) -> None:
+def delete(client: ApiClient, name: str) -> None:
     client.delete(route("namespace", name))
-    say(f'Successfully deleted namespace "{name}"!')
+    echo(f'Successfully deleted namespace "{name}"!')

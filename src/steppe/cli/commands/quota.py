@@ -1,4 +1,4 @@
-"""Quotas."""
+"""The `quota` commands."""
 
 import json
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import api_command, command, shows, switch
-from steppe.cli.http.client import Client, Document, route
-from steppe.cli.http.lookup import Kind, find
+from steppe.cli.flags import api_command, command, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
+from steppe.cli.http.lookup import ResourceKind, find
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, complain, pairs, print_json, say, section, table
+from steppe.cli.show.output import Printer, echo, echo_err, pairs, print_json, section, table
 
-_QUOTA = Kind("quota", "/quotas", "/quota", "Name", has_uuid=False)
+_QUOTA = ResourceKind("quota", "/quotas", "/quota", "Name", has_uuid=False)
 _COMPUTE = {"CPU": "CPU", "Cores": "Core", "MemoryMB": "Memory", "MemoryMaxMB": "Memory Max"}
 
 _EXAMPLE = """\
@@ -47,24 +47,24 @@ _EXAMPLE_JSON = {
 
 
 @api_command()
-@shows
-def list_quotas(client: Client, view: View) -> None:
-    tables.show_list(client, view, "/quotas", tables.described, "No quotas found")
+@output_flags
+def list_quotas(client: ApiClient, printer: Printer) -> None:
+    tables.show_list(client, printer, "/quotas", tables.names_and_descriptions, "No quotas found")
 
 
 @api_command()
 @click.argument("name")
-@shows
-def status(client: Client, name: str, view: View) -> None:
+@output_flags
+def status(client: ApiClient, name: str, printer: Printer) -> None:
     quota = find(client, _QUOTA, name)
-    if view.emit(quota):
+    if printer.emit(quota):
         return
-    facts = {"Name": quota["Name"], "Description": quota["Description"]}
-    say(pairs(facts | {"Limits": len(quota["Limits"])}))
+    details = {"Name": quota["Name"], "Description": quota["Description"]}
+    echo(pairs(details | {"Limits": len(quota["Limits"])}))
     show_usage(client, quota)
 
 
-def show_usage(client: Client, quota: Document) -> None:
+def show_usage(client: ApiClient, quota: Document) -> None:
     used = client.get(route("quota", "usage", quota["Name"]))["Used"]
     rows = [row for limit in quota["Limits"] for row in _rows(limit, used.get(limit["Hash"]))]
     if rows:
@@ -74,10 +74,10 @@ def show_usage(client: Client, quota: Document) -> None:
 
 @api_command()
 @click.argument("name")
-@shows
-def inspect(client: Client, name: str, view: View) -> None:
+@output_flags
+def inspect(client: ApiClient, name: str, printer: Printer) -> None:
     quota = find(client, _QUOTA, name)
-    if view.emit(quota):
+    if printer.emit(quota):
         return
     usage = client.get(route("quota", "usage", quota["Name"]))
     usages = {each["Region"]: usage for each in usage["Used"].values()}
@@ -87,21 +87,21 @@ def inspect(client: Client, name: str, view: View) -> None:
 @api_command()
 @click.argument("file")
 @switch("json", "The file is JSON.", to="is_json")
-def apply(client: Client, file: str, is_json: bool) -> None:
+def apply(client: ApiClient, file: str, is_json: bool) -> None:
     """Create or update a quota, from a file, or - for standard input."""
     from steppe.cli.files.quota_file import read_quota
 
     quota = read_quota(file, is_json)
     for warning in client.put("/quota", quota)["Warnings"].splitlines():
-        complain(f"Warning: {warning}")
-    say(f'Successfully applied quota specification "{quota.get("Name")}"!')
+        echo_err(f"Warning: {warning}")
+    echo(f'Successfully applied quota specification "{quota.get("Name")}"!')
 
 
 @api_command()
 @click.argument("name")
-def delete(client: Client, name: str) -> None:
+def delete(client: ApiClient, name: str) -> None:
     client.delete(route("quota", name))
-    say(f'Successfully deleted quota "{name}"!')
+    echo(f'Successfully deleted quota "{name}"!')
 
 
 @command()
@@ -110,11 +110,11 @@ def delete(client: Client, name: str) -> None:
 def init(file: str | None, as_json: bool) -> None:
     path = Path(file or ("spec.json" if as_json else "spec.hcl"))
     write_new(path, json.dumps(_EXAMPLE_JSON, indent=2) + "\n" if as_json else _EXAMPLE)
-    say(f"Example quota specification written to {path}")
+    echo(f"Example quota specification written to {path}")
 
 
 def _rows(limit: Document, usage: Document | None) -> Iterator[list[str]]:
-    """The limit of another region has no usage here."""
+    """The table rows for one region's limit. `usage` is None for another region's."""
     most, used = limit["RegionLimit"], usage["RegionLimit"] if usage else {}
     variables = _share(used.get("Storage", {}), most["Storage"], "VariablesMB")
     yield [limit["Region"], "*", *(_share(used, most, each) for each in _COMPUTE), variables]

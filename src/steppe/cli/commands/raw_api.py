@@ -7,7 +7,7 @@ import click
 
 from steppe.cli.files.sources import read_bytes
 from steppe.cli.flags import api_command, option
-from steppe.cli.http.client import Client
+from steppe.cli.http.client import ApiClient
 from steppe.cli.show.output import write_bytes
 
 _METHODS = ["GET", "PUT", "POST", "DELETE"]
@@ -17,7 +17,7 @@ _METHODS = ["GET", "PUT", "POST", "DELETE"]
 @click.argument("target", metavar="PATH")
 @option("X", "The method.", to="method", type=click.Choice(_METHODS, case_sensitive=False))
 @option("filter", "List only what matches this expression.", metavar="EXPRESSION")
-def call(client: Client, target: str, method: str | None, filter: str | None) -> None:
+def call(client: ApiClient, target: str, method: str | None, filter: str | None) -> None:
     """Call PATH, such as /v1/jobs?prefix=web, and print the answer.
 
     What is piped in is the body, and makes the method POST unless -X names another.

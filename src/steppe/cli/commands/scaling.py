@@ -1,35 +1,35 @@
-"""The scaling policies of jobs."""
+"""The `scaling policy` commands."""
 
 import json
 from collections.abc import Sequence
 
 import click
 
-from steppe.cli.flags import api_command, option, shows
-from steppe.cli.http.client import Client, Document
-from steppe.cli.http.lookup import Kind, find
+from steppe.cli.flags import api_command, option, output_flags
+from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.http.lookup import ResourceKind, find
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, pairs, say, section, short
+from steppe.cli.show.output import Printer, echo, pairs, section, short_id
 
-_POLICY = Kind("scaling policy", "/scaling/policies", "/scaling/policy")
+_POLICY = ResourceKind("scaling policy", "/scaling/policies", "/scaling/policy")
 
 
 @api_command()
 @option("job", "Only this job's.")
 @option("type", "Only those of this type.")
-@shows
-def list_policies(client: Client, job: str | None, type: str | None, view: View) -> None:
+@output_flags
+def list_policies(client: ApiClient, job: str | None, type: str | None, printer: Printer) -> None:
     nothing = "No policies found"
-    tables.show_list(client, view, _POLICY.listed_at, _table, nothing, job=job, type=type)
+    tables.show_list(client, printer, _POLICY.list_path, _table, nothing, job=job, type=type)
 
 
 @api_command()
 @click.argument("policy")
-@shows
-def info(client: Client, policy: str, view: View) -> None:
+@output_flags
+def info(client: ApiClient, policy: str, printer: Printer) -> None:
     found = find(client, _POLICY, policy)
-    if not view.emit(found):
-        say(pairs(_row(found, view.verbose) | {"Min": found["Min"], "Max": found["Max"]}))
+    if not printer.emit(found):
+        echo(pairs(_row(found, printer.verbose) | {"Min": found["Min"], "Max": found["Max"]}))
         section("Policy", json.dumps(found["Policy"], indent=2) if found["Policy"] else "<none>")
 
 
@@ -39,7 +39,7 @@ def _table(policies: Sequence[Document], verbose: bool) -> str:
 
 def _row(policy: Document, verbose: bool) -> dict[str, object]:
     return {
-        "ID": short(policy["ID"], verbose),
+        "ID": short_id(policy["ID"], verbose),
         "Enabled": policy["Enabled"],
         "Type": policy["Type"],
         "Target": ",".join(map(":".join, policy["Target"].items())),

@@ -1,12 +1,12 @@
-"""The scheduler's settings."""
+"""The `operator scheduler` commands."""
 
 from typing import Any
 
 import click
 
-from steppe.cli.flags import api_command, option, shows, switch, together
-from steppe.cli.http.client import Client
-from steppe.cli.show.output import View, pairs, say
+from steppe.cli.flags import api_command, combine, option, output_flags, switch
+from steppe.cli.http.client import ApiClient
+from steppe.cli.show.output import Printer, echo, pairs
 from steppe.model.errors import Conflict
 
 _PATH = "/operator/scheduler/configuration"
@@ -21,10 +21,10 @@ _PREEMPTORS = {
 
 
 @api_command()
-@shows
-def get_config(client: Client, view: View) -> None:
+@output_flags
+def get_config(client: ApiClient, printer: Printer) -> None:
     answer = client.get(_PATH)
-    if view.emit(answer):
+    if printer.emit(answer):
         return
     config = answer["SchedulerConfig"]
     preemption = {
@@ -37,7 +37,7 @@ def get_config(client: Client, view: View) -> None:
         "Reject Job Registration": config["RejectJobRegistration"],
         "Pause Eval Broker": config["PauseEvalBroker"],
     }
-    say(pairs(settings | preemption | {"Modify Index": config["ModifyIndex"]}))
+    echo(pairs(settings | preemption | {"Modify Index": config["ModifyIndex"]}))
 
 
 @api_command()
@@ -48,7 +48,7 @@ def get_config(client: Client, view: View) -> None:
     to="SchedulerAlgorithm",
     type=click.Choice(["binpack", "spread"]),
 )
-@together(
+@combine(
     *(switch(flag, help, to=field, default=None) for flag, (field, help) in _SWITCHES.items()),
     *(
         switch(
@@ -60,7 +60,7 @@ def get_config(client: Client, view: View) -> None:
         for kind, field in _PREEMPTORS.items()
     ),
 )
-def set_config(client: Client, check_index: int | None, **flags: Any) -> None:
+def set_config(client: ApiClient, check_index: int | None, **flags: Any) -> None:
     """Change the scheduler's settings. Turn one off with =false. The others stay as they are."""
     config = client.get(_PATH)["SchedulerConfig"]
     for part in (config, config["PreemptionConfig"]):
@@ -68,4 +68,4 @@ def set_config(client: Client, check_index: int | None, **flags: Any) -> None:
     index = check_index or config["ModifyIndex"]
     if not client.put(_PATH, config, cas=index)["Updated"]:
         raise Conflict(f"the scheduler's settings are no longer at index {index}: read them again")
-    say("Scheduler configuration updated!")
+    echo("Scheduler configuration updated!")

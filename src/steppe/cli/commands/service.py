@@ -1,11 +1,11 @@
-"""Services in Steppe's own discovery, and their checks."""
+"""The `service` commands and `alloc checks`, for the built-in service discovery."""
 
 import click
 
-from steppe.cli.flags import api_command, paged, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import api_command, output_flags, paging_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import ALLOCATION, find
-from steppe.cli.show.output import View, note_next_page, pairs, say, short, table
+from steppe.cli.show.output import Printer, echo, note_next_page, pairs, short_id, table
 from steppe.cli.show.units import SECOND, timestamp
 from steppe.model.errors import Invalid
 
@@ -13,10 +13,10 @@ _NONE_FOUND = "No service registrations found"
 
 
 @api_command()
-@shows
-def list_services(client: Client, view: View) -> None:
+@output_flags
+def list_services(client: ApiClient, printer: Printer) -> None:
     listed = client.get("/services")
-    if view.emit(listed):
+    if printer.emit(listed):
         return
     rows = [
         [service["ServiceName"], space["Namespace"], _tags(service)]
@@ -24,51 +24,53 @@ def list_services(client: Client, view: View) -> None:
         for service in space["Services"]
     ]
     if not rows:
-        say(_NONE_FOUND)
+        echo(_NONE_FOUND)
     elif client.namespace == "*":
-        say(table("Service Name|Namespace|Tags", rows))
+        echo(table("Service Name|Namespace|Tags", rows))
     else:
-        say(table("Service Name|Tags", ([name, tags] for name, _, tags in rows)))
+        echo(table("Service Name|Tags", ([name, tags] for name, _, tags in rows)))
 
 
 @api_command()
 @click.argument("name")
 @switch("passing", "List only the healthy instances.")
-@paged
-@shows
-def info(client: Client, name: str, passing: bool, page: dict[str, object], view: View) -> None:
+@paging_flags
+@output_flags
+def info(
+    client: ApiClient, name: str, passing: bool, page: dict[str, object], printer: Printer
+) -> None:
     """List the instances of a service. NAME may be the beginning of its name."""
-    namespace, name = _complete(client, name)
-    answer = client.within(namespace).request(
+    namespace, name = _resolve_prefix(client, name)
+    answer = client.scoped(namespace).request(
         "GET", route("service", name), None, passing=passing or None, **page
     )
-    if not view.emit(answer.body):
-        say(_describe(answer.body, view.verbose) if answer.body else _NONE_FOUND)
+    if not printer.emit(answer.body):
+        echo(_describe(answer.body, printer.verbose) if answer.body else _NONE_FOUND)
     note_next_page(answer.next_token)
 
 
 @api_command()
 @click.argument("name")
 @click.argument("instance_id", metavar="ID")
-def delete(client: Client, name: str, instance_id: str) -> None:
+def delete(client: ApiClient, name: str, instance_id: str) -> None:
     """Remove one instance of a service. `service info -verbose` shows the IDs."""
     client.delete(route("service", name, instance_id))
-    say("Successfully deleted service registration")
+    echo("Successfully deleted service registration")
 
 
 @api_command()
 @click.argument("allocation")
-@shows
-def checks(client: Client, allocation: str, view: View) -> None:
+@output_flags
+def checks(client: ApiClient, allocation: str, printer: Printer) -> None:
     alloc_id = find(client, ALLOCATION, allocation)["ID"]
     results = client.get(route("client", "allocation", alloc_id, "checks"))
-    if not view.emit(results):
-        blocks = (pairs(_check_facts(each)) for each in results.values())
-        say("\n\n".join([f"Status of {len(results)} Service Checks", *blocks]))
+    if not printer.emit(results):
+        blocks = (pairs(_check_details(each)) for each in results.values())
+        echo("\n\n".join([f"Status of {len(results)} Service Checks", *blocks]))
 
 
-def _complete(client: Client, prefix: str) -> tuple[str, str]:
-    """The namespace and the name of the one service that is meant."""
+def _resolve_prefix(client: ApiClient, prefix: str) -> tuple[str, str]:
+    """The namespace and the name of the one service that starts with `prefix`."""
     found = [
         (space["Namespace"], service["ServiceName"])
         for space in client.get("/services", prefix=prefix)
@@ -84,16 +86,16 @@ def _complete(client: Client, prefix: str) -> tuple[str, str]:
 
 def _describe(instances: list[Document], verbose: bool) -> str:
     if verbose:
-        return "\n\n".join(pairs(_instance_facts(each)) for each in instances)
+        return "\n\n".join(pairs(_instance_details(each)) for each in instances)
     return table("Job ID|Address|Tags|Node ID|Alloc ID|Health", map(_instance_row, instances))
 
 
 def _instance_row(instance: Document) -> list[object]:
-    ids = short(instance["NodeID"]), short(instance["AllocID"])
+    ids = short_id(instance["NodeID"]), short_id(instance["AllocID"])
     return [instance["JobID"], _address(instance), _tags(instance), *ids, instance.get("Health")]
 
 
-def _instance_facts(instance: Document) -> dict[str, object]:
+def _instance_details(instance: Document) -> dict[str, object]:
     return {
         "ID": instance["ID"],
         "Service Name": instance["ServiceName"],
@@ -108,7 +110,7 @@ def _instance_facts(instance: Document) -> dict[str, object]:
     }
 
 
-def _check_facts(result: Document) -> dict[str, object]:
+def _check_details(result: Document) -> dict[str, object]:
     return {
         "ID": result["ID"],
         "Name": result["Check"],

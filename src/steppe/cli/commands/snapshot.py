@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from steppe.cli.flags import api_command, command, shows, switch
-from steppe.cli.http.client import Client
-from steppe.cli.show.output import View, pairs, say, table
+from steppe.cli.flags import api_command, command, output_flags, switch
+from steppe.cli.http.client import ApiClient
+from steppe.cli.show.output import Printer, echo, pairs, table
 from steppe.cli.show.units import size, timestamp
 from steppe.model.errors import Invalid
 
@@ -24,7 +24,7 @@ _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @api_command()
 @_file
 @switch("stale", "Take it from any server, and not only from the leader.")
-def save(client: Client, file: Path, stale: bool) -> None:
+def save(client: ApiClient, file: Path, stale: bool) -> None:
     """Save the cluster's state. The file opens every secret in it, so keep it like one."""
     from steppe.state import archive
 
@@ -34,28 +34,28 @@ def save(client: Client, file: Path, stale: bool) -> None:
         _replace(file, content)
     except OSError as error:
         raise Invalid(f'cannot write "{file}": {error.strerror}') from None
-    say(f"State file written to {file}")
+    echo(f"State file written to {file}")
 
 
 @api_command()
 @_file
-def restore(client: Client, file: Path) -> None:
+def restore(client: ApiClient, file: Path) -> None:
     """Put the cluster's state back to a snapshot's: its jobs, tokens, variables and the rest."""
     content, _ = _read(file)
     client.put(_ROUTE, content)
-    say("Snapshot Restored")
+    echo("Snapshot Restored")
 
 
 @command()
 @_file
-@shows
-def inspect(file: Path, view: View) -> None:
+@output_flags
+def inspect(file: Path, printer: Printer) -> None:
     import msgspec
 
     _, meta = _read(file)
-    if view.emit({"Meta": msgspec.to_builtins(meta)}):
+    if printer.emit({"Meta": msgspec.to_builtins(meta)}):
         return
-    facts = {
+    details = {
         "Created": timestamp(meta.create_time),
         "ID": meta.id,
         "Size": size(meta.size),
@@ -65,7 +65,7 @@ def inspect(file: Path, view: View) -> None:
     }
     largest = sorted(meta.tables.items(), key=lambda each: -each[1].size)
     rows = [(name, each.count, size(each.size)) for name, each in largest if each.count]
-    say(f"{pairs(facts)}\n\n{table('Type|Count|Size', rows)}")
+    echo(f"{pairs(details)}\n\n{table('Type|Count|Size', rows)}")
 
 
 def _read(file: Path) -> tuple[bytes, "Meta"]:
@@ -81,7 +81,7 @@ def _read(file: Path) -> tuple[bytes, "Meta"]:
 
 
 def _replace(file: Path, content: bytes) -> None:
-    """An earlier backup stays until the new one is whole and on the disk."""
+    """Write the file atomically, so that an earlier backup survives a failed write."""
     if file.exists() and not file.is_file():  # a pipe or a device
         file.write_bytes(content)
         return

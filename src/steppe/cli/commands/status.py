@@ -1,4 +1,4 @@
-"""`status`: whatever an ID or a name refers to."""
+"""`status`: shows the job, allocation, node or other record that a prefix matches."""
 
 from collections.abc import Callable
 
@@ -9,21 +9,21 @@ from steppe.cli.commands.alloc import status as allocation
 from steppe.cli.commands.job import status as job
 from steppe.cli.commands.node import pool
 from steppe.cli.commands.node import status as node
-from steppe.cli.flags import api_command, shows
-from steppe.cli.http.client import Client
+from steppe.cli.flags import api_command, output_flags
+from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import search
-from steppe.cli.show.output import View
+from steppe.cli.show.output import Printer
 
 
 @api_command()
 @click.argument("prefix", required=False)
-@shows
-def status(client: Client, prefix: str | None, view: View) -> None:
+@output_flags
+def status(client: ApiClient, prefix: str | None, printer: Printer) -> None:
     """Show the job, allocation, node, evaluation or deployment that PREFIX names, or all jobs."""
     if not prefix:
-        job.show_all(client, view)
+        job.show_all(client, printer)
         return
-    shown_by: dict[str, Callable[[Client, View, str], None]] = {
+    shown_by: dict[str, Callable[[ApiClient, Printer, str], None]] = {
         "jobs": job.show,
         "allocs": allocation.show,
         "nodes": node.show,
@@ -33,4 +33,4 @@ def status(client: Client, prefix: str | None, view: View) -> None:
         "node_pools": pool.show,
     }
     context, name = search(client, prefix, shown_by)
-    shown_by[context](client, view, name)
+    shown_by[context](client, printer, name)

@@ -1,40 +1,40 @@
-"""Commands about agents and the cluster as a whole."""
+"""Small commands about agents and the cluster, such as `version` and `server members`."""
 
 import click
 
 from steppe import NOMAD_VERSION, __version__
-from steppe.cli.flags import api_command, command, shows, switch
-from steppe.cli.http.client import Client, Document
-from steppe.cli.show.output import View, say, sorted_pairs
+from steppe.cli.flags import api_command, command, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.show.output import Printer, echo, sorted_pairs
 from steppe.cli.show.tables import columns
 
 
 @command()
-@shows
-def version(view: View) -> None:
-    if not view.emit({"Version": __version__, "NomadVersion": NOMAD_VERSION}):
-        say(f"Steppe v{__version__} (follows Nomad v{NOMAD_VERSION})")
+@output_flags
+def version(printer: Printer) -> None:
+    if not printer.emit({"Version": __version__, "NomadVersion": NOMAD_VERSION}):
+        echo(f"Steppe v{__version__} (follows Nomad v{NOMAD_VERSION})")
 
 
 @api_command()
-@shows
-def agent_info(client: Client, view: View) -> None:
+@output_flags
+def agent_info(client: ApiClient, printer: Printer) -> None:
     agent = client.get("/agent/self")
-    if view.emit(agent):
+    if printer.emit(agent):
         return
     for part, figures in sorted(agent["stats"].items()):
-        say(part)
+        echo(part)
         for line in sorted_pairs(figures).splitlines():
-            say(f"  {line}")
+            echo(f"  {line}")
 
 
 @api_command()
-@shows
-def members(client: Client, view: View) -> None:
+@output_flags
+def members(client: ApiClient, printer: Printer) -> None:
     servers = sorted(client.get("/agent/members")["Members"], key=lambda each: each["Name"])
-    if not view.emit(servers):
+    if not printer.emit(servers):
         leader = client.get("/status/leader", stale=True)
-        say(columns(_member_row(each, leader, view.verbose) for each in servers))
+        echo(columns(_member_row(each, leader, printer.verbose) for each in servers))
 
 
 def _member_row(member: Document, leader: str, verbose: bool) -> dict[str, object]:
@@ -55,18 +55,18 @@ def _member_row(member: Document, leader: str, verbose: bool) -> dict[str, objec
 
 @api_command()
 @click.argument("name")
-def force_leave(client: Client, name: str) -> None:
+def force_leave(client: ApiClient, name: str) -> None:
     client.put("/agent/force-leave", node=name)
-    say(f'Forgot server "{name}"')
+    echo(f'Forgot server "{name}"')
 
 
 @api_command()
 @switch("stale", "Take this server's word, even if there is no leader.")
-@shows
-def list_peers(client: Client, view: View, stale: bool) -> None:
+@output_flags
+def list_peers(client: ApiClient, printer: Printer, stale: bool) -> None:
     peers = client.get("/operator/raft/configuration", stale=stale or None)["Servers"]
-    if not view.emit(peers):
-        say(columns(map(_peer_row, peers)))
+    if not printer.emit(peers):
+        echo(columns(map(_peer_row, peers)))
 
 
 def _peer_row(peer: Document) -> dict[str, object]:
@@ -76,14 +76,14 @@ def _peer_row(peer: Document) -> dict[str, object]:
 
 @api_command()
 @switch("servers", "List the servers.")
-def node_config(client: Client, servers: bool) -> None:
+def node_config(client: ApiClient, servers: bool) -> None:
     """List the servers that the agent knows. To change them, edit client.servers and restart it."""
     if not servers:
         raise click.UsageError("Pass -servers.")
     for address in client.get("/agent/servers"):
-        say(address)
+        echo(address)
 
 
 @api_command()
-def gc(client: Client) -> None:
+def gc(client: ApiClient) -> None:
     client.put("/system/gc")

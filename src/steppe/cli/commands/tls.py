@@ -10,17 +10,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from steppe.cli.files.certificates import (
+    authority_key_identifier,
+    certificate_builder,
     distinguished_name,
     dns_names,
-    draft_certificate,
-    identifier_of,
     ip_addresses,
     read_authority,
     read_certificate,
     save_pair,
 )
-from steppe.cli.flags import command, option, shows, switch, together
-from steppe.cli.show.output import View, complain, pairs, say
+from steppe.cli.flags import combine, command, option, output_flags, switch
+from steppe.cli.show.output import Printer, echo, echo_err, pairs
 
 _DAYS = click.IntRange(1, 36500)
 _SUBJECT = {
@@ -42,7 +42,7 @@ _domain = option("domain", "The cluster's domain.  [default: nomad]", default="n
 @switch("name-constraint", "Let it sign only for localhost and the domains that are named.")
 @option("additional-domain", "One more domain for -name-constraint. Repeatable.", multiple=True)
 @option("common-name", "The authority's name.")
-@together(*(option(flag, f"Its {flag.replace('-', ' ')}.") for flag in _SUBJECT))
+@combine(*(option(flag, f"Its {flag.replace('-', ' ')}.") for flag in _SUBJECT))
 def create_authority(
     days: int,
     domain: str,
@@ -60,7 +60,7 @@ def create_authority(
     name = distinguished_name(
         given | {NameOID.COMMON_NAME: common_name or f"Steppe CA {os.urandom(8).hex()}"}
     )
-    draft = draft_certificate(name, name, key, days, is_authority=True)
+    draft = certificate_builder(name, name, key, days, is_authority=True)
     if name_constraint:
         draft = draft.add_extension(x509.NameConstraints(domains, None), critical=True)
     save_pair(f"{domain}-agent-ca", "CA certificate", draft.sign(key, hashes.SHA256()), key)
@@ -99,23 +99,23 @@ def create_certificate(
     own_key = ec.generate_private_key(ec.SECP256R1())
     uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     certificate = (
-        draft_certificate(
+        certificate_builder(
             distinguished_name({NameOID.COMMON_NAME: own_name}), authority.subject, own_key, days
         )
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(uses, critical=False)
-        .add_extension(identifier_of(authority), critical=False)
+        .add_extension(authority_key_identifier(authority), critical=False)
         .sign(signer, hashes.SHA256())
     )
     save_pair(f"{region}-{role}-{domain}", f"The {role} certificate", certificate, own_key)
     if role == "server":
-        complain("Whoever has this key can act as a server. Keep it on the servers alone.")
+        echo_err("Whoever has this key can act as a server. Keep it on the servers alone.")
 
 
 @command()
 @click.argument("file")
-@shows
-def describe_authority(file: str, view: View) -> None:
+@output_flags
+def describe_authority(file: str, printer: Printer) -> None:
     certificate = read_certificate(file)
     limits = [each.value for each in certificate.extensions]
     domains = [
@@ -124,13 +124,13 @@ def describe_authority(file: str, view: View) -> None:
         if isinstance(each, x509.NameConstraints)
         for name in each.permitted_subtrees or ()
     ]
-    _show(view, certificate, {"Permitted DNS Domains": list(map(str, domains))})
+    _show(printer, certificate, {"Permitted DNS Domains": list(map(str, domains))})
 
 
 @command()
 @click.argument("file")
-@shows
-def describe_certificate(file: str, view: View) -> None:
+@output_flags
+def describe_certificate(file: str, printer: Printer) -> None:
     certificate = read_certificate(file)
     names = [
         name
@@ -142,16 +142,18 @@ def describe_certificate(file: str, view: View) -> None:
         title: [str(name.value) for name in names if isinstance(name, kind)]
         for title, kind in (("DNS Names", x509.DNSName), ("IP Addresses", x509.IPAddress))
     }
-    _show(view, certificate, listed)
+    _show(printer, certificate, listed)
 
 
-def _show(view: View, certificate: x509.Certificate, lists: dict[str, list[str]]) -> None:
+def _show(printer: Printer, certificate: x509.Certificate, lists: dict[str, list[str]]) -> None:
     issuers = certificate.issuer.get_attributes_for_oid(NameOID.COMMON_NAME)
-    facts = {
+    details = {
         "Serial Number": str(certificate.serial_number),
         "Issuer CN": " ".join(str(each.value) for each in issuers),
         "Common Name": certificate.subject.rfc4514_string(),
         "Expiry Date": f"{certificate.not_valid_after_utc:%Y-%m-%d %H:%M:%S} UTC",
     }
-    if not view.emit({title.replace(" ", ""): value for title, value in (facts | lists).items()}):
-        say(pairs(facts | {title: " ".join(names) for title, names in lists.items()}))
+    if not printer.emit(
+        {title.replace(" ", ""): value for title, value in (details | lists).items()}
+    ):
+        echo(pairs(details | {title: " ".join(names) for title, names in lists.items()}))

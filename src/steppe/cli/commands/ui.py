@@ -3,9 +3,9 @@
 import click
 
 from steppe.cli.flags import api_command, switch
-from steppe.cli.http.client import Client, route
+from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import find_job, search
-from steppe.cli.show.output import complain, say
+from steppe.cli.show.output import echo, echo_err
 from steppe.model.errors import Invalid
 
 _PAGES = {"jobs": "jobs", "allocs": "allocations", "nodes": "clients"}
@@ -14,20 +14,20 @@ _PAGES = {"jobs": "jobs", "allocs": "allocations", "nodes": "clients"}
 @api_command()
 @click.argument("prefix", required=False)
 @switch("show-url", "Only print the link.")
-def ui(client: Client, prefix: str | None, show_url: bool) -> None:
+def ui(client: ApiClient, prefix: str | None, show_url: bool) -> None:
     """Open the web UI, or the page of the job, allocation or node that PREFIX names."""
     if client.socket_path:
         raise Invalid("a browser cannot open a unix:// address. Give a URL with -address.")
     url = f"{client.url.geturl()}/ui{_page(client, prefix) if prefix else '/'}"
-    say(url)
+    echo(url)
     if not show_url:
         import webbrowser
 
         if not webbrowser.open(url):
-            complain("No browser was found here. Open the link in your own.")
+            echo_err("No browser was found here. Open the link in your own.")
 
 
-def _page(client: Client, prefix: str) -> str:
+def _page(client: ApiClient, prefix: str) -> str:
     context, name = search(client, prefix, _PAGES)
     page = route(_PAGES[context], name)
     return f"{page}@{find_job(client, name).client.namespace}" if context == "jobs" else page

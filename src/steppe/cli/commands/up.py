@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import click
 import platformdirs
 
-from steppe.cli.commands.agent import ALL_IN_ONE, configuration
+from steppe.cli.commands.agent import ALL_IN_ONE, config_flag
 from steppe.cli.commands.job.run import submit_and_follow
-from steppe.cli.files.jobfile import JobFile, JobReader, reads_jobs
+from steppe.cli.files.jobfile import JobFile, JobReader, job_file_flags
 from steppe.cli.flags import command, option
-from steppe.cli.http.client import Client, route
-from steppe.cli.http.dialing import Tls
-from steppe.cli.show.output import complain, say, table
+from steppe.cli.http.client import ApiClient, route
+from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.show.output import echo, echo_err, table
 from steppe.model.errors import SteppeError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _JOIN_SECONDS = 10
 _LISTEN_SECONDS = 5
 
-data_directory = option(
+_data_dir_flag = option(
     "data-dir",
     "Where the state is kept.  [default: ~/.local/share/steppe]",
     type=click.Path(path_type=Path),
@@ -37,9 +37,9 @@ data_directory = option(
 
 @command()
 @click.argument("jobs", nargs=-1, metavar="[JOB_FILE]...")
-@data_directory
-@configuration
-@reads_jobs
+@_data_dir_flag
+@config_flag
+@job_file_flags
 def up(
     jobs: Sequence[str], data_dir: Path | None, config: Iterable[Path], reader: JobReader
 ) -> int:
@@ -56,7 +56,7 @@ def up(
         from steppe.agent.data_dir import holder
         from steppe.agent.settings import Settings
 
-    files = [reader.load(path) for path in jobs]  # a mistake in one starts nothing
+    files = [reader.load(path) for path in jobs]  # first, so that a bad file starts no agent
     defaults = ALL_IN_ONE | {("data_dir",): str(_default_directory()), ("log_level",): "WARN"}
     defaults["mesh", "replace_consul"] = True
     flags: dict[tuple[str, ...], str] = {("data_dir",): str(data_dir)} if data_dir else {}
@@ -65,52 +65,54 @@ def up(
         return read_config(Settings.load(config, defaults, flags))
 
     agent = configure()
-    client = _own_client(agent)
+    client = _local_client(agent)
     if holder(agent.data_dir):
-        say(f"Steppe is already up at {client.address}.")
+        echo(f"Steppe is already up at {client.address}.")
         return _run_jobs(client, files)
 
     def follow() -> None:
-        say(f"Steppe is up at {client.address}, with its data in {agent.data_dir}.")
+        echo(f"Steppe is up at {client.address}, with its data in {agent.data_dir}.")
         try:
             if files:
                 _await_node(client)
             _run_jobs(client, files)
-        except SteppeError as refusal:
-            complain(f"Error: {refusal}")
-        say('\nCtrl-C stops Steppe and leaves the tasks running. "steppe down" stops everything.')
+        except SteppeError as error:
+            echo_err(f"Error: {error}")
+        echo('\nCtrl-C stops Steppe and leaves the tasks running. "steppe down" stops everything.')
 
     run(configure, on_ready=threading.Thread(target=follow, daemon=True).start)
     return 0
 
 
 @command()
-@data_directory
+@_data_dir_flag
 def down(data_dir: Path | None) -> None:
     """Stop the agent and every task. The jobs are kept, so the next "up" starts them again."""
     from steppe.agent.agent import shut_down
 
     directory = data_dir or _default_directory()
     if not directory.is_dir():
-        say(f"There is nothing to stop: {directory} does not exist.")
+        echo(f"There is nothing to stop: {directory} does not exist.")
         return
     shut_down(directory)
-    say("Steppe and its tasks have stopped.")
+    echo("Steppe and its tasks have stopped.")
 
 
 def _default_directory() -> Path:
     return platformdirs.user_data_path("steppe")
 
 
-def _own_client(agent: "AgentConfig") -> Client:
-    """It dials a port of this machine, for which the agent's certificate may have no name."""
-    tls = Tls(client_cert=agent.tls.cert_file, client_key=agent.tls.key_file, tls_skip_verify=True)
+def _local_client(agent: "AgentConfig") -> ApiClient:
+    """A client for the local agent. Skips TLS verification: the certificate may omit localhost."""
+    tls = TlsOptions(
+        client_cert=agent.tls.cert_file, client_key=agent.tls.key_file, tls_skip_verify=True
+    )
     address = f"{agent.scheme}://{agent.http.reachable()}"
-    return Client(address, token=os.environ.get("NOMAD_TOKEN", ""), tls=tls)
+    return ApiClient(address, token=os.environ.get("NOMAD_TOKEN", ""), tls=tls)
 
 
-def _await_node(client: Client) -> None:
-    """Or a job would be reported as unplaced a moment before the node joins."""
+def _await_node(client: ApiClient) -> None:
+    """Wait for the node to join. A job submitted earlier would be reported as unplaced."""
     deadline = time.monotonic() + _JOIN_SECONDS
     while time.monotonic() < deadline:
         if any(node["Status"] == "ready" for node in client.get(route("nodes"))):
@@ -118,14 +120,14 @@ def _await_node(client: Client) -> None:
         time.sleep(0.05)
 
 
-def _run_jobs(client: Client, files: Iterable[JobFile]) -> int:
+def _run_jobs(client: ApiClient, files: Iterable[JobFile]) -> int:
     codes = [submit_and_follow(client, *file) for file in files]
     if rows := _addresses(client):
-        say("\n" + table("Allocation|Port|Address", rows))
+        echo("\n" + table("Allocation|Port|Address", rows))
     return max(codes, default=0)
 
 
-def _addresses(client: Client) -> list[tuple[str, str, str]]:
+def _addresses(client: ApiClient) -> list[tuple[str, str, str]]:
     live = 'DesiredStatus == "run" and (ClientStatus == "running" or ClientStatus == "pending")'
     rows, deadline = [], time.monotonic() + _LISTEN_SECONDS
     for stub in client.get(route("allocations"), namespace="*", resources="true", filter=live):
@@ -139,7 +141,7 @@ def _addresses(client: Client) -> list[tuple[str, str, str]]:
 
 
 def _await_listener(host: str, port: int, deadline: float) -> None:
-    """A job that was kept from an earlier "up" has no rollout to wait for."""
+    """Wait for a port to open. A job kept from an earlier `up` has no deployment to wait for."""
     while (left := deadline - time.monotonic()) > 0:
         with contextlib.suppress(OSError), socket.create_connection((host, port), left):
             return

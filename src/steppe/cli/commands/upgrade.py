@@ -1,38 +1,38 @@
 """`steppe operator upgrade`."""
 
-from steppe.cli.flags import api_command, shows
-from steppe.cli.http.client import Client, Document, route
-from steppe.cli.show.output import View, pairs, say, section, short, table
+from steppe.cli.flags import api_command, output_flags
+from steppe.cli.http.client import ApiClient, Document, route
+from steppe.cli.show.output import Printer, echo, pairs, section, short_id, table
 
 _VERSION = "steppe.version"
 
 
 @api_command()
-@shows
-def status(client: Client, view: View) -> None:
+@output_flags
+def status(client: ApiClient, printer: Printer) -> None:
     """Show the release of each server and node, and what an upgrade still waits for."""
     found = client.get_if_present("/operator/upgrade") or _from_first_release(client)
-    if view.emit(found):
+    if printer.emit(found):
         return
     stored, newest = found["Format"], found["NewestFormat"]
-    facts = {
+    details = {
         "Newest Release": found["Version"],
         "Stored Format": stored if stored == newest else f"{stored}, to become {newest}",
         "Disabled Features": ", ".join(found["DisabledFeatures"]) or None,
     }
-    say(pairs(facts))
+    echo(pairs(details))
     servers = [(each["Name"], each["Version"], each["Status"]) for each in found["Servers"]]
     section("Servers", table("Name|Release|Status", servers))
     nodes = [
-        (short(each["ID"], view.verbose), each["Name"], each["Version"], each["Status"])
+        (short_id(each["ID"], printer.verbose), each["Name"], each["Version"], each["Status"])
         for each in found["Nodes"]
     ]
     section("Nodes", table("ID|Name|Release|Status", nodes) if nodes else "None.")
     section("Waiting For", "\n".join(found["Waiting"]) or "Nothing.")
 
 
-def _from_first_release(client: Client) -> Document:
-    """A server of 0.1.0 has no such route, but it knows the release of every agent."""
+def _from_first_release(client: ApiClient) -> Document:
+    """Build the upgrade status from lists of agents, since a 0.1.0 server lacks the route."""
     servers = [
         {
             "Name": each["Name"].removesuffix(f".{each['Tags']['region']}"),

@@ -1,4 +1,4 @@
-"""Variables."""
+"""The `var` commands."""
 
 import contextlib
 import json
@@ -11,26 +11,26 @@ from typing import NamedTuple
 
 import click
 
-from steppe.cli.files.variable_words import compose_variable
+from steppe.cli.files.variable_arguments import compose_variable
 from steppe.cli.flags import (
     COUNT,
     Decorator,
     api_command,
-    bundle,
     command,
+    flag_group,
     option,
-    paged,
+    paging_flags,
     switch,
 )
-from steppe.cli.http.client import ApiError, Client, Document, route
+from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.show.output import (
-    View,
-    complain,
+    Printer,
+    echo,
+    echo_err,
     note_next_page,
     pairs,
     print_json,
     print_source,
-    say,
     section,
     sorted_pairs,
     table,
@@ -65,23 +65,27 @@ _FILE_FORMATS = click.Choice(list(_EXAMPLES))
 _PLAIN_KEY = re.compile(r"[^\W\d]\w*")
 
 
-class Output(NamedTuple):
+class VariableFormat(NamedTuple):
     format: str
     template: str | None
 
 
-def _output(in_terminal: str, *others: str) -> Decorator:
-    def choose(out: str | None, template: str | None, as_json: bool, t: str | None) -> Output:
+def _format_flags(in_terminal: str, *others: str) -> Decorator:
+    """Declare the output flags. `in_terminal` is the default format on a terminal."""
+
+    def choose(
+        out: str | None, template: str | None, as_json: bool, t: str | None
+    ) -> VariableFormat:
         if sum(map(bool, (out or template, as_json, t))) > 1:
             raise click.UsageError("Choose one of -out, -json and -t.")
         if as_json or t:
-            return Output("go-template" if t else "json", t)
+            return VariableFormat("go-template" if t else "json", t)
         if bool(template) != (out == "go-template"):
             raise click.UsageError("-out=go-template and -template go together.")
-        return Output(out or (in_terminal if sys.stdout.isatty() else "json"), template)
+        return VariableFormat(out or (in_terminal if sys.stdout.isatty() else "json"), template)
 
     formats = click.Choice(sorted({in_terminal, "json", "go-template", *others}))
-    return bundle(
+    return flag_group(
         "output",
         choose,
         option("out", f"The format: {in_terminal} in a terminal, else json.", type=formats),
@@ -97,8 +101,8 @@ _check_index = option("check-index", "Act only if this is its modify index.", ty
 @api_command()
 @click.argument("path")
 @option("item", "Print only this item's value, with no line break after it.", metavar="KEY")
-@_output("table", "hcl", "none")
-def get(client: Client, path: str, item: str | None, output: Output) -> None:
+@_format_flags("table", "hcl", "none")
+def get(client: ApiClient, path: str, item: str | None, output: VariableFormat) -> None:
     variable = client.get_if_present(_route(path))
     if variable is None:
         raise NotFound("Variable not found")
@@ -115,15 +119,15 @@ def get(client: Client, path: str, item: str | None, output: Output) -> None:
 @_check_index
 @switch("force", "Replace the variable whatever its index is.")
 @option("in", "The file's format, if its name does not tell.", to="syntax", type=_FILE_FORMATS)
-@_output("none", "hcl", "table")
+@_format_flags("none", "hcl", "table")
 @switch("verbose", "Say where it is written.")
 def put(
-    client: Client,
+    client: ApiClient,
     words: tuple[str, ...],
     check_index: int | None,
     force: bool,
     syntax: str | None,
-    output: Output,
+    output: VariableFormat,
     verbose: bool,
 ) -> None:
     """Create or replace a variable.
@@ -137,53 +141,53 @@ def put(
         check_index = variable.get("ModifyIndex") or 0
     path, items = variable["Path"], variable["Items"]
     if verbose:
-        complain(f'Writing to path "{path}"')
+        echo_err(f'Writing to path "{path}"')
     if not client.namespace:
-        client = client.within(variable.get("Namespace"))
+        client = client.scoped(variable.get("Namespace"))
     with _explaining_conflict(check_index, "-force or "):
         stored = client.put(_route(path), {"Items": items}, cas=None if force else check_index)
     if unusual := [
         json.dumps(key, ensure_ascii=False) for key in items if not _PLAIN_KEY.fullmatch(key)
     ]:
-        complain(f'Note: a template needs the "index" function to reach {", ".join(unusual)}.')
+        echo_err(f'Note: a template needs the "index" function to reach {", ".join(unusual)}.')
     if output.format == "none":
         verb = "Created" if stored["CreateIndex"] == stored["ModifyIndex"] else "Updated"
-        say(f'{verb} variable "{stored["Path"]}" with modify index {stored["ModifyIndex"]}')
+        echo(f'{verb} variable "{stored["Path"]}" with modify index {stored["ModifyIndex"]}')
     _show(stored, output)
 
 
 @api_command()
 @click.argument("prefix", default="")
-@paged
-@_output("table", "terse")
-def list_variables(client: Client, prefix: str, page: Document, output: Output) -> None:
+@paging_flags
+@_format_flags("table", "terse")
+def list_variables(client: ApiClient, prefix: str, page: Document, output: VariableFormat) -> None:
     found, index, token = client.request("GET", "/vars", prefix=prefix or None, **page)
     if output.format == "json":
         meta = {"LastIndex": index, "NextToken": token}
         print_json({"Data": found, "QueryMeta": meta} if page["per_page"] else found)
         return
     if output.template:
-        View(template=output.template).emit(found)
+        Printer(template=output.template).emit(found)
     elif not found:
-        complain("No matching variables found")
+        echo_err("No matching variables found")
     else:
         rows = [(each["Namespace"], each["Path"], timestamp(each["ModifyTime"])) for each in found]
         if output.format == "table":
-            say(table("Namespace|Path|Last Updated", rows))
+            echo(table("Namespace|Path|Last Updated", rows))
         elif client.namespace == "*":
-            say(table("|", [row[:2] for row in rows]).partition("\n")[2])
+            echo(table("|", [row[:2] for row in rows]).partition("\n")[2])
         else:
-            say("\n".join(path for _, path, _ in rows))
+            echo("\n".join(path for _, path, _ in rows))
     note_next_page(token)
 
 
 @api_command()
 @click.argument("path")
 @_check_index
-def purge(client: Client, path: str, check_index: int | None) -> None:
+def purge(client: ApiClient, path: str, check_index: int | None) -> None:
     with _explaining_conflict(check_index):
         client.delete(_route(path), cas=check_index)
-    say(f'Successfully purged variable "{path}"!')
+    echo(f'Successfully purged variable "{path}"!')
 
 
 @command()
@@ -198,7 +202,7 @@ def init(file: str | None, out: str, quiet: bool) -> None:
         raise Conflict(f'"{path}" already exists. Give another name.') from None
     path.write_text(_EXAMPLES[out])
     if not quiet:
-        say(f"Example variable specification written to {path}")
+        echo(f"Example variable specification written to {path}")
 
 
 def _route(path: str) -> str:
@@ -209,7 +213,7 @@ def _route(path: str) -> str:
 
 @contextlib.contextmanager
 def _explaining_conflict(expected: int | None, alternative: str = "") -> Iterator[None]:
-    """The refusal's body is the variable itself, secrets and all, and must not be printed."""
+    """Reword a check-and-set conflict. The response holds secrets, and must not be printed."""
     try:
         yield
     except ApiError as error:
@@ -225,23 +229,23 @@ def _explaining_conflict(expected: int | None, alternative: str = "") -> Iterato
         ) from None
 
 
-def _show(variable: Document, output: Output) -> None:
+def _show(variable: Document, output: VariableFormat) -> None:
     match output.format:
         case "json":
             print_json(variable, indent=2)
         case "go-template":
-            View(template=output.template).emit(variable)
+            Printer(template=output.template).emit(variable)
         case "hcl":
             from steppe.cli.files.variable_file import as_hcl
 
-            say(as_hcl(variable))
+            echo(as_hcl(variable))
         case "table":
-            facts = {
+            details = {
                 "Namespace": variable["Namespace"],
                 "Path": variable["Path"],
                 "Create Time": timestamp(variable["CreateTime"]),
                 "Modify Time": timestamp(variable["ModifyTime"]),
                 "Check Index": variable["ModifyIndex"],
             }
-            say(pairs(facts))
+            echo(pairs(details))
             section("Items", sorted_pairs(variable["Items"]))

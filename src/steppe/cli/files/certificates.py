@@ -1,4 +1,4 @@
-"""X.509 certificates and their keys: drafted, read and saved."""
+"""Builds, reads and saves X.509 certificates and their keys, for `steppe tls`."""
 
 import ipaddress
 import re
@@ -12,16 +12,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from steppe.cli.files.sources import read_bytes
-from steppe.cli.show.output import say
+from steppe.cli.show.output import echo
 from steppe.model.errors import Conflict, Invalid
 
 _Signer = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
-_SKEW = timedelta(minutes=5)  # a machine whose clock is behind accepts it at once
+_SKEW = timedelta(minutes=5)  # certificates are backdated, for machines whose clocks are behind
 _DNS_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _PEM = serialization.Encoding.PEM
 
 
-def draft_certificate(
+def certificate_builder(
     subject: x509.Name, issuer: x509.Name, key: _Signer, days: int, *, is_authority: bool = False
 ) -> x509.CertificateBuilder:
     now, public = datetime.now(UTC), key.public_key()
@@ -40,8 +40,8 @@ def draft_certificate(
     )
 
 
-def identifier_of(authority: x509.Certificate) -> x509.AuthorityKeyIdentifier:
-    """As the authority gives it: tools differ in how they derive one from a key."""
+def authority_key_identifier(authority: x509.Certificate) -> x509.AuthorityKeyIdentifier:
+    """Copy the CA's own key identifier. Tools derive one differently, so it is not recomputed."""
     for each in authority.extensions:
         if isinstance(each.value, x509.SubjectKeyIdentifier):
             return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(each.value)
@@ -103,4 +103,4 @@ def save_pair(stem: str, noun: str, certificate: x509.Certificate, key: _Signer)
     private.touch(mode=0o600, exist_ok=False)
     private.write_bytes(key.private_bytes(_PEM, layout, unlocked))
     public.write_bytes(certificate.public_bytes(_PEM))
-    say(f"==> {noun} is saved to {public}, and its key to {private}")
+    echo(f"==> {noun} is saved to {public}, and its key to {private}")

@@ -1,4 +1,4 @@
-"""A job's variables as they are stored with it: one file, and flags that win over it."""
+"""Reduces a job's HCL variables to the form stored with it: one file, and overriding flags."""
 
 import json
 import re
@@ -13,10 +13,13 @@ from steppe.jobspec.json_blocks import is_json
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
-def as_stored(
+def stored_variables(
     job: str, inherited: Mapping[str, str], files: Sequence[str], flags: Mapping[str, str]
 ) -> tuple[dict[str, str], str]:
-    """The flags and the file from which the same job is read again."""
+    """The `-var` flags and the one variable file that reproduce the same job.
+
+    `inherited` holds the values from NOMAD_VAR_ variables.
+    """
     declared = declared_variables(job, Path())
     lines = {name: line for text in files for name, line in _assignments(text).items()}
     given = {name: value for name, value in inherited.items() if name not in lines} | dict(flags)
@@ -34,6 +37,6 @@ def _assignments(text: str) -> dict[str, str]:
 
 
 def _as_hcl(value: str) -> str:
-    """JSON on one line is HCL, but for what its strings may hold."""
+    """Convert a JSON value to HCL, by putting it on one line and escaping its strings again."""
     line = re.sub(r"[\r\n]\s*", " ", value)
     return _JSON_STRING.sub(lambda string: hcl_literal(json.loads(string[0])), line)

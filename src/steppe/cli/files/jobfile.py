@@ -1,4 +1,4 @@
-"""Job files, parsed here and sent with their source."""
+"""Reads a job file into the API's JSON, and keeps its source to be submitted with it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from steppe.cli.files.sources import display_name, read_text
-from steppe.cli.flags import bundle, key_values, option, switch
-from steppe.cli.http.client import Client, Document
+from steppe.cli.flags import flag_group, key_values, option, switch
+from steppe.cli.http.client import ApiClient, Document
 
 _VARIABLE_PREFIX = "NOMAD_VAR_"
 
@@ -17,13 +17,13 @@ class JobFile(NamedTuple):
     submission: Document  # the source, which `job inspect -hcl` gives back
 
 
-def scope_of(job: Document, client: Client) -> Client:
-    """A namespace or region in the job wins over the flags."""
-    return client.within(job.get("Namespace"), job.get("Region"))
+def client_for_job(job: Document, client: ApiClient) -> ApiClient:
+    """A client for the job's namespace and region, which override the flags."""
+    return client.scoped(job.get("Namespace"), job.get("Region"))
 
 
 class JobReader(NamedTuple):
-    """The flags that say how to read a job file."""
+    """Reads job files. Its fields are the command's flags."""
 
     variables: Sequence[str] = ()  # each `name=value`
     variable_files: Sequence[str] = ()
@@ -31,7 +31,7 @@ class JobReader(NamedTuple):
     strict: bool = True
 
     def flags(self) -> list[str]:
-        """As they would be given again."""
+        """The same flags as command-line arguments, to print in a suggested command."""
         return [
             *(f"-var={each}" for each in self.variables),
             *(f"-var-file={each}" for each in self.variable_files),
@@ -64,9 +64,9 @@ class JobReader(NamedTuple):
         }
         if not (inherited or files or (variables and not self.strict)):
             return JobFile(job, _submission(text, "hcl2", variables))
-        from steppe.cli.files.job_variables import as_stored
+        from steppe.cli.files.job_variables import stored_variables
 
-        stored = as_stored(text, inherited, [content for _, content in files], variables)
+        stored = stored_variables(text, inherited, [content for _, content in files], variables)
         return JobFile(job, _submission(text, "hcl2", *stored))
 
 
@@ -76,7 +76,7 @@ def _submission(
     return {"Source": source, "Format": format, "VariableFlags": flags, "Variables": variables}
 
 
-reads_jobs = bundle(
+job_file_flags = flag_group(
     "reader",
     JobReader,
     option("var", "Set a variable.", to="variables", multiple=True, metavar="NAME=VALUE"),

@@ -1,4 +1,4 @@
-"""Values as HCL writes them."""
+"""Writes strings and integers as HCL literals."""
 
 import json
 

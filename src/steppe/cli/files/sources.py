@@ -1,4 +1,4 @@
-"""Reading the files that a command is given, and writing examples."""
+"""Reads the files that a command is given, and writes example files."""
 
 import sys
 from pathlib import Path

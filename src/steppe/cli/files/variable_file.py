@@ -1,4 +1,4 @@
-"""The file that describes a variable, in HCL or as the API's JSON."""
+"""Reads a variable's specification file, in HCL or JSON, and writes a variable as HCL."""
 
 import json
 from pathlib import PurePath
@@ -45,7 +45,7 @@ def read_variable(path: str, syntax: str | None) -> Document:
 
 
 def as_hcl(variable: Document) -> str:
-    """Text for `read_variable` to read back, whatever the keys are."""
+    """Format a variable as HCL that `read_variable` can read back, whatever its keys are."""
     lines = [f"{name:12} = {hcl_literal(variable[wire_name(name)])}" for name in _METADATA]
     items = [
         f"  {hcl_literal(key)} = {hcl_literal(value)}" for key, value in variable["Items"].items()

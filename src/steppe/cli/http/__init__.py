@@ -1,1 +1,1 @@
-"""How a command asks an agent."""
+"""The CLI's client for the HTTP API."""

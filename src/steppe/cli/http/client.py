@@ -12,22 +12,22 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from steppe.cli.http import dialing
-from steppe.cli.http.dialing import Tls
-from steppe.cli.http.exchange import CutShort, Response, send
+from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.http.exchange import HttpResponse, TruncatedResponse, send
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 
 Document: TypeAlias = dict[str, Any]
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
-WAIT_SECONDS = 30  # how long a blocking query is held
+WAIT_SECONDS = 30  # how long a blocking query waits for a change
 RECONNECT_SECONDS = 300
 _CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
 _NOT_FOUND = 404
-_PASSING_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy before one
+_TRANSIENT_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy in front of one
 
 
 class ApiError(SteppeError):
-    """The agent answered, with a refusal."""
+    """The agent answered with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{message} (HTTP {status})")
@@ -35,11 +35,11 @@ class ApiError(SteppeError):
         self.message = message
 
 
-class Unreachable(Unavailable):
+class AgentUnreachable(Unavailable):
     """The agent did not answer, or stopped answering."""
 
 
-class Reply(NamedTuple):
+class ApiReply(NamedTuple):
     body: Any
     last_index: int
     next_token: str
@@ -50,8 +50,11 @@ def route(*segments: str) -> str:
     return "".join("/" + quote(each, safe="", errors="surrogateescape") for each in segments)
 
 
-class Client:
-    """Paths leave out `/v1`. Keyword arguments are query parameters, and None is left out."""
+class ApiClient:
+    """Calls one agent's HTTP API.
+
+    Paths leave out `/v1`. Keyword arguments are query parameters, and one that is None is left out.
+    """
 
     def __init__(
         self,
@@ -60,18 +63,18 @@ class Client:
         namespace: str = "",
         region: str = "",
         token: str = "",
-        tls: Tls = Tls(),  # noqa: B008 (immutable)
+        tls: TlsOptions = TlsOptions(),  # noqa: B008 (immutable)
     ) -> None:
         self.full_address = address.rstrip("/") or DEFAULT_ADDRESS
-        self.address = _CREDENTIALS.sub(r"\1", self.full_address)  # fit to be shown
+        self.address = _CREDENTIALS.sub(r"\1", self.full_address)  # without any password
         self.namespace = namespace
         self.region = region
         self.token = token.strip()
         self.tls = tls
 
-    def within(self, namespace: str | None, region: str | None = None) -> "Client":
-        """The same connection, for an object that names its own namespace or region."""
-        return Client(
+    def scoped(self, namespace: str | None, region: str | None = None) -> "ApiClient":
+        """A copy of this client for another namespace or region. An empty one is unchanged."""
+        return ApiClient(
             self.full_address,
             namespace=namespace or self.namespace,
             region=region or self.region,
@@ -83,7 +86,7 @@ class Client:
         return self.request("GET", path, **query).body
 
     def get_if_present(self, path: str, /, **query: object) -> Any:
-        """None where there is no such thing."""
+        """Like `get`, but returns None on a 404."""
         try:
             return self.get(path, **query)
         except ApiError as error:
@@ -97,37 +100,39 @@ class Client:
     def delete(self, path: str, body: object = None, /, **query: object) -> Any:
         return self.request("DELETE", path, body, **query).body
 
-    def request(self, method: str, path: str, body: object = None, /, **query: object) -> Reply:
-        # A held query that outlasts its wait is a dead link. Other calls may take long.
-        patience = 2 * WAIT_SECONDS if "wait" in query else None
-        with self._send(method, path, body, query, patience) as response, self._reaching():
+    def request(self, method: str, path: str, body: object = None, /, **query: object) -> ApiReply:
+        # A blocking query that outlasts its wait has lost its connection. Other calls may be slow.
+        timeout = 2 * WAIT_SECONDS if "wait" in query else None
+        with self._send(method, path, body, query, timeout) as response, self._network_errors():
             content = response.read()
         try:
             decoded = json.loads(content) if content.strip() else None
             index = int(response.headers.get("x-nomad-index") or 0)
         except ValueError:
             raise Invalid(f"{self.address} did not answer with JSON. Is it an agent?") from None
-        return Reply(decoded, index, response.headers.get("x-nomad-nexttoken", ""))
+        return ApiReply(decoded, index, response.headers.get("x-nomad-nexttoken", ""))
 
     def watch(self, path: str, notify: Callable[[str], None], /, **query: object) -> Iterator[Any]:
-        """Yield the answer now and after each change, riding out restarts of the agent."""
+        """Yield the response now and after each change. Survives a restart of the agent."""
         index = 0
         while True:
             wait = {"index": index, "wait": f"{WAIT_SECONDS}s"} if index else {}
-            reply = self.insist(path, notify, **(wait | query))
+            reply = self.get_with_retry(path, notify, **(wait | query))
             yield reply.body
             if not reply.last_index:
                 time.sleep(0.2)  # nothing to block on, as behind a proxy that drops headers
             index = reply.last_index
 
-    def insist(self, path: str, notify: Callable[[str], None], /, **query: object) -> Reply:
-        """Read, and keep trying for a while if the agent is away."""
+    def get_with_retry(
+        self, path: str, notify: Callable[[str], None], /, **query: object
+    ) -> ApiReply:
+        """GET, retrying transient errors for RECONNECT_SECONDS. `notify` is told of the first."""
         deadline = None
         while True:
             try:
                 return self.request("GET", path, **query)
-            except (Unreachable, ApiError) as error:
-                if not is_passing(error) or time.monotonic() > (deadline or float("inf")):
+            except (AgentUnreachable, ApiError) as error:
+                if not is_transient(error) or time.monotonic() > (deadline or float("inf")):
                     raise
                 if deadline is None:
                     deadline = time.monotonic() + RECONNECT_SECONDS
@@ -140,16 +145,16 @@ class Client:
     def exchange(
         self, method: str, path: str, body: object, query: Mapping[str, object]
     ) -> Iterator[bytes]:
-        """Yield the answer's bytes as they arrive."""
-        with self._send(method, path, body, query) as response, self._reaching():
+        """Send any request, and yield the response's bytes as they arrive."""
+        with self._send(method, path, body, query) as response, self._network_errors():
             yield from response
 
     def stream_json(self, path: str, /, **query: object) -> Iterator[Document]:
-        """Yield each of the objects that the agent sends one after another."""
+        """Yield each object of a stream of concatenated JSON objects."""
         decoder, pending = json.JSONDecoder(), ""
         for text in codecs.iterdecode(self.stream(path, **query), "utf-8", "replace"):
             pending = (pending + text).lstrip()
-            with contextlib.suppress(ValueError):  # the rest of it is yet to come
+            with contextlib.suppress(ValueError):  # the object is still incomplete
                 while pending.rstrip().endswith("}"):
                     document, end = decoder.raw_decode(pending)
                     pending = pending[end:].lstrip()
@@ -208,20 +213,20 @@ class Client:
         path: str,
         body: object,
         query: Mapping[str, object],
-        patience: float | None = None,
-    ) -> Iterator[Response]:
+        timeout: float | None = None,
+    ) -> Iterator[HttpResponse]:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.ExitStack() as stack:
-            with self._reaching():
+            with self._network_errors():
                 url, target = self.url, self.target(path, query)
                 headers = {"Host": dialing.authority(url), "Accept-Encoding": "identity"}
-                headers |= self.headers | dialing.credentials(url, "Authorization")
+                headers |= self.headers | dialing.basic_auth(url, "Authorization")
                 proxy = urlsplit(named) if (named := self.proxy()) else None
                 if proxy and url.scheme == "http":
                     target = f"http://{headers['Host']}{target}"
-                    headers |= dialing.credentials(proxy)
+                    headers |= dialing.basic_auth(proxy)
                 connection = self._connect(url, proxy, stack)
-                connection.settimeout(patience)
+                connection.settimeout(timeout)
                 content = content if method in ("GET", "DELETE") else content or b""
                 response = send(connection, f"{method} {target}", headers, content)
                 if response.status >= 300:
@@ -233,33 +238,36 @@ class Client:
         self, url: SplitResult, proxy: SplitResult | None, stack: contextlib.ExitStack
     ) -> socket.socket:
         if self.socket_path:
-            return stack.enter_context(dialing.to_path(self.socket_path))
+            return stack.enter_context(dialing.dial_unix(self.socket_path))
         if url.scheme == "http":
-            return stack.enter_context(dialing.to_host(proxy or url))
+            return stack.enter_context(dialing.dial_tcp(proxy or url))
         context, name = self.tls.ssl_context(), self.tls.tls_server_name or url.hostname
-        connection = stack.enter_context(dialing.to_host(proxy or url))
+        connection = stack.enter_context(dialing.dial_tcp(proxy or url))
         if proxy:
             dialing.tunnel(connection, proxy, url)
         return stack.enter_context(context.wrap_socket(connection, server_hostname=name))
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _network_errors(self) -> Iterator[None]:
+        """Turn a network error into `AgentUnreachable`."""
         try:
             yield
-        except CutShort:
-            raise Unreachable(f"the agent at {self.address} stopped answering") from None
+        except TruncatedResponse:
+            raise AgentUnreachable(f"the agent at {self.address} stopped answering") from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or str(error).strip()
             is_absent = isinstance(error, ConnectionRefusedError)
             remedy = '. Start one with "steppe up", or set NOMAD_ADDR.' if is_absent else ""
-            raise Unreachable(f"cannot reach an agent at {self.address}: {cause}{remedy}") from None
+            raise AgentUnreachable(
+                f"cannot reach an agent at {self.address}: {cause}{remedy}"
+            ) from None
 
 
-def is_passing(error: SteppeError) -> bool:
-    """Whether the same request may well succeed in a moment."""
+def is_transient(error: SteppeError) -> bool:
+    """Whether a retry of the same request may succeed."""
     if isinstance(error, ApiError):
-        return error.status in _PASSING_STATUSES or "No cluster leader" in error.message
-    return isinstance(error, Unreachable)
+        return error.status in _TRANSIENT_STATUSES or "No cluster leader" in error.message
+    return isinstance(error, AgentUnreachable)
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""Sockets to an agent: direct, through a proxy, or a Unix socket such as a task's `api.sock`."""
+"""Opens sockets to an agent: over TCP, through a proxy, or to a Unix socket such as `api.sock`."""
 
 import binascii
 import contextlib
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 
 
-class Tls(NamedTuple):
+class TlsOptions(NamedTuple):
+    """The values of the TLS flags."""
+
     ca_cert: str | None = None
     ca_path: str | None = None
     client_cert: str | None = None
@@ -49,28 +51,28 @@ class Tls(NamedTuple):
 
 
 @contextlib.contextmanager
-def to_path(path: str) -> Iterator[socket.socket]:
+def dial_unix(path: str) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(CONNECT_SECONDS)
         connection.connect(path)
         yield connection
 
 
-def to_host(url: SplitResult) -> socket.socket:
+def dial_tcp(url: SplitResult) -> socket.socket:
     connection = socket.create_connection((url.hostname, _port(url)), CONNECT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return connection
 
 
 def tunnel(connection: socket.socket, proxy: SplitResult, url: SplitResult) -> None:
-    """Have the proxy at the other end pass everything on to the URL's host."""
+    """Ask the HTTP proxy on `connection` to CONNECT to the URL's host."""
     place = authority(url) if url.port else f"{authority(url)}:{_port(url)}"
-    response = send(connection, f"CONNECT {place}", {"Host": place} | credentials(proxy))
+    response = send(connection, f"CONNECT {place}", {"Host": place} | basic_auth(proxy))
     if response.status >= 300:
         raise ConnectionError(f"the proxy answered {response.status} {response.reason}")
 
 
-def credentials(url: SplitResult, header: str = "Proxy-Authorization") -> dict[str, str]:
+def basic_auth(url: SplitResult, header: str = "Proxy-Authorization") -> dict[str, str]:
     if not url.username:
         return {}
     secret = unquote_to_bytes(f"{url.username}:{url.password or ''}")
@@ -78,7 +80,7 @@ def credentials(url: SplitResult, header: str = "Proxy-Authorization") -> dict[s
 
 
 def authority(url: SplitResult) -> str:
-    """As a `Host` header has it."""
+    """The URL's host and port, as written in a `Host` header."""
     return url.netloc.rpartition("@")[2].encode("idna").decode()
 
 

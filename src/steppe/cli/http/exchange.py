@@ -1,4 +1,4 @@
-"""One HTTP request on an open socket, and its answer.
+"""Sends one HTTP request on an open socket, and parses the response.
 
 `http.client` would do, but importing it takes a quarter of a short command's time.
 """
@@ -12,25 +12,28 @@ _READ_BYTES = 64 * 2**10
 _MAX_HEAD_BYTES = 2**20
 
 
-class CutShort(ConnectionError):
-    """The answer began, and did not end."""
+class TruncatedResponse(ConnectionError):
+    """The connection closed in the middle of the response's body."""
 
 
 def send(
     connection: socket.socket, line: str, headers: Mapping[str, str], body: bytes | None = None
-) -> "Response":
-    """`line` is the method and the target. Raises OSError, also for an answer that is not HTTP."""
+) -> "HttpResponse":
+    """Send a request. `line` is the method and the target.
+
+    Raises OSError, also for a response that is not HTTP.
+    """
     lines = [f"{line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
     if not all(map(str.isprintable, lines)):
         raise ValueError("the request would hold a control character")
     if body is not None:
         lines.append(f"Content-Length: {len(body)}")
     connection.sendall("\r\n".join([*lines, "", ""]).encode("ascii") + (body or b""))
-    return Response(connection)
+    return HttpResponse(connection)
 
 
-class Response:
-    """Its status and headers have arrived. The methods named `on_…` are for the parser."""
+class HttpResponse:
+    """A response whose status and headers have been read. The `on_…` methods are for httptools."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._parser = connection, httptools.HttpResponseParser(self)
@@ -53,7 +56,7 @@ class Response:
                 yield b"".join(parts)
             elif not self._receive():
                 if "content-length" in self.headers or "transfer-encoding" in self.headers:
-                    raise CutShort("its answer was cut short")
+                    raise TruncatedResponse("its answer was cut short")
                 return
 
     def read(self) -> bytes:
@@ -74,7 +77,7 @@ class Response:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:  # a lower one precedes the answer
+        if (status := self._parser.get_status_code()) >= 200:  # 1xx is only interim
             self.status = status
 
     def on_body(self, part: bytes) -> None:

@@ -1,38 +1,40 @@
-"""From the start of a name or an ID to the one record that it means."""
+"""Resolves a prefix of a name or an ID to the one record that it matches."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import click
 
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.model.errors import Invalid, NotFound
 
 _ID_LENGTH = 36
-_MOST_NAMED = 10
+_MAX_LISTED = 10
 
 
-class Kind(NamedTuple):
+class ResourceKind(NamedTuple):
+    """A kind of API record: what messages call it, and the routes that list and read it."""
+
     noun: str
-    listed_at: str
-    stored_at: str
+    list_path: str
+    item_path: str
     key: str = "ID"
     has_uuid: bool = True
 
 
-JOB = Kind("job", "/jobs", "/job", has_uuid=False)
-ALLOCATION = Kind("allocation", "/allocations", "/allocation")
-NODE = Kind("node", "/nodes", "/node")
-EVALUATION = Kind("evaluation", "/evaluations", "/evaluation")
-DEPLOYMENT = Kind("deployment", "/deployments", "/deployment")
-NAMESPACE = Kind("namespace", "/namespaces", "/namespace", "Name", has_uuid=False)
-NODE_POOL = Kind("node pool", "/node/pools", "/node/pool", "Name", has_uuid=False)
+JOB = ResourceKind("job", "/jobs", "/job", has_uuid=False)
+ALLOCATION = ResourceKind("allocation", "/allocations", "/allocation")
+NODE = ResourceKind("node", "/nodes", "/node")
+EVALUATION = ResourceKind("evaluation", "/evaluations", "/evaluation")
+DEPLOYMENT = ResourceKind("deployment", "/deployments", "/deployment")
+NAMESPACE = ResourceKind("namespace", "/namespaces", "/namespace", "Name", has_uuid=False)
+NODE_POOL = ResourceKind("node pool", "/node/pools", "/node/pool", "Name", has_uuid=False)
 
 
 class JobHandle(NamedTuple):
     """A job that exists, and a client in its namespace."""
 
-    client: Client
+    client: ApiClient
     id: str
 
     def path(self, *segments: str) -> str:
@@ -51,22 +53,24 @@ class JobHandle(NamedTuple):
         return answer
 
 
-def find_job(client: Client, prefix: str, which: str = "", filter: str | None = None) -> JobHandle:
-    """`which` says in a word what `filter` selects."""
+def find_job(
+    client: ApiClient, prefix: str, which: str = "", filter: str | None = None
+) -> JobHandle:
+    """Resolve a job's prefix. `which` describes `filter` in errors, as in "periodic"."""
     stub = _match(client, JOB._replace(noun=f"{which} job".strip()), prefix, filter)
-    return JobHandle(client.within(stub["Namespace"]), stub["ID"])
+    return JobHandle(client.scoped(stub["Namespace"]), stub["ID"])
 
 
-def find(client: Client, kind: Kind, prefix: str) -> Document:
-    """The whole record."""
+def find(client: ApiClient, kind: ResourceKind, prefix: str) -> Document:
+    """Resolve a prefix, and fetch the full record."""
     if not (kind.has_uuid and len(prefix) == _ID_LENGTH):
         stub = _match(client, kind, prefix)
-        client, prefix = client.within(stub.get("Namespace")), stub[kind.key]
-    record: Document = client.get(kind.stored_at + route(prefix))
+        client, prefix = client.scoped(stub.get("Namespace")), stub[kind.key]
+    record: Document = client.get(kind.item_path + route(prefix))
     return record
 
 
-def find_node(client: Client, prefix: str | None, is_self: bool) -> Document:
+def find_node(client: ApiClient, prefix: str | None, is_self: bool) -> Document:
     if is_self == (prefix is not None):
         raise click.UsageError("Give either a node's ID or -self.")
     if prefix is None:
@@ -76,25 +80,27 @@ def find_node(client: Client, prefix: str | None, is_self: bool) -> Document:
     return find(client, NODE, prefix)
 
 
-def search(client: Client, prefix: str, contexts: Iterable[str]) -> tuple[str, str]:
-    """The context, such as "jobs", and the name of the one thing that starts so."""
+def search(client: ApiClient, prefix: str, contexts: Iterable[str]) -> tuple[str, str]:
+    """Find the one match in any of the search contexts, such as "jobs". Returns (context, name)."""
     matches = client.put("/search", {"Prefix": prefix, "Context": "all"})["Matches"]
     found = [(context, name) for context in contexts for name in matches.get(context) or ()]
     found = [(context, name) for context, name in found if name == prefix][:1] or found
     if not found:
         raise NotFound(f'nothing matches "{prefix}"')
     if len(found) > 1:
-        names = listed([f"{name} ({context})" for context, name in found])
+        names = join_names([f"{name} ({context})" for context, name in found])
         raise Invalid(f'more than one thing matches "{prefix}": {names}')
     return found[0]
 
 
-def _match(client: Client, kind: Kind, prefix: str, filter: str | None = None) -> Document:
+def _match(
+    client: ApiClient, kind: ResourceKind, prefix: str, filter: str | None = None
+) -> Document:
     if not prefix:
         raise Invalid(f"the {kind.noun}'s {kind.key} is empty")
     # An exact match sorts first within its namespace, so one page is enough there.
-    limit = None if client.namespace == "*" else _MOST_NAMED + 1
-    found: list[Document] = client.get(kind.listed_at, prefix=prefix, per_page=limit, filter=filter)
+    limit = None if client.namespace == "*" else _MAX_LISTED + 1
+    found: list[Document] = client.get(kind.list_path, prefix=prefix, per_page=limit, filter=filter)
     found = [each for each in found if each[kind.key] == prefix] or found
     if not found:
         is_scoped = client.namespace and kind not in (NODE, NAMESPACE, NODE_POOL)
@@ -102,25 +108,25 @@ def _match(client: Client, kind: Kind, prefix: str, filter: str | None = None) -
         raise NotFound(f'no {kind.noun} matches "{prefix}"{where}')
     if len(found) > 1:
         names = [_label(each, kind, client.namespace == "*") for each in found]
-        raise Invalid(f'more than one {kind.noun} matches "{prefix}": {listed(names)}')
+        raise Invalid(f'more than one {kind.noun} matches "{prefix}": {join_names(names)}')
     return found[0]
 
 
-def _label(record: Document, kind: Kind, with_namespace: bool) -> str:
+def _label(record: Document, kind: ResourceKind, with_namespace: bool) -> str:
     namespace = record.get("Namespace") if with_namespace else None
     return f"{record[kind.key]}{f' (in {namespace})' if namespace else ''}"
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
+def join_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MAX_LISTED]) + (" and more" if names[_MAX_LISTED:] else "")
 
 
 def choose(noun: str, given: str | None, names: Sequence[str], remedy: str) -> str:
-    """The one that was named, or the only one."""
+    """Return `given` if it is among `names`. If none is given, there must be only one name."""
     if given and given in names:
         return given
     if given:
-        raise NotFound(f'there is no {noun} "{given}". There are: {listed(names)}')
+        raise NotFound(f'there is no {noun} "{given}". There are: {join_names(names)}')
     if len(names) > 1:
-        raise Invalid(f"there is more than one {noun} ({listed(names)}). {remedy}")
+        raise Invalid(f"there is more than one {noun} ({join_names(names)}). {remedy}")
     return names[0]

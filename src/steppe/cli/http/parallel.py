@@ -1,4 +1,4 @@
-"""Several blocking calls at once."""
+"""Runs blocking calls in parallel threads."""
 
 import queue
 import threading
@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """The results as they come, or the first error.
+    """Call `work` on each item. Returns results in order of completion, or raises the first error.
 
     Unlike an executor's, these threads do not hold up the exit after an error or Ctrl-C.
     """

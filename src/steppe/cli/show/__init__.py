@@ -1,1 +1,1 @@
-"""How a command tells what it has learned."""
+"""Formats and prints the output of commands."""

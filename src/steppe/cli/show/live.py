@@ -1,4 +1,4 @@
-"""Progress on a terminal: a bar for each group, above the allocations that are on their way."""
+"""The progress view for a terminal: a bar for each group, and a row for each allocation."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -12,41 +12,43 @@ from rich.table import Table
 from rich.text import Text
 
 from steppe.cli.http.client import Document
-from steppe.cli.show.output import cell, harmless, short
-from steppe.cli.show.progress import Progress, condition, trouble
+from steppe.cli.show.output import cell, escape_controls, short_id
+from steppe.cli.show.progress import ProgressView, health_or_status, task_failure
 
-_MOST_ALLOCATIONS = 12
+_MAX_ALLOCATIONS = 12
 _COLOURS = {"healthy": "green", "running": "cyan", "pending": "yellow", "complete": "dim"}
 
 
-class _LiveProgress(Progress):
-    """Everything from outside goes into a `Text`, which rich never reads as markup."""
+class _LiveProgressView(ProgressView):
+    """Redraws in place. API data is wrapped in `Text`, so rich never reads it as markup."""
 
     def __init__(self, verbose: bool, live: Live, spinner: Spinner) -> None:
         super().__init__(verbose)
         self._live, self._spinner = live, spinner
 
     def write(self, text: str, colour: str | None = None) -> None:
-        self._live.console.print(Text(harmless(text), colour or ""), soft_wrap=True)
+        self._live.console.print(Text(escape_controls(text), colour or ""), soft_wrap=True)
 
-    def rollout(self, deployment: Document, allocations: Sequence[Document]) -> None:
+    def update_deployment(self, deployment: Document, allocations: Sequence[Document]) -> None:
         self._spinner.update(text=Text(cell(deployment["StatusDescription"])))
         view = Group(self._spinner, _bars(deployment), self._rows(allocations))
         self._live.update(view, refresh=True)
 
     def _rows(self, allocations: Sequence[Document]) -> Table:
         rows = Table.grid(padding=(0, 2), pad_edge=True)
-        ordered = sorted(allocations, key=lambda each: (condition(each) == "healthy", each["Name"]))
-        for each in ordered[:_MOST_ALLOCATIONS]:
-            state = condition(each)
+        ordered = sorted(
+            allocations, key=lambda each: (health_or_status(each) == "healthy", each["Name"])
+        )
+        for each in ordered[:_MAX_ALLOCATIONS]:
+            state = health_or_status(each)
             rows.add_row(
-                Text(short(each["ID"], self.verbose), "dim"),
+                Text(short_id(each["ID"], self.verbose), "dim"),
                 Text(cell(each["Name"])),
                 Text(cell(each["NodeName"]), "dim"),
                 Text(cell(state), _COLOURS.get(state, "red")),
-                Text(trouble(each)),
+                Text(task_failure(each)),
             )
-        if hidden := ordered[_MOST_ALLOCATIONS:]:
+        if hidden := ordered[_MAX_ALLOCATIONS:]:
             rows.add_row("", Text(f"and {len(hidden)} more", "dim"))
         return rows
 
@@ -64,7 +66,7 @@ def _bars(deployment: Document) -> Table:
 
 
 @contextlib.contextmanager
-def live_progress(verbose: bool) -> Iterator[Progress]:
+def live_progress(verbose: bool) -> Iterator[ProgressView]:
     context = click.get_current_context(silent=True)
     is_plain = context is not None and context.color is False
     console = Console(color_system=None if is_plain else "auto")
@@ -73,4 +75,4 @@ def live_progress(verbose: bool) -> Iterator[Progress]:
         spinner, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
     ) as live:
         console.show_cursor()  # or Ctrl-Z, or a kill, would leave it hidden
-        yield _LiveProgress(verbose, live, spinner)
+        yield _LiveProgressView(verbose, live, spinner)

@@ -1,4 +1,4 @@
-"""Text for people and their scripts: tables, key/value blocks, JSON and templates."""
+"""Prints text, tables, key/value blocks, JSON and Go templates, with control characters escaped."""
 
 import json
 import re
@@ -12,15 +12,15 @@ import click
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class View(NamedTuple):
-    """How the user asked to see something."""
+class Printer(NamedTuple):
+    """Prints data in the format that `-json` or `-t` asks for, and carries `-verbose`."""
 
     as_json: bool = False
     template: str | None = None
     verbose: bool = False
 
     def emit(self, data: object) -> bool:
-        """Print the data if `-json` or `-t` was given, and say whether it was."""
+        """Print the data if `-json` or `-t` was given. If False, the caller prints it as text."""
         if self.template:
             from steppe.cli.show.go_template import render
 
@@ -38,10 +38,10 @@ class View(NamedTuple):
             raise click.UsageError(f"{flag} does not go with -json or -t.")
 
 
-def checked_view(as_json: bool, template: str | None, verbose: bool) -> View:
+def make_printer(as_json: bool, template: str | None, verbose: bool) -> Printer:
     if as_json and template:
         raise click.UsageError("Ask for JSON or for a template, not both.")
-    return View(as_json, template, verbose)
+    return Printer(as_json, template, verbose)
 
 
 def print_json(data: object, indent: int | None = 4) -> None:
@@ -49,29 +49,32 @@ def print_json(data: object, indent: int | None = 4) -> None:
     click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
-def harmless(text: str) -> str:
-    """Spell out the characters that would drive a terminal."""
+def escape_controls(text: str) -> str:
+    """Escape control characters, so that text from the cluster cannot manipulate the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(text: str = "", colour: str | None = None) -> None:
-    text = harmless(text)
+def echo(text: str = "", colour: str | None = None) -> None:
+    text = escape_controls(text)
     click.echo(click.style(text, fg=colour) if colour else text)
 
 
-def complain(text: str) -> None:
-    click.echo(harmless(text), err=True)
+def echo_err(text: str) -> None:
+    click.echo(escape_controls(text), err=True)
 
 
-def warn(warnings: str | None) -> None:
+def print_job_warnings(warnings: str | None) -> None:
     if warnings:
-        click.echo(click.style(harmless(f"Job Warnings:\n{warnings}\n"), fg="yellow"), err=True)
+        click.echo(
+            click.style(escape_controls(f"Job Warnings:\n{warnings}\n"), fg="yellow"), err=True
+        )
 
 
 def section(title: str, body: str) -> None:
+    """Print a bold title and its body."""
     click.echo("\n" + click.style(cell(title), bold=True))
     if body:
-        say(body)
+        echo(body)
 
 
 def write_bytes(data: bytes, *, error: bool = False) -> None:
@@ -82,17 +85,17 @@ def write_bytes(data: bytes, *, error: bool = False) -> None:
 
 
 def confirm(question: str) -> bool:
-    complain(f"{question} [y/N]")
+    echo_err(f"{question} [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def cell(value: object, empty: str = "") -> str:
-    """A value on one line."""
+    """Format a value on one line, for a table."""
     if isinstance(value, bool):
         return str(value).lower()
     if value is None or value == "":
         return empty
-    return harmless(str(value)).replace("\n", "\\n").replace("\t", "\\t")
+    return escape_controls(str(value)).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def table(header: str, rows: Iterable[Sequence[object]], empty: str = "<none>") -> str:
@@ -116,7 +119,7 @@ def _align(lines: Sequence[Sequence[str]], glue: str) -> str:
     return "\n".join(glue.join(map(str.ljust, line, widths)).rstrip(" ") for line in lines)
 
 
-def short(identifier: str | None, verbose: bool = False) -> str:
+def short_id(identifier: str | None, verbose: bool = False) -> str:
     return (identifier or "")[: None if verbose else 8]
 
 
@@ -124,12 +127,12 @@ def note_next_page(token: str) -> None:
     if token:
         import shlex
 
-        complain(f"\nThere is more. For the next page, add: -page-token {shlex.quote(token)}")
+        echo_err(f"\nThere is more. For the next page, add: -page-token {shlex.quote(token)}")
 
 
 def print_source(text: str) -> None:
-    """A file as it was saved, but a terminal gets none of its control characters."""
+    """Print a file's content exactly. On a terminal, control characters are escaped."""
     if sys.stdout.isatty():
-        say(text.replace("\r\n", "\n").removesuffix("\n"))
+        echo(text.replace("\r\n", "\n").removesuffix("\n"))
     else:
         write_bytes(text.encode(errors="replace"))

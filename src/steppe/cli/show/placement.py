@@ -1,4 +1,4 @@
-"""Why the scheduler found no node, in words."""
+"""Explains why the scheduler found no node, from an evaluation's metrics."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,66 +1,68 @@
-"""How a command that follows something tells of it: plain lines here, a live view in `live`."""
+"""Reports the progress of an evaluation, deployment or drain. `live` has the terminal version."""
 
 import time
 from collections.abc import Sequence
 
 from steppe.cli.http.client import Document
-from steppe.cli.show.output import cell, say, short
+from steppe.cli.show.output import cell, echo, short_id
 from steppe.cli.show.units import timestamp
 
 
-class Progress:
-    """One line for each thing that happens."""
+class ProgressView:
+    """Prints one timestamped line for each thing that happens."""
 
     def __init__(self, verbose: bool = False) -> None:
         self.verbose = verbose
-        self._told: dict[str, str] = {}
+        self._reported: dict[str, str] = {}
 
-    def name(self, identifier: str) -> str:
-        return f'"{short(identifier, self.verbose)}"'
+    def quoted_id(self, identifier: str) -> str:
+        return f'"{short_id(identifier, self.verbose)}"'
 
-    def step(self, text: str, colour: str | None = None) -> None:
+    def heading(self, text: str, colour: str | None = None) -> None:
         self.write(f"==> {timestamp(time.time_ns())}: {text}", colour)
 
     def detail(self, text: str) -> None:
         self.write(f"    {timestamp(time.time_ns())}: {text}")
 
     def write(self, text: str, colour: str | None = None) -> None:
-        say(text, colour)
+        echo(text, colour)
 
-    def rollout(self, deployment: Document, allocations: Sequence[Document]) -> None:
-        """Called often, whether or not anything has changed."""
+    def update_deployment(self, deployment: Document, allocations: Sequence[Document]) -> None:
+        """Show a deployment's state. Called on every poll, even if nothing has changed."""
         for each in allocations:
-            subject = f"Allocation {self.name(each['ID'])} ({cell(each['Name'])})"
-            self.tell(subject, "; ".join(filter(None, (condition(each), trouble(each)))))
+            subject = f"Allocation {self.quoted_id(each['ID'])} ({cell(each['Name'])})"
+            self.report_change(
+                subject, "; ".join(filter(None, (health_or_status(each), task_failure(each))))
+            )
         for name, group in deployment["TaskGroups"].items():
             healthy = f"{group['HealthyAllocs']} of {group['DesiredTotal']} healthy"
-            self.tell(f'Group "{cell(name)}"', healthy)
+            self.report_change(f'Group "{cell(name)}"', healthy)
 
-    def tell(self, subject: str, state: str) -> None:
-        """Only if that is news."""
-        if self._told.get(subject) != state:
-            self._told[subject] = state
+    def report_change(self, subject: str, state: str) -> None:
+        """Print the subject's state, unless it is the same as last time."""
+        if self._reported.get(subject) != state:
+            self._reported[subject] = state
             self.detail(f"{subject}: {state}")
 
 
-def condition(allocation: Document) -> str:
-    """One word: its health once that is judged, or else its status."""
+def health_or_status(allocation: Document) -> str:
+    """A running allocation's deployment health, if that is known, or else its client status."""
     healthy = (allocation["DeploymentStatus"] or {}).get("Healthy")
     if healthy is None or allocation["ClientStatus"] != "running":
         return str(allocation["ClientStatus"])
     return "healthy" if healthy else "unhealthy"
 
 
-def trouble(allocation: Document) -> str:
-    """What last went wrong with a task that is not running, if anything did."""
+def task_failure(allocation: Document) -> str:
+    """Describe the last failure of a task that is not running. Empty if there is none."""
     if allocation["DesiredStatus"] != "run" and allocation["ClientStatus"] != "failed":
-        return ""  # it was told to stop. One that failed may be told so too, by a rollback
+        return ""  # stopped on request. A failed one still counts, as a rollback stops it too
     for name, task in (allocation["TaskStates"] or {}).items():
-        causes = [event for event in task["Events"] or () if _is_cause(event)]
+        causes = [event for event in task["Events"] or () if _is_failure(event)]
         if causes and task["State"] != "running":
             return cell(f'task "{name}": {causes[-1]["DisplayMessage"]}')
     return ""
 
 
-def _is_cause(event: Document) -> bool:
+def _is_failure(event: Document) -> bool:
     return bool(event["ExitCode"] or event["Signal"] or "Fail" in event["Type"])

@@ -2,29 +2,31 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from steppe.cli.http.client import Client, Document
-from steppe.cli.show.output import View, note_next_page, pairs, say, short, table
+from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.show.output import Printer, echo, note_next_page, pairs, short_id, table
 from steppe.cli.show.units import age, timestamp
 
 Layout = Callable[[Sequence[Document], bool], str]  # records, and whether to be verbose
 
 
 def show_list(
-    client: Client, view: View, path: str, layout: Layout, nothing: str, /, **query: object
+    client: ApiClient, printer: Printer, path: str, layout: Layout, nothing: str, /, **query: object
 ) -> None:
     """Fetch a list, or a page of one, and print it as the user asked."""
     reply = client.request("GET", path, **query)
-    show_records(view, reply.body, layout, nothing)
+    show_records(printer, reply.body, layout, nothing)
     note_next_page(reply.next_token)
 
 
-def show_records(view: View, records: Sequence[Document], layout: Layout, nothing: str) -> None:
-    if not view.emit(records) and (records or nothing):
-        say(layout(records, view.verbose) if records else nothing)
+def show_records(
+    printer: Printer, records: Sequence[Document], layout: Layout, nothing: str
+) -> None:
+    if not printer.emit(records) and (records or nothing):
+        echo(layout(records, printer.verbose) if records else nothing)
 
 
 def columns(rows: Iterable[Mapping[str, object]]) -> str:
-    """A table of at least one row. A column that is None throughout is left out."""
+    """Format one or more rows as a table. A column that is None in every row is left out."""
     listed = list(rows)
     titles = [title for title in listed[0] if any(row[title] is not None for row in listed)]
     return table("|".join(titles), ([row[title] for title in titles] for row in listed))
@@ -58,9 +60,9 @@ def job_status(job: Document) -> str:
 def allocations(stubs: Sequence[Document], verbose: bool = False) -> str:
     return columns(
         {
-            "ID": short(each["ID"], verbose),
+            "ID": short_id(each["ID"], verbose),
             "Eval ID": each["EvalID"] if verbose else None,
-            "Node ID": short(each["NodeID"], verbose),
+            "Node ID": short_id(each["NodeID"], verbose),
             "Node Name": each["NodeName"] if verbose else None,
             "Task Group": each["TaskGroup"],
             "Version": job_version(each),
@@ -83,7 +85,7 @@ def nodes(stubs: Sequence[Document], verbose: bool = False) -> str:
 
 def node_row(node: Document, verbose: bool) -> dict[str, object]:
     return {
-        "ID": short(node["ID"], verbose),
+        "ID": short_id(node["ID"], verbose),
         "Node Pool": node["NodePool"],
         "DC": node["Datacenter"],
         "Name": node["Name"],
@@ -99,12 +101,12 @@ def node_row(node: Document, verbose: bool) -> dict[str, object]:
 def evaluations(records: Sequence[Document], verbose: bool = False) -> str:
     return columns(
         {
-            "ID": short(each["ID"], verbose),
+            "ID": short_id(each["ID"], verbose),
             "Priority": each["Priority"],
             "Triggered By": each["TriggeredBy"],
             "Job ID": each["JobID"],
             "Namespace": each["Namespace"],
-            "Node ID": short(each.get("NodeID"), verbose),
+            "Node ID": short_id(each.get("NodeID"), verbose),
             "Status": each["Status"],
             "Placement Failures": bool(each.get("FailedTGAllocs")),
         }
@@ -140,7 +142,7 @@ def deployment(record: Document, verbose: bool = False) -> str:
 
 def _deployment_row(record: Document, verbose: bool) -> dict[str, object]:
     return {
-        "ID": short(record["ID"], verbose),
+        "ID": short_id(record["ID"], verbose),
         "Job ID": record["JobID"],
         "Job Version": record["JobVersion"],
         "Status": record["Status"],
@@ -148,8 +150,8 @@ def _deployment_row(record: Document, verbose: bool) -> dict[str, object]:
     }
 
 
-def described(records: Sequence[Document], verbose: bool = False) -> str:
-    """Namespaces and node pools."""
+def names_and_descriptions(records: Sequence[Document], verbose: bool = False) -> str:
+    """The table for namespaces, node pools, quotas and policies."""
     return table("Name|Description", ([each["Name"], each["Description"]] for each in records))
 
 

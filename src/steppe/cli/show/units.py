@@ -1,4 +1,4 @@
-"""Instants, durations and sizes, written for people."""
+"""Formats times, durations and sizes for people."""
 
 import time
 from datetime import datetime
@@ -21,7 +21,7 @@ def timestamp(moment: int | str | None) -> str:
     return parsed.astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     """The two largest units: `3d4h`, `2m10s`, `0s`."""
     parts: list[str] = []
     rest = max(0, round(seconds))
@@ -33,7 +33,7 @@ def span(seconds: float) -> str:
 
 
 def age(instant: int, verbose: bool = False) -> str:
-    return timestamp(instant) if verbose else f"{span(time.time() - instant / SECOND)} ago"
+    return timestamp(instant) if verbose else f"{duration(time.time() - instant / SECOND)} ago"
 
 
 def size(count: float) -> str:

@@ -47,7 +47,7 @@ def _rsadecrypt(scope: Scope, ciphertext: str, pem: str) -> str:
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     scope.budget.spend(RSA_COST)
-    # Loading tests the key's primes, so its size is judged first: PEM spends under a byte a bit.
+    # Loading a key tests its primes, so limit its size first. PEM has under one byte per key bit.
     if len(pem) > MAX_RSA_KEY_BITS:
         raise BadValue(f"the key passes the limit of {MAX_RSA_KEY_BITS} bits", Fault.STRICTER)
     try:

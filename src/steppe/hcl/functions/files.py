@@ -11,7 +11,7 @@ from steppe.hcl.errors import BadValue, quoted
 from steppe.hcl.functions.encoding import from_utf8
 from steppe.hcl.functions.function import Function
 from steppe.hcl.limits import CALL_COST, MAX_SOURCE_SIZE
-from steppe.hcl.scope import Budget, Scope
+from steppe.hcl.scope import Scope, WorkBudget
 from steppe.hcl.values import Value, as_string, make_set
 from steppe.model.errors import Fault
 
@@ -19,7 +19,10 @@ _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 
 
 def _local(body: Callable[..., Value], arguments: int = 1) -> Function:
-    """The one gate to the file system. `body` gets the budget and the base directory first."""
+    """Wrap a function that uses the file system, so that it fails without a base directory.
+
+    `body` gets the budget and the base directory as its first arguments.
+    """
 
     def guarded(scope: Scope, *texts: str) -> Value:
         if scope.base_dir is None:
@@ -48,7 +51,7 @@ def _clean(path: str) -> str:
     return posixpath.normpath(path).replace("//", "/")
 
 
-def _read(budget: Budget, base: Path, path: str) -> bytes:
+def _read(budget: WorkBudget, base: Path, path: str) -> bytes:
     with (base / _expanded(path)).open("rb") as file:
         data = file.read(MAX_SOURCE_SIZE + 1)
     budget.spend_on_text(len(data))
@@ -60,15 +63,15 @@ def _read(budget: Budget, base: Path, path: str) -> bytes:
     return data
 
 
-def _fileexists(_budget: Budget, base: Path, path: str) -> bool:
+def _fileexists(_budget: WorkBudget, base: Path, path: str) -> bool:
     file = base / _expanded(path)
     if file.exists() and not file.is_file():
         raise BadValue(f"{quoted(path)} is not a regular file")
     return file.exists()
 
 
-def _patterns(pattern: str, budget: Budget) -> Iterator[str]:
-    """Spells out each `{a,b}`."""
+def _patterns(pattern: str, budget: WorkBudget) -> Iterator[str]:
+    """Expand each `{a,b}` in a glob into separate patterns."""
     pending = [pattern.replace("[^", "[!")]
     while pending:
         pattern = pending.pop()
@@ -80,7 +83,7 @@ def _patterns(pattern: str, budget: Budget) -> Iterator[str]:
             pending.append(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
-def _fileset(budget: Budget, base: Path, path: str, pattern: str) -> Value:
+def _fileset(budget: WorkBudget, base: Path, path: str, pattern: str) -> Value:
     root = base / path
     found = []
     for plain in _patterns(pattern, budget):

@@ -11,7 +11,7 @@ from steppe.hcl.functions.function import Function, anything
 from steppe.hcl.functions.text import characters
 from steppe.hcl.limits import CALL_COST, LONG_NUMBER_COST, MAX_NUMBER_BITS
 from steppe.hcl.numbers import Number, to_decimal
-from steppe.hcl.scope import Budget, Scope
+from steppe.hcl.scope import Scope, WorkBudget
 from steppe.hcl.values import List, Value, as_bool, as_number, as_string
 
 _VERB = re.compile(r"%([-+# 0]*+)([0-9]{0,18})(?:\.([0-9]{0,18}))?(?:\[([1-9][0-9]{0,8})\])?(.?)")
@@ -52,7 +52,7 @@ def _format(scope: Scope, template: str, *arguments: Value) -> str:
     return text
 
 
-def _render(verb: _Verb, value: Value, budget: Budget) -> str:
+def _render(verb: _Verb, value: Value, budget: WorkBudget) -> str:
     match verb.letter:
         case "v":
             return _padded(verb, _natural(value, as_json="#" in verb.flags), budget)
@@ -78,7 +78,7 @@ def _natural(value: Value, *, as_json: bool) -> str:
     return value if isinstance(value, str) else _general(to_decimal(value), 6)
 
 
-def _padded(verb: _Verb, text: str, budget: Budget) -> str:
+def _padded(verb: _Verb, text: str, budget: WorkBudget) -> str:
     if not verb.width:
         return text
     padding = ("0" if "0" in verb.flags else " ") * (verb.width - len(characters(text, budget)))

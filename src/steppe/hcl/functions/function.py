@@ -23,7 +23,7 @@ _ARGUMENT_WEIGHT = 3  # functions go over their arguments more than once
 
 
 class Function:
-    """Arguments and results are charged here.
+    """An HCL function: converts the arguments, calls `body`, and charges the work budget.
 
     A body whose work or result can far exceed its arguments is `scoped`: it is given the scope
     first, and charges for that before it starts.

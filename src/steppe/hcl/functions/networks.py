@@ -13,13 +13,13 @@ _Network = IPv4Network | IPv6Network
 
 def _network(value: Value) -> _Network:
     text = as_string(value)
-    refusal = BadValue(f'{quoted(text)} is not a range in CIDR notation, such as "10.0.0.0/16"')
+    error = BadValue(f'{quoted(text)} is not a range in CIDR notation, such as "10.0.0.0/16"')
     if not text.partition("/")[2].isdecimal() or "%" in text:
-        raise refusal
+        raise error
     try:
         return ip_network(text, strict=False)
     except ValueError:
-        raise refusal from None
+        raise error from None
 
 
 def _cidrhost(network: _Network, number: Value) -> str:

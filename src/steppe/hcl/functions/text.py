@@ -8,7 +8,7 @@ from steppe.hcl.errors import BadValue
 from steppe.hcl.functions.encoding import from_utf8
 from steppe.hcl.functions.function import Function, strings
 from steppe.hcl.limits import CALL_COST, MAX_REGEX_MEMORY
-from steppe.hcl.scope import Budget, Scope
+from steppe.hcl.scope import Scope, WorkBudget
 from steppe.hcl.values import List, as_integer, as_string
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -20,8 +20,8 @@ _SPACES = " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
 )
 
 
-def characters(text: str, budget: Budget) -> Sequence[str]:
-    """What a reader sees as characters: a letter with its accents is one, and so is a flag."""
+def characters(text: str, budget: WorkBudget) -> Sequence[str]:
+    """Split text into grapheme clusters: a letter with its accents is one, and so is a flag."""
     if text.isascii() and "\r\n" not in text:
         return text
     import regex
@@ -33,7 +33,7 @@ def characters(text: str, budget: Budget) -> Sequence[str]:
 
 
 def _letter_by_letter(change: Callable[[str], str]) -> Callable[[Scope, str], str]:
-    """One letter never becomes two: the upper case of ß is ß."""
+    """Wrap a change of case so that one letter never becomes two: the upper case of ß is ß."""
 
     def body(scope: Scope, text: str) -> str:
         if text.isascii():
@@ -81,7 +81,7 @@ def _split(scope: Scope, separator: str, text: str) -> List:
 
 def _substr(scope: Scope, text: str, offset: int, length: int) -> str:
     rest = characters(text, scope.budget)[offset:]
-    to_the_end = length < 0 or (length == 0 and offset < 0)  # the second is Nomad's habit
+    to_the_end = length < 0 or (length == 0 and offset < 0)  # the second is a Nomad quirk
     return "".join(rest if to_the_end else rest[:length])
 
 
@@ -90,14 +90,14 @@ def _trim(scope: Scope, text: str, unwanted: str) -> str:
     return text.strip(unwanted)
 
 
-def _compile(pattern: str, budget: Budget) -> Any:
+def _compile(pattern: str, budget: WorkBudget) -> Any:
     from steppe.model.patterns import BadPattern, compile_pattern
 
     budget.spend(len(pattern) * CALL_COST)
     try:
         return compile_pattern(pattern, MAX_REGEX_MEMORY)
     except BadPattern as error:
-        budget.spend(MAX_REGEX_MEMORY // 64)  # it may have filled that before it gave up
+        budget.spend(MAX_REGEX_MEMORY // 64)  # RE2 may have used that much before failing
         raise BadValue(f"the regular expression is not valid: {error}") from None
 
 

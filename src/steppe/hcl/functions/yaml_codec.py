@@ -1,4 +1,4 @@
-"""YAML as Nomad reads and writes it. It works on the library's events, so builds no objects."""
+"""Encodes and decodes YAML as Nomad does. It uses PyYAML's events, so constructs no objects."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from steppe.hcl.errors import BadValue, quoted
 from steppe.hcl.functions.dates import to_rfc3339
 from steppe.hcl.limits import CALL_COST, MAX_NESTING
 from steppe.hcl.numbers import parse_number, rounded
-from steppe.hcl.scope import Budget
+from steppe.hcl.scope import WorkBudget
 from steppe.hcl.values import Fields, Value, as_string, entries
 
 _WORDS: dict[str, Value] = {
@@ -28,7 +28,7 @@ _TEXT_TAGS = ("str", "binary")
 _OTHER_TAGS = ("", "int", "float", "bool", "null", "timestamp", "seq", "map")
 
 
-def encode(value: Value, budget: Budget) -> str:
+def encode(value: Value, budget: WorkBudget) -> str:
     events = [yaml.StreamStartEvent(), yaml.DocumentStartEvent(), *_events(value, budget)]
     events += [yaml.DocumentEndEvent(), yaml.StreamEndEvent()]
     text: str = yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True)
@@ -36,7 +36,7 @@ def encode(value: Value, budget: Budget) -> str:
     return text if isinstance(value, str | tuple | dict) else text + "...\n"
 
 
-def _events(value: Value, budget: Budget) -> Iterator[yaml.Event]:
+def _events(value: Value, budget: WorkBudget) -> Iterator[yaml.Event]:
     budget.spend(CALL_COST)
     if isinstance(value, tuple):
         yield yaml.SequenceStartEvent(None, None, True)
@@ -57,7 +57,7 @@ def _events(value: Value, budget: Budget) -> Iterator[yaml.Event]:
         yield yaml.ScalarEvent(None, None, (True, True), text)
 
 
-def decode(text: str, budget: Budget) -> Value:
+def decode(text: str, budget: WorkBudget) -> Value:
     budget.spend(len(text) // 2)  # the parser may look far ahead before its first event
     try:
         return _Decoder(yaml.parse(text, Loader=yaml.CSafeLoader), budget).document()
@@ -66,7 +66,7 @@ def decode(text: str, budget: Budget) -> Value:
 
 
 class _Decoder:
-    def __init__(self, events: Iterator[yaml.Event], budget: Budget) -> None:
+    def __init__(self, events: Iterator[yaml.Event], budget: WorkBudget) -> None:
         self._events = events
         self._budget = budget
         self._anchors: Fields = {}
@@ -84,7 +84,7 @@ class _Decoder:
     def _node(self, event: yaml.Event, depth: int) -> Value:
         self._budget.spend(CALL_COST)
         if depth > MAX_NESTING:
-            self._budget.refuse(f"the YAML passes the limit of {MAX_NESTING} levels of nesting")
+            self._budget.exhaust(f"the YAML passes the limit of {MAX_NESTING} levels of nesting")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor is None or event.anchor not in self._anchors:
                 raise BadValue(f"the anchor {quoted(str(event.anchor))} is not defined before use")

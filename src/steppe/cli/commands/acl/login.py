@@ -1,4 +1,4 @@
-"""Logging in, with a JWT or through a browser."""
+"""`login`: gets an ACL token with a JWT, or with OIDC through a browser."""
 
 import queue
 import secrets
@@ -12,9 +12,9 @@ import click
 
 from steppe.cli.commands.acl.tokens import show
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import api_command, option, shows
-from steppe.cli.http.client import Client, Document
-from steppe.cli.show.output import View, complain, say
+from steppe.cli.flags import api_command, option, output_flags
+from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.show.output import Printer, echo, echo_err
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 
 _CALLBACK_PATH = "/oidc/callback"
@@ -31,10 +31,10 @@ _WAIT_SECONDS = 600
     default="localhost:4649",
     metavar="HOST:PORT",
 )
-@shows
+@output_flags
 def login(
-    client: Client, name: str | None, method: str | None, login_token: str | None,
-    oidc_callback_addr: str, view: View,
+    client: ApiClient, name: str | None, method: str | None, login_token: str | None,
+    oidc_callback_addr: str, printer: Printer,
 ) -> None:  # fmt: skip
     if name and method:
         raise click.UsageError("Name the method once.")
@@ -49,12 +49,12 @@ def login(
         token = client.put("/acl/login", {"AuthMethodName": chosen["Name"], "LoginToken": jwt})
     else:
         token = _through_browser(client, chosen["Name"], oidc_callback_addr)
-    if not view.is_formatted:
-        say(f"Successfully logged in via {chosen['Type']} and {chosen['Name']}\n")
-    show(view, token)
+    if not printer.is_formatted:
+        echo(f"Successfully logged in via {chosen['Type']} and {chosen['Name']}\n")
+    show(printer, token)
 
 
-def _choose(client: Client, name: str | None) -> Document:
+def _choose(client: ApiClient, name: str | None) -> Document:
     methods: list[Document] = client.get("/acl/auth-methods")
     for method in methods:
         if method["Name"] == name if name else method["Default"]:
@@ -64,7 +64,7 @@ def _choose(client: Client, name: str | None) -> Document:
     raise Invalid(f"{cause}: pass -method with one of {known}" if known else cause)
 
 
-def _through_browser(client: Client, method: str, address: str) -> Document:
+def _through_browser(client: ApiClient, method: str, address: str) -> Document:
     attempt = {
         "AuthMethodName": method,
         "RedirectURI": f"http://{address}{_CALLBACK_PATH}",
@@ -97,7 +97,7 @@ def _await_callback(address: str, url: str, state: str) -> dict[str, str]:
             answers.put(query)
 
         def log_message(self, format: str, *args: object) -> None:
-            """The line would hold the code."""
+            """Log nothing: the request line holds the authorization code."""
 
     host, _, port = address.rpartition(":")
     try:
@@ -106,7 +106,7 @@ def _await_callback(address: str, url: str, state: str) -> dict[str, str]:
         raise Unavailable(f"cannot listen on {address} for the browser: {error}") from None
     with listener:
         threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        complain(f"Log in with your browser. If it does not open, go to:\n\n    {url}\n")
+        echo_err(f"Log in with your browser. If it does not open, go to:\n\n    {url}\n")
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         try:
             return answers.get(timeout=_WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""Auth methods and binding rules."""
+"""The `acl auth-method` and `acl binding-rule` commands."""
 
 import json
 from collections.abc import Sequence
@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import click
 
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import DURATION, api_command, bundle, option, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import DURATION, api_command, flag_group, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, cell, pairs, say, section
+from steppe.cli.show.output import Printer, cell, echo, pairs, section
 from steppe.cli.show.units import timestamp
 from steppe.model.errors import Invalid
 
 
-def _given(**flags: object) -> Document:
+def _set_fields(**flags: object) -> Document:
     from steppe.model.record import wire_name
 
     return {wire_name(name): value for name, value in flags.items() if value is not None}
@@ -22,10 +22,10 @@ def _given(**flags: object) -> Document:
 
 def _method(type: str | None, config: str | None, **flags: object) -> Document:
     settings = None if config is None else _read_config(config)
-    return _given(type=type and type.upper(), config=settings, **flags)
+    return _set_fields(type=type and type.upper(), config=settings, **flags)
 
 
-_method_fields = bundle(
+_method_fields = flag_group(
     "fields",
     _method,
     option("type", "JWT or OIDC."),
@@ -35,9 +35,9 @@ _method_fields = bundle(
     switch("default", "Use it when a login names no method.", default=None),
     option("config", "Its settings as JSON, @FILE, or - for standard input.", metavar="JSON"),
 )
-_rule_fields = bundle(
+_rule_fields = flag_group(
     "fields",
-    _given,
+    _set_fields,
     option("description", "Say what it is for."),
     option("auth-method", "The method whose logins it judges."),
     option("selector", "Which logins it applies to.", metavar="EXPRESSION"),
@@ -49,82 +49,85 @@ _rule_fields = bundle(
 @api_command()
 @option("name", "The method's name.", required=True)
 @_method_fields
-@shows
-def create(client: Client, name: str, fields: Document, view: View) -> None:
-    _show_method(view, client.put("/acl/auth-method", {"Name": name, **fields}))
+@output_flags
+def create(client: ApiClient, name: str, fields: Document, printer: Printer) -> None:
+    _show_method(printer, client.put("/acl/auth-method", {"Name": name, **fields}))
 
 
 @api_command()
 @click.argument("name")
 @_method_fields
-@shows
-def update(client: Client, name: str, fields: Document, view: View) -> None:
+@output_flags
+def update(client: ApiClient, name: str, fields: Document, printer: Printer) -> None:
     path = route("acl", "auth-method", name)
-    _show_method(view, client.put(path, client.get(path) | fields))
+    _show_method(printer, client.put(path, client.get(path) | fields))
 
 
 @api_command()
 @click.argument("name")
-@shows
-def info(client: Client, name: str, view: View) -> None:
-    _show_method(view, client.get(route("acl", "auth-method", name)))
+@output_flags
+def info(client: ApiClient, name: str, printer: Printer) -> None:
+    _show_method(printer, client.get(route("acl", "auth-method", name)))
 
 
 @api_command()
-@shows
-def list_methods(client: Client, view: View) -> None:
+@output_flags
+def list_methods(client: ApiClient, printer: Printer) -> None:
     def layout(methods: Sequence[Document], _: bool) -> str:
         return tables.columns({key: m[key] for key in ("Name", "Type", "Default")} for m in methods)
 
-    tables.show_list(client, view, "/acl/auth-methods", layout, "No ACL auth methods found")
+    tables.show_list(client, printer, "/acl/auth-methods", layout, "No ACL auth methods found")
 
 
 @api_command()
 @click.argument("name")
-def delete(client: Client, name: str) -> None:
+def delete(client: ApiClient, name: str) -> None:
     client.delete(route("acl", "auth-method", name))
-    say(f"ACL auth method {name} successfully deleted")
+    echo(f"ACL auth method {name} successfully deleted")
 
 
 @api_command()
 @_rule_fields
-@shows
-def create_rule(client: Client, fields: Document, view: View) -> None:
-    _show_rule(view, client.put("/acl/binding-rule", fields))
+@output_flags
+def create_rule(client: ApiClient, fields: Document, printer: Printer) -> None:
+    _show_rule(printer, client.put("/acl/binding-rule", fields))
 
 
 @api_command()
 @click.argument("rule_id")
 @_rule_fields
 @switch("no-merge", "Drop the description and the selector unless the flags give them.")
-@shows
-def update_rule(client: Client, rule_id: str, fields: Document, no_merge: bool, view: View) -> None:
+@output_flags
+def update_rule(
+    client: ApiClient, rule_id: str, fields: Document, no_merge: bool, printer: Printer
+) -> None:
     path = route("acl", "binding-rule", rule_id)
-    rule = {} if no_merge else client.get(path) | {"BindName": ""}  # kept where its type has one
-    _show_rule(view, client.put(path, rule | fields))
+    # Given an empty BindName, the server keeps the stored one if the bind type needs a name.
+    rule = {} if no_merge else client.get(path) | {"BindName": ""}
+    _show_rule(printer, client.put(path, rule | fields))
 
 
 @api_command()
 @click.argument("rule_id")
-@shows
-def rule_info(client: Client, rule_id: str, view: View) -> None:
-    _show_rule(view, client.get(route("acl", "binding-rule", rule_id)))
+@output_flags
+def rule_info(client: ApiClient, rule_id: str, printer: Printer) -> None:
+    _show_rule(printer, client.get(route("acl", "binding-rule", rule_id)))
 
 
 @api_command()
-@shows
-def list_rules(client: Client, view: View) -> None:
+@output_flags
+def list_rules(client: ApiClient, printer: Printer) -> None:
     def layout(rules: Sequence[Document], _: bool) -> str:
-        return tables.columns(map(_rule_facts, rules))
+        return tables.columns(map(_rule_details, rules))
 
-    tables.show_list(client, view, "/acl/binding-rules", layout, "No ACL binding rules found")
+    tables.show_list(client, printer, "/acl/binding-rules", layout, "No ACL binding rules found")
 
 
 @api_command()
 @click.argument("rule_id")
-def delete_rule(client: Client, rule_id: str) -> None:
+def delete_rule(client: ApiClient, rule_id: str) -> None:
     client.delete(route("acl", "binding-rule", rule_id))
-    say(f"ACL binding rule {rule_id} successfully deleted")
+    echo(f"ACL binding rule {rule_id} successfully deleted")
 
 
 def _read_config(source: str) -> Document:
@@ -143,10 +146,10 @@ def _read_config(source: str) -> Document:
     return config
 
 
-def _show_method(view: View, method: Document) -> None:
-    if view.emit(method):
+def _show_method(printer: Printer, method: Document) -> None:
+    if printer.emit(method):
         return
-    facts = {
+    details = {
         "Name": method["Name"],
         "Type": method["Type"],
         "Locality": method["TokenLocality"],
@@ -156,25 +159,25 @@ def _show_method(view: View, method: Document) -> None:
         "Create Index": method["CreateIndex"],
         "Modify Index": method["ModifyIndex"],
     }
-    say(pairs(facts))
-    config = {key: _spelt(value) for key, value in method["Config"].items() if value}
+    echo(pairs(details))
+    config = {key: _format_setting(value) for key, value in method["Config"].items() if value}
     section("Auth Method Config", pairs(config))
 
 
-def _spelt(value: object) -> str:
+def _format_setting(value: object) -> str:
     if isinstance(value, dict):
         return "; ".join(f"{key}: {name}" for key, name in value.items())
     return ",".join(value) if isinstance(value, list) else cell(value)
 
 
-def _rule_facts(rule: Document) -> Document:
+def _rule_details(rule: Document) -> Document:
     return {"ID": rule["ID"], "Description": rule["Description"], "Auth Method": rule["AuthMethod"]}
 
 
-def _show_rule(view: View, rule: Document) -> None:
-    if view.emit(rule):
+def _show_rule(printer: Printer, rule: Document) -> None:
+    if printer.emit(rule):
         return
-    facts = {
+    details = {
         "Selector": rule["Selector"],
         "Bind Type": rule["BindType"],
         "Bind Name": rule["BindName"],
@@ -183,4 +186,4 @@ def _show_rule(view: View, rule: Document) -> None:
         "Create Index": rule["CreateIndex"],
         "Modify Index": rule["ModifyIndex"],
     }
-    say(pairs(_rule_facts(rule) | facts))
+    echo(pairs(_rule_details(rule) | details))

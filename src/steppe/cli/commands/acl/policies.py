@@ -1,4 +1,4 @@
-"""Policies and roles."""
+"""The `acl policy` and `acl role` commands."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ import click
 from click.core import ParameterSource
 
 from steppe.cli.files.sources import display_name, read_text
-from steppe.cli.flags import api_command, option, shows, switch, together
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import api_command, combine, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, pairs, say, section
+from steppe.cli.show.output import Printer, echo, pairs, section
 
-_role_fields = together(
+_role_fields = combine(
     option("name", "The role's name."),
     option("description", "Say what it is for."),
     option("policy", "Give it this policy. Repeatable.", to="policies", multiple=True),
@@ -26,7 +26,7 @@ _role_fields = together(
 @option("group", "Only to this group's. Needs -job.")
 @option("task", "Only to this task. Needs -group.")
 def apply(
-    client: Client, name: str, file: str, description: str | None, job: str | None,
+    client: ApiClient, name: str, file: str, description: str | None, job: str | None,
     group: str | None, task: str | None,
 ) -> None:  # fmt: skip
     """Create or update a policy, from a file or - for standard input.
@@ -36,7 +36,7 @@ def apply(
     from steppe.auth.policy import parse_policy
 
     rules = read_text(file)
-    parse_policy(rules, display_name(file))  # so that a mistake names the file
+    parse_policy(rules, display_name(file))  # checked here, so that an error names the file
     # $NOMAD_NAMESPACE alone must not hand a policy to a whole namespace.
     source = click.get_current_context().get_parameter_source("namespace")
     namespace = client.namespace if job or source is ParameterSource.COMMANDLINE else ""
@@ -45,59 +45,67 @@ def apply(
     holders = {"Namespace": namespace, "JobID": job, "Group": group, "Task": task}
     policy = {"Name": name, "Description": description, "Rules": rules, "JobACL": holders}
     client.put(route("acl", "policy", name), policy)
-    say(f'Successfully wrote "{name}" ACL policy!')
+    echo(f'Successfully wrote "{name}" ACL policy!')
 
 
 @api_command()
 @click.argument("name")
-@shows
-def info(client: Client, name: str, view: View) -> None:
+@output_flags
+def info(client: ApiClient, name: str, printer: Printer) -> None:
     policy = client.get(route("acl", "policy", name))
-    if view.emit(policy):
+    if printer.emit(policy):
         return
-    say(pairs({key: policy[key] for key in ("Name", "Description", "CreateIndex", "ModifyIndex")}))
+    echo(pairs({key: policy[key] for key in ("Name", "Description", "CreateIndex", "ModifyIndex")}))
     if policy["JobACL"]:
         section("Associated Workload", pairs(policy["JobACL"]))
     section("Rules", policy["Rules"].replace("\r\n", "\n").rstrip())
 
 
 @api_command()
-@shows
-def list_policies(client: Client, view: View) -> None:
-    tables.show_list(client, view, "/acl/policies", tables.described, "No policies found")
+@output_flags
+def list_policies(client: ApiClient, printer: Printer) -> None:
+    tables.show_list(
+        client, printer, "/acl/policies", tables.names_and_descriptions, "No policies found"
+    )
 
 
 @api_command()
-@shows
-def own(client: Client, view: View) -> None:
-    tables.show_list(client, view, "/acl/policy/self", tables.described, "No policies found")
+@output_flags
+def show_self(client: ApiClient, printer: Printer) -> None:
+    tables.show_list(
+        client, printer, "/acl/policy/self", tables.names_and_descriptions, "No policies found"
+    )
 
 
 @api_command()
 @click.argument("name")
-def delete(client: Client, name: str) -> None:
+def delete(client: ApiClient, name: str) -> None:
     client.delete(route("acl", "policy", name))
-    say(f"Successfully deleted {name} policy!")
+    echo(f"Successfully deleted {name} policy!")
 
 
 @api_command()
 @_role_fields
-@shows
+@output_flags
 def create_role(
-    client: Client, name: str | None, description: str | None, policies: Sequence[str], view: View
+    client: ApiClient,
+    name: str | None,
+    description: str | None,
+    policies: Sequence[str],
+    printer: Printer,
 ) -> None:
     role = {"Name": name, "Description": description, "Policies": _links(policies)}
-    _show_role(view, client.put("/acl/role", role))
+    _show_role(printer, client.put("/acl/role", role))
 
 
 @api_command()
 @click.argument("role_id")
 @_role_fields
 @switch("no-merge", "Replace the role with what the flags say.")
-@shows
+@output_flags
 def update_role(
-    client: Client, role_id: str, name: str | None, description: str | None,
-    policies: Sequence[str], no_merge: bool, view: View,
+    client: ApiClient, role_id: str, name: str | None, description: str | None,
+    policies: Sequence[str], no_merge: bool, printer: Printer,
 ) -> None:  # fmt: skip
     """Change a role. Policies that are named are added to those that it has."""
     path = route("acl", "role", role_id)
@@ -105,43 +113,43 @@ def update_role(
     given = {"Name": name, "Description": description}
     role |= {key: value for key, value in given.items() if value is not None}
     role["Policies"] = [*role.get("Policies", ()), *_links(policies)]
-    _show_role(view, client.put(path, role))
+    _show_role(printer, client.put(path, role))
 
 
 @api_command()
 @click.argument("role_id")
 @switch("by-name", "The argument is the role's name.")
-@shows
-def role_info(client: Client, role_id: str, by_name: bool, view: View) -> None:
-    _show_role(view, client.get(route("acl", "role", *["name"] * by_name, role_id)))
+@output_flags
+def role_info(client: ApiClient, role_id: str, by_name: bool, printer: Printer) -> None:
+    _show_role(printer, client.get(route("acl", "role", *["name"] * by_name, role_id)))
 
 
 @api_command()
-@shows
-def list_roles(client: Client, view: View) -> None:
+@output_flags
+def list_roles(client: ApiClient, printer: Printer) -> None:
     def layout(roles: Sequence[Document], _: bool) -> str:
-        return tables.columns(map(_role_facts, roles))
+        return tables.columns(map(_role_details, roles))
 
-    tables.show_list(client, view, "/acl/roles", layout, "No ACL roles found")
+    tables.show_list(client, printer, "/acl/roles", layout, "No ACL roles found")
 
 
 @api_command()
 @click.argument("role_id")
-def delete_role(client: Client, role_id: str) -> None:
+def delete_role(client: ApiClient, role_id: str) -> None:
     client.delete(route("acl", "role", role_id))
-    say(f"ACL role {role_id} successfully deleted")
+    echo(f"ACL role {role_id} successfully deleted")
 
 
 def _links(names: Sequence[str]) -> list[Document]:
     return [{"Name": each} for each in names]
 
 
-def _role_facts(role: Document) -> Document:
+def _role_details(role: Document) -> Document:
     policies = ",".join(sorted(each["Name"] for each in role["Policies"]))
     return {key: role[key] for key in ("ID", "Name", "Description")} | {"Policies": policies}
 
 
-def _show_role(view: View, role: Document) -> None:
-    if not view.emit(role):
+def _show_role(printer: Printer, role: Document) -> None:
+    if not printer.emit(role):
         indexes = {"Create Index": role["CreateIndex"], "Modify Index": role["ModifyIndex"]}
-        say(pairs(_role_facts(role) | indexes))
+        echo(pairs(_role_details(role) | indexes))

@@ -1,4 +1,4 @@
-"""Tokens."""
+"""`acl bootstrap` and the `acl token` commands."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 import click
 
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import DURATION, api_command, option, shows, switch, together
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import DURATION, api_command, combine, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, pairs, say, section, table
+from steppe.cli.show.output import Printer, echo, pairs, section, table
 from steppe.cli.show.units import timestamp
 
-_grants = together(
+_grants = combine(
     option("name", "Say whose it is."),
     option("type", "client, or management for all rights.", to="kind", metavar="TYPE"),
     option("policy", "Give it this policy. Repeatable.", to="policies", multiple=True),
@@ -23,24 +23,24 @@ _grants = together(
 
 @api_command()
 @click.argument("file", required=False)
-@shows
-def bootstrap(client: Client, file: str | None, view: View) -> None:
+@output_flags
+def bootstrap(client: ApiClient, file: str | None, printer: Printer) -> None:
     """Make the first management token. Its secret may be a UUID from a file, or - for input."""
     secret = read_text(file).strip() if file else ""
     if file and not secret:
         raise click.UsageError("The file is empty: put a UUID in it, or leave it out.")
-    show(view, client.put("/acl/bootstrap", {"BootstrapSecret": secret}))
+    show(printer, client.put("/acl/bootstrap", {"BootstrapSecret": secret}))
 
 
 @api_command()
 @_grants
 @switch("global", "Mark it as valid in every region.", to="is_global")
 @option("ttl", "Let it expire after this long.", type=DURATION)
-@shows
+@output_flags
 def create(
-    client: Client, name: str | None, kind: str | None, policies: Sequence[str],
+    client: ApiClient, name: str | None, kind: str | None, policies: Sequence[str],
     role_ids: Sequence[str], role_names: Sequence[str], is_global: bool, ttl: int | None,
-    view: View,
+    printer: Printer,
 ) -> None:  # fmt: skip
     token = {
         "Name": name,
@@ -50,16 +50,16 @@ def create(
         "Global": is_global,
         "ExpirationTTL": ttl,
     }
-    show(view, client.put("/acl/token", token))
+    show(printer, client.put("/acl/token", token))
 
 
 @api_command()
 @click.argument("accessor")
 @_grants
-@shows
+@output_flags
 def update(
-    client: Client, accessor: str, name: str | None, kind: str | None, policies: Sequence[str],
-    role_ids: Sequence[str], role_names: Sequence[str], view: View,
+    client: ApiClient, accessor: str, name: str | None, kind: str | None, policies: Sequence[str],
+    role_ids: Sequence[str], role_names: Sequence[str], printer: Printer,
 ) -> None:  # fmt: skip
     """Change a token. Policies or roles that are named replace those that it had."""
     path = route("acl", "token", accessor)
@@ -68,40 +68,40 @@ def update(
         token |= {"Policies": [], "Roles": []}
     given = {"Name": name, "Type": kind, "Policies": policies}
     changes = {**given, "Roles": _links(role_ids, role_names)}
-    show(view, client.put(path, token | {key: value for key, value in changes.items() if value}))
+    show(printer, client.put(path, token | {key: value for key, value in changes.items() if value}))
 
 
 @api_command()
 @click.argument("accessor")
-@shows
-def info(client: Client, accessor: str, view: View) -> None:
-    show(view, client.get(route("acl", "token", accessor)))
+@output_flags
+def info(client: ApiClient, accessor: str, printer: Printer) -> None:
+    show(printer, client.get(route("acl", "token", accessor)))
 
 
 @api_command()
-@shows
-def own(client: Client, view: View) -> None:
-    show(view, client.get("/acl/token/self"))
+@output_flags
+def show_self(client: ApiClient, printer: Printer) -> None:
+    show(printer, client.get("/acl/token/self"))
 
 
 @api_command()
-@shows
-def list_tokens(client: Client, view: View) -> None:
-    tables.show_list(client, view, "/acl/tokens", _layout, "No tokens found")
+@output_flags
+def list_tokens(client: ApiClient, printer: Printer) -> None:
+    tables.show_list(client, printer, "/acl/tokens", _layout, "No tokens found")
 
 
 @api_command()
 @click.argument("accessor")
-def delete(client: Client, accessor: str) -> None:
+def delete(client: ApiClient, accessor: str) -> None:
     client.delete(route("acl", "token", accessor))
-    say(f"Token {accessor} successfully deleted")
+    echo(f"Token {accessor} successfully deleted")
 
 
-def show(view: View, token: Document) -> None:
-    if view.emit(token):
+def show(printer: Printer, token: Document) -> None:
+    if printer.emit(token):
         return
     is_client = token["Type"] == "client"
-    facts = {
+    details = {
         "Accessor ID": token["AccessorID"],
         "Secret ID": token["SecretID"],
         "Name": token["Name"],
@@ -113,7 +113,7 @@ def show(view: View, token: Document) -> None:
         "Modify Index": token["ModifyIndex"],
         "Policies": f"[{' '.join(token['Policies'] or ())}]" if is_client else "n/a",
     }
-    say(pairs(facts))
+    echo(pairs(details))
     if token["Roles"]:
         section("Roles", table("ID|Name", [(each["ID"], each["Name"]) for each in token["Roles"]]))
 

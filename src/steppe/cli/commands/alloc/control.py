@@ -1,14 +1,14 @@
-"""Signalling, restarting and stopping an allocation."""
+"""`alloc signal`, `alloc restart` and `alloc stop`."""
 
 import click
 
 from steppe.cli.commands.alloc.target import task_of
-from steppe.cli.flags import api_command, option, switch, together
-from steppe.cli.http.client import Client, route
+from steppe.cli.flags import api_command, combine, option, switch
+from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import ALLOCATION, find
-from steppe.cli.monitor import Follower, follows
+from steppe.cli.monitor import EvalMonitor, monitor_flags
 
-_names_task = together(
+_task_parameters = combine(
     click.argument("allocation"),
     click.argument("task_argument", required=False, metavar="[TASK]"),
     option("task", "Only this task."),
@@ -17,10 +17,10 @@ _names_task = together(
 
 
 @api_command()
-@_names_task
+@_task_parameters
 @option("s", "The signal; SIGKILL if not given.", to="name", default="SIGKILL", metavar="SIGNAL")
 def signal(
-    client: Client, allocation: str, task_argument: str | None, task: str | None, name: str
+    client: ApiClient, allocation: str, task_argument: str | None, task: str | None, name: str
 ) -> None:
     found, task = find(client, ALLOCATION, allocation), task or task_argument
     request = {"Task": task_of(found, task) if task else "", "Signal": name}
@@ -28,10 +28,10 @@ def signal(
 
 
 @api_command()
-@_names_task
+@_task_parameters
 @switch("all-tasks", "Also the tasks that have finished, such as prestart tasks.")
 def restart(
-    client: Client, allocation: str, task_argument: str | None, task: str | None, all_tasks: bool
+    client: ApiClient, allocation: str, task_argument: str | None, task: str | None, all_tasks: bool
 ) -> None:
     if (task := task or task_argument) and all_tasks:
         raise click.UsageError("Give either a task or -all-tasks.")
@@ -43,7 +43,7 @@ def restart(
 @api_command()
 @click.argument("allocation")
 @switch("no-shutdown-delay", "Skip each shutdown_delay.")
-@follows
-def stop(client: Client, allocation: str, no_shutdown_delay: bool, follower: Follower) -> int:
+@monitor_flags
+def stop(client: ApiClient, allocation: str, no_shutdown_delay: bool, monitor: EvalMonitor) -> int:
     path = route("allocation", find(client, ALLOCATION, allocation)["ID"], "stop")
-    return follower.follow(client, client.put(path, no_shutdown_delay=no_shutdown_delay)["EvalID"])
+    return monitor.follow(client, client.put(path, no_shutdown_delay=no_shutdown_delay)["EvalID"])

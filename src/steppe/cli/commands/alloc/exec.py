@@ -7,26 +7,26 @@ from typing import NamedTuple
 import click
 
 from steppe.cli.commands.alloc.target import (
-    Picker,
+    AllocSelector,
     allocation_of,
-    picks_allocation,
+    selector_flags,
     task_of,
     tasks_of,
 )
-from steppe.cli.flags import api_command, bundle, option, switch
-from steppe.cli.http.client import Client, route
+from steppe.cli.flags import api_command, flag_group, option, switch
+from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import ALLOCATION, choose, find, find_job
 from steppe.model.errors import NotFound
 
 
-class Attachment(NamedTuple):
-    """The flags that say how this terminal is joined to the command."""
+class ExecOptions(NamedTuple):
+    """The `-i`, `-t` and `-e` flags, which say how this terminal attaches to the remote command."""
 
     stdin: bool
     tty: bool | None
     escape: str
 
-    def run(self, client: Client, path: str, **query: object) -> int:
+    def run(self, client: ApiClient, path: str, **query: object) -> int:
         if self.tty and not (self.stdin and os.isatty(0)):
             raise click.UsageError("-t needs -i, and a terminal as standard input.")
         if self.escape != "none" and len(self.escape.encode(errors="replace")) != 1:
@@ -38,9 +38,9 @@ class Attachment(NamedTuple):
         return run_session(client, path, query, stdin=self.stdin, tty=tty, escape=escape)
 
 
-_attaches = bundle(
-    "attachment",
-    Attachment,
+_exec_flags = flag_group(
+    "exec_options",
+    ExecOptions,
     switch("i", "Do not pass on standard input.", to="stdin", default=True),
     switch("t", "Give it a terminal, as is the default on a terminal.", to="tty", default=None),
     option("e", "This and a dot, at a line's start, disconnect.", to="escape", default="~"),
@@ -51,20 +51,20 @@ _attaches = bundle(
 @click.argument("allocation")
 @click.argument("command", nargs=-1, required=True)
 @option("task", "The task, if there is more than one.")
-@picks_allocation
-@_attaches
+@selector_flags
+@_exec_flags
 def execute(
-    client: Client,
+    client: ApiClient,
     allocation: str,
     command: tuple[str, ...],
     task: str | None,
-    picker: Picker,
-    attachment: Attachment,
+    selector: AllocSelector,
+    exec_options: ExecOptions,
 ) -> int:
     """Run a command inside a task, and exit as it does. Options go before ALLOCATION."""
-    found = picker.pick(client, allocation, task)
+    found = selector.select(client, allocation, task)
     path = route("client", "allocation", found["ID"], "exec")
-    return attachment.run(client, path, task=task_of(found, task), command=json.dumps(command))
+    return exec_options.run(client, path, task=task_of(found, task), command=json.dumps(command))
 
 
 @api_command()
@@ -73,10 +73,10 @@ def execute(
 @option("alloc", "Run it in this allocation.", metavar="ID")
 @option("group", "Run it in an allocation of this group.")
 @option("task", "The task that declares it.")
-@_attaches
+@_exec_flags
 def action(
-    client: Client, name: str, job: str, alloc: str | None, group: str | None, task: str | None,
-    attachment: Attachment,
+    client: ApiClient, name: str, job: str, alloc: str | None, group: str | None, task: str | None,
+    exec_options: ExecOptions,
 ) -> int:  # fmt: skip
     found = find_job(client, job)
     chosen = find(found.client, ALLOCATION, alloc) if alloc else allocation_of(found, group, task)
@@ -89,4 +89,4 @@ def action(
         raise NotFound(f'no task of group "{chosen["TaskGroup"]}" has an action "{name}"')
     task = choose("task with that action", task, owners, "Name one with -task.")
     path = found.path("action")
-    return attachment.run(found.client, path, action=name, allocID=chosen["ID"], task=task)
+    return exec_options.run(found.client, path, action=name, allocID=chosen["ID"], task=task)

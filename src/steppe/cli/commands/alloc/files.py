@@ -1,4 +1,4 @@
-"""An allocation's logs and files."""
+"""`alloc logs` and `alloc fs`."""
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import click
 
-from steppe.cli.commands.alloc.target import Picker, picks_allocation, task_of
-from steppe.cli.flags import COUNT, api_command, bundle, option, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.commands.alloc.target import AllocSelector, selector_flags, task_of
+from steppe.cli.flags import COUNT, api_command, flag_group, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.parallel import in_parallel
-from steppe.cli.show.output import View, say, table, write_bytes
+from steppe.cli.show.output import Printer, echo, table, write_bytes
 from steppe.cli.show.units import size, timestamp
 
 _TAIL_LINES = 10
-_USUAL_LINE = 128  # bytes
+_TYPICAL_LINE_BYTES = 128
 
-Source = Callable[..., Iterator[bytes]]  # takes `origin`, `offset` and `follow`
+_Reader = Callable[..., Iterator[bytes]]  # takes `origin`, `offset` and `follow`
 
 
-class Extent(NamedTuple):
+class TailOptions(NamedTuple):
     """The flags that say how much of a file or a log to print."""
 
     follow: bool = False
@@ -32,7 +32,7 @@ class Extent(NamedTuple):
     def is_from_end(self) -> bool:
         return self.tail or self.lines is not None or self.size is not None
 
-    def read(self, source: Source) -> Iterator[bytes]:
+    def read(self, source: _Reader) -> Iterator[bytes]:
         if self.lines is not None and self.size is not None:
             raise click.UsageError("Give -n or -c, not both.")
         if not self.is_from_end:
@@ -43,9 +43,9 @@ class Extent(NamedTuple):
         return source(origin="end", offset=len(last), follow=True) if self.follow else iter([last])
 
 
-def _last_lines(source: Source, count: int) -> bytes:
-    """Reads ever further back from the end, until it has them or the start."""
-    reach = count * _USUAL_LINE
+def _last_lines(source: _Reader, count: int) -> bytes:
+    """The last `count` lines. Reads ever more of the end, until it has them or the whole file."""
+    reach = count * _TYPICAL_LINE_BYTES
     while count:
         data = b"".join(source(origin="end", offset=reach, follow=False))
         before, *lines = data.removesuffix(b"\n").rsplit(b"\n", count)
@@ -57,9 +57,9 @@ def _last_lines(source: Source, count: int) -> bytes:
     return b""
 
 
-_extent = bundle(
-    "extent",
-    Extent,
+_tail_flags = flag_group(
+    "tail_options",
+    TailOptions,
     switch("f", "Keep printing what is added.", to="follow"),
     switch("tail", f"Print only the end: {_TAIL_LINES} lines, unless -n or -c is given."),
     option("n", "Print the last N lines.", to="lines", type=COUNT),
@@ -74,21 +74,23 @@ _extent = bundle(
 @switch("stdout", "Print its standard output, as is the default.")
 @switch("stderr", "Print its standard error.")
 @switch("verbose", "Has no effect.", hidden=True, expose_value=False)
-@picks_allocation
-@_extent
+@selector_flags
+@_tail_flags
 def logs(
-    client: Client, allocation: str, task_argument: str | None, task: str | None, stdout: bool,
-    stderr: bool, picker: Picker, extent: Extent,
+    client: ApiClient, allocation: str, task_argument: str | None, task: str | None, stdout: bool,
+    stderr: bool, selector: AllocSelector, tail_options: TailOptions,
 ) -> None:  # fmt: skip
     """Print a task's output. -f alone follows both streams, from their last lines on."""
-    found = picker.pick(client, allocation, task or task_argument)
+    found = selector.select(client, allocation, task or task_argument)
     path, task = route("client", "fs", "logs", found["ID"]), task_of(found, task or task_argument)
-    if extent.follow and not (stdout or stderr or extent.is_from_end):
-        stdout, stderr, extent = True, True, extent._replace(tail=True)
+    if tail_options.follow and not (stdout or stderr or tail_options.is_from_end):
+        stdout, stderr, tail_options = True, True, tail_options._replace(tail=True)
     streams = ["stdout"] * (stdout or not stderr) + ["stderr"] * stderr
 
     def copy(stream: str) -> None:
-        for data in extent.read(partial(client.stream, path, task=task, type=stream, plain=True)):
+        for data in tail_options.read(
+            partial(client.stream, path, task=task, type=stream, plain=True)
+        ):
             write_bytes(data, error=stream != streams[0])
 
     in_parallel(copy, streams)
@@ -99,30 +101,30 @@ def logs(
 @click.argument("path", default="/")
 @switch("stat", "Describe the file or directory itself.")
 @switch("H", "Give sizes in bytes.", to="exact")
-@picks_allocation
-@_extent
-@shows
+@selector_flags
+@_tail_flags
+@output_flags
 def fs(
-    client: Client, allocation: str, path: str, stat: bool, exact: bool, picker: Picker,
-    extent: Extent, view: View,
+    client: ApiClient, allocation: str, path: str, stat: bool, exact: bool, selector: AllocSelector,
+    tail_options: TailOptions, printer: Printer,
 ) -> None:  # fmt: skip
     """List a directory of an allocation, or print a file. With -json or -t, describe them."""
-    alloc_id = picker.pick(client, allocation)["ID"]
+    alloc_id = selector.select(client, allocation)["ID"]
     entry = client.get(route("client", "fs", "stat", alloc_id), path=path)
     if entry["IsDir"] and not stat:
         entries = client.get(route("client", "fs", "ls", alloc_id), path=path)
-        if not view.emit(entries):
-            say(_listing(entries, exact))
-    elif stat or view.is_formatted:
-        if not view.emit(entry):
-            say(_listing([entry], exact))
+        if not printer.emit(entries):
+            echo(_listing(entries, exact))
+    elif stat or printer.is_formatted:
+        if not printer.emit(entry):
+            echo(_listing([entry], exact))
     else:
-        for data in extent.read(partial(_contents, client, alloc_id, path)):
+        for data in tail_options.read(partial(_contents, client, alloc_id, path)):
             write_bytes(data)
 
 
-def _contents(client: Client, alloc_id: str, path: str, **extent: object) -> Iterator[bytes]:
-    for frame in client.stream_json(route("client", "fs", "stream", alloc_id), path=path, **extent):
+def _contents(client: ApiClient, alloc_id: str, path: str, **query: object) -> Iterator[bytes]:
+    for frame in client.stream_json(route("client", "fs", "stream", alloc_id), path=path, **query):
         yield base64.b64decode(frame.get("Data") or "")
 
 

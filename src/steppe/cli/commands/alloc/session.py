@@ -1,4 +1,4 @@
-"""A remote command's WebSocket, joined to this process's standard streams."""
+"""The client side of `alloc exec`: relays this process's standard streams over a WebSocket."""
 
 import asyncio
 import base64
@@ -14,8 +14,8 @@ import aiohttp
 from yarl import URL
 
 from steppe.cli.commands.alloc import terminal
-from steppe.cli.http.client import Client, Document, Unreachable
-from steppe.cli.show.output import complain, write_bytes
+from steppe.cli.http.client import AgentUnreachable, ApiClient, Document
+from steppe.cli.show.output import echo_err, write_bytes
 from steppe.model.errors import SteppeError
 
 _HEARTBEAT_SECONDS = 10
@@ -23,7 +23,7 @@ _QUEUED_MESSAGES = 16
 
 
 def run_session(
-    client: Client,
+    client: ApiClient,
     path: str,
     query: Mapping[str, object],
     *,
@@ -31,23 +31,23 @@ def run_session(
     tty: bool,
     escape: bytes | None,
 ) -> int:
-    """Returns the command's exit code."""
+    """Run the remote command, and return its exit code."""
     keys: Iterator[bytes] = terminal.read_input() if stdin else iter(())
     keys = terminal.unescaped(keys, escape) if escape else keys
     query = {**query, "tty": tty}
     try:
         return asyncio.run(_connect(client, client.target(path, query), keys, tty))
-    except terminal.Disconnect:
-        complain("\nConnection closed")
+    except terminal.DisconnectRequested:
+        echo_err("\nConnection closed")
         return 0
     except aiohttp.WSServerHandshakeError as error:
         client.get(path, **query)  # raises with the agent's reason, which aiohttp drops
         raise SteppeError(f"the agent did not start the command (HTTP {error.status})") from None
     except aiohttp.ClientError as error:
-        raise Unreachable(f"lost the agent at {client.address}: {error}") from None
+        raise AgentUnreachable(f"lost the agent at {client.address}: {error}") from None
 
 
-async def _connect(client: Client, target: str, keys: Iterator[bytes], tty: bool) -> int:
+async def _connect(client: ApiClient, target: str, keys: Iterator[bytes], tty: bool) -> int:
     url = URL(f"{client.url.scheme}://{client.url.netloc}{target}", encoded=True)
     connector = aiohttp.UnixConnector(client.socket_path) if client.socket_path else None
     async with (
@@ -61,14 +61,16 @@ async def _connect(client: Client, target: str, keys: Iterator[bytes], tty: bool
         ) as socket,
     ):
         with terminal.raw_mode() if tty else contextlib.nullcontext():
-            return await _Session(socket).run(keys, tty)
+            return await _ExecSession(socket).run(keys, tty)
 
 
-class _Session:
+class _ExecSession:
+    """Relays input, output and the terminal's size until the remote command ends."""
+
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
         self._loop = asyncio.get_running_loop()
-        self._outbox: asyncio.Queue[Document | terminal.Disconnect] = asyncio.Queue(
+        self._outbox: asyncio.Queue[Document | terminal.DisconnectRequested] = asyncio.Queue(
             _QUEUED_MESSAGES
         )
         self._resized = asyncio.Event()
@@ -106,9 +108,9 @@ class _Session:
                     message = await self._outbox.get()
             except TimeoutError:
                 message = {}
-            if isinstance(message, terminal.Disconnect):
+            if isinstance(message, terminal.DisconnectRequested):
                 raise message
-            with contextlib.suppress(ConnectionError):  # its last output is still to be read
+            with contextlib.suppress(ConnectionError):  # `_receive` still reads the last output
                 await self._socket.send_json(message)
 
     async def _follow_size(self) -> NoReturn:
@@ -119,23 +121,23 @@ class _Session:
             await self._outbox.put(_size())
 
     async def _await_signal(self) -> int:
-        """End in good order, so that the terminal is left as it was found."""
+        """End the session cleanly on SIGTERM or SIGHUP, so that the terminal's mode is restored."""
         received: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGHUP):
             self._loop.add_signal_handler(number, received.put_nowait, number)
         return 128 + await received.get()
 
     def _read(self, keys: Iterator[bytes]) -> None:
-        def post(message: Document | terminal.Disconnect) -> None:
+        def post(message: Document | terminal.DisconnectRequested) -> None:
             asyncio.run_coroutine_threadsafe(self._outbox.put(message), self._loop).result()
 
-        with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # it has ended
+        with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # session over
             try:
                 for data in keys:
                     post({"stdin": {"data": base64.b64encode(data).decode()}})
                 post({"stdin": {"close": True}})
-            except terminal.Disconnect as wish:
-                post(wish)
+            except terminal.DisconnectRequested as request:
+                post(request)
 
 
 def _size() -> Document:

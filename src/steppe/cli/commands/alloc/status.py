@@ -3,11 +3,11 @@
 import click
 
 from steppe.cli.commands.alloc.target import tasks_of
-from steppe.cli.flags import api_command, shows, switch
-from steppe.cli.http.client import ApiError, Client, Document, route
+from steppe.cli.flags import api_command, output_flags, switch
+from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.http.lookup import ALLOCATION, find
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, complain, pairs, say, section, short, table
+from steppe.cli.show.output import Printer, echo, echo_err, pairs, section, short_id, table
 from steppe.cli.show.units import MEBIBYTE, age, size, timestamp
 
 _CHECK_FIELDS = "Service", "Task", "Check", "Mode", "Status"
@@ -17,22 +17,26 @@ _CHECK_FIELDS = "Service", "Task", "Check", "Mode", "Status"
 @click.argument("allocation", required=False)
 @switch("short", "Show only each task's last event.", to="brief")
 @switch("stats", "Show each task's use of resources in detail.")
-@shows
-def status(client: Client, allocation: str | None, brief: bool, stats: bool, view: View) -> None:
+@output_flags
+def status(
+    client: ApiClient, allocation: str | None, brief: bool, stats: bool, printer: Printer
+) -> None:
     """Show an allocation and its tasks, or list all allocations."""
     if allocation is None:
-        tables.show_list(client, view, "/allocations", tables.allocations, "No allocations placed")
+        tables.show_list(
+            client, printer, "/allocations", tables.allocations, "No allocations placed"
+        )
     else:
-        show(client, view, allocation, brief=brief, stats=stats)
+        show(client, printer, allocation, brief=brief, stats=stats)
 
 
 def show(
-    client: Client, view: View, prefix: str, *, brief: bool = False, stats: bool = False
+    client: ApiClient, printer: Printer, prefix: str, *, brief: bool = False, stats: bool = False
 ) -> None:
     allocation = find(client, ALLOCATION, prefix)
-    if view.emit(allocation):
+    if printer.emit(allocation):
         return
-    say(pairs(_facts(allocation, view.verbose)))
+    echo(pairs(_details(allocation, printer.verbose)))
     if ports := allocation["AllocatedResources"]["Shared"]["Ports"]:
         section("Allocation Addresses", table("Label|Address", map(_port_row, ports)))
     if results := _checks(client, allocation):
@@ -43,19 +47,19 @@ def show(
         rows = (_brief_row(name, state) for name, state in sorted(states.items()))
         section("Tasks", table("Name|State|Last Event|Time", rows))
         return
-    usage = _measure(client, allocation)
+    usage = _fetch_stats(client, allocation)
     for task in tasks_of(allocation):
         if state := states.get(task["Name"]):
             used = usage.get(task["Name"], {}).get("ResourceUsage")
             _show_task(allocation, task, state, used, stats)
-    if view.verbose and (scores := (allocation["Metrics"] or {}).get("ScoreMetaData")):
+    if printer.verbose and (scores := (allocation["Metrics"] or {}).get("ScoreMetaData")):
         rows = ([each["NodeID"], f"{each['NormScore']:.3g}"] for each in scores)
         section("Placement Metrics", table("Node|Final Score", rows))
 
 
-def _facts(allocation: Document, verbose: bool) -> dict[str, object]:
+def _details(allocation: Document, verbose: bool) -> dict[str, object]:
     def related(field: str) -> str | None:
-        return short(allocation.get(field), verbose) or None
+        return short_id(allocation.get(field), verbose) or None
 
     rollout = allocation.get("DeploymentStatus") or {}
     health = {True: "healthy", False: "unhealthy", None: "unset"}[rollout.get("Healthy")]
@@ -94,7 +98,7 @@ def _brief_row(name: str, state: Document) -> list[object]:
     return [name, state["State"], last.get("Type"), timestamp(last.get("Time"))]
 
 
-def _checks(client: Client, allocation: Document) -> list[Document]:
+def _checks(client: ApiClient, allocation: Document) -> list[Document]:
     groups = allocation["Job"]["TaskGroups"]
     group = next(each for each in groups if each["Name"] == allocation["TaskGroup"])
     services = (each for owner in (group, *group["Tasks"]) for each in owner["Services"] or ())
@@ -104,18 +108,18 @@ def _checks(client: Client, allocation: Document) -> list[Document]:
     try:
         return list(client.get(route("client", "allocation", allocation["ID"], "checks")).values())
     except ApiError as error:
-        complain(f"The results of the checks are not known: {error}")
+        echo_err(f"The results of the checks are not known: {error}")
         return []
 
 
-def _measure(client: Client, allocation: Document) -> Document:
-    """By task."""
+def _fetch_stats(client: ApiClient, allocation: Document) -> Document:
+    """The resource usage of each task, by name."""
     if allocation["ClientStatus"] != "running":
         return {}
     try:
         return client.get(route("client", "allocation", allocation["ID"], "stats"))["Tasks"] or {}
     except ApiError as error:
-        complain(f"The tasks' use of resources is not known: {error}")
+        echo_err(f"The tasks' use of resources is not known: {error}")
         return {}
 
 
@@ -125,22 +129,22 @@ def _show_task(
     hook = task["Lifecycle"]
     role = f" ({hook['Hook']}{' sidecar' if hook['Sidecar'] else ''})" if hook else ""
     section(f'Task "{task["Name"]}"{role} is "{state["State"]}"', "Task Resources:")
-    say(_resources(allocation, task["Name"], used))
+    echo(_resources(allocation, task["Name"], used))
     if stats and used:
         memory, cpu = used["MemoryStats"], used["CpuStats"]
         amounts = {name: size(memory[name]) for name in ("RSS", "Cache", "Swap", "Usage")}
         shares = {name: f"{cpu[name]:.2f}%" for name in ("Percent", "UserMode", "SystemMode")}
-        say(f"\nMemory Stats:\n{pairs(amounts)}\n\nCPU Stats:\n{pairs(shares)}")
+        echo(f"\nMemory Stats:\n{pairs(amounts)}\n\nCPU Stats:\n{pairs(shares)}")
     history = {
         "Started At": timestamp(state["StartedAt"]) or "N/A",
         "Finished At": timestamp(state["FinishedAt"]) or "N/A",
         "Total Restarts": state["Restarts"],
         "Last Restart": timestamp(state["LastRestart"]) or "N/A",
     }
-    say(f"\nTask Events:\n{pairs(history)}")
+    echo(f"\nTask Events:\n{pairs(history)}")
     events = reversed(state["Events"] or ())
     rows = ([timestamp(each["Time"]), each["Type"], each["DisplayMessage"]] for each in events)
-    say(f"\nRecent Events:\n{table('Time|Type|Description', rows)}")
+    echo(f"\nRecent Events:\n{table('Time|Type|Description', rows)}")
 
 
 def _resources(allocation: Document, task: str, used: Document | None) -> str:

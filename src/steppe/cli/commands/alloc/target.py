@@ -1,22 +1,22 @@
-"""Which allocation, and which of its tasks, a command means."""
+"""Selects the allocation and the task that an `alloc` command acts on."""
 
 from typing import NamedTuple
 
 import click
 
-from steppe.cli.flags import bundle, option, switch
-from steppe.cli.http.client import Client, Document
+from steppe.cli.flags import flag_group, option, switch
+from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import ALLOCATION, JobHandle, choose, find, find_job
 from steppe.model.errors import NotFound
 
 
-class Picker(NamedTuple):
-    """The flags that let a job's name stand for one of its allocations."""
+class AllocSelector(NamedTuple):
+    """Finds an allocation by its ID or, with the `-job` flag, by its job's name."""
 
     by_job: bool = False
     group: str | None = None
 
-    def pick(self, client: Client, name: str, task: str | None = None) -> Document:
+    def select(self, client: ApiClient, name: str, task: str | None = None) -> Document:
         if self.by_job:
             return allocation_of(find_job(client, name), self.group, task)
         if self.group:
@@ -24,16 +24,18 @@ class Picker(NamedTuple):
         return find(client, ALLOCATION, name)
 
 
-picks_allocation = bundle(
-    "picker",
-    Picker,
+selector_flags = flag_group(
+    "selector",
+    AllocSelector,
     switch("job", "ALLOCATION names a job: use its newest running allocation.", to="by_job"),
     option("group", "With -job, one of this group."),
 )
 
 
 def allocation_of(job: JobHandle, group: str | None, task: str | None) -> Document:
-    def fitness(each: Document) -> tuple[object, ...]:
+    """The job's best match: one that has the task, is running, is not stopping, and is newest."""
+
+    def rank(each: Document) -> tuple[object, ...]:
         has_task = task in (each["TaskStates"] or ())
         is_running = each["ClientStatus"] == "running"
         return has_task, is_running, each["DesiredStatus"] == "run", each["CreateIndex"], each["ID"]
@@ -42,7 +44,7 @@ def allocation_of(job: JobHandle, group: str | None, task: str | None) -> Docume
     if not candidates:
         of_group = f' of a group "{group}"' if group else ""
         raise NotFound(f'job "{job.id}" has no allocations{of_group}')
-    return find(job.client, ALLOCATION, max(candidates, key=fitness)["ID"])
+    return find(job.client, ALLOCATION, max(candidates, key=rank)["ID"])
 
 
 def tasks_of(allocation: Document) -> list[Document]:

@@ -1,4 +1,4 @@
-"""The user's side of a remote command: raw mode, the escape sequence and standard input."""
+"""The local terminal during `alloc exec`: raw mode, standard input and the escape sequence."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 STDIN = 0
 
 
-class Disconnect(Exception):
+class DisconnectRequested(Exception):
     """The user typed the escape sequence."""
 
 
@@ -31,13 +31,13 @@ def read_input() -> Iterator[bytes]:
 
 
 def unescaped(chunks: Iterator[bytes], escape: bytes) -> Iterator[bytes]:
-    """At the start of a line, `escape` and a dot disconnect, and `escape` twice is itself."""
+    """Filter input. At a line's start, `escape` and a dot disconnect, and two `escape` send one."""
     at_line_start, is_escaped = True, False
     for chunk in chunks:
         passed = b""
         for key in map(int.to_bytes, chunk):
             if is_escaped and key == b".":
-                raise Disconnect
+                raise DisconnectRequested
             if is_escaped and key != escape:
                 passed += escape
             is_escaped = at_line_start and key == escape

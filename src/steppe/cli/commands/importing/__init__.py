@@ -1,1 +1,1 @@
-"""`import`: copying what a live Nomad holds."""
+"""`import`: copies jobs, variables and settings from a live Nomad cluster."""

@@ -1,34 +1,41 @@
-"""The two ends of an import. Each has its own client, and only the target can be written to."""
+"""API access to the source and the target of an import. Only the target can be written to."""
 
 import contextlib
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
-from steppe.cli.http.client import WAIT_SECONDS, ApiError, Client, Document, Reply, Unreachable
+from steppe.cli.http.client import (
+    WAIT_SECONDS,
+    AgentUnreachable,
+    ApiClient,
+    ApiError,
+    ApiReply,
+    Document,
+)
 from steppe.model.errors import Forbidden, Invalid, SteppeError, Unavailable
 
-_REFUSED = (400, 404, 409, 413, 422, 501)  # of one thing, so the next may do better
+_REJECTED_STATUSES = (400, 404, 409, 413, 422, 501)  # fail one item, not the whole import
 
 
-class Refused(SteppeError):
-    """The target will not take this one thing."""
+class WriteRejected(SteppeError):
+    """The target rejected one item. The import carries on with the next."""
 
 
-class Cluster:
-    """Only reads."""
+class ClusterReader:
+    """Read-only access to a cluster. Its errors name the cluster."""
 
-    def __init__(self, role: str, client: Client, token_flag: str, page_size: int) -> None:
+    def __init__(self, role: str, client: ApiClient, token_flag: str, page_size: int) -> None:
         self.name = f"the {role} at {client.address}"
         self._client, self._token_flag, self._page_size = client, token_flag, page_size
 
     def read(self, path: str, /, **query: object) -> Any:
-        """None where there is no such thing."""
+        """GET a record. Returns None on a 404."""
         reply = self._get(path, **query)
         return reply.body if reply else None
 
-    def listed(self, path: str, /, **query: object) -> Iterator[Document]:
-        """Every page. A Nomad that is too old to have the route has nothing to list."""
+    def list_all(self, path: str, /, **query: object) -> Iterator[Document]:
+        """Yield the records of every page, or none if the Nomad is too old to have the route."""
         seen: set[str] = set()
         token = None
         while reply := self._get(path, per_page=self._page_size, next_token=token, **query):
@@ -42,8 +49,12 @@ class Cluster:
             raise Unavailable(f"{self.name} has no next page of /v1{path}, though it named one")
 
     def has_acls(self) -> bool:
-        """Raises Forbidden unless the token sees everything: a list hides what it may not see."""
-        with self._asking("GET", "/acl/token/self"):
+        """Whether ACLs are enabled.
+
+        Raises Forbidden for any but a management token, since lists silently omit what a token may
+        not see.
+        """
+        with self._api_errors("GET", "/acl/token/self"):
             try:
                 token = self._request("/acl/token/self").body
             except ApiError as error:
@@ -55,11 +66,11 @@ class Cluster:
         if token["AccessorID"] == "acls-disabled":
             return False
         if token["Type"] != "management":
-            raise self._lacks_rights("the token lacks rights, so its lists would leave things out")
+            raise self._forbidden("the token lacks rights, so its lists would leave things out")
         return True
 
-    def _get(self, path: str, /, **query: object) -> Reply | None:
-        with self._asking("GET", path):
+    def _get(self, path: str, /, **query: object) -> ApiReply | None:
+        with self._api_errors("GET", path):
             try:
                 return self._request(path, **query)
             except ApiError as error:
@@ -67,34 +78,36 @@ class Cluster:
                     raise
         return None
 
-    def _request(self, path: str, /, **query: object) -> Reply:
-        # With no index nothing is held, but the client gives up on an agent that falls silent.
+    def _request(self, path: str, /, **query: object) -> ApiReply:
+        # `wait` without `index` does not block. It only turns on the client's timeout.
         return self._client.request("GET", path, wait=f"{WAIT_SECONDS}s", **query)
 
     @contextlib.contextmanager
-    def _asking(self, method: str, path: str) -> Iterator[None]:
+    def _api_errors(self, method: str, path: str) -> Iterator[None]:
         try:
             yield
-        except Unreachable as error:
+        except AgentUnreachable as error:
             cause = getattr(error.__context__, "strerror", None) or error.__context__
             raise Unavailable(f"cannot reach {self.name}: {cause}") from None
         except ApiError as error:
             if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                raise self._lacks_rights(f"{method} /v1{path}: {error}") from None
+                raise self._forbidden(f"{method} /v1{path}: {error}") from None
             raise Unavailable(f"{self.name}: {method} /v1{path}: {error}") from None
 
-    def _lacks_rights(self, cause: str) -> Forbidden:
+    def _forbidden(self, cause: str) -> Forbidden:
         cause = cause if self._client.token else "permission denied without a token"
         return Forbidden(f"{self.name}: {cause}. Give a management token with {self._token_flag}.")
 
 
-class Target(Cluster):
+class TargetCluster(ClusterReader):
+    """The Steppe cluster that the import writes to."""
+
     def confirm_is_steppe(self) -> None:
-        """Asks with no token, so that a Nomad named by mistake is sent nothing at all."""
-        stranger = Client(self._client.full_address, tls=self._client.tls)
-        with self._asking("GET", "/intentions"):
+        """Fail unless the target is Steppe. Sends no token, in case it is a Nomad by mistake."""
+        anonymous = ApiClient(self._client.full_address, tls=self._client.tls)
+        with self._api_errors("GET", "/intentions"):
             try:
-                stranger.get("/intentions", wait=f"{WAIT_SECONDS}s")  # a route that Nomad lacks
+                anonymous.get("/intentions", wait=f"{WAIT_SECONDS}s")  # a route that Nomad lacks
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     remedy = "Name Steppe with -address or NOMAD_ADDR."
@@ -103,12 +116,12 @@ class Target(Cluster):
                     raise
 
     def write(self, path: str, body: object, /, **query: object) -> None:
-        with self._asking("PUT", path):
+        with self._api_errors("PUT", path):
             try:
                 self._client.put(path, body, **query)
             except ApiError as error:
                 if error.status == HTTPStatus.CONFLICT:  # its text may hold a variable's values
-                    raise Refused("it appeared on the target meanwhile") from None
-                if error.status in _REFUSED:
-                    raise Refused(error.message) from None
+                    raise WriteRejected("it appeared on the target meanwhile") from None
+                if error.status in _REJECTED_STATUSES:
+                    raise WriteRejected(error.message) from None
                 raise

@@ -1,4 +1,4 @@
-"""The command: plan, ask, copy."""
+"""The `import` command: shows the plan, asks for confirmation, and copies."""
 
 import os
 import sys
@@ -9,44 +9,44 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from steppe.cli.commands.importing.clusters import Cluster, Refused, Target
-from steppe.cli.commands.importing.steps import Action, Step
-from steppe.cli.flags import Decorator, api_command, bundle, option, switch
-from steppe.cli.http.client import Client
-from steppe.cli.http.dialing import Tls
-from steppe.cli.show.output import cell, complain, confirm, say
+from steppe.cli.commands.importing.clusters import ClusterReader, TargetCluster, WriteRejected
+from steppe.cli.commands.importing.items import ImportAction, ImportItem
+from steppe.cli.flags import Decorator, api_command, flag_group, option, switch
+from steppe.cli.http.client import ApiClient
+from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.show.output import cell, confirm, echo, echo_err
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 
-_COLOURS = {Action.COPY: "green", Action.DIFFERS: "yellow", Action.REFUSED: "red"}
+_COLOURS = {ImportAction.COPY: "green", ImportAction.DIFFERS: "yellow", ImportAction.REFUSED: "red"}
 
 
-def _of_source(name: str, help: str, **settings: Any) -> Decorator:
+def _source_option(name: str, help: str, **settings: Any) -> Decorator:
     return option(f"from-{name}", help, to=f"from_{name.replace('-', '_')}", **settings)
 
 
-def _source(url: str, from_token: str, from_region: str, **tls: Any) -> Client:
+def _source_client(url: str, from_token: str, from_region: str, **tls: Any) -> ApiClient:
     if not url:
         raise click.UsageError("-from needs the source's URL.")
-    settings = Tls(**{name.removeprefix("from_"): value for name, value in tls.items()})
-    return Client(url, token=from_token, region=from_region, tls=settings)
+    settings = TlsOptions(**{name.removeprefix("from_"): value for name, value in tls.items()})
+    return ApiClient(url, token=from_token, region=from_region, tls=settings)
 
 
-_source_flags = bundle(
-    "origin",
-    _source,
+_source_flags = flag_group(
+    "source",
+    _source_client,
     option("from", "The URL of the Nomad to read.", to="url", required=True, metavar="URL"),
-    _of_source(
+    _source_option(
         "token",
         "Its management token. [$STEPPE_FROM_TOKEN]",
         envvar="STEPPE_FROM_TOKEN",
         default="",
     ),
-    _of_source("region", "Its region, if not that of the agent at the URL.", default=""),
-    _of_source("ca-cert", "Trust this authority for the source.", metavar="FILE"),
-    _of_source("ca-path", "Trust the authorities in a directory for it.", metavar="DIR"),
-    _of_source("client-cert", "Present this certificate to it.", metavar="FILE"),
-    _of_source("client-key", "That certificate's key.", metavar="FILE"),
-    _of_source("tls-server-name", "Expect this name of it."),
+    _source_option("region", "Its region, if not that of the agent at the URL.", default=""),
+    _source_option("ca-cert", "Trust this authority for the source.", metavar="FILE"),
+    _source_option("ca-path", "Trust the authorities in a directory for it.", metavar="DIR"),
+    _source_option("client-cert", "Present this certificate to it.", metavar="FILE"),
+    _source_option("client-key", "That certificate's key.", metavar="FILE"),
+    _source_option("tls-server-name", "Expect this name of it."),
     switch("from-tls-skip-verify", "Accept any certificate of it."),
 )
 
@@ -55,7 +55,7 @@ _source_flags = bundle(
 @_source_flags
 @switch("yes", "Do not ask before copying.")
 @option("per-page", "List this many at a time.", type=click.IntRange(1), default=100)
-def import_cluster(client: Client, origin: Client, yes: bool, per_page: int) -> int:
+def import_cluster(client: ApiClient, source: ApiClient, yes: bool, per_page: int) -> int:
     """Copy namespaces, node pools, variables, ACL policies and jobs from a live Nomad, which is
     only read. Jobs arrive stopped, and nothing on the target is overwritten. The -from flags are
     for the source alone, and the connection options for Steppe alone.
@@ -65,53 +65,55 @@ def import_cluster(client: Client, origin: Client, yes: bool, per_page: int) -> 
     """
     from steppe.cli.commands.importing.plan import make_plan
 
-    _keep_apart(origin, client)
-    target = Target("target", client, "-token", per_page)
+    _check_distinct(source, client)
+    target = TargetCluster("target", client, "-token", per_page)
     target.confirm_is_steppe()
-    plan = make_plan(Cluster("source", origin, "-from-token", per_page), target)
+    plan = make_plan(ClusterReader("source", source, "-from-token", per_page), target)
     _show(plan)
-    if copies := [step for step in plan if step.action is Action.COPY]:
+    if copies := [item for item in plan if item.action is ImportAction.COPY]:
         _ask(f"Copy {len(copies)} to {target.name}?", yes)
         refused = _copy(copies, target)
-        say(f"Copied {len(copies) - refused}. Jobs are stopped until 'steppe job start'.")
+        echo(f"Copied {len(copies) - refused}. Jobs are stopped until 'steppe job start'.")
     else:
         refused = 0
-        say("Nothing to copy.")
-    if behind := refused + sum(step.action in (Action.DIFFERS, Action.REFUSED) for step in plan):
-        complain(f"Not copied, for the reasons above: {behind}.")
-    return 2 if behind else 0
+        echo("Nothing to copy.")
+    if not_copied := refused + sum(
+        item.action in (ImportAction.DIFFERS, ImportAction.REFUSED) for item in plan
+    ):
+        echo_err(f"Not copied, for the reasons above: {not_copied}.")
+    return 2 if not_copied else 0
 
 
-def _keep_apart(origin: Client, client: Client) -> None:
-    """A shell that is set up for Nomad must not have its token sent to Steppe."""
-    if origin.address == client.address:
+def _check_distinct(source: ApiClient, client: ApiClient) -> None:
+    """Reject a target that is the source, or that would be sent the source's NOMAD_TOKEN."""
+    if source.address == client.address:
         raise Invalid(
-            f"the source and the target are both {origin.address}. "
+            f"the source and the target are both {source.address}. "
             "Name Steppe with -address or NOMAD_ADDR."
         )
     is_inherited = (
         click.get_current_context().get_parameter_source("token") is ParameterSource.ENVIRONMENT
     )
-    if is_inherited and os.environ.get("NOMAD_ADDR", "").rstrip("/") == origin.full_address:
+    if is_inherited and os.environ.get("NOMAD_ADDR", "").rstrip("/") == source.full_address:
         raise Invalid(
             "NOMAD_ADDR names the source, so NOMAD_TOKEN seems to be the source's, but it would be "
             "sent to the target. Put it in STEPPE_FROM_TOKEN, and set NOMAD_* for Steppe."
         )
 
 
-def _show(plan: Sequence[Step]) -> None:
-    for step in plan:
-        _show_step(step)
-    counts = Counter(step.action for step in plan)
-    totals = ", ".join(f"{counts[action]} {action}" for action in Action if counts[action])
-    say(f"\nPlan: {totals or 'the source is empty'}.")
-    say("Tokens, roles, auth methods, quotas, volumes and old versions of jobs are not copied.")
+def _show(plan: Sequence[ImportItem]) -> None:
+    for item in plan:
+        _show_item(item)
+    counts = Counter(item.action for item in plan)
+    totals = ", ".join(f"{counts[action]} {action}" for action in ImportAction if counts[action])
+    echo(f"\nPlan: {totals or 'the source is empty'}.")
+    echo("Tokens, roles, auth methods, quotas, volumes and old versions of jobs are not copied.")
 
 
-def _show_step(step: Step) -> None:
-    say(f"{step.action:<9} {step.kind:<11} {cell(step.name)}", _COLOURS.get(step.action))
-    for note in step.notes:
-        say(f"{'':<23} {cell(note)}")
+def _show_item(item: ImportItem) -> None:
+    echo(f"{item.action:<9} {item.kind:<11} {cell(item.name)}", _COLOURS.get(item.action))
+    for note in item.notes:
+        echo(f"{'':<23} {cell(note)}")
 
 
 def _ask(question: str, yes: bool) -> None:
@@ -123,17 +125,17 @@ def _ask(question: str, yes: bool) -> None:
         raise Invalid("nothing was changed.")
 
 
-def _copy(steps: Sequence[Step], target: Target) -> int:
-    """The number that the target refused."""
+def _copy(items: Sequence[ImportItem], target: TargetCluster) -> int:
+    """Write each item to the target. Returns how many it rejected."""
     refused = 0
-    for done, step in enumerate(steps):
+    for done, item in enumerate(items):
         try:
-            for write in step.writes:
+            for write in item.writes:
                 target.write(write.path, write.body, **write.query)
-        except Refused as error:
+        except WriteRejected as error:
             refused += 1
-            _show_step(step._replace(action=Action.REFUSED, notes=(str(error),)))
+            _show_item(item._replace(action=ImportAction.REFUSED, notes=(str(error),)))
         except SteppeError as error:
-            progress = f"{done - refused} of {len(steps)} were copied. Run it again to finish."
+            progress = f"{done - refused} of {len(items)} were copied. Run it again to finish."
             raise Unavailable(f"{str(error).rstrip('.')}. {progress}") from None
     return refused

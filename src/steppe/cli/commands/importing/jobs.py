@@ -1,14 +1,14 @@
-"""A Nomad's jobs as Steppe is to store them: stopped, and without what Nomad had added."""
+"""Plans the import of jobs. They are stored stopped, without the constraints that Nomad added."""
 
 import re
 from collections.abc import Iterator
 
 from msgspec.structs import fields, replace
 
-from steppe.checker.findings import Verdict
-from steppe.checker.remarks import remarks_on
-from steppe.cli.commands.importing.clusters import Cluster
-from steppe.cli.commands.importing.steps import Action, Step, Write, differing
+from steppe.checker.findings import CheckVerdict
+from steppe.checker.remarks import job_findings
+from steppe.cli.commands.importing.clusters import ClusterReader
+from steppe.cli.commands.importing.items import ApiWrite, ImportAction, ImportItem, differing
 from steppe.cli.http.client import Document, route
 from steppe.jobspec.admit import admit
 from steppe.jobspec.canonical import canonical_job
@@ -18,8 +18,8 @@ from steppe.model.job import Job
 
 TAG = "imported"  # a stopped job is soon collected, unless one of its versions has a tag
 
-# Nomad writes these into a job to find a fit node. Steppe works that out at each placement, and
-# its nodes do not all have these attributes.
+# Constraints that Nomad adds to a job by itself. Steppe derives them at each placement instead,
+# and its nodes do not have all of these attributes.
 _IMPLIED = re.compile(
     r"\$\{attr\.(?:os\.signals\} set_contains .*"
     r"|consul\.version\} semver >= (?:1\.8\.0|1\.7\.0|1\.6\.0-beta1)"
@@ -33,36 +33,40 @@ _IMPLIED = re.compile(
 )
 
 
-def plan_jobs(source: Cluster, target: Cluster, namespace: str, region: str) -> Iterator[Step]:
+def plan_jobs(
+    source: ClusterReader, target: ClusterReader, namespace: str, region: str
+) -> Iterator[ImportItem]:
     children: dict[str, int] = {}
-    for stub in source.listed("/jobs", namespace=namespace):
+    for stub in source.list_all("/jobs", namespace=namespace):
         name = f"{stub['ID']}@{namespace}"
         if parent := stub["ParentID"]:
             children[parent] = children.get(parent, 0) + 1
         elif document := _latest(source, stub):
             yield _plan_job(source, target, document, region)
         else:
-            yield Step(Action.LEFT_OUT, "job", name, ("it was purged meanwhile",))
+            yield ImportItem(ImportAction.LEFT_OUT, "job", name, ("it was purged meanwhile",))
     for parent, count in children.items():
         note = f"{count} launched or dispatched by {parent}: a child would only run again"
-        yield Step(Action.LEFT_OUT, "child jobs", f"{parent}/*@{namespace}", (note,))
+        yield ImportItem(ImportAction.LEFT_OUT, "child jobs", f"{parent}/*@{namespace}", (note,))
 
 
-def _latest(source: Cluster, stub: Document) -> Document | None:
-    """From its versions: Nomad takes the job's own path for another if the ID ends in /plan."""
+def _latest(source: ClusterReader, stub: Document) -> Document | None:
+    """Read the job from its versions: Nomad misroutes a job's own path if the ID ends in /plan."""
     history = source.read(route("job", stub["ID"], "versions"), namespace=stub["Namespace"])
     return history["Versions"][0] | {"Status": stub["Status"]} if history else None
 
 
-def _plan_job(source: Cluster, target: Cluster, original: Document, region: str) -> Step:
+def _plan_job(
+    source: ClusterReader, target: ClusterReader, original: Document, region: str
+) -> ImportItem:
     path, scope = route("job", original["ID"]), {"namespace": original["Namespace"]}
     name = f"{original['ID']}@{original['Namespace']}"
     document = _for_steppe(original)
     try:
         job, warnings = admit(document, namespace="", region=region)
     except Invalid as error:
-        return Step(Action.REFUSED, "job", name, (" ".join(str(error).split()),))
-    tag = Write(
+        return ImportItem(ImportAction.REFUSED, "job", name, (" ".join(str(error).split()),))
+    tag = ApiWrite(
         f"{path}/versions/{TAG}/tag",
         {"Version": 0, "Description": "Keeps the job until it is started."},
         scope,
@@ -71,16 +75,20 @@ def _plan_job(source: Cluster, target: Cluster, original: Document, region: str)
         submission = source.read(f"{path}/submission", version=original["Version"], **scope)
         request = {"Job": document, "Submission": submission, "EnforceIndex": True}
         notes = tuple(dict.fromkeys(_notes(job, original, warnings)))
-        return Step(Action.COPY, "job", name, notes, (Write("/jobs", request, scope), tag))
+        return ImportItem(
+            ImportAction.COPY, "job", name, notes, (ApiWrite("/jobs", request, scope), tag)
+        )
     if changed := _changed_fields(job, canonical_job(_for_steppe(present), region=region)):
         return differing("job", name, changed)
     if present["Stop"] and present["Version"] == 0 and not present["VersionTag"]:
-        return Step(Action.COPY, "job", name, ("only its tag is still to be written",), (tag,))
-    return Step(Action.SAME, "job", name, tuple(dict.fromkeys(_obstacles(job))))
+        return ImportItem(
+            ImportAction.COPY, "job", name, ("only its tag is still to be written",), (tag,)
+        )
+    return ImportItem(ImportAction.SAME, "job", name, tuple(dict.fromkeys(_blockers(job))))
 
 
 def _for_steppe(job: Document) -> Document:
-    """Stopped in the very write that stores it, so that it never runs."""
+    """The job without implied constraints, and already stopped, so that it never starts."""
 
     def unconstrained(block: Document) -> Document:
         written = [
@@ -105,16 +113,16 @@ def _changed_fields(wanted: Job, present: Job) -> list[str]:
     ]
 
 
-def _obstacles(job: Job) -> Iterator[str]:
-    for finding, _, _ in remarks_on(job):
-        if finding.verdict is not Verdict.DIFFERS:
+def _blockers(job: Job) -> Iterator[str]:
+    for finding, _, _ in job_findings(job):
+        if finding.verdict is not CheckVerdict.DIFFERS:
             yield f"cannot run: {finding.message}"
 
 
 def _notes(job: Job, original: Document, warnings: list[str]) -> Iterator[str]:
-    yield from _obstacles(job)
-    for finding, _, _ in remarks_on(job):
-        if finding.verdict is Verdict.DIFFERS:
+    yield from _blockers(job)
+    for finding, _, _ in job_findings(job):
+        if finding.verdict is CheckVerdict.DIFFERS:
             yield f"differs: {finding.message}"
     yield from (each for each in warnings if "is not a field" in each)
     if original["Stop"]:

@@ -1,4 +1,4 @@
-"""Stopping, starting, scaling and re-evaluating jobs."""
+"""`job stop`, `job start`, `job scale` and `job eval`."""
 
 import click
 
@@ -9,10 +9,10 @@ from steppe.cli.commands.job.run import (
     with_consul_token,
 )
 from steppe.cli.flags import COUNT, api_command, option, switch
-from steppe.cli.http.client import Client
+from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import JobHandle, choose, find_job
-from steppe.cli.monitor import Follower, follows
-from steppe.cli.show.output import complain, confirm, say, warn
+from steppe.cli.monitor import EvalMonitor, monitor_flags
+from steppe.cli.show.output import confirm, echo, echo_err, print_job_warnings
 
 
 @api_command()
@@ -22,10 +22,10 @@ from steppe.cli.show.output import complain, confirm, say, warn
 @switch("yes", "Do not ask about a partial name.")
 @switch("global", "Has no effect: a job has one region.", to="everywhere", expose_value=False)
 @eval_priority
-@follows
+@monitor_flags
 def stop(
-    client: Client, jobs: tuple[str, ...], purge: bool, no_shutdown_delay: bool, yes: bool,
-    eval_priority: int | None, follower: Follower,
+    client: ApiClient, jobs: tuple[str, ...], purge: bool, no_shutdown_delay: bool, yes: bool,
+    eval_priority: int | None, monitor: EvalMonitor,
 ) -> int:  # fmt: skip
     found = [find_job(client, name) for name in jobs]
     query = {"purge": purge, "no_shutdown_delay": no_shutdown_delay, "eval_priority": eval_priority}
@@ -34,29 +34,29 @@ def stop(
         if yes or name == job.id or confirm(f'Stop job "{job.id}"?'):
             stopped.append((job, job.client.delete(job.path(), **query)["EvalID"]))
         else:
-            say(f'Job "{job.id}" was not stopped')
-    return max((follower.follow(job.client, caused) for job, caused in stopped), default=0)
+            echo(f'Job "{job.id}" was not stopped')
+    return max((monitor.follow(job.client, caused) for job, caused in stopped), default=0)
 
 
 @api_command()
 @click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
-@follows
+@monitor_flags
 @consul_token
 def start(
-    client: Client, jobs: tuple[str, ...], follower: Follower, consul_token: str | None
+    client: ApiClient, jobs: tuple[str, ...], monitor: EvalMonitor, consul_token: str | None
 ) -> int:
     found = [find_job(client, name) for name in jobs]
-    return max(_start(job, follower, consul_token) for job in found)
+    return max(_start(job, monitor, consul_token) for job in found)
 
 
-def _start(found: JobHandle, follower: Follower, token: str | None) -> int:
+def _start(found: JobHandle, monitor: EvalMonitor, token: str | None) -> int:
     job = found.fetch()
     if not job["Stop"]:
-        complain(f'Error: job "{found.id}" has not been stopped: it is {job["Status"]}')
+        echo_err(f'Error: job "{found.id}" has not been stopped: it is {job["Status"]}')
         return 1
     submission = found.client.get_if_present(found.path("submission"), version=job["Version"])
     started = with_consul_token(job | {"Stop": False}, token)
-    return submit_and_follow(found.client, started, submission, **follower._asdict())
+    return submit_and_follow(found.client, started, submission, **monitor._asdict())
 
 
 @api_command()
@@ -64,14 +64,14 @@ def _start(found: JobHandle, follower: Follower, token: str | None) -> int:
 @click.argument("group", nargs=-1, metavar="[GROUP]")
 @click.argument("count", type=COUNT)
 @option("check-index", "Only if the job is at this index.", type=int)
-@follows
+@monitor_flags
 def scale(
-    client: Client,
+    client: ApiClient,
     job: str,
     group: tuple[str, ...],
     count: int,
     check_index: int | None,
-    follower: Follower,
+    monitor: EvalMonitor,
 ) -> int:
     if len(group) > 1:
         raise click.UsageError("Name one group at a time.")
@@ -85,17 +85,17 @@ def scale(
         Message="submitted using the Steppe CLI",
         JobModifyIndex=check_index,
     )
-    warn(answer.get("Warnings"))
+    print_job_warnings(answer.get("Warnings"))
     if not answer["EvalID"]:
-        say(f'Group "{name}" has a count of {count} in later launches')
-    return follower.follow(found.client, answer["EvalID"])
+        echo(f'Group "{name}" has a count of {count} in later launches')
+    return monitor.follow(found.client, answer["EvalID"])
 
 
 @api_command()
 @click.argument("job")
 @switch("force-reschedule", "Replace failed allocations now, whatever their policy says.")
-@follows
-def evaluate(client: Client, job: str, force_reschedule: bool, follower: Follower) -> int:
+@monitor_flags
+def evaluate(client: ApiClient, job: str, force_reschedule: bool, monitor: EvalMonitor) -> int:
     found = find_job(client, job)
     answer = found.put("evaluate", EvalOptions={"ForceReschedule": force_reschedule})
-    return follower.follow(found.client, answer["EvalID"])
+    return monitor.follow(found.client, answer["EvalID"])

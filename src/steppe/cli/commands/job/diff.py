@@ -1,10 +1,10 @@
-"""The difference between two versions of a job, as marked lines."""
+"""Prints the difference between two versions of a job, for `job plan` and `job history`."""
 
 import json
 from collections.abc import Iterator, Sequence
 
 from steppe.cli.http.client import Document
-from steppe.cli.show.output import say
+from steppe.cli.show.output import echo
 
 _MARKS = {"Added": ("+", "green"), "Deleted": ("-", "red"), "Edited": ("+/-", "yellow")}
 
@@ -12,10 +12,10 @@ _Line = tuple[int, str, str]  # depth, kind of change, text
 
 
 def print_diff(diff: Document, verbose: bool) -> None:
-    """What is added or deleted whole is spelt out only if `verbose`."""
+    """Print a diff. The contents of an added or deleted part are shown only if `verbose`."""
     for depth, kind, text in _job(diff, verbose):
         mark, colour = _MARKS.get(kind, ("", None))
-        say(f"{'  ' * depth}{mark:<3} {text}", colour)
+        echo(f"{'  ' * depth}{mark:<3} {text}", colour)
 
 
 def _job(job: Document, verbose: bool) -> Iterator[_Line]:

@@ -7,7 +7,7 @@ import click
 
 from steppe.cli.files.sources import write_new
 from steppe.cli.flags import command, switch
-from steppe.cli.show.output import say
+from steppe.cli.show.output import echo
 
 _EXAMPLE = """\
 # Run this with "steppe job run FILE". "steppe job plan FILE" previews a change.
@@ -59,4 +59,4 @@ job "example" {
 @switch("short", "Leave out the comments.", to="brief")
 def init(path: Path, brief: bool) -> None:
     write_new(path, re.sub(r"(?m)^ *#.*\n", "", _EXAMPLE) if brief else _EXAMPLE)
-    say(f"Example job file written to {path}")
+    echo(f"Example job file written to {path}")

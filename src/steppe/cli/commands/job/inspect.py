@@ -1,28 +1,28 @@
-"""What is on record about a job."""
+"""`job inspect`, `job allocs`, `job deployments`, `job scaling-events` and `job explain`."""
 
 from collections.abc import Sequence
 
 import click
 
 from steppe.cli.commands.job.versions import find_version
-from steppe.cli.flags import COUNT, api_command, option, shows, switch
-from steppe.cli.http.client import Client, Document
+from steppe.cli.flags import COUNT, api_command, option, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import JobHandle, find_job
 from steppe.cli.show import tables
 from steppe.cli.show.output import (
-    View,
+    Printer,
     cell,
-    complain,
+    echo,
+    echo_err,
     print_json,
     print_source,
-    say,
     section,
-    short,
+    short_id,
 )
 from steppe.cli.show.units import timestamp
 from steppe.model.errors import NotFound
 
-_earlier = switch("all", "Include those of earlier jobs of this name.", to="earlier")
+_all_flag = switch("all", "Include those of earlier jobs of this name.", to="earlier")
 
 
 @api_command()
@@ -30,23 +30,28 @@ _earlier = switch("all", "Include those of earlier jobs of this name.", to="earl
 @option("version", "This version, in place of the latest.", type=COUNT)
 @switch("hcl", "Print the job file as it was submitted.")
 @switch("with-vars", "With -hcl, print its variables to standard error.")
-@shows
+@output_flags
 def inspect(
-    client: Client, job: str | None, version: int | None, hcl: bool, with_vars: bool, view: View
+    client: ApiClient,
+    job: str | None,
+    version: int | None,
+    hcl: bool,
+    with_vars: bool,
+    printer: Printer,
 ) -> None:
     if hcl:
-        view.forbid_formats("-hcl")
+        printer.forbid_formats("-hcl")
     elif with_vars:
         raise click.UsageError("-with-vars needs -hcl.")
     if job is None:
-        if not (view.is_formatted and view.emit(client.get("/jobs"))):
+        if not (printer.is_formatted and printer.emit(client.get("/jobs"))):
             raise click.UsageError("Name a job, or give -json or -t for all of them.")
         return
     found = find_job(client, job)
     stored = found.fetch() if version is None else find_version(found, version)
     if hcl:
         _print_submission(found, stored["Version"], with_vars)
-    elif not view.emit(stored):
+    elif not printer.emit(stored):
         print_json({"Job": stored})
 
 
@@ -56,39 +61,39 @@ def _print_submission(job: JobHandle, version: int, with_vars: bool) -> None:
         raise NotFound(f'version {version} of job "{job.id}" was submitted without its job file')
     if with_vars:
         for name, value in sorted((submission["VariableFlags"] or {}).items()):
-            complain(f"-var {name}={value}")
+            echo_err(f"-var {name}={value}")
         for line in submission["Variables"].splitlines():
-            complain(line)
+            echo_err(line)
     print_source(submission["Source"])
 
 
 @api_command()
 @click.argument("job")
-@_earlier
-@shows
-def allocs(client: Client, job: str, earlier: bool, view: View) -> None:
+@_all_flag
+@output_flags
+def allocs(client: ApiClient, job: str, earlier: bool, printer: Printer) -> None:
     found = find_job(client, job).read("allocations", all=earlier)
-    tables.show_records(view, found, tables.allocations, "No allocations placed")
+    tables.show_records(printer, found, tables.allocations, "No allocations placed")
 
 
 @api_command()
 @click.argument("job")
 @switch("latest", "Show only the latest, in full.")
-@_earlier
-@shows
-def deployments(client: Client, job: str, latest: bool, earlier: bool, view: View) -> None:
+@_all_flag
+@output_flags
+def deployments(client: ApiClient, job: str, latest: bool, earlier: bool, printer: Printer) -> None:
     found, nothing = find_job(client, job), "No deployments found"
     if not latest:
         records = found.read("deployments", all=earlier)
-        tables.show_records(view, records, tables.deployments, nothing)
-    elif not view.emit(deployment := found.fetch("deployment")):
-        say(tables.deployment(deployment, view.verbose) if deployment else nothing)
+        tables.show_records(printer, records, tables.deployments, nothing)
+    elif not printer.emit(deployment := found.fetch("deployment")):
+        echo(tables.deployment(deployment, printer.verbose) if deployment else nothing)
 
 
 @api_command()
 @click.argument("job")
-@shows
-def scaling_events(client: Client, job: str, view: View) -> None:
+@output_flags
+def scaling_events(client: ApiClient, job: str, printer: Printer) -> None:
     groups = find_job(client, job).fetch("scale")["TaskGroups"]
     events = [
         {"TaskGroup": name, **event}
@@ -96,7 +101,7 @@ def scaling_events(client: Client, job: str, view: View) -> None:
         for event in group["Events"] or ()
     ]
     events.sort(key=lambda event: -event["Time"])
-    tables.show_records(view, events, _events_table, "No events found")
+    tables.show_records(printer, events, _events_table, "No events found")
 
 
 def _events_table(events: Sequence[Document], verbose: bool) -> str:
@@ -116,16 +121,18 @@ def _events_table(events: Sequence[Document], verbose: bool) -> str:
 
 @api_command()
 @click.argument("job")
-@shows
-def explain(client: Client, job: str, view: View) -> None:
+@output_flags
+def explain(client: ApiClient, job: str, printer: Printer) -> None:
     explanation = find_job(client, job).fetch("explain")
-    if view.emit(explanation):
+    if printer.emit(explanation):
         return
-    say("\n".join(map(cell, explanation["Job"])))
+    echo("\n".join(map(cell, explanation["Job"])))
     if waiting := explanation["Waiting"]:
         section("Waiting", _indented(waiting))
     for each in explanation["Allocations"]:
-        where = f"{short(each['ID'], view.verbose)}, {each['ClientStatus']} on {each['NodeName']}"
+        where = (
+            f"{short_id(each['ID'], printer.verbose)}, {each['ClientStatus']} on {each['NodeName']}"
+        )
         section(f"{each['Name']} ({where})", _indented(each["Sentences"]))
 
 

@@ -1,4 +1,4 @@
-"""Launching a child of a parameterized or periodic job."""
+"""`job dispatch` and `job periodic force`, which launch a child job."""
 
 import base64
 
@@ -6,10 +6,10 @@ import click
 
 from steppe.cli.files.sources import read_bytes
 from steppe.cli.flags import api_command, key_values, option
-from steppe.cli.http.client import Client
+from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import find_job
-from steppe.cli.monitor import Follower, follows
-from steppe.cli.show.output import pairs, say, short
+from steppe.cli.monitor import EvalMonitor, monitor_flags
+from steppe.cli.show.output import echo, pairs, short_id
 
 
 @api_command()
@@ -19,11 +19,11 @@ from steppe.cli.show.output import pairs, say, short
 @option("idempotency-token", "Launch nothing if a child already has this token.")
 @option("id-prefix-template", "Put this in the child's ID.")
 @option("priority", "Give the child this priority.", type=click.IntRange(1, 100))
-@follows
+@monitor_flags
 def dispatch(
-    client: Client, job: str, payload: str | None, meta: tuple[str, ...],
+    client: ApiClient, job: str, payload: str | None, meta: tuple[str, ...],
     idempotency_token: str | None, id_prefix_template: str | None, priority: int | None,
-    follower: Follower,
+    monitor: EvalMonitor,
 ) -> int:  # fmt: skip
     """Launch a parameterized job. PAYLOAD is a file, or - for standard input."""
     request = {
@@ -37,14 +37,14 @@ def dispatch(
     answer = found.client.put(
         found.path("dispatch"), {"JobID": found.id, **request}, idempotency_token=idempotency_token
     )
-    evaluation = short(answer["EvalID"], follower.verbose) or None
-    say(pairs({"Dispatched Job ID": answer["DispatchedJobID"], "Evaluation ID": evaluation}))
-    return 0 if follower.detach else follower.follow(found.client, answer["EvalID"])
+    evaluation = short_id(answer["EvalID"], monitor.verbose) or None
+    echo(pairs({"Dispatched Job ID": answer["DispatchedJobID"], "Evaluation ID": evaluation}))
+    return 0 if monitor.detach else monitor.follow(found.client, answer["EvalID"])
 
 
 @api_command()
 @click.argument("job")
-@follows
-def force(client: Client, job: str, follower: Follower) -> int:
+@monitor_flags
+def force(client: ApiClient, job: str, monitor: EvalMonitor) -> int:
     found = find_job(client, job, "periodic", "Periodic is not nil")
-    return follower.follow(found.client, found.put("periodic", "force")["EvalID"])
+    return monitor.follow(found.client, found.put("periodic", "force")["EvalID"])

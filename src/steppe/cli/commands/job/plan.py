@@ -6,11 +6,19 @@ import click
 
 from steppe.cli.commands.job.diff import print_diff
 from steppe.cli.commands.job.run import consul_token, policy_override, with_consul_token
-from steppe.cli.files.jobfile import JobReader, reads_jobs, scope_of
-from steppe.cli.flags import api_command, bundle, option, switch, template, verbosity
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.files.jobfile import JobReader, client_for_job, job_file_flags
+from steppe.cli.flags import api_command, flag_group, option, switch, template_flag, verbose_flag
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import placement
-from steppe.cli.show.output import View, checked_view, say, section, short, table, warn
+from steppe.cli.show.output import (
+    Printer,
+    echo,
+    make_printer,
+    print_job_warnings,
+    section,
+    short_id,
+    table,
+)
 from steppe.cli.show.units import timestamp
 
 _CREATE_OR_DESTROY = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary")
@@ -18,26 +26,26 @@ _CREATE_OR_DESTROY = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary")
 
 @api_command(failure_code=255)
 @click.argument("path")
-@reads_jobs
+@job_file_flags
 @switch("diff", "Leave out the difference from the stored job.", default=True)
 @consul_token
 @option("vault-namespace", "Store this Vault namespace in the job.")
 @policy_override
-@bundle(
-    "view",
-    checked_view,
+@flag_group(
+    "printer",
+    make_printer,
     switch("json-output", "Print the plan as JSON.", to="as_json"),
-    template,
-    verbosity,
+    template_flag,
+    verbose_flag,
 )
 def plan(
-    client: Client,
+    client: ApiClient,
     path: str,
     reader: JobReader,
     diff: bool,
     consul_token: str | None,
     vault_namespace: str | None,
-    view: View,
+    printer: Printer,
 ) -> int:
     """Show what running a job file would change. PATH is a job file, or - for standard input.
 
@@ -45,18 +53,18 @@ def plan(
     """
     job = reader.load(path).job | ({"VaultNamespace": vault_namespace} if vault_namespace else {})
     target = route("job", str(job.get("ID") or job.get("Name")), "plan")
-    answer = scope_of(job, client).put(
+    answer = client_for_job(job, client).put(
         target, {"Job": with_consul_token(job, consul_token), "Diff": diff}
     )
-    warn(answer["Warnings"])
-    if not view.emit(answer):
+    print_job_warnings(answer["Warnings"])
+    if not printer.emit(answer):
         if diff:
-            print_diff(answer["Diff"], view.verbose)
-        _print_outcome(answer, view.verbose)
+            print_diff(answer["Diff"], printer.verbose)
+        _print_outcome(answer, printer.verbose)
         index = answer["JobModifyIndex"]
-        say(f"\nJob Modify Index: {index}")
-        say("To run exactly this plan, unless the job has been changed in the meantime:\n")
-        say(f"steppe job run -check-index {index} {shlex.join([*reader.flags(), path])}")
+        echo(f"\nJob Modify Index: {index}")
+        echo("To run exactly this plan, unless the job has been changed in the meantime:\n")
+        echo(f"steppe job run -check-index {index} {shlex.join([*reader.flags(), path])}")
     updates = (answer["Annotations"]["DesiredTGUpdates"] or {}).values()
     return int(any(group[kind] for group in updates for kind in _CREATE_OR_DESTROY))
 
@@ -64,12 +72,14 @@ def plan(
 def _print_outcome(answer: Document, verbose: bool) -> None:
     section("Scheduler dry-run:", "")
     if failed := answer.get("FailedTGAllocs"):
-        say("- WARNING: Failed to place all allocations.", "yellow")
-        say(placement.failures(failed, indent="  "), "yellow")
+        echo("- WARNING: Failed to place all allocations.", "yellow")
+        echo(placement.failures(failed, indent="  "), "yellow")
     else:
-        say("- All tasks successfully allocated.", "green")
+        echo("- All tasks successfully allocated.", "green")
     if launch := timestamp(answer.get("NextPeriodicLaunch")):
-        say(f"- If submitted now, next periodic launch would be at {launch}.")
+        echo(f"- If submitted now, next periodic launch would be at {launch}.")
     if evicted := answer["Annotations"].get("PreemptedAllocs"):
-        rows = ([short(each["ID"], verbose), each["JobID"], each["TaskGroup"]] for each in evicted)
+        rows = (
+            [short_id(each["ID"], verbose), each["JobID"], each["TaskGroup"]] for each in evicted
+        )
         section("Preemptions:", table("Alloc ID|Job ID|Task Group", rows))

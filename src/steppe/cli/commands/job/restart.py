@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import click
 
-from steppe.cli.flags import DURATION, api_command, bundle, option, switch, verbosity
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import DURATION, api_command, flag_group, option, switch, verbose_flag
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import JobHandle, choose, find_job
 from steppe.cli.http.parallel import in_parallel
-from steppe.cli.show.output import confirm, say
-from steppe.cli.show.progress import Progress
+from steppe.cli.show.output import confirm, echo
+from steppe.cli.show.progress import ProgressView
 from steppe.cli.show.units import SECOND, plural
 from steppe.model.errors import Conflict, SteppeError
 
 
-class Method(NamedTuple):
-    """What is done to each allocation."""
+class RestartOptions(NamedTuple):
+    """The flags that say how each allocation is restarted."""
 
     tasks: tuple[str, ...]
     all_tasks: bool
@@ -30,9 +30,9 @@ class Method(NamedTuple):
 @api_command()
 @click.argument("job")
 @option("group", "Only this group.", to="groups", multiple=True)
-@bundle(
-    "method",
-    Method,
+@flag_group(
+    "options",
+    RestartOptions,
     option("task", "Only this task.", to="tasks", multiple=True),
     switch("all-tasks", "Also the tasks that have finished, such as prestart tasks."),
     switch("reschedule", "Replace each allocation, in place of restarting its tasks."),
@@ -42,56 +42,59 @@ class Method(NamedTuple):
 @option("batch-wait", "Wait this long between batches.", default="0", metavar="DURATION|ask")
 @option("on-error", "What follows a failure.", type=click.Choice(["ask", "fail"]), default="ask")
 @switch("yes", "Go on without asking.")
-@verbosity
+@verbose_flag
 def restart(
-    client: Client, job: str, groups: tuple[str, ...], method: Method, batch_size: str,
+    client: ApiClient, job: str, groups: tuple[str, ...], options: RestartOptions, batch_size: str,
     batch_wait: str, on_error: str, yes: bool, verbose: bool,
 ) -> int:  # fmt: skip
-    if bool(method.tasks) + method.all_tasks + method.reschedule > 1:
+    if bool(options.tasks) + options.all_tasks + options.reschedule > 1:
         raise click.UsageError("Give only one of -task, -all-tasks and -reschedule.")
     pause = None if batch_wait == "ask" else DURATION.convert(batch_wait, None, None) / SECOND
     if not (given := re.fullmatch(r"([1-9][0-9]{0,8})(%?)", batch_size)):
         raise click.UsageError("-batch-size takes a number or a percentage, above zero.")
     found = find_job(client, job)
-    allocations = _chosen(found, groups, method)
+    allocations = _select_allocations(found, groups, options)
     size = max(1, math.ceil(len(allocations) * int(given[1]) / 100)) if given[2] else int(given[1])
-    progress, failures = Progress(verbose), 0
-    progress.step(f"Restarting {plural(len(allocations), 'allocation')}")
+    progress, failures = ProgressView(verbose), 0
+    progress.heading(f"Restarting {plural(len(allocations), 'allocation')}")
     for start in range(0, len(allocations), size):
-        if start and not _may_go_on(pause, yes):
-            say("Job restart canceled")
+        if start and not _wait_between_batches(pause, yes):
+            echo("Job restart canceled")
             return int(failures > 0)
-        failed = _restart_batch(found.client, allocations[start : start + size], method, progress)
+        failed = _restart_batch(found.client, allocations[start : start + size], options, progress)
         failures += failed
         if failed and (on_error == "fail" or not (yes or _ask("Go on in spite of that?"))):
             break
     if failures:
         raise Conflict(f"{plural(failures, 'allocation')} could not be restarted")
-    say("Job restarted successfully!", "green")
+    echo("Job restarted successfully!", "green")
     return 0
 
 
-def _chosen(found: JobHandle, groups: tuple[str, ...], method: Method) -> list[Document]:
+def _select_allocations(
+    found: JobHandle, groups: tuple[str, ...], options: RestartOptions
+) -> list[Document]:
     job = found.fetch()
-    if method.reschedule and job["Type"] == "sysbatch":
+    if options.reschedule and job["Type"] == "sysbatch":
         raise Conflict("the allocations of a sysbatch job cannot be rescheduled")
     tasks = {
         group["Name"]: [task["Name"] for task in group["Tasks"]] for group in job["TaskGroups"]
     }
     groups = tuple(choose("group", name, list(tasks), "") for name in groups) or tuple(tasks)
-    for name in method.tasks:
+    for name in options.tasks:
         choose("task", name, [task for group in groups for task in tasks[group]], "")
     allocations = [
         each
         for each in found.read("allocations")
         if each["TaskGroup"] in groups
         and (each["DesiredStatus"], each["ClientStatus"]) == ("run", "running")
-        and (not method.tasks or set(method.tasks) & set(each["TaskStates"]))
+        and (not options.tasks or set(options.tasks) & set(each["TaskStates"]))
     ]
     return sorted(allocations, key=lambda each: each["Name"])
 
 
-def _may_go_on(pause: float | None, yes: bool) -> bool:
+def _wait_between_batches(pause: float | None, yes: bool) -> bool:
+    """Sleep, or ask if `pause` is None. Returns whether to go on."""
     if pause is None:
         return yes or _ask("Go on with the next batch?")
     time.sleep(max(0, pause))
@@ -105,36 +108,38 @@ def _ask(question: str) -> bool:
 
 
 def _restart_batch(
-    client: Client, batch: list[Document], method: Method, progress: Progress
+    client: ApiClient, batch: list[Document], options: RestartOptions, progress: ProgressView
 ) -> int:
-    """Returns how many failed."""
+    """Restart the allocations in parallel. Returns how many failed."""
 
     def attempt(allocation: Document) -> bool:
-        name = f"allocation {progress.name(allocation['ID'])} ({allocation['Name']})"
-        progress.detail(f"{'Rescheduling' if method.reschedule else 'Restarting'} {name}")
+        name = f"allocation {progress.quoted_id(allocation['ID'])} ({allocation['Name']})"
+        progress.detail(f"{'Rescheduling' if options.reschedule else 'Restarting'} {name}")
         try:
-            if method.reschedule:
-                _replace(client, allocation, method, progress)
+            if options.reschedule:
+                _replace(client, allocation, options, progress)
             else:
-                _restart_in_place(client, allocation, method)
+                _restart_in_place(client, allocation, options)
         except SteppeError as error:
-            progress.step(f"Could not restart {name}: {error}", "red")
+            progress.heading(f"Could not restart {name}: {error}", "red")
             return False
         return True
 
     return in_parallel(attempt, batch).count(False)
 
 
-def _restart_in_place(client: Client, allocation: Document, method: Method) -> None:
+def _restart_in_place(client: ApiClient, allocation: Document, options: RestartOptions) -> None:
     path = route("client", "allocation", allocation["ID"], "restart")
-    for task in [name for name in method.tasks if name in allocation["TaskStates"]] or [""]:
-        client.put(path, {"TaskName": task, "AllTasks": method.all_tasks})
+    for task in [name for name in options.tasks if name in allocation["TaskStates"]] or [""]:
+        client.put(path, {"TaskName": task, "AllTasks": options.all_tasks})
 
 
-def _replace(client: Client, old: Document, method: Method, progress: Progress) -> None:
+def _replace(
+    client: ApiClient, old: Document, options: RestartOptions, progress: ProgressView
+) -> None:
     """Stop the allocation, and wait until the one that takes its place runs."""
     stop = route("allocation", old["ID"], "stop")
-    since = client.put(stop, no_shutdown_delay=method.no_shutdown_delay)["Index"]
+    since = client.put(stop, no_shutdown_delay=options.no_shutdown_delay)["Index"]
     job = JobHandle(client, old["JobID"])
     for allocations in client.watch(job.path("allocations"), progress.detail, wait="1s"):
         successors = [
@@ -149,11 +154,11 @@ def _replace(client: Client, old: Document, method: Method, progress: Progress) 
             return
         if statuses & {"failed", "lost"}:
             raise Conflict("its replacement failed")
-        if not successors and _nothing_is_coming(job, old):
+        if not successors and _no_replacement_expected(job, old):
             raise Conflict(f'it was not replaced. For why, run: steppe job explain "{job.id}"')
 
 
-def _nothing_is_coming(job: JobHandle, old: Document) -> bool:
+def _no_replacement_expected(job: JobHandle, old: Document) -> bool:
     is_blocked = any(each["Status"] == "blocked" for each in job.read("evaluations"))
     has_ended = job.client.get(route("allocation", old["ID"]))["ClientStatus"] != "running"
     return has_ended and (is_blocked or job.fetch()["Stop"])

@@ -3,11 +3,11 @@
 import click
 
 from steppe.cli.commands.job.status import launch_time
-from steppe.cli.files.jobfile import JobReader, reads_jobs, scope_of
+from steppe.cli.files.jobfile import JobReader, client_for_job, job_file_flags
 from steppe.cli.flags import api_command, option, switch
-from steppe.cli.http.client import Client, Document, route
-from steppe.cli.monitor import Follower, follows
-from steppe.cli.show.output import print_json, say, warn
+from steppe.cli.http.client import ApiClient, Document, route
+from steppe.cli.monitor import EvalMonitor, monitor_flags
+from steppe.cli.show.output import echo, print_job_warnings, print_json
 from steppe.model.errors import Invalid
 
 eval_priority = option("eval-priority", "Schedule at this priority.", type=click.IntRange(1, 100))
@@ -28,7 +28,7 @@ def with_consul_token(job: Document, token: str | None) -> Document:
 
 
 def submit_and_follow(
-    client: Client,
+    client: ApiClient,
     job: Document,
     submission: Document | None = None,
     *,
@@ -40,20 +40,20 @@ def submit_and_follow(
 
     `request` holds further fields of the registration, such as `PreserveCounts`.
     """
-    client = scope_of(job, client)
+    client = client_for_job(job, client)
     answer = client.put("/jobs", {"Job": job, "Submission": submission, **request})
-    warn(answer["Warnings"])
+    print_job_warnings(answer["Warnings"])
     if detach or not answer["EvalID"]:
-        say("Job registration successful")
+        echo("Job registration successful")
     if not detach and job.get("Periodic") and "ID" in job and not job.get("ParameterizedJob"):
-        say(f"Next launch: {launch_time(client.get(route('job', job['ID'])))}")
-    return Follower(detach, verbose).follow(client, answer["EvalID"])
+        echo(f"Next launch: {launch_time(client.get(route('job', job['ID'])))}")
+    return EvalMonitor(detach, verbose).follow(client, answer["EvalID"])
 
 
 @api_command()
 @click.argument("path")
-@reads_jobs
-@follows
+@job_file_flags
+@monitor_flags
 @option("check-index", "Only if the job is at this index; 0 if new.", type=int)
 @eval_priority
 @policy_override
@@ -64,10 +64,10 @@ def submit_and_follow(
 @option("consul-namespace", "Store this Consul namespace in the job.")
 @vault_namespace
 def run(
-    client: Client,
+    client: ApiClient,
     path: str,
     reader: JobReader,
-    follower: Follower,
+    monitor: EvalMonitor,
     check_index: int | None,
     eval_priority: int | None,
     output: bool,
@@ -91,8 +91,8 @@ def run(
         client,
         with_consul_token(job, consul_token),
         submission,
-        detach=follower.detach,
-        verbose=follower.verbose,
+        detach=monitor.detach,
+        verbose=monitor.verbose,
         EnforceIndex=check_index is not None,
         JobModifyIndex=check_index,
         EvalPriority=eval_priority,
@@ -103,13 +103,13 @@ def run(
 
 @api_command()
 @click.argument("path")
-@reads_jobs
+@job_file_flags
 @vault_namespace
-def validate(client: Client, path: str, reader: JobReader, vault_namespace: str | None) -> None:
+def validate(client: ApiClient, path: str, reader: JobReader, vault_namespace: str | None) -> None:
     """Check a job file without running it. PATH is a job file, or - for standard input."""
     job = reader.load(path).job | ({"VaultNamespace": vault_namespace} if vault_namespace else {})
-    answer = scope_of(job, client).put("/validate/job", {"Job": job})
-    warn(answer["Warnings"])
+    answer = client_for_job(job, client).put("/validate/job", {"Job": job})
+    print_job_warnings(answer["Warnings"])
     if answer["Error"]:
         raise Invalid(answer["Error"].strip())
-    say("Job validation successful", "green")
+    echo("Job validation successful", "green")

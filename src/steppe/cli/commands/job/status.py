@@ -2,11 +2,11 @@
 
 import click
 
-from steppe.cli.flags import api_command, shows, switch
-from steppe.cli.http.client import Client, Document
+from steppe.cli.flags import api_command, output_flags, switch
+from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import JobHandle, find_job
 from steppe.cli.show import placement, tables
-from steppe.cli.show.output import View, pairs, say, section, short, table
+from steppe.cli.show.output import Printer, echo, pairs, section, short_id, table
 from steppe.cli.show.units import timestamp
 
 _COUNTS = "Queued|Starting|Running|Failed|Complete|Lost|Unknown"
@@ -18,27 +18,27 @@ _CHILD_COUNTS = "Pending|Running|Dead"
 @switch("short", "Show only the job's own facts.", to="brief")
 @switch("evals", "Show its evaluations too.")
 @switch("all-allocs", "Include the allocations of earlier jobs of this name.")
-@shows
+@output_flags
 def status(
-    client: Client, job: str | None, brief: bool, evals: bool, all_allocs: bool, view: View
+    client: ApiClient, job: str | None, brief: bool, evals: bool, all_allocs: bool, printer: Printer
 ) -> None:
     if job is None:
-        show_all(client, view)
+        show_all(client, printer)
     else:
-        show(client, view, job, brief=brief, evals=evals, all_allocs=all_allocs)
+        show(client, printer, job, brief=brief, evals=evals, all_allocs=all_allocs)
 
 
-def show_all(client: Client, view: View) -> None:
-    if not view.is_formatted:
-        tables.show_list(client, view, "/jobs", tables.jobs, "No running jobs")
+def show_all(client: ApiClient, printer: Printer) -> None:
+    if not printer.is_formatted:
+        tables.show_list(client, printer, "/jobs", tables.jobs, "No running jobs")
         return
-    jobs = (JobHandle(client.within(each["Namespace"]), each["ID"]) for each in client.get("/jobs"))
-    view.emit([_report(job, all_allocs=False) for job in jobs])
+    jobs = (JobHandle(client.scoped(each["Namespace"]), each["ID"]) for each in client.get("/jobs"))
+    printer.emit([_report(job, all_allocs=False) for job in jobs])
 
 
 def show(
-    client: Client,
-    view: View,
+    client: ApiClient,
+    printer: Printer,
     prefix: str,
     *,
     brief: bool = False,
@@ -46,17 +46,17 @@ def show(
     all_allocs: bool = False,
 ) -> None:
     found = find_job(client, prefix)
-    if view.is_formatted:
-        view.emit([_report(found, all_allocs)])
+    if printer.is_formatted:
+        printer.emit([_report(found, all_allocs)])
         return
     job = found.fetch()
-    say(pairs(_facts(job)))
+    echo(pairs(_details(job)))
     if brief:
         return
     if job["Periodic"] or _is_parameterized(job):
         _show_children(found, job)
     else:
-        _show_work(_report(found, all_allocs), evals or view.verbose, view.verbose)
+        _show_report(_report(found, all_allocs), evals or printer.verbose, printer.verbose)
 
 
 def _report(job: JobHandle, all_allocs: bool) -> Document:
@@ -72,7 +72,7 @@ def _is_parameterized(job: Document) -> bool:
     return bool(job["ParameterizedJob"]) and not job["Dispatched"]
 
 
-def _facts(job: Document) -> dict[str, object]:
+def _details(job: Document) -> dict[str, object]:
     periodic = job["Periodic"]
     schedule = periodic and ", ".join(periodic["Specs"] or [periodic["Spec"]])
     return {
@@ -110,12 +110,12 @@ def launch_time(job: Document) -> str:
 def _show_children(found: JobHandle, job: Document) -> None:
     if _is_parameterized(job):
         rules = job["ParameterizedJob"]
-        facts = {
+        details = {
             "Payload": rules["Payload"],
             "Required Metadata": ", ".join(rules["MetaRequired"] or ()),
             "Optional Metadata": ", ".join(rules["MetaOptional"] or ()),
         }
-        section("Parameterized Job", pairs(facts))
+        section("Parameterized Job", pairs(details))
     counts = found.fetch("summary")["Children"]
     row = [counts[name] for name in _CHILD_COUNTS.split("|")]
     section("Children Job Summary", table(_CHILD_COUNTS, [row]))
@@ -125,7 +125,7 @@ def _show_children(found: JobHandle, job: Document) -> None:
     section(title, table("ID|Status", rows) if rows else "None yet")
 
 
-def _show_work(report: Document, evals: bool, verbose: bool) -> None:
+def _show_report(report: Document, evals: bool, verbose: bool) -> None:
     rows = (
         [name, *(counts[each] for each in _COUNTS.split("|"))]
         for name, counts in sorted(report["Summary"]["Summary"].items())
@@ -139,7 +139,7 @@ def _show_work(report: Document, evals: bool, verbose: bool) -> None:
         latest = max(failed, key=lambda each: each["ModifyIndex"])
         section("Placement Failure", placement.failures(latest["FailedTGAllocs"]))
     if waiting := [each for each in evaluations if tables.is_delayed(each)]:
-        times = ([short(each["ID"], verbose), timestamp(each["WaitUntil"])] for each in waiting)
+        times = ([short_id(each["ID"], verbose), timestamp(each["WaitUntil"])] for each in waiting)
         section("Upcoming Evaluations", table("Eval ID|Eval Time", times))
     if deployment := report["LatestDeployment"]:
         section("Latest Deployment", tables.deployment(deployment, verbose))

@@ -1,39 +1,39 @@
-"""Keeping work off a node, and moving it off."""
+"""`node drain` and `node eligibility`."""
 
 import click
 
-from steppe.cli.flags import DURATION, api_command, key_values, option, switch, together
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import DURATION, api_command, combine, key_values, option, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import find_node
-from steppe.cli.show.output import cell, confirm, say
-from steppe.cli.show.progress import Progress
+from steppe.cli.show.output import cell, confirm, echo
+from steppe.cli.show.progress import ProgressView
 from steppe.cli.show.units import SECOND
 
 _DEFAULT_DEADLINE = 3600 * SECOND
 
-_names_node = together(
+_node_parameters = combine(
     click.argument("prefix", required=False, metavar="[NODE]"),
     switch("self", "The agent's own node.", to="is_self"),
 )
 
 
 @api_command()
-@_names_node
+@_node_parameters
 @switch("enable", "Allow new work.")
 @switch("disable", "Forbid new work.")
 def eligibility(
-    client: Client, prefix: str | None, is_self: bool, enable: bool, disable: bool
+    client: ApiClient, prefix: str | None, is_self: bool, enable: bool, disable: bool
 ) -> None:
     if enable == disable:
         raise click.UsageError("Give either -enable or -disable.")
     node_id = find_node(client, prefix, is_self)["ID"]
     wanted = "eligible" if enable else "ineligible"
     client.put(route("node", node_id, "eligibility"), {"NodeID": node_id, "Eligibility": wanted})
-    say(f'Node "{node_id}" scheduling eligibility set: {wanted} for scheduling')
+    echo(f'Node "{node_id}" scheduling eligibility set: {wanted} for scheduling')
 
 
 @api_command()
-@_names_node
+@_node_parameters
 @switch("enable", "Start the drain.")
 @switch("disable", "Cancel the drain.")
 @switch("monitor", "Only follow a drain that is under way.")
@@ -47,8 +47,8 @@ def eligibility(
 @switch("detach", "Do not wait.")
 @switch("yes", "Do not ask about a partial ID.")
 def drain(
-    client: Client, prefix: str | None, is_self: bool, enable: bool, disable: bool, monitor: bool,
-    deadline: int | None, force: bool, no_deadline: bool, ignore_system: bool,
+    client: ApiClient, prefix: str | None, is_self: bool, enable: bool, disable: bool,
+    monitor: bool, deadline: int | None, force: bool, no_deadline: bool, ignore_system: bool,
     keep_ineligible: bool, message: str | None, meta: tuple[str, ...], detach: bool, yes: bool,
 ) -> None:  # fmt: skip
     if enable + disable + monitor != 1:
@@ -61,11 +61,14 @@ def drain(
         notes["message" if enable else "cancel_message"] = message
     node = find_node(client, prefix, is_self)
     if monitor:
-        _follow(client, node["ID"]) if node["DrainStrategy"] else say("No drain strategy set")
+        if node["DrainStrategy"]:
+            _follow(client, node["ID"])
+        else:
+            echo("No drain strategy set")
         return
     question = f'{"Enable" if enable else "Disable"} draining for node "{node["ID"]}"?'
     if not (yes or is_self or prefix == node["ID"] or confirm(question)):
-        say("Canceling drain toggle")
+        echo("Canceling drain toggle")
         return
     request = {
         "NodeID": node["ID"],
@@ -74,7 +77,7 @@ def drain(
         "Meta": notes,
     }
     client.put(route("node", node["ID"], "drain"), request)
-    say(f'Node "{node["ID"]}" drain strategy {"set" if enable else "unset"}')
+    echo(f'Node "{node["ID"]}" drain strategy {"set" if enable else "unset"}')
     if enable and not detach:
         _follow(client, node["ID"])
 
@@ -87,21 +90,23 @@ def _deadline(deadline: int | None, force: bool, no_deadline: bool) -> int:
     return -SECOND if force else 0 if no_deadline else deadline or _DEFAULT_DEADLINE
 
 
-def _follow(client: Client, node_id: str) -> None:
-    progress, everywhere = Progress(), client.within("*")
-    progress.step("Monitoring the drain. Ctrl-C stops the monitoring, and not the drain")
+def _follow(client: ApiClient, node_id: str) -> None:
+    progress, everywhere = ProgressView(), client.scoped("*")
+    progress.heading("Monitoring the drain. Ctrl-C stops the monitoring, and not the drain")
     seen: set[str] = set()
     for node in client.watch(route("node", node_id), progress.detail, wait="500ms"):
-        allocations = everywhere.insist(route("node", node_id, "allocations"), progress.detail).body
+        allocations = everywhere.get_with_retry(
+            route("node", node_id, "allocations"), progress.detail
+        ).body
         seen.update(each["ID"] for each in allocations if _is_active(each))
         for each in allocations:
             if each["ID"] in seen and (stage := _stage(each)):
-                subject = f"Allocation {progress.name(each['ID'])} ({cell(each['Name'])})"
-                progress.tell(subject, stage)
+                subject = f"Allocation {progress.quoted_id(each['ID'])} ({cell(each['Name'])})"
+                progress.report_change(subject, stage)
         is_leaving = any(_stage(each) == "stopping" for each in allocations)
         if not node["DrainStrategy"] and not (is_leaving and node["Status"] == "ready"):
             outcome = (node["LastDrain"] or {}).get("Status", "complete")
-            progress.step(f'Drain {outcome} for node "{node_id}"')
+            progress.heading(f'Drain {outcome} for node "{node_id}"')
             return
 
 

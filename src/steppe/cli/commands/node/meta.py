@@ -1,11 +1,11 @@
-"""A node's metadata."""
+"""The `node meta` commands."""
 
 import click
 
-from steppe.cli.flags import api_command, key_values, option, shows
-from steppe.cli.http.client import Client
+from steppe.cli.flags import api_command, key_values, option, output_flags
+from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import NODE, find
-from steppe.cli.show.output import View, say, section, sorted_pairs
+from steppe.cli.show.output import Printer, echo, section, sorted_pairs
 
 _PATH = "/client/metadata"
 _node_id = option("node-id", "This node, in place of the agent's own.", metavar="ID")
@@ -15,25 +15,25 @@ _node_id = option("node-id", "This node, in place of the agent's own.", metavar=
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
 @_node_id
 @option("unset", "Remove these keys.", default="", metavar="KEY,...")
-def apply(client: Client, settings: tuple[str, ...], node_id: str | None, unset: str) -> None:
+def apply(client: ApiClient, settings: tuple[str, ...], node_id: str | None, unset: str) -> None:
     changes = {**dict.fromkeys(filter(None, unset.split(","))), **key_values(settings)}
     if not changes:
         raise click.UsageError("Give at least one KEY=VALUE, or -unset.")
-    client.put(_PATH, {"Meta": changes}, node_id=_whole_id(client, node_id))
+    client.put(_PATH, {"Meta": changes}, node_id=_full_id(client, node_id))
 
 
 @api_command()
 @_node_id
-@shows
-def read(client: Client, node_id: str | None, view: View) -> None:
-    meta = client.get(_PATH, node_id=_whole_id(client, node_id))
-    if view.emit(meta):
+@output_flags
+def read(client: ApiClient, node_id: str | None, printer: Printer) -> None:
+    meta = client.get(_PATH, node_id=_full_id(client, node_id))
+    if printer.emit(meta):
         return
-    say(f"All Meta\n{sorted_pairs(meta['Meta'])}".rstrip())
+    echo(f"All Meta\n{sorted_pairs(meta['Meta'])}".rstrip())
     dynamic = {k: "<unset>" if v is None else v for k, v in (meta["Dynamic"] or {}).items()}
     section("Dynamic Meta", sorted_pairs(dynamic))
     section("Static Meta", sorted_pairs(meta["Static"]))
 
 
-def _whole_id(client: Client, prefix: str | None) -> str | None:
+def _full_id(client: ApiClient, prefix: str | None) -> str | None:
     return None if prefix is None else find(client, NODE, prefix)["ID"]

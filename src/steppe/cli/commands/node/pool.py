@@ -1,13 +1,13 @@
-"""Node pools."""
+"""The `node pool` commands."""
 
 import click
 
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import api_command, command, option, paged, shows, switch
-from steppe.cli.http.client import Client, Document, route
+from steppe.cli.flags import api_command, command, option, output_flags, paging_flags, switch
+from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import NODE_POOL, find
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, pairs, say, section, sorted_pairs
+from steppe.cli.show.output import Printer, echo, pairs, section, sorted_pairs
 
 _EXAMPLE = """\
 node_pool "example" {
@@ -41,28 +41,30 @@ def init(file: str | None, out: str, quiet: bool) -> None:
     path = file or f"pool.nomad.{out}"
     write_new(path, _EXAMPLE_JSON if out == "json" else _EXAMPLE)
     if not quiet:
-        say(f"Example node pool specification written to {path}")
+        echo(f"Example node pool specification written to {path}")
 
 
 @api_command()
-@paged
-@shows
-def list_pools(client: Client, page: Document, view: View) -> None:
-    tables.show_list(client, view, "/node/pools", tables.described, "No node pools", **page)
+@paging_flags
+@output_flags
+def list_pools(client: ApiClient, page: Document, printer: Printer) -> None:
+    tables.show_list(
+        client, printer, "/node/pools", tables.names_and_descriptions, "No node pools", **page
+    )
 
 
 @api_command()
 @click.argument("pool")
-@shows
-def info(client: Client, pool: str, view: View) -> None:
-    show(client, view, pool)
+@output_flags
+def info(client: ApiClient, pool: str, printer: Printer) -> None:
+    show(client, printer, pool)
 
 
-def show(client: Client, view: View, name: str) -> None:
+def show(client: ApiClient, printer: Printer, name: str) -> None:
     pool = find(client, NODE_POOL, name)
-    if view.emit(pool):
+    if printer.emit(pool):
         return
-    say(pairs({"Name": pool["Name"], "Description": pool["Description"]}))
+    echo(pairs({"Name": pool["Name"], "Description": pool["Description"]}))
     section("Metadata", sorted_pairs(pool["Meta"]) or "No metadata")
     config = pool["SchedulerConfiguration"] or {}
     settings = {
@@ -74,35 +76,35 @@ def show(client: Client, view: View, name: str) -> None:
 
 @api_command()
 @click.argument("pool")
-@paged
-@shows
-def nodes(client: Client, pool: str, page: Document, view: View) -> None:
+@paging_flags
+@output_flags
+def nodes(client: ApiClient, pool: str, page: Document, printer: Printer) -> None:
     path = route("node", "pool", find(client, NODE_POOL, pool)["Name"], "nodes")
-    tables.show_list(client, view, path, tables.nodes, "No nodes", **page)
+    tables.show_list(client, printer, path, tables.nodes, "No nodes", **page)
 
 
 @api_command()
 @click.argument("pool")
-@paged
-@shows
-def jobs(client: Client, pool: str, page: Document, view: View) -> None:
+@paging_flags
+@output_flags
+def jobs(client: ApiClient, pool: str, page: Document, printer: Printer) -> None:
     path = route("node", "pool", find(client, NODE_POOL, pool)["Name"], "jobs")
-    tables.show_list(client, view, path, tables.jobs, "No jobs", **page)
+    tables.show_list(client, printer, path, tables.jobs, "No jobs", **page)
 
 
 @api_command()
 @click.argument("path")
 @switch("json", "The file is JSON.", to="is_json")
-def apply(client: Client, path: str, is_json: bool) -> None:
+def apply(client: ApiClient, path: str, is_json: bool) -> None:
     from steppe.cli.files.specfile import read_node_pool
 
     pool = read_node_pool(path, is_json)
     client.put("/node/pools", pool)
-    say(f'Successfully applied node pool "{pool.get("Name")}"!')
+    echo(f'Successfully applied node pool "{pool.get("Name")}"!')
 
 
 @api_command()
 @click.argument("pool")
-def delete(client: Client, pool: str) -> None:
+def delete(client: ApiClient, pool: str) -> None:
     client.delete(route("node", "pool", pool))
-    say(f'Successfully deleted node pool "{pool}"!')
+    echo(f'Successfully deleted node pool "{pool}"!')

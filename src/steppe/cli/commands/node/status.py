@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import click
 
-from steppe.cli.flags import api_command, paged, shows, switch
-from steppe.cli.http.client import ApiError, Client, Document, route
+from steppe.cli.flags import api_command, output_flags, paging_flags, switch
+from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.http.lookup import NODE, find, find_node
 from steppe.cli.show import tables
-from steppe.cli.show.output import View, complain, pairs, say, section, sorted_pairs, table
-from steppe.cli.show.units import MEBIBYTE, size, span, timestamp
+from steppe.cli.show.output import Printer, echo, echo_err, pairs, section, sorted_pairs, table
+from steppe.cli.show.units import MEBIBYTE, duration, size, timestamp
 
 
 @api_command()
@@ -20,14 +20,14 @@ from steppe.cli.show.units import MEBIBYTE, size, span, timestamp
 @switch("allocs", "In the list, count running allocations.")
 @switch("os", "In the list, show the operating system.")
 @switch("quiet", "List only IDs.")
-@paged
-@shows
+@paging_flags
+@output_flags
 def status(
-    client: Client, prefix: str | None, is_self: bool, brief: bool, stats: bool, allocs: bool,
-    os: bool, quiet: bool, page: Document, view: View,
+    client: ApiClient, prefix: str | None, is_self: bool, brief: bool, stats: bool, allocs: bool,
+    os: bool, quiet: bool, page: Document, printer: Printer,
 ) -> None:  # fmt: skip
     if prefix is not None or is_self:
-        _show(client, view, find_node(client, prefix, is_self), brief, stats)
+        _show(client, printer, find_node(client, prefix, is_self), brief, stats)
         return
 
     def row(node: Document, verbose: bool) -> dict[str, object]:
@@ -43,19 +43,19 @@ def status(
         return tables.columns(row(node, verbose) for node in nodes)
 
     nothing = "" if quiet else "No nodes registered"
-    tables.show_list(client, view, "/nodes", layout, nothing, os=os or None, **page)
+    tables.show_list(client, printer, "/nodes", layout, nothing, os=os or None, **page)
 
 
-def show(client: Client, view: View, prefix: str) -> None:
-    _show(client, view, find(client, NODE, prefix), brief=False, stats=False)
+def show(client: ApiClient, printer: Printer, prefix: str) -> None:
+    _show(client, printer, find(client, NODE, prefix), brief=False, stats=False)
 
 
-def _show(client: Client, view: View, node: Document, brief: bool, stats: bool) -> None:
-    if view.emit(node):
+def _show(client: ApiClient, printer: Printer, node: Document, brief: bool, stats: bool) -> None:
+    if printer.emit(node):
         return
     allocations = _allocations(client, node)
-    host = None if brief else _measure(client, node)
-    say(pairs(_facts(node, host, view.verbose)))
+    host = None if brief else _fetch_stats(client, node)
+    echo(pairs(_details(node, host, printer.verbose)))
     if not brief:
         section("Node Events", _events(node))
         section("Allocated Resources", _allocated(node, allocations))
@@ -63,16 +63,16 @@ def _show(client: Client, view: View, node: Document, brief: bool, stats: bool) 
         section("Host Resource Utilization", _utilization(node, host))
     if host and stats:
         _show_stats(host)
-    listing = tables.allocations(allocations, view.verbose) if allocations else ""
+    listing = tables.allocations(allocations, printer.verbose) if allocations else ""
     section("Allocations", listing or "No allocations placed")
-    if view.verbose:
+    if printer.verbose:
         section("Drivers", _drivers(node))
         section("Attributes", sorted_pairs(node["Attributes"]))
         section("Meta", sorted_pairs(node["Meta"]))
 
 
-def _allocations(client: Client, node: Document) -> list[Document]:
-    found: list[Document] = client.within("*").get(route("node", node["ID"], "allocations"))
+def _allocations(client: ApiClient, node: Document) -> list[Document]:
+    found: list[Document] = client.scoped("*").get(route("node", node["ID"], "allocations"))
     return found
 
 
@@ -80,18 +80,18 @@ def _running(allocations: Sequence[Document]) -> list[Document]:
     return [each for each in allocations if each["ClientStatus"] == "running"]
 
 
-def _measure(client: Client, node: Document) -> Document | None:
+def _fetch_stats(client: ApiClient, node: Document) -> Document | None:
     if node["Status"] != "ready":
         return None
     try:
         host: Document = client.get("/client/stats", node_id=node["ID"])
     except ApiError as error:
-        complain(f"The node's use of resources is not known: {error}")
+        echo_err(f"The node's use of resources is not known: {error}")
         return None
     return host
 
 
-def _facts(node: Document, host: Document | None, verbose: bool) -> dict[str, object]:
+def _details(node: Document, host: Document | None, verbose: bool) -> dict[str, object]:
     drivers, attributes = sorted((node["Drivers"] or {}).items()), node["Attributes"] or {}
     return {
         "ID": node["ID"],
@@ -103,7 +103,7 @@ def _facts(node: Document, host: Document | None, verbose: bool) -> dict[str, ob
         "Eligibility": node["SchedulingEligibility"],
         "Status": node["Status"],
         "Status Description": node["StatusDescription"] or None,
-        "Uptime": span(host["Uptime"]) if host else None,
+        "Uptime": duration(host["Uptime"]) if host else None,
         "Host Volumes": ",".join(sorted(node["HostVolumes"] or {})) or None,
         "Driver Status": ",".join(
             name if driver["Healthy"] else f"{name} (unhealthy)"

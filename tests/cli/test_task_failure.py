@@ -1,8 +1,8 @@
-"""Which of a task's ends `job run` shows as the cause of a failed rollout."""
+"""Which task event `job run` shows as the cause of a failed deployment."""
 
 import pytest
 
-from steppe.cli.show.progress import trouble
+from steppe.cli.show.progress import task_failure
 
 EXIT = {"Type": "Terminated", "ExitCode": 7, "Signal": 0, "DisplayMessage": "Exit Code: 7"}
 CASES = {
@@ -13,8 +13,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_trouble(case):
+def test_task_failure(case):
     desired, status, expected = CASES[case]
     tasks = {"main": {"State": "dead", "Events": [EXIT]}}
     allocation = {"DesiredStatus": desired, "ClientStatus": status, "TaskStates": tasks}
-    assert trouble(allocation) == expected
+    assert task_failure(allocation) == expected

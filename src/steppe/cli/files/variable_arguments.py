@@ -1,4 +1,4 @@
-"""The words of `var put`: a path, a file and pairs, whose values may be files too."""
+"""Parses the arguments of `var put`: a path, a file, and KEY=VALUE pairs."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def _is_file(word: str) -> bool:
 
 
 def compose_variable(words: Sequence[str], syntax: str | None) -> Document:
-    """The variable that a path, a file and pairs describe together. The file gives way."""
+    """Build the variable from the arguments. The path and the pairs override the file."""
     rest = list(words)
     variable: Document = {}
     path = None if _is_file(rest[0]) else rest.pop(0)
@@ -36,7 +36,7 @@ def _with_pairs(given: dict[str, str], words: Sequence[str]) -> dict[str, str]:
     items = dict(given)
     for number, word in enumerate(words, 1):
         key, equals, value = word.partition("=")
-        if not (key and equals):  # it may be a secret, so it is not repeated
+        if not (key and equals):  # the word may be a secret, so the error does not quote it
             raise click.UsageError(f"Item {number} is not of the form KEY=VALUE.")
         if not value:
             items.pop(key, None)
@@ -48,7 +48,7 @@ def _with_pairs(given: dict[str, str], words: Sequence[str]) -> dict[str, str]:
 
 
 def _read_value(path: str) -> str:
-    """As it is, to the last line break."""
+    """A file's exact content, including any final line break."""
     try:
         return read_bytes(path).decode()
     except UnicodeDecodeError:
