@@ -85,6 +85,7 @@ def test_node_pools(cli):
         ('node_pool "a" { descripton = "x" }', 'Did you mean "description"?'),
         ('node_pool "a" {\nmeta {}\nmeta {}\n}', "given twice"),
         ('node_pool "a" {\nmeta {\ninner {}\n}\n}', "<stdin>:3"),
+        ('node_pool "a" {\ndynamic "meta" {}\n}', 'unknown block "dynamic"'),
         ('name = "a"', "must hold one block"),
         ('{"Name": ', "not valid JSON"),
     ],
