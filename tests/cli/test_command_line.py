@@ -1,4 +1,4 @@
-"""What needs no agent: finding commands, reading flags and files, and refusing."""
+"""What needs no agent: finding commands, reading flags and files, and reporting errors."""
 
 import json
 import subprocess
@@ -8,8 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from steppe.cli.catalog import COMMANDS
-from steppe.cli.main import load
+from steppe.cli.catalog import COMMANDS, load
 from tests.cli.jobs import job
 from tests.live import STEPPE, free_port
 
@@ -31,7 +30,7 @@ def test_every_command_that_shows_something_takes_json_and_a_template():
 def test_no_command_imports_a_heavy_library_before_it_needs_it():
     script = f"""
 import sys
-from steppe.cli.main import load
+from steppe.cli.catalog import load
 for name in {[name for name in LEAVES if name not in ("agent", "up", "down")]}:
     load(name)
 print(*sorted({{"aiohttp", "asyncio", "gotpl", "msgspec", "rich"}} & set(sys.modules)))
@@ -45,7 +44,7 @@ def test_the_commonest_command_spares_itself_tls_and_mail_headers():
     assert "httptools" in loaded and not {"email", "ssl"}.intersection(loaded)
 
 
-REFUSALS = {  # command line: exit code, words of the message
+ERRORS = {  # command line: exit code, words of the message
     "jbo": (127, 'Did you mean "job"?'),
     "job staus": (1, 'Did you mean "status"?'),
     "job status -verbos": (1, "-verbose"),
@@ -75,9 +74,9 @@ REFUSALS = {  # command line: exit code, words of the message
 }
 
 
-@pytest.mark.parametrize("line", REFUSALS)
-def test_a_refusal_is_one_line(steppe, line):
-    code, words = REFUSALS[line]
+@pytest.mark.parametrize("line", ERRORS)
+def test_an_error_is_one_line(steppe, line):
+    code, words = ERRORS[line]
     refused = steppe(*line.split(), code=code)
     assert words in refused.err
     assert (refused.out, refused.err.count("\n")) == ("", 1)
