@@ -4,7 +4,7 @@ import contextlib
 
 from aiohttp import web
 
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.driver import LaunchSpec, TaskDirectories
 from steppe.model.allocated import AllocatedCpu, AllocatedMemory, AllocatedTask
@@ -36,7 +36,7 @@ async def engine_that(answer, version="1.41"):
     runner = web.ServerRunner(web.Server(route, handler_cancellation=True))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    engine = Engine(DockerSettings(endpoint=f"tcp://127.0.0.1:{runner.addresses[0][1]}"))
+    engine = EngineClient(DockerSettings(endpoint=f"tcp://127.0.0.1:{runner.addresses[0][1]}"))
     try:
         yield engine
     finally:

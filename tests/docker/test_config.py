@@ -2,7 +2,7 @@
 
 import pytest
 
-from steppe.drivers.docker.references import Reference
+from steppe.drivers.docker.references import ImageReference
 from steppe.driverspec.catalog import check_config
 from steppe.driverspec.docker import Auth, read_docker_config
 from steppe.model.errors import Invalid
@@ -65,7 +65,7 @@ def test_registration_leaves_references_to_the_node():
     ],
 )
 def test_names_of_images(image, whole, registry):
-    reference = Reference.parse(image)
+    reference = ImageReference.parse(image)
     assert (str(reference), reference.registry) == (whole, registry)
 
 
@@ -74,4 +74,4 @@ def test_names_of_images(image, whole, registry):
 )
 def test_what_is_not_the_name_of_an_image(image):
     with pytest.raises(Invalid, match="is not a name"):
-        Reference.parse(image)
+        ImageReference.parse(image)

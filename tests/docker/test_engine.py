@@ -9,23 +9,23 @@ from aiohttp import web
 
 from steppe.drivers.docker import pulls
 from steppe.drivers.docker.containers import Containers
-from steppe.drivers.docker.driver import Docker
-from steppe.drivers.docker.launch import Launch, this_boot
+from steppe.drivers.docker.driver import DockerDriver
+from steppe.drivers.docker.launch import ContainerLaunch, this_boot
 from steppe.drivers.docker.records import ContainerRecord
-from steppe.drivers.docker.references import Reference
+from steppe.drivers.docker.references import ImageReference
 from steppe.drivers.docker.settings import DanglingSettings, DockerSettings
 from steppe.drivers.docker.stats import usage_between
 from steppe.model.errors import Invalid, Unavailable
 from tests.docker.bench import engine_that, launch_spec
 
-IMAGE = Reference("app", "1")
+IMAGE = ImageReference("app", "1")
 
 
 @pytest.mark.parametrize(
     ("endpoint", "cause"), [("unix://{}/absent", "No such file"), ("ssh://x", "is not unix://")]
 )
 async def test_machine_without_docker_says_why_and_no_more(tmp_path, caplog, endpoint, cause):
-    driver = Docker({"endpoint": endpoint.format(tmp_path)}, tmp_path / "state")
+    driver = DockerDriver({"endpoint": endpoint.format(tmp_path)}, tmp_path / "state")
     info = await driver.fingerprint()
     assert not info.detected and cause in info.health_description
     await driver.sweep_sandboxes(())
@@ -54,7 +54,7 @@ async def test_result_says_whether_the_machine_has_rebooted_since(tmp_path, boot
     )
     async with engine_that(answer) as engine:
         containers = Containers(engine, "node", DanglingSettings())
-        result = await Launch(engine, containers, record, tmp_path).look_up()
+        result = await ContainerLaunch(engine, containers, record, tmp_path).look_up()
     assert (result.exit_code, result.before_reboot) == (0, expected)
 
 
@@ -100,7 +100,7 @@ async def test_shared_pull_reports_progress_and_outlives_an_impatient_task(monke
     monkeypatch.setattr(pulls, "_FIRST_REPORT_SECONDS", 0.01)
     registry, events = SlowPull(), asyncio.Queue()
     async with engine_that(registry) as engine:
-        shared = pulls.Pulls(engine, patience=30)
+        shared = pulls.Pulls(engine, idle_timeout=30)
         impatient = asyncio.create_task(shared.pull(IMAGE, {}, 0.05, print))
         patient = asyncio.create_task(shared.pull(IMAGE, {}, 30, events.put_nowait))
         with pytest.raises(Unavailable, match="image_pull_timeout"):
@@ -116,7 +116,7 @@ async def test_shared_pull_reports_progress_and_outlives_an_impatient_task(monke
 async def test_other_credentials_do_not_share_a_pull():
     (registry := SlowPull()).may_end.set()
     async with engine_that(registry) as engine:
-        shared = pulls.Pulls(engine, patience=30)
+        shared = pulls.Pulls(engine, idle_timeout=30)
         await asyncio.gather(*(shared.pull(IMAGE, {"username": u}, 30, print) for u in "ab"))
     assert registry.requests == 2
 
@@ -124,7 +124,7 @@ async def test_other_credentials_do_not_share_a_pull():
 async def test_stalled_pull_is_given_up():
     async with engine_that(SlowPull()) as engine:
         with pytest.raises(Unavailable, match="pull_activity_timeout"):
-            await pulls.Pulls(engine, patience=0.05).pull(IMAGE, {}, 30, print)
+            await pulls.Pulls(engine, idle_timeout=0.05).pull(IMAGE, {}, 30, print)
 
 
 @pytest.mark.parametrize("memory", [{"rss": 5, "cache": 2}, {"anon": 5, "file": 2}])

@@ -11,9 +11,9 @@ import pytest
 import uvloop
 
 from steppe.drivers.driver import LaunchSpec, TaskDirectories
-from steppe.drivers.raw_exec import RawExec
+from steppe.drivers.raw_exec import RawExecDriver
 from steppe.model.allocated import AllocatedCpu, AllocatedMemory, AllocatedTask
-from steppe.supervisor.launch import Launch
+from steppe.supervisor.launch import LaunchDirectory
 
 IDLE = "while :; do sleep 0.05; done"
 RESOURCES = AllocatedTask(cpu=AllocatedCpu(cpu_shares=100), memory=AllocatedMemory(memory_mb=64))
@@ -76,7 +76,7 @@ class Bench:
         self.driver = self.new_driver()
 
     def new_driver(self):
-        return RawExec({"enabled": True}, self.state)
+        return RawExecDriver({"enabled": True}, self.state)
 
     def spec(self, script="", launch_id="l1", **fields):
         defaults = {
@@ -114,7 +114,7 @@ class Bench:
         (self.directories.task / name).touch()
 
     def launch(self, launch_id="l1"):
-        return Launch(str(self.state / launch_id))
+        return LaunchDirectory(str(self.state / launch_id))
 
     def supervisor_log(self):
         path = Path(self.state / "supervisor.log")

@@ -63,7 +63,7 @@ async def test_hanging_up_ends_the_command_and_not_the_task(bench, unread):
     with pytest.raises(ChannelClosed):
         await session.answering
     await until(lambda: not is_alive(pid))
-    assert bench.launch().start().is_running()
+    assert bench.launch().read_start().is_running()
 
 
 @in_event_loop

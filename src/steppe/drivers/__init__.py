@@ -1,1 +1,1 @@
-"""Ways to run a task, behind one small protocol."""
+"""The task drivers, which all implement `driver.Driver`. `driverspec` declares and lists them."""

@@ -1,4 +1,4 @@
-"""A command that someone runs beside a task, with pipes or a terminal."""
+"""Runs an `alloc exec` command for a supervised task, with pipes or a terminal."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from steppe.protocol.calls import Answering, Exited, Output, Resize, Started
 from steppe.supervisor.requests import Program
 
 _END_OF_INPUT = b"\x04"
-_USUAL_SIZE = (24, 80)
+_DEFAULT_SIZE = (24, 80)
 _PROBE_SECONDS = 1
 _KILLED = 137
 
@@ -27,12 +27,12 @@ async def run_command(
     async with contextlib.AsyncExitStack() as stack:
         with os_errors("run the command"), contextlib.ExitStack() as theirs:
             streams = _Streams(stack, theirs, tty)
-            keeper = await stack.enter_async_context(
-                supervisor.launcher.keep_command(program, streams.stdio)
+            shim = await stack.enter_async_context(
+                supervisor.launcher.run_command(program, streams.stdio)
             )
         await channel.send(Started())
         code = await first(
-            _until_exit(keeper, streams, channel),
+            _until_exit(shim, streams, channel),
             _until_task_ends(supervisor, launch_id),
             streams.pass_input(channel),
         )
@@ -40,12 +40,14 @@ async def run_command(
 
 
 class _Streams:
+    """The command's standard streams. `stdio` are its ends, and the agent keeps the others."""
+
     def __init__(self, ours: contextlib.AsyncExitStack, theirs: contextlib.ExitStack, tty: bool):
         self._tty = tty
         self.outputs: dict[Literal["stdout", "stderr"], int]
         if tty:
             near, far = os.openpty()
-            termios.tcsetwinsize(far, _USUAL_SIZE)
+            termios.tcsetwinsize(far, _DEFAULT_SIZE)
             stdin, self.outputs, self.stdio = os.dup(near), {"stdout": near}, [far] * 3
         else:
             (far_in, stdin), (out, far_out), (err, far_err) = os.pipe(), os.pipe(), os.pipe()
@@ -59,7 +61,7 @@ class _Streams:
         self._stdin = ours.enter_context(os.fdopen(stdin, "wb", buffering=0))
 
     async def pass_input(self, channel: Answering) -> NoReturn:
-        """Ends only by raising ChannelClosed."""
+        """Forwards the caller's input and resizes. Ends only by raising ChannelClosed."""
         while True:
             message = await channel.receive()
             if isinstance(message, Resize):
@@ -75,15 +77,16 @@ class _Streams:
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):
                     data = await descriptors.write_some(self._stdin.fileno(), data)
-            except TimeoutError:  # a hang-up waits behind this input, so only sending reveals it
+            # A hang-up is queued behind this input, so only sending can detect it.
+            except TimeoutError:
                 await channel.send(Output(stream="stdout", data=b""))
-            except OSError:  # the command takes no more
+            except OSError:  # the command has closed its input
                 return
 
 
-async def _until_exit(keeper: asyncio.StreamReader, streams: _Streams, channel: Answering) -> int:
+async def _until_exit(shim: asyncio.StreamReader, streams: _Streams, channel: Answering) -> int:
     await together(*(_pass_output(*output, channel) for output in streams.outputs.items()))
-    if not (status := await keeper.readline()):
+    if not (status := await shim.readline()):
         raise Unavailable("the command's keeper was killed")
     return exit_of(int(status))[0]
 
@@ -98,5 +101,5 @@ async def _pass_output(name: Literal["stdout", "stderr"], source: int, channel: 
         while data := await descriptors.read(source):
             await channel.send(Output(stream=name, data=data))
     except OSError as error:
-        if error.errno != errno.EIO:  # which is how a terminal ends
+        if error.errno != errno.EIO:  # a closed terminal gives EIO in place of end of file
             raise

@@ -26,7 +26,7 @@ async def read(descriptor: int) -> bytes:
 
 
 async def write_some(descriptor: int, data: bytes) -> bytes:
-    """Returns the rest."""
+    """Waits until some of the data can be written, and returns the rest."""
     loop = asyncio.get_running_loop()
     while True:
         try:

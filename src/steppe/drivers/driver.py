@@ -1,10 +1,10 @@
-"""What a node asks of anything that runs tasks.
+"""The `Driver` interface, and the records that a node and its drivers exchange.
 
-A launch is one run of one task. The node invents its ID and stores it before it calls `start`.
-From then on the ID alone finds the launch, also after a restart of the agent or a reboot.
+A launch is one run of one task. The node invents its ID and stores it before it calls `start`. From
+then on the ID alone finds the launch, also after a restart of the agent or a reboot.
 
-Any call may raise `Unavailable` when the driver cannot tell or cannot act for now. That never
-means that a launch is gone. Any call may be cancelled: the task is left as it is.
+Any call may raise `Unavailable` when the driver cannot tell or cannot act for now. That never means
+that a launch is gone. Any call may be cancelled: the task is left as it is.
 """
 
 from collections.abc import Callable
@@ -30,6 +30,16 @@ class TaskDirectories(Record, frozen=True, kw_only=True):
     is_root: bool = False  # whether `task` is the task's own root, with `shared` mounted in it
 
 
+# The directories as a task with a root of its own sees them.
+IN_CONTAINER = TaskDirectories(
+    task=Path("/"),
+    shared=Path("/alloc"),
+    local=Path("/local"),
+    secrets=Path("/secrets"),
+    logs=Path("/alloc/logs"),
+)
+
+
 class Mount(Record, frozen=True, kw_only=True):
     source: Path  # on the host
     destination: str  # as the task sees it
@@ -39,14 +49,14 @@ class Mount(Record, frozen=True, kw_only=True):
 
 
 class LaunchSpec(Record, frozen=True, kw_only=True):
-    """Built anew for every launch and never stored: it may hold secrets."""
+    """What a driver needs to start a task. Built for each launch, never stored: it has secrets."""
 
     launch_id: str  # usable as a file name
     alloc_id: str
     task: str
     config: dict[str, Any]  # already interpolated
     env: dict[str, str]
-    host_env: dict[str, str] = {}  # of the agent; lies under `env` for a task without an image
+    host_env: dict[str, str] = {}  # the agent's; `env` overrides it; unused with an image
     node: dict[str, str] = {}  # what `${node.*}`, `${attr.*}` and `${meta.*}` stand for
     user: str = ""
     directories: TaskDirectories  # as the host sees them
@@ -61,7 +71,7 @@ class LaunchSpec(Record, frozen=True, kw_only=True):
 
 class Running(Record, frozen=True, kw_only=True):
     started_at: Instant
-    address: str = ""  # on a network of the driver's own
+    address: str = ""  # the task's address, if the driver gave it a network of its own
 
 
 class Finished(Record, frozen=True, kw_only=True):
@@ -72,8 +82,9 @@ class Finished(Record, frozen=True, kw_only=True):
     exit_code: int  # 128 + signal if a signal ended it
     signal: int = 0
     oom_killed: bool = False
-    before_reboot: bool = False  # so the machine's shutdown may be what ended it
-    message: str = ""  # for the task's event, when the code does not tell the whole story
+    # True if the host has rebooted since, so a shutdown may have ended it
+    before_reboot: bool = False
+    message: str = ""  # for the task's event, where the exit code is not enough
 
 
 class Vanished(Record, frozen=True, kw_only=True):
@@ -81,17 +92,19 @@ class Vanished(Record, frozen=True, kw_only=True):
 
 
 Ended: TypeAlias = Finished | Vanished
-Progress: TypeAlias = Callable[[str], None]  # each message becomes a task event
+EmitEvent: TypeAlias = Callable[[str], None]  # publishes a message as a task event
 
 
 class Driver(Protocol):
+    """Starts, watches and stops one kind of task. Its launches outlive the agent."""
+
     async def fingerprint(self) -> DriverInfo:
-        """Whether the driver works here, or why not. Attributes carry their whole names."""
+        """Whether the driver works on this node, or why not. Attribute names include `driver.`."""
 
     def seen_by_task(self, directories: TaskDirectories) -> TaskDirectories:
         """The paths to put in the task's environment."""
 
-    async def start(self, spec: LaunchSpec, progress: Progress) -> None:
+    async def start(self, spec: LaunchSpec, emit_event: EmitEvent) -> None:
         """Returns once the task has been started. A launch ID is never run twice.
 
         Raises `Invalid` if trying again cannot help, and `Unavailable` if it may.
@@ -104,28 +117,28 @@ class Driver(Protocol):
         """The ID of every launch that has not been forgotten."""
 
     async def wait(self, launch_id: str) -> Ended:
-        """Several callers may wait at once. An unknown launch has vanished."""
+        """Returns once the task has ended, or `Vanished` if it is unknown. Many may wait."""
 
     async def signal(self, launch_id: str, name: str) -> None:
         """Raises `Invalid` for an unknown signal, and `Conflict` if the task is not running."""
 
     async def stop(self, launch_id: str, signal: str, timeout: Duration) -> Ended:
-        """Sends the signal (empty for the driver's usual one) and kills after the timeout."""
+        """Sends the signal (empty for the driver's default) and kills after the timeout."""
 
     async def forget(self, launch_id: str) -> None:
         """Kills whatever is left and drops the result. Safe to repeat."""
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
-        """Runs a command beside the launch `spec.launch_id`: sends `Started`, `Output`, `Exited`.
+        """Runs a command in the launch `spec.launch_id`, and sends `Started`, `Output`, `Exited`.
 
-        Raises a refusal, or `ChannelClosed` if the caller hangs up, which ends the command.
+        Raises a `SteppeError`, or `ChannelClosed` if the caller hangs up, which ends the command.
         """
 
     async def measure(self, launch_id: str) -> ResourceUsage:
-        """Leaves `total_ticks` to the caller, who knows the speed of a core.
+        """The task's CPU and memory use. Raises `Conflict` if the task is not running.
 
-        Raises `Conflict` if the task is not running.
+        `total_ticks` is left to the caller, who knows the speed of a core.
         """
 
     async def close(self) -> None:
-        """Lets go of what the agent holds. Tasks run on."""
+        """Releases the agent's connections and helper processes. Tasks keep running."""

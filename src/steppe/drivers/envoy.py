@@ -1,7 +1,7 @@
-"""The node's own `envoy`, for a proxy of the built-in mesh where there is no Docker.
+"""A driver that runs the host's `envoy`, for a proxy of the built-in mesh where Docker is absent.
 
-It is raw_exec for one program, and needs no plugin block: no job can name this driver, and a node
-picks it only for a task whose arguments and environment the job has not touched.
+It is raw_exec limited to one program, and needs no plugin block. No job can name it, and a node
+picks it only for a proxy whose arguments and environment the job has not changed.
 """
 
 import shutil
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from steppe.drivers.driver import LaunchSpec, Progress
-from steppe.drivers.raw_exec import RawExec
+from steppe.drivers.driver import EmitEvent, LaunchSpec
+from steppe.drivers.raw_exec import RawExecDriver
 from steppe.model.errors import Forbidden, Unavailable
 from steppe.model.node import DriverInfo
 from steppe.protocol.calls import Answering, Exec
@@ -23,7 +23,7 @@ _MISSING = (
 )
 
 
-class HostEnvoy(RawExec):
+class HostEnvoy(RawExecDriver):
     def __init__(self, state_dir: Path) -> None:
         super().__init__({"enabled": True}, state_dir)
 
@@ -32,16 +32,16 @@ class HostEnvoy(RawExec):
             return DriverInfo(health_description="no `envoy` on the agent's PATH")
         return DriverInfo(detected=True, healthy=True, health_description="Healthy")
 
-    async def start(self, spec: LaunchSpec, progress: Progress) -> None:
+    async def start(self, spec: LaunchSpec, emit_event: EmitEvent) -> None:
         if not (program := _find_envoy()):
             raise Unavailable(_MISSING)
         config = {"command": str(Path(program).absolute()), "args": spec.config["args"]}
-        await super().start(replace(spec, config=config), progress)
+        await super().start(replace(spec, config=config), emit_event)
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
         raise Forbidden("this proxy runs on the node itself, so no command can be run in it")
 
 
 def _find_envoy() -> str | None:
-    """One that was installed with Steppe need not be on PATH, as under pipx."""
+    """Searches PATH, then Steppe's own scripts directory, which under pipx is not on PATH."""
     return shutil.which("envoy") or shutil.which("envoy", path=sysconfig.get_path("scripts"))

@@ -1,4 +1,4 @@
-"""The agent's line to the supervisor's launcher, which it starts when it first needs a keeper."""
+"""The agent's connection to the launcher process, which it starts when it first needs a shim."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,9 @@ from steppe.model.errors import Invalid, Unavailable
 from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, Request
 
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
-_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}  # or threads have heaps of their own
-_MOST_STARTING = 16  # far fewer than a line holds
-_LASTING = {
+_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}  # or malloc gives each thread a heap of its own
+_MAX_STARTING = 16  # far fewer requests than a socket can buffer
+_PERMANENT_ERRORS = {
     errno.E2BIG,
     errno.EACCES,
     errno.EINVAL,
@@ -31,42 +31,45 @@ _LASTING = {
 
 
 class Launcher:
-    """Tasks go to one keeper until that is full. Those of an earlier agent stay with theirs."""
+    """Starts the launcher process, and sends requests to the shims that it forks.
+
+    New tasks go to one shim until that is full. An earlier agent's tasks stay with their shims.
+    """
 
     def __init__(self, log_file: Path) -> None:
         self._log_file = log_file
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._keeper: socket.socket | None = None
-        self._turns = asyncio.Semaphore(_MOST_STARTING)
+        self._shim: socket.socket | None = None
+        self._starting = asyncio.Semaphore(_MAX_STARTING)
 
-    async def keep_task(self, request: Request, lifeline: int) -> None:
+    async def run_task(self, request: Request, lifeline: int) -> None:
         """Returns once the task has started, or has been adopted."""
-        async with self._asking(self._send_to_keeper, request, [lifeline]):
+        async with self._request(self._send_to_shim, request, [lifeline]):
             pass
 
-    def keep_command(
+    def run_command(
         self, program: Program, stdio: Sequence[int]
     ) -> contextlib.AbstractAsyncContextManager[asyncio.StreamReader]:
-        """A new keeper whose process has started, and what else it has to say."""
-        return self._asking(partial(self._fork, FOR_COMMAND), Request(program=program), stdio)
+        """Starts a command under a new shim. Yields the stream that will give its wait status."""
+        return self._request(partial(self._fork, FOR_COMMAND), Request(program=program), stdio)
 
     def warm_up(self) -> None:
-        """So that the next start does not wait for an interpreter. That start reports any fault."""
+        """Starts the launcher early, to speed up the next start. That start reports any error."""
         with contextlib.suppress(OSError):
-            self._line()
+            self._connect()
 
     def close(self) -> None:
-        self._leave_keeper()
+        self._disconnect_shim()
         self._stop()
 
     @contextlib.asynccontextmanager
-    async def _asking(
+    async def _request(
         self, send: Callable[[list[int]], None], request: Request, descriptors: Sequence[int]
     ) -> AsyncIterator[asyncio.StreamReader]:
         if program := request.program:
             request = request._replace(program=program._replace(open_files=open_files.FOR_TASKS))
         with contextlib.ExitStack() as stack:
-            async with self._turns:
+            async with self._starting:
                 ours, theirs = socket.socketpair()
                 with ours:
                     with theirs:
@@ -82,37 +85,37 @@ class Launcher:
             raise Unavailable(f"the supervisor ended without an answer: see {self._log_file}")
         number, _, message = answer.decode(errors="replace").strip().partition(" ")
         if number:
-            raise (Invalid if int(number) in _LASTING else Unavailable)(message)
+            raise (Invalid if int(number) in _PERMANENT_ERRORS else Unavailable)(message)
 
-    def _send_to_keeper(self, descriptors: list[int]) -> None:
-        if self._keeper:
-            with contextlib.suppress(ConnectionError):  # it is full, or has been killed
-                socket.send_fds(self._keeper, [FOR_TASKS], descriptors)
+    def _send_to_shim(self, descriptors: list[int]) -> None:
+        if self._shim:
+            with contextlib.suppress(ConnectionError):  # the shim is full, or has been killed
+                socket.send_fds(self._shim, [FOR_TASKS], descriptors)
                 return
-        self._leave_keeper()
-        self._keeper, theirs = socket.socketpair()
-        self._keeper.setblocking(False)
+        self._disconnect_shim()
+        self._shim, theirs = socket.socketpair()
+        self._shim.setblocking(False)
         with theirs:
             self._fork(FOR_TASKS, [theirs.fileno()])
-        socket.send_fds(self._keeper, [FOR_TASKS], descriptors)
+        socket.send_fds(self._shim, [FOR_TASKS], descriptors)
 
-    def _leave_keeper(self) -> None:
-        """It ends with the last of its tasks."""
-        if self._keeper:
-            self._keeper.close()
-            self._keeper = None
+    def _disconnect_shim(self) -> None:
+        """Disconnects from the current shim, which then exits with the last of its tasks."""
+        if self._shim:
+            self._shim.close()
+            self._shim = None
 
     def _fork(self, purpose: bytes, descriptors: list[int]) -> None:
-        socket.send_fds(self._line(), [purpose], descriptors)
+        socket.send_fds(self._connect(), [purpose], descriptors)
 
     def _stop(self) -> None:
         if self._running:
-            (process, line), self._running = self._running, None
-            line.close()
-            process.kill()  # it holds nothing
+            (process, connection), self._running = self._running, None
+            connection.close()
+            process.kill()  # safe: the launcher has no state, and its shims outlive it
             process.wait()
 
-    def _line(self) -> socket.socket:
+    def _connect(self) -> socket.socket:
         if self._running and self._running[0].poll() is None:
             return self._running[1]
         self._stop()
@@ -133,8 +136,8 @@ class Launcher:
         return ours
 
 
-async def _line_from(keeper: asyncio.StreamReader) -> bytes:
+async def _line_from(shim: asyncio.StreamReader) -> bytes:
     try:
-        return await keeper.readline()
-    except ConnectionError:  # it ended before it had read the request
+        return await shim.readline()
+    except ConnectionError:  # the shim died before it had read the request
         return b""

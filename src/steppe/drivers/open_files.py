@@ -1,8 +1,8 @@
-"""The limit on open files. An agent needs a few for each task; its tasks keep the usual limit."""
+"""The limit on open files. An agent needs a few for each task; tasks keep its original limit."""
 
 import resource
 
-# Programs that use select(), or close every possible descriptor, rely on a low one.
+# Tasks need a low limit if they use select(), or close every possible descriptor.
 FOR_TASKS = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 

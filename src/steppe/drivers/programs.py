@@ -1,4 +1,4 @@
-"""What the drivers that run a program under the supervisor have in common."""
+"""Helpers for drivers that run a program: its execute permission and its log settings."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from steppe.supervisor.requests import LogSettings
 
 
 def make_executable(path: str | Path, alloc_root: Path) -> None:
-    """Artifacts and templates arrive without that permission. The host's files are left alone."""
+    """Makes a file inside the allocation executable, which artifacts and templates are not."""
     with contextlib.suppress(OSError), descriptors.closing(os.open(path, os.O_PATH)) as file:
         opened = Path(f"/proc/self/fd/{file}")  # cannot be swapped for a link after the check
         mode = opened.stat().st_mode

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from steppe.drivers.commands import run_command
-from steppe.drivers.driver import LaunchSpec, Progress, Running, TaskDirectories
+from steppe.drivers.driver import EmitEvent, LaunchSpec, Running, TaskDirectories
 from steppe.drivers.process_driver import ProcessDriver
 from steppe.drivers.programs import log_settings, make_executable
 from steppe.drivers.settings import as_text, read_settings
@@ -28,7 +28,7 @@ class RawExecSettings(msgspec.Struct, frozen=True):
     enabled: bool = False
 
 
-class RawExec(ProcessDriver):
+class RawExecDriver(ProcessDriver):
     plugin_settings = RawExecSettings
 
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
@@ -45,7 +45,7 @@ class RawExec(ProcessDriver):
             attributes={"driver.raw_exec": "true"},
         )
 
-    async def start(self, spec: LaunchSpec, progress: Progress) -> None:
+    async def start(self, spec: LaunchSpec, emit_event: EmitEvent) -> None:
         if await self.look_up(spec.launch_id):
             return
         if not self._enabled:
@@ -91,7 +91,7 @@ def _program(spec: LaunchSpec, config: RawExecConfig, argv: Sequence[str]) -> Pr
 
 
 def _find(command: str, directories: TaskDirectories, work_dir: Path, search_path: str) -> str:
-    """The task's own files come first, so that it can run what it has downloaded."""
+    """Finds the command. The task's own files come first, so that it can run an artifact."""
     places = [directories.local, directories.task, *([work_dir] if "/" in command else [])]
     for place in places:
         if os.path.isfile(place / command):  # noqa: PTH113 - Path's raises for an overlong name

@@ -1,4 +1,4 @@
-"""Reading what a job or an operator tells a driver."""
+"""Decodes a task's `config` or the agent's `plugin` block into a driver's record."""
 
 import difflib
 import signal
@@ -13,6 +13,7 @@ Settings = TypeVar("Settings", bound=msgspec.Struct)
 
 
 def read_settings(given: Mapping[str, Any], kind: type[Settings], place: str) -> Settings:
+    """Raises `Invalid`, with a message that begins with `place`."""
     known = kind.__struct_fields__
     for name in given:
         if name not in known:

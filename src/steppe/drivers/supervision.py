@@ -1,4 +1,4 @@
-"""Processes under keepers, by launch ID: the part of a driver that outlives the agent."""
+"""The agent's side of the supervisor: starts, finds and stops processes under shims."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from steppe.drivers.driver import Ended, Finished, Running, Vanished
 from steppe.drivers.launcher import Launcher
 from steppe.model.errors import Conflict, Unavailable, os_errors
 from steppe.supervisor import processes
-from steppe.supervisor.launch import UNKNOWN_STATUS, Launch, Result, Start
+from steppe.supervisor.launch import UNKNOWN_STATUS, ExitRecord, LaunchDirectory, StartRecord
 from steppe.supervisor.requests import LogSettings, Program, Request
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,10 @@ _LOG_SETTINGS = "logs.json"
 
 
 class Supervisor:
-    """Keeps nothing in memory: every answer comes from a launch's directory and from /proc."""
+    """Manages one driver's supervised processes, by launch ID.
+
+    It keeps no state in memory: every answer comes from a launch's directory and from /proc.
+    """
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory.resolve()
@@ -36,7 +39,7 @@ class Supervisor:
         return sorted(path.name for path in self._directory.glob("*/"))
 
     def directory_of(self, launch_id: str) -> Path:
-        """A driver may keep files of its own there. They go when the launch is forgotten."""
+        """The launch's directory. A driver may keep files there, which `forget` deletes."""
         return self._directory / launch_id
 
     def reserve(self, launch_id: str) -> None:
@@ -56,47 +59,47 @@ class Supervisor:
             env = program.env | {processes.MARKER: launch.directory}
             marked = program._replace(env=env, mark=launch.directory)
             try:
-                await self._give_keeper(launch, marked, logs)
+                await self._send_to_shim(launch, marked, logs)
             except Unavailable:
-                if not await self.look_up(launch_id):  # only the answer may have been lost
+                if not await self.look_up(launch_id):  # the task may have started all the same
                     raise
 
     async def look_up(self, launch_id: str) -> Running | Ended | None:
-        """Finds a new keeper for a task that has lost its own."""
+        """The launch's state. A running task whose shim was killed is given a new one."""
         launch = self._launch(launch_id)
         with os_errors("look up the task"):
-            while _is_kept(launch):
-                if start := launch.start():
+            while _has_shim(launch):
+                if start := launch.read_start():
                     return Running(started_at=start.at)
                 await asyncio.sleep(_STARTING_SECONDS)
-            if not (start := launch.start()):
+            if not (start := launch.read_start()):
                 return None
-            if result := launch.result():
+            if result := launch.read_result():
                 return _finished(start, result)
             if start.is_running():
                 await self._adopt(launch)
                 return Running(started_at=start.at)
-            await _kill_strays(launch, start)
+            await _kill_leftovers(launch, start)
             return Vanished()
 
     async def wait(self, launch_id: str) -> Ended:
         while isinstance(state := await self.look_up(launch_id), Running):
-            self.launcher.warm_up()  # a task that was taken back may need a restart or a keeper
+            self.launcher.warm_up()  # a recovered task may soon need a restart or a new shim
             with (
                 os_errors("wait for the task"),
                 contextlib.suppress(FileNotFoundError),
-                _watching(self._launch(launch_id)) as lifeline,
+                _open_lifeline(self._launch(launch_id)) as lifeline,
             ):
                 await descriptors.read(lifeline)
         return state or Vanished()
 
     async def signal(self, launch_id: str, number: int) -> bool:
-        """To the task's first process. False if that is not running."""
+        """Signals the task's first process. False if that is not running."""
         if not isinstance(await self.look_up(launch_id), Running):
             return False
         with os_errors("signal the task"):
-            start = self._launch(launch_id).start()
-            return start is not None and start.task.send(number)
+            start = self._launch(launch_id).read_start()
+            return start is not None and start.task.send_signal(number)
 
     async def stop(self, launch_id: str, number: int, seconds: float) -> Ended:
         await self.signal(launch_id, number)
@@ -113,40 +116,40 @@ class Supervisor:
             shutil.rmtree(self._launch(launch_id).directory)
 
     def pids(self, launch_id: str) -> list[int]:
-        """Of all the task's processes. Slow enough for a thread."""
+        """The PIDs of all the task's processes. It is slow, so call it in a thread."""
         launch = self._launch(launch_id)
         with os_errors("find the task's processes"):
-            start = launch.start()
+            start = launch.read_start()
             if not start or not start.is_running():
                 raise Conflict("the task is not running")
-            if start.keeper.is_alive():
-                found = processes.family(start.task, start.keeper, launch.directory)
+            if start.shim.is_alive():
+                found = processes.family(start.task, start.shim, launch.directory)
             else:
                 found = [start.task, *processes.marked(launch.directory)]
         return sorted({process.pid for process in found})
 
-    def _launch(self, launch_id: str) -> Launch:
-        return Launch(f"{self._directory}/{launch_id}")
+    def _launch(self, launch_id: str) -> LaunchDirectory:
+        return LaunchDirectory(f"{self._directory}/{launch_id}")
 
-    async def _adopt(self, launch: Launch) -> None:
+    async def _adopt(self, launch: LaunchDirectory) -> None:
         log.warning(
             "the keeper of %s was killed; the task runs on under a new one", launch.directory
         )
         stored = Path(launch.path(_LOG_SETTINGS)).read_bytes()
         logs = msgspec.json.decode(stored, type=LogSettings | None)
         try:
-            await self._give_keeper(launch, None, logs)
-        except Unavailable:  # the request may have gone to the same keeper, in its last moment
-            if not _is_kept(launch):
-                await self._give_keeper(launch, None, logs)
+            await self._send_to_shim(launch, None, logs)
+        except Unavailable:  # the request may have gone to the old shim as it died
+            if not _has_shim(launch):
+                await self._send_to_shim(launch, None, logs)
 
-    async def _give_keeper(
-        self, launch: Launch, program: Program | None, logs: LogSettings | None
+    async def _send_to_shim(
+        self, launch: LaunchDirectory, program: Program | None, logs: LogSettings | None
     ) -> None:
-        # The lifeline is held from here on, also while it is in the mail. So nobody, not even
-        # the next agent, can take the launch for unkept and ask for a second keeper.
+        # Open the FIFO before passing it over the socket: a descriptor in flight counts as open.
+        # So no agent, not even the next one, can find the launch without a shim and start a second.
         with descriptors.closing(os.open(launch.path(_LIFELINE), os.O_RDWR)) as lifeline:
-            await self.launcher.keep_task(Request(launch.directory, program, logs), lifeline)
+            await self.launcher.run_task(Request(launch.directory, program, logs), lifeline)
 
 
 def exit_of(status: int) -> tuple[int, int]:
@@ -155,7 +158,7 @@ def exit_of(status: int) -> tuple[int, int]:
     return (code, 0) if code >= 0 else (128 - code, -code)
 
 
-def _finished(start: Start, result: Result) -> Finished:
+def _finished(start: StartRecord, result: ExitRecord) -> Finished:
     known = result.status != UNKNOWN_STATUS
     code, number = exit_of(result.status) if known else (255, 0)
     return Finished(
@@ -168,20 +171,20 @@ def _finished(start: Start, result: Result) -> Finished:
     )
 
 
-def _watching(launch: Launch) -> contextlib.AbstractContextManager[int]:
-    """Reading it gives the end of the file once no keeper is left."""
+def _open_lifeline(launch: LaunchDirectory) -> contextlib.AbstractContextManager[int]:
+    """Opens the lifeline. Reading it gives end of file once the launch has no shim."""
     return descriptors.closing(os.open(launch.path(_LIFELINE), os.O_RDONLY | os.O_NONBLOCK))
 
 
-def _is_kept(launch: Launch) -> bool:
+def _has_shim(launch: LaunchDirectory) -> bool:
     try:
-        with contextlib.suppress(FileNotFoundError), _watching(launch) as lifeline:
+        with contextlib.suppress(FileNotFoundError), _open_lifeline(launch) as lifeline:
             os.read(lifeline, 1)
     except BlockingIOError:
         return True
     return False
 
 
-async def _kill_strays(launch: Launch, start: Start) -> None:
+async def _kill_leftovers(launch: LaunchDirectory, start: StartRecord) -> None:
     if start.boot_id == processes.boot_id():
         await asyncio.to_thread(processes.kill_all, lambda: processes.marked(launch.directory))

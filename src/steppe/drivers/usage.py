@@ -10,7 +10,7 @@ from steppe.model.stats import MemoryStats
 
 
 def cpu_seconds_of(pids: Iterable[int]) -> CpuSeconds:
-    """With those of the children that they have seen to their end."""
+    """The CPU time of the processes, including that of the children that they have reaped."""
     user = system = 0.0
     for pid in pids:
         with contextlib.suppress(psutil.Error):  # it has ended meanwhile

@@ -19,54 +19,54 @@ from steppe.model.time import seconds
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class _Block(msgspec.Struct, frozen=True):
+class _ConfigBlock(msgspec.Struct, frozen=True):
     pass
 
 
-class Auth(_Block, frozen=True):
+class Auth(_ConfigBlock, frozen=True):
     username: str = ""
     password: str = ""
     email: str = ""
     server_address: str = ""
 
 
-class Device(_Block, frozen=True):
+class Device(_ConfigBlock, frozen=True):
     host_path: str = ""
     container_path: str = ""
     cgroup_permissions: str = ""
 
 
-class Healthchecks(_Block, frozen=True):
+class Healthchecks(_ConfigBlock, frozen=True):
     disable: bool = False
 
 
-class Logging(_Block, frozen=True):
+class Logging(_ConfigBlock, frozen=True):
     type: str = ""
     driver: str = ""  # another name for `type`
     config: dict[str, str] = {}
 
 
-class BindOptions(_Block, frozen=True):
+class BindOptions(_ConfigBlock, frozen=True):
     propagation: str = ""
 
 
-class VolumeDriver(_Block, frozen=True):
+class VolumeDriver(_ConfigBlock, frozen=True):
     name: str = ""
     options: dict[str, str] = {}
 
 
-class VolumeOptions(_Block, frozen=True):
+class VolumeOptions(_ConfigBlock, frozen=True):
     no_copy: bool = False
     labels: dict[str, str] = {}
     driver_config: VolumeDriver = VolumeDriver()
 
 
-class TmpfsOptions(_Block, frozen=True):
+class TmpfsOptions(_ConfigBlock, frozen=True):
     size: _Count = 0
     mode: _Count = 0
 
 
-class MountBlock(_Block, frozen=True):
+class MountBlock(_ConfigBlock, frozen=True):
     type: Literal["", "volume", "bind", "tmpfs"] = "volume"
     target: str = ""
     source: str = ""
@@ -76,7 +76,7 @@ class MountBlock(_Block, frozen=True):
     tmpfs_options: TmpfsOptions = TmpfsOptions()
 
 
-class DockerConfig(_Block, frozen=True):
+class DockerConfig(_ConfigBlock, frozen=True):
     image: str = ""
     load: str = ""
     force_pull: bool = False
@@ -165,7 +165,7 @@ def _check(config: Mapping[str, Any]) -> Iterator[str]:
 
 SPEC = DriverSpec(
     name="docker",
-    implementation="steppe.drivers.docker.driver:Docker",
+    implementation="steppe.drivers.docker.driver:DockerDriver",
     config=DockerConfig,
     traits=DriverTraits(filesystem="image", has_own_bridge=True),
     custom_check=_check,
@@ -181,12 +181,12 @@ def _read(value: Any, kind: Any, place: str) -> Any:
     if get_origin(kind) is dict:
         entries = _merged(value, place).items()
         return {key: _read(each, get_args(kind)[1], f"{place}.{key}") for key, each in entries}
-    if isinstance(kind, type) and issubclass(kind, _Block):
+    if isinstance(kind, type) and issubclass(kind, _ConfigBlock):
         return _block(_merged(value, place), kind, place.removeprefix("each of "))
     return _text(value, place) if kind is str else _scalar(value, kind, place)
 
 
-def _block(given: Mapping[str, Any], kind: type[_Block], place: str) -> _Block:
+def _block(given: Mapping[str, Any], kind: type[_ConfigBlock], place: str) -> _ConfigBlock:
     kinds, read = _kinds_of_fields(kind), {}
     for name, value in given.items():
         if name not in kinds:
@@ -199,7 +199,7 @@ def _block(given: Mapping[str, Any], kind: type[_Block], place: str) -> _Block:
 
 
 @functools.cache
-def _kinds_of_fields(kind: type[_Block]) -> dict[str, Any]:
+def _kinds_of_fields(kind: type[_ConfigBlock]) -> dict[str, Any]:
     return {field.name: field.type for field in fields(kind)}
 
 

@@ -25,5 +25,5 @@ class RawExecConfig(ProcessConfig, frozen=True):
 
 
 SPEC = DriverSpec(
-    name="raw_exec", implementation="steppe.drivers.raw_exec:RawExec", config=RawExecConfig
+    name="raw_exec", implementation="steppe.drivers.raw_exec:RawExecDriver", config=RawExecConfig
 )

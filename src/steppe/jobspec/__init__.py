@@ -1,1 +1,1 @@
-"""From a job file to a valid job."""
+"""Turns a job file into a valid job: `parse` reads HCL, and `admit` adds defaults and validates."""

@@ -1,4 +1,4 @@
-"""The one way in for a submitted job. The server adds the checks that need its state."""
+"""Canonicalizes and validates each submitted job. The server adds checks that need its state."""
 
 from steppe.hcl.errors import quoted
 from steppe.jobspec.canonical import read_job

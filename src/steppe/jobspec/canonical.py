@@ -1,7 +1,7 @@
-"""A submitted job to the one that is stored: defaults filled in, and settings inherited.
+"""Turns a submitted job into the stored one, with defaults filled in and settings inherited.
 
-Most defaults are the records' own. Those here depend on the job's type or on another field.
-Making a stored job canonical again changes nothing, so it can be read, edited and sent back.
+Most defaults are the records' own. Those here depend on the job's type or on another field. Making
+a stored job canonical again changes nothing, so it can be read, edited and sent back.
 """
 
 import posixpath
@@ -19,7 +19,7 @@ from steppe.model.job import Job
 from steppe.model.time import HOUR, SECOND
 
 _ANY_REGION = "global"
-_KEPT_BY_SERVER = (
+_SET_BY_SERVER = (
     "ParentID", "Dispatched", "NomadTokenID", "Status", "StatusDescription", "Stable", "Version",
     "VersionTag", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex",
 )  # fmt: skip
@@ -33,7 +33,7 @@ _BATCH_RESCHEDULE = {
     "MaxDelay": 0,
     "Unlimited": False,
 }
-# What each type of job gives its groups. An empty block is the record's own defaults.
+# The default policies of each type of job. An empty block stands for the record's own defaults.
 _POLICIES: dict[str, dict[str, Document]] = {
     "service": {"Update": {}, "Migrate": {}, "ReschedulePolicy": {}},
     "batch": {"RestartPolicy": _BATCH_RESTART, "ReschedulePolicy": _BATCH_RESCHEDULE},
@@ -49,7 +49,7 @@ _LEFT_TO_GROUPS = {
 _DEFAULT_IDENTITY = {"Name": DEFAULT_IDENTITY, "Audience": [OWN_AUDIENCE]}
 
 
-class Reading(NamedTuple):
+class CanonicalResult(NamedTuple):
     job: Job
     unknown: list[str]  # the paths of fields that no job has
 
@@ -58,16 +58,16 @@ def canonical_job(document: object, *, namespace: str = "", region: str = "") ->
     return read_job(document, namespace=namespace, region=region).job
 
 
-def read_job(document: object, *, namespace: str, region: str) -> Reading:
+def read_job(document: object, *, namespace: str, region: str) -> CanonicalResult:
     """`namespace` is the request's, and wins over the job's. `region` is the server's."""
-    cleaner = Cleaner(SHORTHAND, unset="")  # which Go sends for a string that was not set
+    cleaner = Cleaner(SHORTHAND, unset="")  # Go sends "" for a string that was not set
     job = cleaner.clean(document, Job)
     if namespace not in ("", "*"):
         job["Namespace"] = namespace
     if job.get("Region", _ANY_REGION) == _ANY_REGION:
         job["Region"] = region or _ANY_REGION
     _fill_job(job)
-    return Reading(build(job, Job), cleaner.unknown)
+    return CanonicalResult(build(job, Job), cleaner.unknown)
 
 
 def _drop_zeros(block: Document, *keys: str) -> None:
@@ -86,7 +86,7 @@ def _bounded(kind: str, name: str) -> str:
 
 
 def _fill_job(job: Document) -> None:
-    for key in _KEPT_BY_SERVER:
+    for key in _SET_BY_SERVER:
         job.pop(key, None)
     _drop_zeros(job, "Priority", "Datacenters")
     job.setdefault("Namespace", DEFAULT_NAMESPACE)
@@ -101,20 +101,24 @@ def _fill_job(job: Document) -> None:
         if block:
             policies[key] = policies.get(key, {}) | block
     if (update := policies.get("Update")) is not None:
-        job["Update"] = _pace(update) | _LEFT_TO_GROUPS
+        job["Update"] = _rate_fields(update) | _LEFT_TO_GROUPS
     for group in job.get("TaskGroups", ()):
         _fill_group(group, job, policies)
 
 
 def _job_update(update: Document, *, allowed: bool) -> Document:
-    """In a stored job this block holds only the pace, or only zeros if its type has no updates."""
+    """The part of a job's `update` block that its groups inherit.
+
+    In a stored job the block holds only `Stagger` and `MaxParallel`, or only zeros if the job's
+    type has no updates. Those zeros must not be inherited when the job is sent back.
+    """
     if not allowed and not any(update.values()):
         return {}
     is_stored = update.get("HealthyDeadline") == 0 and "HealthCheck" not in update
-    return _pace(update) if is_stored else update
+    return _rate_fields(update) if is_stored else update
 
 
-def _pace(update: Document) -> Document:
+def _rate_fields(update: Document) -> Document:
     return {key: update[key] for key in ("Stagger", "MaxParallel") if key in update}
 
 
@@ -190,7 +194,7 @@ def _fill_task(task: Document, group: Document) -> None:
 
 
 def _fill_process(task: Document) -> None:
-    """What a task and a sidecar's task have in common."""
+    """Fills in the defaults that a task and a `sidecar_task` share."""
     if task.get("Resources", {}).get("Cores"):
         task["Resources"].setdefault("CPU", 0)
     if "Enabled" in (logs := task.get("LogConfig", {})):

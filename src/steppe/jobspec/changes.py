@@ -8,7 +8,7 @@ from steppe.model.resources import NetworkResource
 from steppe.model.service import Service
 from steppe.model.task import Task
 
-# What a running task can take on. Any other field, a new one too, makes it start afresh.
+# Fields that are updated in place. A change to any other, even a future one, replaces the task.
 IN_PLACE_TASK_FIELDS = frozenset({
     "actions", "affinities", "constraints", "kill_signal", "kill_timeout", "leader",
     "restart_policy", "scaling_policies", "services", "shutdown_delay",
@@ -36,7 +36,7 @@ def _fixed_at_start(job: Job, group: TaskGroup) -> tuple[object, ...]:
 
 
 def _fixed_in_mesh(service: Service, connect: Connect) -> tuple[object, ...]:
-    """All but what only the catalog shows of a sidecar."""
+    """The service's Connect settings, except for those that only affect the catalog's entry."""
     sidecar = connect.sidecar_service
     listening = sidecar and (sidecar.port, connect.proxy)
     return service.provider, service.port_label, listening, replace(connect, sidecar_service=None)
@@ -54,7 +54,7 @@ def _fixed_in_task(task: Task, inherited_meta: dict[str, str]) -> tuple[object, 
 
 
 def _networks(networks: tuple[NetworkResource, ...]) -> list[object]:
-    """The order of ports means nothing."""
+    """The networks in a form to compare, in which the order of ports does not count."""
     return [
         (
             replace(each, mode=each.mode or "host", m_bits=0, reserved_ports=(), dynamic_ports=()),

@@ -38,8 +38,8 @@ _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]*))?")
 _SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-class _Rule(NamedTuple):
-    """One way for a line to match. It holds the parts that cronsim does not know."""
+class _CronRule(NamedTuple):
+    """One alternative of a cron line, with the parts that cronsim does not support kept apart."""
 
     expression: str  # cronsim's six fields
     years: frozenset[int]
@@ -72,7 +72,7 @@ _zone_names = cache(available_timezones)
 
 
 @lru_cache(maxsize=1024)
-def parse_line(line: str) -> tuple[_Rule, ...]:
+def parse_line(line: str) -> tuple[_CronRule, ...]:
     """Raises ValueError, with the cause."""
     if len(line) > MAX_CRON_LENGTH:
         raise StricterError(f"it passes the limit of {MAX_CRON_LENGTH} characters")
@@ -85,19 +85,19 @@ def parse_line(line: str) -> tuple[_Rule, ...]:
     second, minute, hour, days, month, weekdays, year = ["0", *fields][-7:]
     clock, years = f"{second} {minute} {hour}", _years(year)
     rules = []
-    for day, weekday, nearest in _ways(days, _UP_TO_SUNDAY.sub(r"\1-7", weekdays)):
+    for day, weekday, nearest in _day_alternatives(days, _UP_TO_SUNDAY.sub(r"\1-7", weekdays)):
         if problem := _problem(f"{clock} {day} * {weekday}") or _problem(f"* * * * {month} *"):
             wraps = any(int(first) > int(last) for first, last in _RANGE.findall(text))
             raise StricterError(problem) if wraps else ValueError(problem)
         expression = f"{clock} {day} {month} {weekday}"
         # February 30 is a customary way to say "only when forced".
         if not _problem(expression):
-            rules.append(_Rule(expression, years, nearest))
+            rules.append(_CronRule(expression, years, nearest))
     return tuple(rules)
 
 
-def _ways(days: str, weekdays: str) -> Iterator[tuple[str, str, int | None]]:
-    """When both kinds of day are given, either will do."""
+def _day_alternatives(days: str, weekdays: str) -> Iterator[tuple[str, str, int | None]]:
+    """Yields each (day of month, day of week, nearest weekday) alternative. Any one matches."""
     if weekdays != "*" or days == "*":
         yield "*", weekdays, None
     terms = days.split(",") if days != "*" else []
@@ -112,7 +112,8 @@ def _problem(expression: str) -> str:
         CronSim(expression, _SOME_TIME)
     except CronSimError as error:
         return str(error).lower()
-    except (TypeError, ValueError, AssertionError):  # cronsim's, for a step on "5L" or "1#2"
+    # cronsim raises these for a step on "5L" or "1#2"
+    except (TypeError, ValueError, AssertionError):
         return "bad day-of-week"
     return ""
 
@@ -130,7 +131,7 @@ def _years(field: str) -> frozenset[int]:
     return frozenset(years)
 
 
-def _next(rule: _Rule, after: datetime) -> datetime | None:
+def _next(rule: _CronRule, after: datetime) -> datetime | None:
     while moment := next(CronSim(rule.expression, after), None):
         if moment.year not in rule.years:
             if not (year := min((each for each in rule.years if each > moment.year), default=0)):

@@ -1,4 +1,4 @@
-"""A block to JSON data, as its shape in the schema directs."""
+"""Decodes an HCL block into JSON data, by the block's `Shape` in the schema."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -115,9 +115,10 @@ def _single(block: Block, member: Nested | Table | FreeForm, scope: Scope) -> Do
 
 
 def _free_form(body: Body, scope: Scope, depth: int = 0) -> Document:
-    """As in HCL 1, `a { }`, `a = { }` and `a = [{ }]` are all a list of one object.
+    """Decodes a block that has no schema, such as a driver's `config`.
 
-    `dynamic` has no meaning of its own here, as in Nomad.
+    As in HCL 1, `a { }`, `a = { }` and `a = [{ }]` are all a list of one object. `dynamic` has no
+    special meaning here, as in Nomad.
     """
     found: Document = {}
     for name, attribute in body.attributes.items():

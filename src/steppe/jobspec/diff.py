@@ -20,7 +20,7 @@ _BOOKKEEPING = (
     "submit_time", "create_index", "modify_index", "job_modify_index",
 )  # fmt: skip
 _BLANK = {name: getattr(Job(), name) for name in _BOOKKEEPING}
-# Its `update` shows in each group.
+# The job's `update` is shown in each group instead.
 _NOT_SHOWN_FOR_JOB = {*_BOOKKEEPING, "id", "task_groups", "update", "payload"}
 # Shown as an object of their own. Other maps are fields, such as `Meta[owner]`.
 _NESTED_MAPS = {"config", "policy", "header", "volumes", "envoy_gateway_bind_addresses"}
@@ -48,7 +48,7 @@ _TITLES = {
     "VolumeMounts": "VolumeMount",
     "Volumes": "Volume",
 }
-# What tells a list's elements apart. One with none of these is its whole content.
+# The fields that identify an element of a list. Without one, its whole content identifies it.
 _KEYS = ("name", "label", "dest_path", "destination_name", "attribute", "relative_dest", "mode")
 _IN_PLACE = {_TITLES.get(name, name) for name in map(wire_name, IN_PLACE_TASK_FIELDS)}
 
@@ -86,7 +86,7 @@ class JobDiff(Record, frozen=True, kw_only=True):
 
 
 def same_spec(one: Job, other: Job) -> bool:
-    """Equal in everything that a user can set."""
+    """Whether two jobs are equal in everything that a user can set."""
     return replace(one, **_BLANK) == replace(other, **_BLANK)
 
 
@@ -239,10 +239,10 @@ def _pairs(
     for each in reversed(list(old)):
         waiting.setdefault(key(each), []).append(each)
     for each in new:
-        rivals = waiting.get(key(each))
-        yield rivals.pop() if rivals else None, each
-    for rivals in reversed(waiting.values()):
-        yield from ((each, None) for each in reversed(rivals))
+        candidates = waiting.get(key(each))
+        yield candidates.pop() if candidates else None, each
+    for candidates in reversed(waiting.values()):
+        yield from ((each, None) for each in reversed(candidates))
 
 
 def _settings(settings: dict[str, Any] | None) -> dict[str, str]:

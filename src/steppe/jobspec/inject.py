@@ -15,12 +15,12 @@ from steppe.model.service import Service, ServiceCheck
 from steppe.model.task import Lifecycle, Task
 from steppe.model.time import SECOND
 
-_AS_OUTSIDE = -1  # a port's `to`
+_AS_OUTSIDE = -1  # as a port's `to`: the same number as on the host
 _GRPC_HEALTH = "/grpc.health.v1.Health/Check"
 
 
 def with_proxies(job: Job) -> Job:
-    """The job need not be valid: what is added here is validated with the rest."""
+    """Adds the proxies. The job need not be valid yet: what is added is validated with the rest."""
     return replace(job, task_groups=tuple(map(_group, job.task_groups)))
 
 
@@ -103,7 +103,7 @@ def _exposed(check: ServiceCheck, local_port: int) -> ExposePath:
 
 
 def _fixed_port(label: str, ports: dict[str, Port]) -> int:
-    """Zero if only the node will know."""
+    """The port's number inside the allocation, or zero if only the node will know it."""
     if port := ports.get(label):
         return port.to if port.to > 0 else port.value
     return int(label) if label.isascii() and label.isdigit() and len(label) <= 5 else 0

@@ -1,4 +1,4 @@
-"""HCL's own JSON syntax. Only the schema can tell its blocks from its arguments."""
+"""Parses a job file in HCL's JSON syntax, where only the schema tells blocks from arguments."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -13,31 +13,31 @@ from steppe.jobspec.schema.shapes import Argument, Nested, Shape
 _COMMENT = "//"
 
 
-class _Kind(NamedTuple):
+class _BlockType(NamedTuple):
     """A type of block. Any member that `blocks` does not name is an argument."""
 
     labels: int = 0
-    blocks: Mapping[str, "_Kind"] = {}
-    shape: Shape | None = None  # names more blocks
+    blocks: Mapping[str, "_BlockType"] = {}
+    shape: Shape | None = None  # if set, its members name further blocks
     code: tuple[str, ...] = ()  # arguments whose string is an expression and not a template
-    is_literal: bool = False  # strings are only text
+    is_literal: bool = False  # whether strings are plain text and not templates
 
-    def inner(self, name: str) -> "_Kind | None":
+    def inner(self, name: str) -> "_BlockType | None":
         member = self.shape.members.get(name) if self.shape else None
         if isinstance(member, Nested):
-            return _Kind(int(bool(member.shape.label)), shape=member.shape)
+            return _BlockType(int(bool(member.shape.label)), shape=member.shape)
         if member and not isinstance(member, Argument):
-            return _Kind()
+            return _BlockType()
         return self.blocks.get(name)
 
 
-_VARIABLE = _Kind(1, {"validation": _Kind()}, code=("type",), is_literal=True)
-_FILE = _Kind(
+_VARIABLE = _BlockType(1, {"validation": _BlockType()}, code=("type",), is_literal=True)
+_FILE = _BlockType(
     blocks={
-        "job": _Kind(1, shape=JOB),
+        "job": _BlockType(1, shape=JOB),
         "variable": _VARIABLE,
-        "variables": _Kind(is_literal=True),
-        "locals": _Kind(),
+        "variables": _BlockType(is_literal=True),
+        "locals": _BlockType(),
     }
 )
 
@@ -47,7 +47,7 @@ def is_json(text: str) -> bool:
 
 
 def has_job_block(text: str, filename: str) -> bool:
-    """Whether JSON is in this syntax. The API's job holds plain values, such as its ID."""
+    """Whether the JSON is in HCL's syntax. The API's job holds plain values, such as its ID."""
     root = read_json(open_source(text, filename))
     jobs = [value for name, _, value in _members(root) if name == "job"]
     labelled = [value for job in jobs for _, _, value in _members(job)]
@@ -79,14 +79,14 @@ def _labelled(node: Expression, count: int) -> Iterator[tuple[tuple[str, ...], O
     return (((), each) for each in _objects(node))
 
 
-def _body(node: Expression, kind: _Kind, strings: JsonStrings) -> Body:
+def _body(node: Expression, kind: _BlockType, strings: JsonStrings) -> Body:
     attributes: dict[str, Attribute] = {}
     blocks: list[Block] = []
     for name, key, value in _members(node):
         if name == "dynamic" and kind.shape:
             for labels, each in _labelled(value, 1):
-                content = (kind.inner(labels[0]) or _Kind())._replace(labels=0)
-                dynamic = _Kind(blocks={"content": content}, code=("iterator",))
+                content = (kind.inner(labels[0]) or _BlockType())._replace(labels=0)
+                dynamic = _BlockType(blocks={"content": content}, code=("iterator",))
                 blocks.append(Block(each.span, name, labels, _body(each, dynamic, strings)))
         elif inner := kind.inner(name):
             for labels, each in _labelled(value, inner.labels):
@@ -98,7 +98,7 @@ def _body(node: Expression, kind: _Kind, strings: JsonStrings) -> Body:
     return Body(node.span, attributes, tuple(blocks))
 
 
-def _argument(name: str, value: Expression, kind: _Kind, strings: JsonStrings) -> Expression:
+def _argument(name: str, value: Expression, kind: _BlockType, strings: JsonStrings) -> Expression:
     if name in kind.code:
         return strings.as_expression(value)
     if kind.is_literal:

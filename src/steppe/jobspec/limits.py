@@ -31,4 +31,4 @@ MAX_REPORTED = 50
 
 
 class StricterError(ValueError):
-    """From a reader of text that Nomad would read, and Steppe does not."""
+    """Raised by a parser for text that Nomad accepts and Steppe does not."""

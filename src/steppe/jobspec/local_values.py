@@ -1,4 +1,4 @@
-"""`locals` blocks, whose values may refer to one another in any order."""
+"""Evaluates `locals` blocks, whose values may refer to one another in any order."""
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -36,7 +36,7 @@ def _in_order(written: dict[str, Attribute]) -> Iterator[str]:
         cycle = error.args[1][::-1]
         cause = f"local {quoted(cycle[0])} depends on itself: {' -> '.join(cycle)}"
         raise HclError(written[cycle[0]].span, cause) from None
-    postponed: list[str] = []  # `local[key]` may read any, so it waits as long as it can
+    postponed: list[str] = []  # `local[key]` may read any other local, so it goes last
     while sorter.is_active():
         ready = sorter.get_ready()
         postponed += (name for name in ready if None in reads[name])

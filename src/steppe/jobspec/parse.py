@@ -1,4 +1,4 @@
-"""A job file to the JSON job that `job run -output` prints and the API accepts."""
+"""Parses a job file into the JSON job that `job run -output` prints and the API accepts."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -50,7 +50,7 @@ def decode_job(body: Body, inputs: Inputs, base_dir: Path | None) -> Document:
 
 
 def parse_json_job(text: str, *, filename: str) -> Document:
-    """A job in the API's form, with or without `{"Job": ...}` around it."""
+    """Parses a job in the API's JSON, with or without `{"Job": ...}` around it."""
     body, scope = hcl.parse_json(text, filename), Scope()
     document = {
         name: hcl.to_plain(hcl.evaluate(attribute.expression, scope))

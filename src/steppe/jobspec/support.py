@@ -1,4 +1,4 @@
-"""What a job can say that Steppe stores but does not act on yet."""
+"""Finds the job features that Steppe stores but does not support yet."""
 
 from collections.abc import Callable, Iterator
 from operator import attrgetter
@@ -15,7 +15,9 @@ from steppe.model.service import Service
 from steppe.model.task import Task
 
 
-class _Gap(NamedTuple):
+class _Unsupported(NamedTuple):
+    """A job feature that Steppe lacks, and how to detect that a job uses it."""
+
     subject: type  # the kind of record that can ask for it
     name: str  # in which {} stands for what `used` returns
     used: Callable[..., object]
@@ -30,64 +32,88 @@ def _only_in_consul(service: Service) -> str:
 
 
 _GAPS = [
-    _Gap(Job, "multiregion", attrgetter("multiregion"), True),
-    _Gap(
+    _Unsupported(Job, "multiregion", attrgetter("multiregion"), True),
+    _Unsupported(
         TaskGroup,
         "CSI volume",
         lambda group: any(v.type == "csi" for v in group.volumes.values()),
         True,
     ),
-    _Gap(TaskGroup, "sticky volume", lambda g: any(v.sticky for v in g.volumes.values()), False),
-    _Gap(NetworkResource, "network mbits", attrgetter("m_bits"), False),
-    _Gap(Consul, "consul namespace", lambda block: block.namespace not in ("", "default"), False),
-    _Gap(Consul, "consul cluster", lambda block: block.cluster not in ("", "default"), True),
-    _Gap(Service, "consul cluster", lambda service: service.cluster not in ("", "default"), True),
-    _Gap(Job, "consul namespace", lambda job: job.consul_namespace not in ("", "default"), False),
-    _Gap(Service, 'connect {} with provider "nomad"', _only_in_consul, True),
-    _Gap(Proxy, "transparent_proxy", attrgetter("transparent_proxy"), True),
-    _Gap(Task, "driver {}", lambda task: task.driver not in DRIVERS and task.driver, True),
-    _Gap(Task, "cgroup_v1_override", lambda task: "cgroup_v1_override" in task.config, True),
-    _Gap(Task, "cgroup_v2_override", lambda task: "cgroup_v2_override" in task.config, True),
-    _Gap(Task, "vault cluster", lambda t: t.vault and t.vault.cluster not in ("", "default"), True),
-    _Gap(Task, "vault policies", lambda task: task.vault and task.vault.policies, False),
-    _Gap(Task, "secret", attrgetter("secrets"), True),
-    _Gap(Task, "device", attrgetter("resources.devices"), True),
-    _Gap(Task, "csi_plugin", attrgetter("csi_plugin_config"), True),
-    _Gap(Task, "schedule", attrgetter("schedule"), True),
-    _Gap(Task, "task scaling", attrgetter("scaling_policies"), False),
-    _Gap(Task, "numa", attrgetter("resources.numa"), False),
-    _Gap(Task, "resources disk", attrgetter("resources.disk_mb"), False),
-    _Gap(Task, "resources iops", attrgetter("resources.iops"), False),
+    _Unsupported(
+        TaskGroup, "sticky volume", lambda g: any(v.sticky for v in g.volumes.values()), False
+    ),
+    _Unsupported(NetworkResource, "network mbits", attrgetter("m_bits"), False),
+    _Unsupported(
+        Consul, "consul namespace", lambda block: block.namespace not in ("", "default"), False
+    ),
+    _Unsupported(
+        Consul, "consul cluster", lambda block: block.cluster not in ("", "default"), True
+    ),
+    _Unsupported(
+        Service, "consul cluster", lambda service: service.cluster not in ("", "default"), True
+    ),
+    _Unsupported(
+        Job, "consul namespace", lambda job: job.consul_namespace not in ("", "default"), False
+    ),
+    _Unsupported(Service, 'connect {} with provider "nomad"', _only_in_consul, True),
+    _Unsupported(Proxy, "transparent_proxy", attrgetter("transparent_proxy"), True),
+    _Unsupported(Task, "driver {}", lambda task: task.driver not in DRIVERS and task.driver, True),
+    _Unsupported(
+        Task, "cgroup_v1_override", lambda task: "cgroup_v1_override" in task.config, True
+    ),
+    _Unsupported(
+        Task, "cgroup_v2_override", lambda task: "cgroup_v2_override" in task.config, True
+    ),
+    _Unsupported(
+        Task, "vault cluster", lambda t: t.vault and t.vault.cluster not in ("", "default"), True
+    ),
+    _Unsupported(Task, "vault policies", lambda task: task.vault and task.vault.policies, False),
+    _Unsupported(Task, "secret", attrgetter("secrets"), True),
+    _Unsupported(Task, "device", attrgetter("resources.devices"), True),
+    _Unsupported(Task, "csi_plugin", attrgetter("csi_plugin_config"), True),
+    _Unsupported(Task, "schedule", attrgetter("schedule"), True),
+    _Unsupported(Task, "task scaling", attrgetter("scaling_policies"), False),
+    _Unsupported(Task, "numa", attrgetter("resources.numa"), False),
+    _Unsupported(Task, "resources disk", attrgetter("resources.disk_mb"), False),
+    _Unsupported(Task, "resources iops", attrgetter("resources.iops"), False),
 ]
-_GAPS_OF = {each.subject: [gap for gap in _GAPS if gap.subject is each.subject] for each in _GAPS}
+_GAPS_OF = {each.subject: [it for it in _GAPS if it.subject is each.subject] for each in _GAPS}
 
 
 def unsupported(job: Job) -> list[str]:
-    """A warning for each thing, once in each group."""
+    """A warning for each unsupported feature, once for each group that uses it."""
     return [
         f"group {quoted(group.name)}: {name} is not supported yet, so "
         + ("the group will not be placed" if blocks else "the group runs without it")
         for group in job.task_groups
-        for name, blocks in _gaps(job, group).items()
+        for name, blocks in _unsupported_in(job, group).items()
     ]
 
 
 def blockers(job: Job, group: TaskGroup) -> list[str]:
     """Why none of the group may be placed. Empty if it may."""
-    return [f"{name} is not supported yet" for name, blocks in _gaps(job, group).items() if blocks]
-
-
-def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
-    """Each record that asks for something missing, its name, and whether it blocks the group."""
     return [
-        (record, gap.name.format(quoted(found) if isinstance(found, str) else ""), gap.blocks)
-        for record in _records(job, group)
-        for gap in _GAPS_OF.get(type(record), ())
-        if (found := gap.used(record))
+        f"{name} is not supported yet"
+        for name, blocks in _unsupported_in(job, group).items()
+        if blocks
     ]
 
 
-def _gaps(job: Job, group: TaskGroup) -> dict[str, bool]:
+def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
+    """For each use of an unsupported feature: the record, the name, and if it blocks placement."""
+    return [
+        (
+            record,
+            feature.name.format(quoted(found) if isinstance(found, str) else ""),
+            feature.blocks,
+        )
+        for record in _records(job, group)
+        for feature in _GAPS_OF.get(type(record), ())
+        if (found := feature.used(record))
+    ]
+
+
+def _unsupported_in(job: Job, group: TaskGroup) -> dict[str, bool]:
     return {name: blocks for _, name, blocks in uses_of_gaps(job, group)}
 
 

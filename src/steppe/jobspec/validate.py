@@ -1,4 +1,4 @@
-"""Whether a canonical job makes sense. Each problem names its place and cause."""
+"""Validates a canonical job, with the rules in `rules/`. Each problem names its place and cause."""
 
 import re
 from itertools import islice
@@ -18,10 +18,10 @@ from steppe.jobspec.rules.checks import (
     Stricter,
     at_least,
     between,
-    lasts,
+    duration_at_least,
     one_of,
+    parses,
     plain_name,
-    readable,
     unique,
     within,
 )
@@ -36,12 +36,12 @@ from steppe.model.job import Job, ParameterizedJobConfig, PeriodicConfig, TaskGr
 
 
 def validate_job(job: Job) -> list[str]:
-    """Empty if the job is valid."""
-    return list(islice(_foundations(job), MAX_REPORTED)) or list(islice(_job(job), MAX_REPORTED))
+    """The job's problems. Empty if it is valid."""
+    return list(islice(_type_and_size(job), MAX_REPORTED)) or list(islice(_job(job), MAX_REPORTED))
 
 
-def _foundations(job: Job) -> Problems:
-    """The other rules depend on the job's type, and take time that grows with its size."""
+def _type_and_size(job: Job) -> Problems:
+    """Checks the job's type and size first: other rules depend on one, and slow with the other."""
     yield from one_of("type", job.type, "service", "batch", "system", "sysbatch")
     if len(job.task_groups) > MAX_GROUPS:
         yield Stricter(f"the job has {len(job.task_groups)} groups; the limit is {MAX_GROUPS}")
@@ -63,7 +63,7 @@ def _job(job: Job) -> Problems:
         yield "a datacenter's name must not be empty"
     yield from check_environment("meta", job.meta)
     yield from check_placement(job, job.type)
-    yield from _launching(job)
+    yield from _periodic_and_parameterized(job)
     if not job.task_groups:
         yield "the job needs at least one group"
     if (total := sum(group.count for group in job.task_groups)) > MAX_TOTAL_COUNT:
@@ -73,7 +73,7 @@ def _job(job: Job) -> Problems:
         yield from within("group", group.name, _group(group, job.type))
 
 
-def _launching(job: Job) -> Problems:
+def _periodic_and_parameterized(job: Job) -> Problems:
     is_periodic = job.periodic and job.periodic.enabled
     for name, used in (("periodic", is_periodic), ("parameterized", job.parameterized_job)):
         if used and job.type not in ("batch", "sysbatch"):
@@ -91,9 +91,9 @@ def _periodic(periodic: PeriodicConfig) -> Problems:
     if len(lines) > MAX_CRON_LINES:
         yield Stricter(f"it has {len(lines)} cron lines; the limit is {MAX_CRON_LINES}")
     yield from one_of("SpecType", periodic.spec_type, "cron")
-    yield from readable("time zone", periodic.time_zone, cron.time_zone)
+    yield from parses("time zone", periodic.time_zone, cron.time_zone)
     for line in lines[:MAX_CRON_LINES]:
-        yield from readable("cron line", line, cron.parse_line)
+        yield from parses("cron line", line, cron.parse_line)
 
 
 def _parameterized(rules: ParameterizedJobConfig) -> Problems:
@@ -111,7 +111,7 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
         yield Stricter(
             f"it asks for {group.count} copies on each node; the limit is {MAX_COUNT_PER_NODE}"
         )
-    yield from lasts(0, shutdown_delay=group.shutdown_delay)
+    yield from duration_at_least(0, shutdown_delay=group.shutdown_delay)
     yield from within("ephemeral_disk", None, at_least(10, size=group.ephemeral_disk.size_mb))
     yield from check_environment("meta", group.meta)
     yield from check_placement(group, job_type)
@@ -129,7 +129,8 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
 def _tasks(group: TaskGroup, job_type: str) -> Problems:
     if all(task.lifecycle for task in group.tasks):
         problem = "it needs at least one task"
-        has_own = any(not task.kind for task in group.tasks)  # and not only a proxy
+        # a task of the user's, not an injected proxy
+        has_own = any(not task.kind for task in group.tasks)
         yield Stricter(f"{problem} with no lifecycle block") if has_own else problem
     if sum(task.leader for task in group.tasks) > 1:
         yield "only one task can be the leader"

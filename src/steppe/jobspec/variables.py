@@ -20,12 +20,12 @@ _RULE_ARGUMENTS = ("condition", "error_message")
 
 
 class Inputs(NamedTuple):
-    """From weakest to strongest. A variable's default is weaker than all."""
+    """The sources of variables' values, from lowest precedence to highest. Defaults are lowest."""
 
     environment: Mapping[str, str]
     files: Iterable[tuple[str, str]]  # name, text
     flags: Mapping[str, str]
-    strict: bool  # whether a value for an undeclared variable is a mistake
+    strict: bool  # whether a value for an undeclared variable is an error
 
 
 class _Variable(NamedTuple):
@@ -37,7 +37,7 @@ class _Variable(NamedTuple):
 
 
 def resolve_variables(blocks: Iterable[Block], inputs: Inputs, scope: Scope) -> dict[str, Value]:
-    """`scope` has no names: neither a default nor an input can refer to anything."""
+    """Each variable's value. `scope` has no names, since no default or input may refer to any."""
     declared: dict[str, _Variable] = {}
     for variable in (each for block in blocks for each in _declare(block, scope)):
         if (first := declared.setdefault(variable.name, variable)) is not variable:
@@ -119,7 +119,7 @@ def _read_file(filename: str, text: str) -> dict[str, Attribute]:
 
 
 def _typed(variable: _Variable, text: str, source: str) -> Expression:
-    """Text from a command line is taken as it is, unless the variable needs more than text."""
+    """Takes text from a flag or the environment literally, unless the type needs an expression."""
     if variable.type not in (None, hcl.STRING, hcl.NUMBER):
         return hcl.parse_expression(text, source)
     try:

@@ -31,13 +31,13 @@ class _Version(NamedTuple):
         return self.numbers + (0,) * (length - len(self.numbers))
 
     def rank(self, length: int) -> tuple[object, ...]:
-        """A release follows its pre-releases, in whose labels numbers come before words."""
+        """A sort key. A release follows its pre-releases, whose numeric labels precede words."""
         labels = [(0, int(x)) if x.isdigit() else (1, x) for x in self.prerelease.split(".")]
         return self.padded(length), not self.prerelease, labels
 
 
 def version_matches(version: str, constraint: str, *, semver: bool) -> bool:
-    """False if either cannot be read."""
+    """Whether the version meets the constraint. False if either cannot be parsed."""
     try:
         actual, terms = _parse(version), parse_constraint(constraint, semver=semver)
     except ValueError:

@@ -1,4 +1,4 @@
-"""JSON data to records, with the leniency that Nomad's callers rely on.
+"""Decodes JSON data into records, with the leniency that Nomad's callers rely on.
 
 Go writes `null` for an empty list and reads keys in any letter case. msgspec does neither.
 """
@@ -20,12 +20,12 @@ from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)
 Document: TypeAlias = dict[str, Any]
-# For a record, another whose fields are read as well.
+# Maps a record to a second one, whose fields are accepted in its place as well.
 Extras: TypeAlias = Mapping[type, type[Record]]
 _Path: TypeAlias = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MET: dict[type, inspect.Type] = {}  # records within others: inspecting one anew is slow
+_TYPE_INFO: dict[type, inspect.Type] = {}  # a cache for nested records, since inspecting is slow
 _LONGEST_STEP = 60
 _STORABLE = range(-(2**63), 2**63)
 _SCALARS: dict[type[inspect.Type], type] = {
@@ -63,7 +63,7 @@ class Cleaner:
     """
 
     def __init__(self, extras: Extras | None = None, *, unset: str | None = None) -> None:
-        """A record's field that holds `unset` is left out too."""
+        """`unset` is a value that counts as absent, like null, in a record's field."""
         self.unknown: list[str] = []  # the paths of keys that held something and were dropped
         self._extras, self._unset = extras or {}, unset
         self._values = 0
@@ -81,9 +81,9 @@ class Cleaner:
             if not (field := fields.get(key) or fields.get(key.lower())):
                 self._drop(item, (*path, key))
                 continue
-            name, shape = field
-            if not ((is_plain := shape.plain.get(type(item))) and is_plain(item)):
-                item = shape.read(self, item, shape.of, (*path, name))
+            name, reader = field
+            if not ((is_plain := reader.plain.get(type(item))) and is_plain(item)):
+                item = reader.read(self, item, reader.of, (*path, name))
             if item != self._unset:
                 cleaned[name] = item
         self._count(VALUES_PER_OBJECT + len(cleaned), path)
@@ -93,19 +93,19 @@ class Cleaner:
         if item:
             self._values += VALUES_PER_OBJECT
             if self._values <= MAX_VALUES:
-                self.unknown.append(_spell(path))
+                self.unknown.append(_format_path(path))
 
-    def _list(self, value: object, shape: "_Shape", path: _Path) -> list[object]:
+    def _list(self, value: object, reader: "_TypeReader", path: _Path) -> list[object]:
         if not isinstance(value, (list, tuple)):
             raise _mismatch(list, value, path)
         self._count(len(value), path)
         cleaned = list(value)
         for index, item in enumerate(value):
-            if not ((is_plain := shape.plain.get(type(item))) and is_plain(item)):
-                cleaned[index] = shape.read(self, item, shape.of, (*path, index))
+            if not ((is_plain := reader.plain.get(type(item))) and is_plain(item)):
+                cleaned[index] = reader.read(self, item, reader.of, (*path, index))
         return cleaned
 
-    def _map(self, value: object, shape: "_Shape", path: _Path) -> Document:
+    def _map(self, value: object, reader: "_TypeReader", path: _Path) -> Document:
         if not isinstance(value, dict):
             raise _mismatch(dict, value, path)
         self._count(VALUES_PER_OBJECT + len(value), path)
@@ -113,12 +113,12 @@ class Cleaner:
         for key, item in value.items():
             if not key.isascii():
                 _storable(key, path)
-            if (is_plain := shape.plain.get(type(item))) and is_plain(item):
+            if (is_plain := reader.plain.get(type(item))) and is_plain(item):
                 continue
             if item is None:
                 del cleaned[key]
             else:
-                cleaned[key] = shape.read(self, item, shape.of, (*path, key))
+                cleaned[key] = reader.read(self, item, reader.of, (*path, key))
         return cleaned
 
     def _scalar(self, value: object, wanted: type, path: _Path) -> object:
@@ -137,39 +137,40 @@ class Cleaner:
         self._values += values
         if self._values > MAX_VALUES:
             cause = f"passes the limit of {MAX_VALUES:,} values in one document"
-            raise _refusal(cause, path, Fault.STRICTER)
+            raise _invalid(cause, path, Fault.STRICTER)
         if len(path) > MAX_DEPTH:
             cause = f"passes the limit of {MAX_DEPTH} levels of nesting"
-            raise _refusal(cause, path[:10], Fault.STRICTER)
+            raise _invalid(cause, path[:10], Fault.STRICTER)
 
 
 def _storable(value: object, path: _Path) -> object:
     if isinstance(value, str) and _SURROGATE.search(value):
-        raise _refusal("holds half of a surrogate pair, which is not Unicode text", path)
+        raise _invalid("holds half of a surrogate pair, which is not Unicode text", path)
     if isinstance(value, int) and value not in _STORABLE:
-        raise _refusal("must fit in 64 bits", path)
+        raise _invalid("must fit in 64 bits", path)
     if isinstance(value, float) and not math.isfinite(value):
-        raise _refusal("must be a finite number", path)
+        raise _invalid("must be a finite number", path)
     return value
 
 
 def _mismatch(wanted: type, value: object, path: _Path) -> Invalid:
-    return _refusal(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}", path)
+    return _invalid(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}", path)
 
 
-def _refusal(cause: str, path: _Path, fault: Fault = Fault.MISTAKE) -> Invalid:
-    return Invalid(f"{_spell(path) or 'the document'} {cause}", fault)
+def _invalid(cause: str, path: _Path, fault: Fault = Fault.MISTAKE) -> Invalid:
+    return Invalid(f"{_format_path(path) or 'the document'} {cause}", fault)
 
 
 @dataclass(frozen=True, slots=True)
-class _Shape:
-    """How values of one type are cleaned, worked out once."""
+class _TypeReader:
+    """How to clean the values of one type. Computed once for each field."""
 
     read: Callable[[Cleaner, object, Any, _Path], object]
-    of: object  # the record's class, the items' shape or the scalar's type
-    plain: Mapping[type, Callable[[Any], bool]]  # for each type that it takes as it is, a test
+    of: object  # the record's class, the items' reader or the scalar's type
+    # by type, a test for a value that needs no cleaning
+    plain: Mapping[type, Callable[[Any], bool]]
 
-    def or_null(self) -> "_Shape":
+    def or_null(self) -> "_TypeReader":
         return replace(self, plain={**self.plain, type(None): not_})
 
 
@@ -178,36 +179,36 @@ _PLAIN: dict[type, Callable[[Any], bool]] = {
     int: _STORABLE.__contains__,
     bool: _STORABLE.__contains__,
 }
-_ANY = _Shape(Cleaner._anything, None, _PLAIN).or_null()
+_ANY = _TypeReader(Cleaner._anything, None, _PLAIN).or_null()
 
 
-def _shape(kind: inspect.Type) -> _Shape:
+def _reader_for(kind: inspect.Type) -> _TypeReader:
     match kind:
         case inspect.UnionType(types=options):
             rest = [each for each in options if not isinstance(each, inspect.NoneType)]
-            return _shape(rest[0]).or_null() if len(rest) == 1 else _ANY
+            return _reader_for(rest[0]).or_null() if len(rest) == 1 else _ANY
         case inspect.StructType(cls=record):
-            _MET[record] = kind
-            return _Shape(Cleaner._record, record, {})
+            _TYPE_INFO[record] = kind
+            return _TypeReader(Cleaner._record, record, {})
         case inspect.CollectionType(item_type=item):
-            return _Shape(Cleaner._list, _shape(item), {})
+            return _TypeReader(Cleaner._list, _reader_for(item), {})
         case inspect.DictType(value_type=item):
-            return _Shape(Cleaner._map, _shape(item), {})
+            return _TypeReader(Cleaner._map, _reader_for(item), {})
     if wanted := _SCALARS.get(type(kind)):
-        return _Shape(Cleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
+        return _TypeReader(Cleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
     return _ANY if isinstance(kind, inspect.AnyType) else replace(_ANY, plain=_PLAIN)
 
 
 @cache
-def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _Shape]]:
-    """Each under its name, and under that in lower case."""
-    record = _MET.get(kind) or inspect.type_info(kind)
+def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _TypeReader]]:
+    """A record's fields, each under its wire name and under that name in lower case."""
+    record = _TYPE_INFO.get(kind) or inspect.type_info(kind)
     assert isinstance(record, inspect.StructType)
-    own = {each.encode_name: (each.encode_name, _shape(each.type)) for each in record.fields}
+    own = {each.encode_name: (each.encode_name, _reader_for(each.type)) for each in record.fields}
     own |= {name.lower(): field for name, field in own.items()}
     return own | _fields(extra, None) if extra else own
 
 
-def _spell(path: _Path) -> str:
+def _format_path(path: _Path) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:_LONGEST_STEP]}" for step in path)
     return _SURROGATE.sub("\ufffd", "".join(steps).removeprefix("."))

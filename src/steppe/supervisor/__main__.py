@@ -1,4 +1,4 @@
-"""Run by path under `python -I -S`, with the agent's socket as standard input."""
+"""Starts the launcher. Run by path under `python -I -S`, with the agent's socket as stdin."""
 
 import os
 import sys

@@ -1,16 +1,16 @@
-"""Files that outlast a power cut. Each function raises OSError."""
+"""Writes files so that they survive a power cut. Each function raises OSError."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # a keeper would pay for it
+if TYPE_CHECKING:  # importing pathlib would cost every shim memory
     from pathlib import Path
 
 
 def sync(path: str | os.PathLike[str]) -> None:
-    """A file's contents, or a directory's names."""
+    """Flushes a file's contents, or a directory's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -19,21 +19,21 @@ def sync(path: str | os.PathLike[str]) -> None:
 
 
 def write(path: "Path", data: bytes) -> None:
-    """The file is whole or as it was, and private. For directories that no task can reach."""
-    with replacing(path) as draft:
-        draft.write_bytes(data)
+    """Replaces the file atomically, with mode 0600. Only for directories that no task can reach."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
 
 
 @contextlib.contextmanager
 def replacing(path: "Path") -> Iterator["Path"]:
-    """The same, for a caller that fills an empty draft. It takes the file's place afterwards."""
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
-    draft.touch(0o600, exist_ok=False)
+    """Like `write`, but yields an empty temporary file, which replaces `path` on exit."""
+    temporary = path.with_name(f".{path.name}.new")
+    temporary.unlink(missing_ok=True)
+    temporary.touch(0o600, exist_ok=False)
     try:
-        yield draft
-        sync(draft)
-        draft.replace(path)
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     sync(path.parent)

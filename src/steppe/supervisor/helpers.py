@@ -1,4 +1,4 @@
-"""Starting short-lived helper programs. For the agent: no keeper imports this."""
+"""Starts short-lived helper programs. Only the agent imports this, never a shim."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ def python_module(name: str, *options: str) -> list[str]:
 async def run_helper(
     command: Sequence[str], *, given: bytes = b"", env: Mapping[str, str] | None = None
 ) -> CompletedProcess[bytes]:
-    """It is killed if the caller gives up. Raises OSError."""
+    """Runs a command to its end, and kills it if the caller is cancelled. Raises OSError."""
     helper = await asyncio.create_subprocess_exec(
         *command, env=env, stdin=PIPE if given else DEVNULL, stdout=PIPE, stderr=PIPE
     )

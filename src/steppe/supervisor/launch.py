@@ -1,11 +1,12 @@
-"""A launch's directory: all that an agent and a keeper share, across versions of Steppe.
+"""A launch's directory: the only state that an agent and a shim share, across releases too.
 
-lifeline          a FIFO, open for writing exactly as long as a keeper minds it or is on its way
-started           who the task and its keeper are; written before the task's program runs,
-                  or for a container as soon as its runtime has named it
-result            when and how it ended; blank until then
+lifeline          a FIFO that is open for writing exactly while a shim has the launch, or is being
+                  sent it. End of file tells the agent that the launch has no shim
+started           the processes of the task and its shim; written before the task's program runs,
+                  or for a container as soon as its runtime has reported the PID
+result            when and how the task ended; blank until then
 stdout, stderr    FIFOs that the task writes to
-logs.json         where its output goes, for a keeper that adopts it
+logs.json         the log settings, for a shim that adopts the task
 
 `started` and `result` begin with the version of the whole directory's format.
 """
@@ -24,58 +25,64 @@ UNKNOWN_STATUS = -1
 _RECORD_BYTES = 128
 
 
-class Start(NamedTuple):
+class StartRecord(NamedTuple):
+    """The contents of the `started` file."""
+
     at: int
     boot_id: str
     task: Process
-    keeper: Process
+    shim: Process
 
     def is_running(self) -> bool:
         return self.boot_id == boot_id() and self.task.is_alive()
 
 
-class Result(NamedTuple):
+class ExitRecord(NamedTuple):
+    """The contents of the `result` file."""
+
     at: int
     status: int  # as `wait` gives it
 
 
-class Launch:
+class LaunchDirectory:
+    """Reads and writes the files in one launch's directory."""
+
     def __init__(self, directory: str) -> None:
         self.directory = directory
 
     def path(self, name: str) -> str:
         return f"{self.directory}/{name}"
 
-    def note_own_start(self) -> None:
+    def record_own_start(self) -> None:
         """Called by the process that is about to become the task."""
-        self.note_start(os.getpid(), os.getppid())
+        self.record_start(os.getpid(), os.getppid())
 
-    def note_start(self, pid: int, keeper_pid: int) -> None:
-        task = find(pid) or Process(pid, 0)  # a container may have come and gone
-        keeper = identify(keeper_pid)
-        self._write("result")  # takes its room now, in case the disk is full by then
-        self._write("started", FORMAT, time.time_ns(), boot_id(), *task, *keeper)
+    def record_start(self, pid: int, shim_pid: int) -> None:
+        task = find(pid) or Process(pid, 0)  # a short-lived container may be gone already
+        shim = identify(shim_pid)
+        self._write("result")  # allocate it now, in case the disk is full by the end
+        self._write("started", FORMAT, time.time_ns(), boot_id(), *task, *shim)
 
     def undo_start(self) -> None:
         self._write("started")
 
-    def note_result(self, status: int) -> None:
-        """Durable, so that work which has finished is not done again after a power cut."""
+    def record_result(self, status: int) -> None:
+        """Syncs the result to disk, so that finished work is not done again after a power cut."""
         self._write("result", FORMAT, time.time_ns(), status)
         for name in ("started", "result", ".", ".."):
             durable.sync(self.path(name))
 
-    def start(self) -> Start | None:
+    def read_start(self) -> StartRecord | None:
         match self._read("started"):
-            case [at, boot, pid, born, keeper_pid, keeper_born]:
-                keeper = Process(int(keeper_pid), int(keeper_born))
-                return Start(int(at), boot, Process(int(pid), int(born)), keeper)
+            case [at, boot, pid, start_ticks, shim_pid, shim_start_ticks]:
+                shim = Process(int(shim_pid), int(shim_start_ticks))
+                return StartRecord(int(at), boot, Process(int(pid), int(start_ticks)), shim)
         return None
 
-    def result(self) -> Result | None:
+    def read_result(self) -> ExitRecord | None:
         match self._read("result"):
             case [at, status]:
-                return Result(int(at), int(status))
+                return ExitRecord(int(at), int(status))
         return None
 
     def _write(self, name: str, *fields: object) -> None:

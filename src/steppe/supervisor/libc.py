@@ -11,7 +11,7 @@ _NETWORK = 0x40000000
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 
 _libc = ctypes.CDLL(None, use_errno=True)
-# Looked up here, so that keepers share the pages.
+# Resolved before the launcher forks, so that all shims share these memory pages.
 _setns, _prctl = _libc.setns, _libc.prctl
 _prctl.argtypes = (ctypes.c_int, *[ctypes.c_void_p] * 4)
 
@@ -22,7 +22,7 @@ def mount(source: str, target: str, flags: int, kind: str = "", options: str = "
 
 
 def unmount(target: str) -> None:
-    """Even if it is in use, and never through a link."""
+    """Unmounts lazily, so also a mount that is in use. Does not follow a symlink."""
     _check(_libc.umount2(os.fsencode(target), _DETACH | _NOFOLLOW))
 
 

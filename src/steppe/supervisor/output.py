@@ -4,34 +4,36 @@ import contextlib
 import os
 import select
 
-from steppe.supervisor.launch import Launch
+from steppe.supervisor.launch import LaunchDirectory
 from steppe.supervisor.requests import LogSettings
 from steppe.supervisor.rotation import RotatingLog
 
 _READ_BYTES = 64 * 1024
-_MOST_BUFFERED_READS = 16  # a pipe holds up to 1 MiB
+_MAX_BUFFERED_READS = 16  # a pipe holds up to 1 MiB
 
 
-class Output:
+class OutputCopier:
+    """Copies one task's stdout and stderr from their FIFOs to its rotating log files."""
+
     def __init__(self) -> None:
         self._poll = select.poll()
         self._logs: dict[int, RotatingLog] = {}
 
-    def create(self, launch: Launch, settings: LogSettings, stream: str) -> int:
-        """The task's end. It reads as well as writes, so a killed keeper causes no SIGPIPE."""
+    def create(self, launch: LaunchDirectory, settings: LogSettings, stream: str) -> int:
+        """Returns the task's end of a new FIFO: read-write, so a dead shim causes no SIGPIPE."""
         with contextlib.suppress(FileExistsError):
             os.mkfifo(launch.path(stream), 0o600)
         self.attach(launch, settings, stream).open()
         return os.open(launch.path(stream), os.O_RDWR)
 
-    def attach(self, launch: Launch, settings: LogSettings, stream: str) -> RotatingLog:
+    def attach(self, launch: LaunchDirectory, settings: LogSettings, stream: str) -> RotatingLog:
         fifo = os.open(launch.path(stream), os.O_RDWR | os.O_NONBLOCK)
         self._poll.register(fifo, select.POLLIN)
         self._logs[fifo] = RotatingLog(settings, stream)
         return self._logs[fifo]
 
     def copy(self, timeout_ms: int | None) -> list[int]:
-        """Wait for any polled descriptor, and return those that were ready."""
+        """Waits for any polled descriptor, copies once, and returns those that were ready."""
         ready = [descriptor for descriptor, _ in self._poll.poll(timeout_ms)]
         for descriptor in ready:
             if log := self._logs.get(descriptor):
@@ -46,8 +48,8 @@ class Output:
         self._poll.unregister(readable)
 
     def drain(self) -> None:
-        """Bounded, since a process out of reach may go on writing."""
-        for _ in range(_MOST_BUFFERED_READS):
+        """Copies what is still buffered. Bounded, since an unkillable process may go on writing."""
+        for _ in range(_MAX_BUFFERED_READS):
             if not self.copy(0):
                 return
 

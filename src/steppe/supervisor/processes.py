@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-MARKER = "STEPPE_LAUNCH"  # the variable that holds a mark
+MARKER = "STEPPE_LAUNCH"  # the environment variable that holds a mark: see `set_mark`
 
 _RLIMIT_LOCKS = 10
 _LARGE_PRIME = 2**62 - 57
@@ -19,16 +19,16 @@ _LONGEST_PAUSE_SECONDS = 1
 
 
 class Process(NamedTuple):
-    """A PID is reused, but within one boot never at the same tick."""
+    """Identifies a process within one boot. A PID is reused, but never with the same start time."""
 
     pid: int
-    born: int
+    start_ticks: int
 
     def is_alive(self) -> bool:
         found = _inspect(self.pid)
         return found is not None and found[0] == self
 
-    def send(self, number: int) -> bool:
+    def send_signal(self, number: int) -> bool:
         """False if the process is gone. Raises PermissionError."""
         if self.is_alive():
             with contextlib.suppress(ProcessLookupError):
@@ -43,7 +43,7 @@ def boot_id() -> str:
 
 
 def find(pid: int) -> Process | None:
-    """Also one that has ended, until its parent collects it."""
+    """The process with this PID, even a zombie, or None."""
     return Process(pid, int(fields[_BORN])) if (fields := _status(pid)) else None
 
 
@@ -54,13 +54,16 @@ def identify(pid: int) -> Process:
 
 
 def own_children() -> list[Process]:
-    """At least those of the main thread, which is the one that inherits orphans."""
+    """This process's children: at least those of the main thread, which inherits the orphans."""
     return _children(os.getpid(), of_all_threads=False)
 
 
-def family(task: Process, keeper: Process, mark: str) -> list[Process]:
-    """Without a look at every process, and so it may miss one that is forking: not for killing."""
-    orphans = _children(keeper.pid, of_all_threads=False)
+def family(task: Process, shim: Process, mark: str) -> list[Process]:
+    """The task's processes, found without scanning all of /proc.
+
+    It may miss one that is forking, so use it for statistics and never for killing.
+    """
+    orphans = _children(shim.pid, of_all_threads=False)
     found = list({task, *(each for each in orphans if has_mark(each, mark))})
     for process in found:  # grows as it goes
         found += _children(process.pid, of_all_threads=True)
@@ -68,8 +71,8 @@ def family(task: Process, keeper: Process, mark: str) -> list[Process]:
 
 
 def _children(pid: int, *, of_all_threads: bool) -> list[Process]:
-    if not os.access("/proc/thread-self/children", os.R_OK):  # a kernel option
-        return [process for process, parent in _everyone() if parent == pid]
+    if not os.access("/proc/thread-self/children", os.R_OK):  # the kernel was built without it
+        return [process for process, parent in _all_processes() if parent == pid]
     threads = [str(pid)]
     if of_all_threads:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -80,7 +83,7 @@ def _children(pid: int, *, of_all_threads: bool) -> list[Process]:
 
 def descendants(ancestors: Iterable[Process]) -> list[Process]:
     children: dict[int, list[Process]] = {}
-    for process, parent in _everyone():
+    for process, parent in _all_processes():
         children.setdefault(parent, []).append(process)
     found = [child for each in ancestors if each.is_alive() for child in children.pop(each.pid, ())]
     for process in found:  # grows as it goes
@@ -88,10 +91,11 @@ def descendants(ancestors: Iterable[Process]) -> list[Process]:
     return found
 
 
-def take_mark(mark: str) -> None:
-    """A daemon may clear its environment, so a mark is also carried by the limit on file locks.
+def set_mark(mark: str) -> None:
+    """Marks this process, so that its descendants can be found even after they daemonize.
 
-    Every descendant inherits that limit, and Linux has not enforced it since 2.4.
+    The mark is in the environment, which a daemon may clear, so this also encodes it in the limit
+    on file locks. Every descendant inherits that limit, and Linux has not enforced it since 2.4.
     """
     with contextlib.suppress(ValueError):  # the hard limit is lower
         resource.setrlimit(_RLIMIT_LOCKS, (_as_number(mark), resource.RLIM_INFINITY))
@@ -104,13 +108,13 @@ def has_mark(process: Process, mark: str) -> bool:
 
 
 def marked(mark: str) -> list[Process]:
-    """Those that have the mark, and their descendants."""
-    found = [process for process, _ in _everyone() if has_mark(process, mark)]
+    """The processes that have the mark, and their descendants."""
+    found = [process for process, _ in _all_processes() if has_mark(process, mark)]
     return list({*found, *descendants(found)}) if found else []
 
 
 def kill_all(remaining: Callable[[], list[Process]]) -> None:
-    """Until none is found but those out of reach, such as a child of `sudo`."""
+    """Kills until `remaining` finds none, or only ones that we may not signal, as under `sudo`."""
     pause = _PAUSE_SECONDS
     while sum(map(_kill, remaining())):
         time.sleep(pause)
@@ -122,15 +126,15 @@ def _as_number(mark: str) -> int:
 
 
 def _kill(process: Process) -> bool:
-    """Whether to look again. One that has just gone may have left a child."""
+    """Sends SIGKILL. False only if forbidden: one that just exited may have left a child."""
     try:
-        process.send(signal.SIGKILL)
+        process.send_signal(signal.SIGKILL)
     except PermissionError:
         return False
     return True
 
 
-def _everyone() -> list[tuple[Process, int]]:
+def _all_processes() -> list[tuple[Process, int]]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
     return [found for found in map(_inspect, pids) if found]
 
@@ -139,7 +143,8 @@ def _inspect(pid: int) -> tuple[Process, int] | None:
     """A live process and its parent's PID."""
     if not (fields := _status(pid)):
         return None
-    if fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1:  # the first may end before the rest
+    # a zombie main thread may have live siblings
+    if fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1:
         return None
     return Process(pid, int(fields[_BORN])), int(fields[_PARENT])
 

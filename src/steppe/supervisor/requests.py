@@ -1,8 +1,7 @@
-"""What the agent asks of a keeper. Both run the same code, so this carries no version.
+"""The protocol between the agent and a shim. It carries no version.
 
-The agent hands a keeper some descriptors. The first is a socket, on which it sends the request.
-The keeper answers with one line: empty if the process has started, and otherwise an errno and a
-message.
+The agent passes a shim some descriptors. The first is a socket, on which it sends the request. The
+shim answers with one line: empty if the process has started, and otherwise an errno and a message.
 """
 
 import marshal
@@ -12,14 +11,16 @@ from typing import NamedTuple
 
 DOCUMENT_DESCRIPTOR = 3
 
-# What the launcher is asked for: a keeper with a line for any number of requests, or with one.
+# What the agent asks the launcher to fork: a shim that takes many tasks, or one for one command.
 FOR_TASKS, FOR_COMMAND = b"t", b"c"
 
 _LENGTH_BYTES = 4
-_MOST_DESCRIPTORS = 4
+_MAX_DESCRIPTORS = 4
 
 
 class Program(NamedTuple):
+    """A process to start, and how to set it up."""
+
     path: str
     argv: list[str]
     env: dict[str, str]
@@ -27,10 +28,10 @@ class Program(NamedTuple):
     user: tuple[int, int, list[int]] | None = None  # UID, GID and further groups
     oom_score_adj: int = 0
     network: str = ""  # the path of a namespace to join
-    document: bytes = b""  # for it to read on DOCUMENT_DESCRIPTOR, so that no disk sees it
-    pid_file: str = ""  # set for a runtime that starts the real process, names it here and exits
-    mark: str = ""  # by which its descendants are known
-    open_files: int = 0  # its soft limit, if that is not the keeper's
+    document: bytes = b""  # readable on DOCUMENT_DESCRIPTOR, so that it is never on disk
+    pid_file: str = ""  # set for an OCI runtime, which writes the real PID there and exits
+    mark: str = ""  # identifies its descendants: see `processes.set_mark`
+    open_files: int = 0  # its soft limit on open files; 0 keeps the shim's
 
 
 class LogSettings(NamedTuple):
@@ -41,13 +42,17 @@ class LogSettings(NamedTuple):
 
 
 class Request(NamedTuple):
-    """With a launch comes its lifeline. With no program, its task has lost a keeper.
+    """A request to run a task, to adopt a task, or to run a command.
 
-    With no launch, the program is a command. Standard input, output and error come with it, and a
-    second line of answer gives its wait status.
+    Run a task: `launch` and `program` are set, and the launch's `lifeline` FIFO is passed along.
+
+    Adopt a task whose shim was killed: the same, with no `program`.
+
+    Run a command: no `launch`. Its standard input, output and error are passed along, and a second
+    line of the answer gives its wait status.
     """
 
-    launch: str = ""  # the directory
+    launch: str = ""  # the launch's directory
     program: Program | None = None
     logs: LogSettings | None = None
 
@@ -56,9 +61,9 @@ class Request(NamedTuple):
         return len(body).to_bytes(_LENGTH_BYTES) + body
 
 
-def receive_descriptors(line: socket.socket) -> tuple[bytes, list[int]]:
-    """With the byte that they came with. Both are empty once the agent has hung up."""
-    return socket.recv_fds(line, 1, _MOST_DESCRIPTORS)[:2]
+def receive_descriptors(connection: socket.socket) -> tuple[bytes, list[int]]:
+    """Returns one byte and the descriptors sent with it. Both are empty once the agent hangs up."""
+    return socket.recv_fds(connection, 1, _MAX_DESCRIPTORS)[:2]
 
 
 def receive(agent: int) -> Request:

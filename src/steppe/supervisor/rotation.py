@@ -7,19 +7,19 @@ import stat
 
 from steppe.supervisor.requests import LogSettings
 
-# The directory is the task's to write in, so it may hold a link or a FIFO under a log's name.
+# The task can write in the log directory, so a log's name may be a symlink or a FIFO.
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 _LONGEST_WHOLE_LINE = 32 * 1024
 
 
 def log_numbers(names: list[str], prefix: str) -> list[int]:
-    """Oldest first. The prefix is like `web.stdout.`."""
+    """The numbers of the log files in `names`, oldest first. The prefix is like `web.stdout.`."""
     endings = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
     return sorted(int(ending) for ending in endings if ending.isascii() and ending.isdigit())
 
 
 class RotatingLog:
-    """Carries on in the newest file. A file is complete before the next one appears."""
+    """One stream's log. It appends to the newest file, and completes each before the next."""
 
     def __init__(self, settings: LogSettings, stream: str) -> None:
         self._settings, self._prefix = settings, f"{settings.task}.{stream}."
@@ -28,7 +28,7 @@ class RotatingLog:
         self._lost = 0
 
     def write(self, data: bytes) -> None:
-        """Drops what the disk will not take, and says so later: waiting would stall the task."""
+        """Drops what cannot be written, and logs how much later: waiting would stall the task."""
         try:
             if self._lost:
                 note = f"\n[steppe: {self._lost} bytes of output could not be written]\n".encode()
@@ -67,7 +67,7 @@ class RotatingLog:
         return file
 
     def _write_some(self, data: bytes) -> bytes:
-        """Returns the rest."""
+        """Writes what fits in the current file, and returns the rest."""
         file = self.open()
         status = os.fstat(file)
         if not status.st_nlink:  # someone has deleted it
@@ -83,13 +83,13 @@ class RotatingLog:
 
 
 def _cut(data: bytes, room: int, size: int) -> int:
-    """Where a file ends: after a line, unless that would waste much of it."""
+    """How many bytes go in this file: up to the end of a line, unless that wastes much room."""
     end = data.rfind(b"\n", 0, room) + 1
     return end if room - end <= _LONGEST_WHOLE_LINE and size + end else room
 
 
 def _open_regular(name: str, directory: int) -> int | None:
-    """None if something else has the name."""
+    """Opens a log for appending. None if the name belongs to anything but a regular file."""
     try:
         file = os.open(name, _APPEND, 0o644, dir_fd=directory)
     except OSError as error:

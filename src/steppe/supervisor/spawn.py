@@ -1,4 +1,4 @@
-"""Becoming a task: the steps between fork and exec."""
+"""Starts a task's process: the fork, and the steps between fork and exec."""
 
 import errno
 import fcntl
@@ -13,22 +13,23 @@ from collections.abc import Callable, Sequence
 from steppe.supervisor import libc, processes
 from steppe.supervisor.requests import DOCUMENT_DESCRIPTOR, Program
 
-IGNORED_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ  # by Python, which raises errors in their place
+IGNORED_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ  # Python ignores these, and raises errors instead
 
 
 def spawn(
-    program: Program, stdio: Sequence[int], announce: Callable[[], None], held: Sequence[int]
+    program: Program, stdio: Sequence[int], before_exec: Callable[[], None], held: Sequence[int]
 ) -> int:
     """Returns the PID once the program runs. Raises OSError.
 
-    The child calls `announce` first, and has the `held` descriptors open until then.
+    The child calls `before_exec` first, and keeps the `held` descriptors open until that returns.
     """
-    reading, writing = os.pipe()  # closed by exec; at least `writing` is above the document's
+    # Exec closes this pipe. `writing` is above DOCUMENT_DESCRIPTOR, so it is never overwritten.
+    reading, writing = os.pipe()
     try:
         try:
             if (pid := os.fork()) == 0:
                 try:
-                    os.write(writing, _become(program, stdio, announce, held, writing))
+                    os.write(writing, _exec_child(program, stdio, before_exec, held, writing))
                 finally:
                     os._exit(127)
         finally:
@@ -43,31 +44,35 @@ def spawn(
 
 
 def close_all_but(*kept: int) -> None:
-    """And the standard streams. The limit may be a billion, too many to try one by one."""
+    """Closes every descriptor except `kept` and the standard streams.
+
+    It lists the open ones, since the limit may be a billion: too many to try one by one.
+    """
     beyond = max(map(int, os.listdir("/proc/self/fd"))) + 1  # noqa: PTH208
     for below, above in itertools.pairwise(sorted({2, *kept, beyond})):
         if below + 1 < above:
             os.closerange(below + 1, above)
 
 
-def _become(
+def _exec_child(
     program: Program,
     stdio: Sequence[int],
-    announce: Callable[[], None],
+    before_exec: Callable[[], None],
     held: Sequence[int],
     report: int,
 ) -> bytes:
-    """Returns only to say what failed."""
+    """Sets up the forked child and execs. Returns only on failure, with the errno and message."""
     step = "prepare the process"
     try:
         _detach(stdio)
-        close_all_but(report, *held)  # what follows may hang, and others' lifelines are among them
-        announce()
+        # Close other tasks' lifelines now, since the steps below may hang.
+        close_all_but(report, *held)
+        before_exec()
         for descriptor in held:
             os.close(descriptor)
         _set_limits(program)
         if program.document:
-            _offer(program.document)
+            _pass_document(program.document)
         step = "set oom_score_adj"
         _set_oom_score(program.oom_score_adj)
         if program.network:
@@ -87,7 +92,7 @@ def _become(
 
 
 def _detach(stdio: Sequence[int]) -> None:
-    """Leave behind the keeper's session, streams and handling of signals."""
+    """Gives the child its own session, its own streams and default signal handling."""
     os.setsid()
     signal.set_wakeup_fd(-1)
     for ignored in IGNORED_SIGNALS:
@@ -100,14 +105,14 @@ def _detach(stdio: Sequence[int]) -> None:
 
 def _set_limits(program: Program) -> None:
     if program.mark:
-        processes.take_mark(program.mark)
+        processes.set_mark(program.mark)
     if program.open_files:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(program.open_files, hard), hard))
 
 
 def _set_oom_score(adjustment: int) -> None:
-    """Also for zero: a task that shared an agent's -1000 would hang at its memory limit."""
+    """Sets zero too: a task that inherited an agent's -1000 would hang at its memory limit."""
     try:
         os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % adjustment)
     except OSError:  # as in a container that may not lower it
@@ -115,7 +120,7 @@ def _set_oom_score(adjustment: int) -> None:
             raise
 
 
-def _offer(document: bytes) -> None:
+def _pass_document(document: bytes) -> None:
     memory = os.memfd_create("document")
     while document:
         document = document[os.write(memory, document) :]

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.acceptance.docker_host import IDLE, IMAGE, INFRA_IMAGE, docker_host
-from tests.acceptance.harness import HOST_IP, Api, free_port, need, wait_for
+from tests.acceptance.docker_host import IDLE, INFRA_IMAGE, docker_host
+from tests.acceptance.drivers.docker_jobs import SERVE, job, network, page, task
+from tests.acceptance.harness import Api, free_port, need, wait_for
 
-SERVE = "echo $GREETING > /local/index.html; exec httpd -f -p 8080 -h /local"
 UNSAVED = pytest.mark.beyond("Nomad fails the allocation: it saves its address only once a minute")
 
 
@@ -16,44 +16,6 @@ UNSAVED = pytest.mark.beyond("Nomad fails the allocation: it saves its address o
 def host():
     with docker_host() as host:
         yield host
-
-
-def task(name, script, image=IMAGE, config=""):
-    return f"""
-task "{name}" {{
-  driver       = "docker"
-  kill_timeout = "1s"
-  env {{
-    GREETING = "hello-${{NOMAD_TASK_NAME}}"
-  }}
-  resources {{
-    memory = 64
-  }}
-  config {{
-    image   = "{image}"
-    command = "sh"
-    args    = ["-c", <<EOT
-{script}
-EOT
-    ]
-    {config}
-  }}
-}}"""
-
-
-def job(name, *blocks, type="service"):
-    body = "\n".join(blocks)
-    return f'job "{name}" {{\ntype = "{type}"\ngroup "g" {{\n{body}\n}}\n}}'
-
-
-def network(mode):
-    return f'network {{\nmode = "{mode}"\nport "http" {{ to = 8080 }}\n}}'
-
-
-def page(host, alloc, timeout=30):
-    resources = host.api.get(f"/v1/allocation/{alloc['ID']}")["AllocatedResources"]
-    server = Api(f"http://{HOST_IP}:{resources['Shared']['Ports'][0]['Value']}")
-    return wait_for(lambda: server.raw("GET", "/", timeout=3)[2], "page", timeout).decode().strip()
 
 
 def test_container_gets_ports_environment_limits_logs_and_exec(host):

@@ -14,7 +14,7 @@ import bcrypt
 import pytest
 
 from tests.acceptance.docker_host import IDLE, IMAGE, docker_host
-from tests.acceptance.drivers.test_docker import SERVE, job, network, page, task
+from tests.acceptance.drivers.docker_jobs import SERVE, job, network, page, task
 from tests.acceptance.harness import AGENT, Agent, Api, free_port, holds, need, wait_for
 
 ONCE = "restart { attempts = 0 }\nreschedule { attempts = 0 }"

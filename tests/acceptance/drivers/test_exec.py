@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from steppe.drivers.driver import Mount, Running, Vanished
-from steppe.drivers.isolated import cgroups
-from steppe.drivers.isolated.driver import Isolated
-from steppe.drivers.isolated.runtime import Container
-from steppe.drivers.raw_exec import RawExec
+from steppe.drivers.exec import cgroups
+from steppe.drivers.exec.driver import ExecDriver
+from steppe.drivers.exec.runtime import OciContainer
+from steppe.drivers.raw_exec import RawExecDriver
 from steppe.drivers.sandbox import Sandbox
 from steppe.model.allocated import AllocatedCpu, AllocatedMemory, AllocatedTask
 from steppe.model.errors import Conflict, Invalid
@@ -31,7 +31,7 @@ from tests.drivers.session import Session
 @pytest.fixture(autouse=True)
 def isolation(tmp_path):
     need_root()
-    if not (found := asyncio.run(Isolated({}, tmp_path).fingerprint())).healthy:
+    if not (found := asyncio.run(ExecDriver({}, tmp_path).fingerprint())).healthy:
         pytest.skip(found.health_description)
 
 
@@ -45,7 +45,7 @@ class Box(Bench):
             directory.chmod(0o777)
 
     def new_driver(self):
-        return Isolated(self.settings, self.state)
+        return ExecDriver(self.settings, self.state)
 
     async def configure(self, **settings):
         self.settings = settings
@@ -58,7 +58,7 @@ class Box(Bench):
         return Mount(source=source, destination=destination, **fields)
 
     def cgroups(self):
-        path = Container(self.state / "l1").cgroup.path.lstrip("/")
+        path = OciContainer(self.state / "l1").cgroup.path.lstrip("/")
         return [*cgroups.ROOT.glob(path), *cgroups.ROOT.glob(f"*/{path}")]
 
     def members(self):
@@ -201,7 +201,7 @@ async def test_both_drivers_join_a_groups_network(bench):
     sandbox = Sandbox(path=Path(f"/proc/{holder.pid}/ns/net"))
     (hosts := bench.root / "hosts").write_text("192.0.2.7 peer\n")
     dns = DNSConfig(servers=("192.0.2.53",), searches=("a", "b"), options=("ndots:2",))
-    plain = RawExec({"enabled": True}, bench.root / "plain")
+    plain = RawExecDriver({"enabled": True}, bench.root / "plain")
     try:
         await until(lambda: sandbox.path.readlink() != Path("/proc/self/ns/net").readlink())
         network, look = str(sandbox.path.readlink()), "readlink /proc/self/ns/net"
@@ -252,15 +252,15 @@ async def test_signals_reach_the_first_process(bench):
 
 @pytest.mark.parametrize("pid_mode", ["private", "host"])
 @in_a_box
-async def test_a_task_outlives_agent_and_keeper_and_leaves_nothing(bench, pid_mode):
+async def test_a_task_outlives_agent_and_shim_and_leaves_nothing(bench, pid_mode):
     mounts = Path("/proc/self/mountinfo").read_text()
     script = f"setsid env -i sleep 600 & trap 'echo hup' HUP; echo up; {IDLE}"
     await bench.start(config=shell(script, pid_mode=pid_mode))
     await bench.words(1)
-    members, keeper = bench.members(), bench.launch().start().keeper
+    members, shim = bench.members(), bench.launch().read_start().shim
     await bench.restart_agent()
-    keeper.send(signal.SIGKILL)
-    await until(lambda: not keeper.is_alive())
+    shim.send_signal(signal.SIGKILL)
+    await until(lambda: not shim.is_alive())
     assert isinstance(await bench.driver.look_up("l1"), Running)
     await bench.driver.signal("l1", "SIGHUP")
     assert await bench.words(2) == ["up", "hup"]
@@ -271,11 +271,11 @@ async def test_a_task_outlives_agent_and_keeper_and_leaves_nothing(bench, pid_mo
 
 
 @in_a_box
-async def test_a_task_killed_with_its_keeper_has_vanished(bench):
+async def test_a_task_killed_with_its_shim_has_vanished(bench):
     await bench.start(IDLE)
-    start = bench.launch().start()
-    for process in (start.keeper, start.task):
-        process.send(signal.SIGKILL)
+    start = bench.launch().read_start()
+    for process in (start.shim, start.task):
+        process.send_signal(signal.SIGKILL)
         await until(lambda: not process.is_alive())  # noqa: B023
     assert await bench.driver.look_up("l1") == Vanished()
 

@@ -1,4 +1,4 @@
-"""A command that someone runs in a container, with pipes or a terminal."""
+"""Runs an `alloc exec` command in a container, with pipes or a terminal."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from steppe.base.concurrency import first
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.frames import STDOUT, Frames
 from steppe.model.errors import Conflict, NotFound, SteppeError
 from steppe.protocol.calls import Answering, Exec, Exited, Output, Resize, Started
 
 _END_OF_INPUT = b"\x04"
-_USUAL_SIZE = Resize(height=24, width=80)
+_DEFAULT_SIZE = Resize(height=24, width=80)
 _READ_BYTES = 32 * 1024
 _PROBE_SECONDS = 1
 _INSPECT_SECONDS = 10
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.05
 _KILLED = 137
 
 
-async def run_command(engine: Engine, container: str, call: Exec, channel: Answering) -> None:
+async def run_command(engine: EngineClient, container: str, call: Exec, channel: Answering) -> None:
     streams = {"AttachStdin": True, "AttachStdout": True, "AttachStderr": True, "Tty": call.tty}
     try:
         made = await engine.post(f"/containers/{container}/exec", streams | {"Cmd": call.command})
@@ -39,7 +39,7 @@ async def run_command(engine: Engine, container: str, call: Exec, channel: Answe
 
 
 class _Command:
-    def __init__(self, engine: Engine, path: str, tty: bool, channel: Answering) -> None:
+    def __init__(self, engine: EngineClient, path: str, tty: bool, channel: Answering) -> None:
         self._engine, self._path, self._tty, self._channel = engine, path, tty, channel
 
     async def run(self) -> int:
@@ -54,7 +54,7 @@ class _Command:
         return _KILLED
 
     async def kill(self, container: str) -> None:
-        """Docker has no call for this, so it takes an agent that may signal the process itself."""
+        """Kills the command directly, if the agent may signal it: Docker has no call for that."""
         with contextlib.suppress(SteppeError, OSError):
             async with asyncio.timeout(_INSPECT_SECONDS):
                 state = await self._engine.get(f"{self._path}/json")
@@ -63,16 +63,16 @@ class _Command:
 
     async def _pass_output(self, reader: asyncio.StreamReader) -> None:
         frames = Frames()
-        with contextlib.suppress(ConnectionError):  # how it ends if some input was never read
+        with contextlib.suppress(ConnectionError):  # Docker resets it if some input was never read
             while data := await reader.read(_READ_BYTES):
                 for source, part in [(STDOUT, data)] if self._tty else frames.feed(data):
                     output = Output(stream="stdout" if source == STDOUT else "stderr", data=part)
                     await self._channel.send(output)
 
     async def _pass_input(self, writer: asyncio.StreamWriter) -> NoReturn:
-        """Ends only by raising ChannelClosed."""
+        """Forwards the caller's input and resizes. Ends only by raising ChannelClosed."""
         is_open = True
-        await self._resize(_USUAL_SIZE)
+        await self._resize(_DEFAULT_SIZE)
         while True:
             message = await self._channel.receive()
             if isinstance(message, Resize):
@@ -99,13 +99,14 @@ class _Command:
                 async with asyncio.timeout(_PROBE_SECONDS):
                     await writer.drain()
                     return
-            except TimeoutError:  # a hang-up waits behind this input, so only sending reveals it
+            # A hang-up is queued behind this input, so only sending can detect it.
+            except TimeoutError:
                 await self._channel.send(Output(stream="stdout", data=b""))
-            except OSError:  # the command takes no more
+            except OSError:  # the command has closed its input
                 return
 
     async def _end_input(self, writer: asyncio.StreamWriter) -> None:
-        """On the socket itself, since asyncio cannot close half of a TLS connection."""
+        """Half-closes the raw socket, since asyncio cannot half-close a TLS connection."""
         writer.transport.set_write_buffer_limits(0)
         await self._drain(writer)
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""This node's containers, on an engine that others may use too."""
+"""Creates, inspects and removes this node's containers, on an engine that others may use too."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from steppe.drivers.docker import labels
-from steppe.drivers.docker.engine import Engine, Json
+from steppe.drivers.docker.engine import EngineClient, Json
 from steppe.drivers.docker.settings import DanglingSettings
 from steppe.model.errors import Conflict, Invalid, NotFound, SteppeError, Unavailable
 from steppe.model.time import seconds
@@ -20,7 +20,7 @@ _BUSY_SECONDS = 0.5
 
 
 class Containers:
-    def __init__(self, engine: Engine, owner: str, dangling: DanglingSettings) -> None:
+    def __init__(self, engine: EngineClient, owner: str, dangling: DanglingSettings) -> None:
         self._engine, self._owner, self._dangling = engine, owner, dangling
 
     async def inspect(self, container: str) -> Json | None:
@@ -32,10 +32,10 @@ class Containers:
         return found
 
     async def create(self, name: str, request: Json, attempts: int) -> str:
-        """Returns the ID. It takes the name from an earlier container of the same task."""
+        """Returns the new ID. Removes an earlier container of the same task that has the name."""
         request = request | {"Labels": request["Labels"] | {labels.NODE: self._owner}}
         for attempt in range(attempts + 1):
-            with _explained("create"), contextlib.suppress(Conflict):
+            with _failing_to("create"), contextlib.suppress(Conflict):
                 return str(
                     (await self._engine.post("/containers/create", request, name=name))["Id"]
                 )
@@ -45,12 +45,12 @@ class Containers:
         raise Unavailable(f'Failed to create the container: another has the name "{name}"')
 
     async def start(self, container: str) -> None:
-        with _explained("start"):
+        with _failing_to("start"):
             await self._engine.post(f"/containers/{container}/start")
 
     async def remove(self, container: str) -> None:
-        """Kills it if need be. Its anonymous volumes go with it."""
-        with contextlib.suppress(NotFound, Conflict):  # gone, or on its way
+        """Removes the container, even a running one, and its anonymous volumes."""
+        with contextlib.suppress(NotFound, Conflict):  # already removed, or being removed
             await self._engine.call("DELETE", f"/containers/{container}", force="1", v="1")
 
     async def own(self) -> list[Json]:
@@ -81,7 +81,7 @@ def _same_task(one: Json, other: Json) -> bool:
 
 
 @contextlib.contextmanager
-def _explained(action: str) -> Iterator[None]:
+def _failing_to(action: str) -> Iterator[None]:
     try:
         yield
     except SteppeError as error:

@@ -1,4 +1,4 @@
-"""A launch as a request to create a container, as far as the plugin's settings allow."""
+"""Builds the request that creates a container, and refuses what the plugin's settings forbid."""
 
 import re
 from collections.abc import Iterable
@@ -8,15 +8,15 @@ from steppe.drivers.docker import labels
 from steppe.drivers.docker.engine import Json
 from steppe.drivers.docker.mounts import Mounts
 from steppe.drivers.docker.networking import Networking
-from steppe.drivers.docker.settings import DOCKERS_CAPABILITIES, DockerSettings
+from steppe.drivers.docker.settings import DOCKER_DEFAULT_CAPABILITIES, DockerSettings
 from steppe.drivers.driver import LaunchSpec
 from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid
 
 _MEGABYTE = 2**20
 _CPU_SHARES = range(2, 262_145)
-_USUAL_PERIOD, _LEAST_QUOTA = 100_000, 1000  # microseconds
-_LEAST_LOG_MB = 20  # Docker skips a file when its reader falls a whole file behind
+_DEFAULT_PERIOD, _MIN_QUOTA = 100_000, 1000  # microseconds
+_MIN_LOG_MB = 20  # Docker skips a file when its reader falls a whole file behind
 _ULIMIT = re.compile(r"(-1|\d{1,18})(?::(-1|\d{1,18}))?", re.ASCII)
 _PLUGIN = 'the node\'s plugin "docker"'
 
@@ -29,7 +29,7 @@ def container_name(spec: LaunchSpec) -> str:
 def creation_request(
     spec: LaunchSpec, config: DockerConfig, settings: DockerSettings, scratch: Path
 ) -> Json:
-    """All but the image. Touches the disk, and may leave files in `scratch`."""
+    """The whole request but for the image. Blocks on the disk, and may write in `scratch`."""
     networking = Networking(spec, config)
     mounts = Mounts(spec, config, settings.volumes, scratch)
     own = {labels.ALLOCATION: spec.alloc_id, labels.LAUNCH: spec.launch_id, labels.TASK: spec.task}
@@ -94,7 +94,7 @@ def _capabilities(config: DockerConfig, settings: DockerSettings) -> Json:
             raise Invalid(
                 f"cap_add asks for {refused}, which allow_caps of {_PLUGIN} does not allow"
             )
-        dropped |= set(DOCKERS_CAPABILITIES) - allowed
+        dropped |= set(DOCKER_DEFAULT_CAPABILITIES) - allowed
     return {"CapAdd": _for_docker(added), "CapDrop": _for_docker(dropped)}
 
 
@@ -108,13 +108,13 @@ def _for_docker(capabilities: set[str]) -> list[str]:
 
 def _memory(spec: LaunchSpec, config: DockerConfig) -> Json:
     memory = spec.resources.memory
-    most = max(memory.memory_mb, memory.memory_max_mb, config.memory_hard_limit)
+    limit_mb = max(memory.memory_mb, memory.memory_max_mb, config.memory_hard_limit)
     if memory.memory_max_mb < 0:
-        most = config.memory_hard_limit
+        limit_mb = config.memory_hard_limit
     return {
-        "Memory": most * _MEGABYTE,
-        "MemorySwap": most * _MEGABYTE,  # which counts the memory too, and so leaves no swap
-        "MemoryReservation": 0 if most == memory.memory_mb else memory.memory_mb * _MEGABYTE,
+        "Memory": limit_mb * _MEGABYTE,
+        "MemorySwap": limit_mb * _MEGABYTE,  # this limit includes memory, so it leaves no swap
+        "MemoryReservation": 0 if limit_mb == memory.memory_mb else memory.memory_mb * _MEGABYTE,
     }
 
 
@@ -125,9 +125,12 @@ def _cpu(spec: LaunchSpec, config: DockerConfig) -> Json:
         "CpusetCpus": config.cpuset_cpus or ",".join(map(str, cpu.reserved_cores)),
     }
     if config.cpu_hard_limit:
-        period, cores = config.cpu_cfs_period or _USUAL_PERIOD, int(spec.node["attr.cpu.numcores"])
+        period, cores = (
+            config.cpu_cfs_period or _DEFAULT_PERIOD,
+            int(spec.node["attr.cpu.numcores"]),
+        )
         quota = period * cores * cpu.cpu_shares // int(spec.node["attr.cpu.totalcompute"])
-        limits |= {"CpuPeriod": period, "CpuQuota": max(quota, _LEAST_QUOTA)}
+        limits |= {"CpuPeriod": period, "CpuQuota": max(quota, _MIN_QUOTA)}
     return limits
 
 
@@ -157,5 +160,5 @@ def _log_config(spec: LaunchSpec, config: DockerConfig, settings: DockerSettings
     if kind not in ("", "json-file"):
         return {"Type": kind, "Config": options}
     # Docker's log holds the output while no agent runs, so it is as large as the task's own.
-    size = f"{max(spec.logs.max_files * spec.logs.max_file_size_mb, _LEAST_LOG_MB)}m"
+    size = f"{max(spec.logs.max_files * spec.logs.max_file_size_mb, _MIN_LOG_MB)}m"
     return {"Type": "json-file", "Config": {"max-file": "2", "max-size": size} | options}

@@ -15,13 +15,13 @@ from steppe.supervisor.helpers import run_helper
 
 Credentials: TypeAlias = dict[str, str]  # as the Engine API takes them; empty for none
 
-_HUBS_KEY = "https://index.docker.io/v1/"
+_HUB_KEY = "https://index.docker.io/v1/"
 _HELPER_SECONDS = 30
 _NONE_STORED = b"credentials not found"
-_TOKENS_USER = "<token>"
+_TOKEN_USER = "<token>"
 
 
-class _Entry(msgspec.Struct):
+class _AuthEntry(msgspec.Struct):
     auth: str = ""
     username: str = ""
     password: str = ""
@@ -30,12 +30,12 @@ class _Entry(msgspec.Struct):
 
 
 class _ConfigFile(msgspec.Struct, rename="camel"):
-    auths: dict[str, _Entry] = {}
+    auths: dict[str, _AuthEntry] = {}
     cred_helpers: dict[str, str] = {}
     creds_store: str = ""
 
 
-class _HelpersAnswer(msgspec.Struct, rename="pascal"):
+class _HelperAnswer(msgspec.Struct, rename="pascal"):
     username: str = ""
     secret: str = ""
 
@@ -57,7 +57,7 @@ async def _from_file(registry: str, path: Path) -> Credentials:
         text = await asyncio.to_thread(path.read_text, encoding="utf-8-sig")
         file = msgspec.json.decode(text, type=_ConfigFile)
         entries = {registry_of(key): entry for key, entry in file.auths.items()}
-        stored = _from_entry(entries.get(registry, _Entry()))
+        stored = _from_entry(entries.get(registry, _AuthEntry()))
     except (OSError, ValueError) as error:
         raise Unavailable(f"cannot read the credentials in {path}: {error}") from None
     helpers = {registry_of(key): helper for key, helper in file.cred_helpers.items()}
@@ -66,7 +66,7 @@ async def _from_file(registry: str, path: Path) -> Credentials:
     return stored or await _from_helper(registry, file.creds_store)
 
 
-def _from_entry(entry: _Entry) -> Credentials:
+def _from_entry(entry: _AuthEntry) -> Credentials:
     username, _, password = base64.b64decode(entry.auth).decode().partition(":")
     found = {
         "username": username or entry.username,
@@ -82,12 +82,12 @@ async def _from_helper(registry: str, helper: str) -> Credentials:
         return {}
     program = f"docker-credential-{helper}"
     try:
-        output = await _ask(program, _HUBS_KEY if registry == HUB else registry)
-        answer = msgspec.json.decode(output, type=_HelpersAnswer)
+        output = await _ask(program, _HUB_KEY if registry == HUB else registry)
+        answer = msgspec.json.decode(output, type=_HelperAnswer)
     except (OSError, ValueError) as error:
         cause = str(error) or "it does not answer"
         raise Unavailable(f"{program} gave no credentials for {registry}: {cause}") from None
-    if answer.username == _TOKENS_USER:
+    if answer.username == _TOKEN_USER:
         return {"identitytoken": answer.secret}
     return {"username": answer.username, "password": answer.secret} if answer.secret else {}
 

@@ -13,17 +13,24 @@ from steppe.drivers.docker import labels
 from steppe.drivers.docker.commands import run_command
 from steppe.drivers.docker.containers import Containers
 from steppe.drivers.docker.creation import container_name, creation_request
-from steppe.drivers.docker.engine import Engine, Json, Unreachable
+from steppe.drivers.docker.engine import EngineClient, EngineUnreachable, Json
 from steppe.drivers.docker.fingerprint import engine_attributes
 from steppe.drivers.docker.image_collection import ImageCollector
 from steppe.drivers.docker.images import Images
-from steppe.drivers.docker.launch import Launch, this_boot
-from steppe.drivers.docker.mounts import IN_CONTAINER
+from steppe.drivers.docker.launch import ContainerLaunch, this_boot
 from steppe.drivers.docker.records import ContainerRecord, Records
-from steppe.drivers.docker.references import Reference
+from steppe.drivers.docker.references import ImageReference
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.docker.stats import measure_container
-from steppe.drivers.driver import Ended, LaunchSpec, Progress, Running, TaskDirectories, Vanished
+from steppe.drivers.driver import (
+    IN_CONTAINER,
+    EmitEvent,
+    Ended,
+    LaunchSpec,
+    Running,
+    TaskDirectories,
+    Vanished,
+)
 from steppe.drivers.programs import log_settings
 from steppe.drivers.sandbox import Sandbox
 from steppe.drivers.settings import read_settings
@@ -37,15 +44,17 @@ from steppe.supervisor.requests import LogSettings
 
 log = logging.getLogger(__name__)
 
-_LEAST_PAUSE_SECONDS = 0.25
+_MIN_PAUSE_SECONDS = 0.25
 
 
-class Docker:
+class DockerDriver:
+    """The `Driver` for Docker. It also creates groups' network namespaces, and collects garbage."""
+
     plugin_settings = DockerSettings
 
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
         self._settings = settings = read_settings(plugin_config, DockerSettings, 'plugin "docker"')
-        self._engine = engine = Engine(settings)
+        self._engine = engine = EngineClient(settings)
         state_dir = state_dir.resolve()
         # Not the node's ID: a node whose data has been deleted must still know what it left.
         owner = f"{socket.gethostname()}:{state_dir}"
@@ -54,16 +63,15 @@ class Docker:
         delay = seconds(settings.gc.image_delay)
         self._collector = ImageCollector(engine, state_dir / "images.json", delay)
         self._records = Records(state_dir / "launches")
-        self._launches: dict[str, Launch] = {}
+        self._launches: dict[str, ContainerLaunch] = {}
         self._info = DriverInfo()
 
     async def fingerprint(self) -> DriverInfo:
         try:
             attributes = await engine_attributes(self._engine, self._settings)
             health = "Healthy"
-        except (
-            SteppeError
-        ) as error:  # the attributes stay, since running jobs are constrained by them
+        except SteppeError as error:
+            # Keep the last attributes, since running jobs have constraints on them.
             attributes, health = self._info.attributes, str(error)
         self._info = DriverInfo(
             detected=bool(attributes),
@@ -76,24 +84,24 @@ class Docker:
     async def outage(self) -> str:
         try:
             await self._engine.ping()
-        except Unreachable as error:
+        except EngineUnreachable as error:
             return str(error)
         return ""
 
     def seen_by_task(self, directories: TaskDirectories) -> TaskDirectories:
         return IN_CONTAINER
 
-    async def start(self, spec: LaunchSpec, progress: Progress) -> None:
+    async def start(self, spec: LaunchSpec, emit_event: EmitEvent) -> None:
         if await self.look_up(spec.launch_id):
             return
         config = _config_of(spec)
-        image, scratch = Reference.parse(config.image), self._records.begin(spec.launch_id)
+        image, scratch = ImageReference.parse(config.image), self._records.begin(spec.launch_id)
         with os_errors("prepare the container"):
             request = await asyncio.to_thread(
                 creation_request, spec, config, self._settings, scratch
             )
-        async with self._collector.sparing(image):
-            image_id = await self._obtain(image, spec, config, progress)
+        async with self._collector.protecting(image):
+            image_id = await self._ensure_image(image, spec, config, emit_event)
             attempts = config.container_exists_attempts or self._settings.container_exists_attempts
             request["Image"] = str(image)
             record = ContainerRecord(
@@ -105,7 +113,7 @@ class Docker:
                 advertise_ipv6=config.advertise_ipv6_address,
             )
             await self._records.write(spec.launch_id, record)
-        self._let_go(spec.launch_id)
+        self._close_launch(spec.launch_id)
         await self._containers.start(record.id)
 
     async def look_up(self, launch_id: str) -> Running | Ended | None:
@@ -136,7 +144,7 @@ class Docker:
                         await launch.signal("SIGKILL")
             except Unavailable as error:
                 log.warning("container %.12s is left dangling: %s", launch.record.id, error)
-        self._let_go(launch_id)
+        self._close_launch(launch_id)
         self._records.drop(launch_id)
 
     async def exec(self, spec: LaunchSpec, call: Exec, channel: Answering) -> None:
@@ -147,13 +155,13 @@ class Docker:
 
     async def close(self) -> None:
         for launch_id in list(self._launches):
-            self._let_go(launch_id)
+            self._close_launch(launch_id)
         await self._engine.close()
 
     async def ensure_sandbox(self, alloc_id: str, hostname: str, env: dict[str, str]) -> Sandbox:
         if sandbox := await self.find_sandbox(alloc_id):
             return sandbox
-        settings, image = self._settings, Reference.parse(self._settings.infra_image)
+        settings, image = self._settings, ImageReference.parse(self._settings.infra_image)
         config = DockerConfig(image_pull_timeout=settings.infra_image_pull_timeout)
         await self._images.fetch(image, config, log.info)
         request = {
@@ -193,16 +201,16 @@ class Docker:
             self._repeat(self._collect_images, seconds(gc.image_delay) / 4),
         )
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]], pause: float) -> NoReturn:
+    async def _repeat(self, collect: Callable[[], Awaitable[None]], pause: float) -> NoReturn:
         while True:
             try:
                 if self._info.healthy:
-                    await chore()
-            except Unreachable:
-                pass  # the node's status says so
+                    await collect()
+            except EngineUnreachable:
+                pass  # the fingerprint already reports that
             except Unavailable as error:
                 log.warning("cannot tidy up after Docker now: %s", error)
-            await asyncio.sleep(max(pause, _LEAST_PAUSE_SECONDS))
+            await asyncio.sleep(max(pause, _MIN_PAUSE_SECONDS))
 
     async def _collect_containers(self) -> None:
         def is_dangling(container: Json) -> bool:
@@ -219,33 +227,35 @@ class Docker:
             launches = filter(None, map(self._find, self._records.launches()))
             await self._collector.collect({launch.record.image_id for launch in launches})
 
-    async def _obtain(
-        self, image: Reference, spec: LaunchSpec, config: DockerConfig, progress: Progress
+    async def _ensure_image(
+        self, image: ImageReference, spec: LaunchSpec, config: DockerConfig, emit_event: EmitEvent
     ) -> str:
         if config.load:
             image_id = await self._images.load(image, config.load, spec.directories)
         else:
-            image_id = await self._images.fetch(image, config, progress)
-        if self._settings.gc.image and image != Reference.parse(self._settings.infra_image):
-            await self._collector.note_use(image, image_id)
+            image_id = await self._images.fetch(image, config, emit_event)
+        if self._settings.gc.image and image != ImageReference.parse(self._settings.infra_image):
+            await self._collector.record_use(image, image_id)
         return image_id
 
     def _log_settings(self, spec: LaunchSpec, request: Json) -> LogSettings | None:
         has_no_log = request["HostConfig"]["LogConfig"]["Type"] == "none"
         return None if self._settings.disable_log_collection or has_no_log else log_settings(spec)
 
-    def _find(self, launch_id: str) -> Launch | None:
+    def _find(self, launch_id: str) -> ContainerLaunch | None:
         if launch_id not in self._launches and (record := self._records.read(launch_id)):
             directory = self._records.directory(launch_id)
-            self._launches[launch_id] = Launch(self._engine, self._containers, record, directory)
+            self._launches[launch_id] = ContainerLaunch(
+                self._engine, self._containers, record, directory
+            )
         return self._launches.get(launch_id)
 
-    def _started(self, launch_id: str) -> Launch:
+    def _started(self, launch_id: str) -> ContainerLaunch:
         if launch := self._find(launch_id):
             return launch
         raise Conflict("the task is not running")
 
-    def _let_go(self, launch_id: str) -> None:
+    def _close_launch(self, launch_id: str) -> None:
         if launch := self._launches.pop(launch_id, None):
             launch.close()
 

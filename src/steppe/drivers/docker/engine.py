@@ -1,4 +1,4 @@
-"""Docker's Engine API: requests, streams, and its errors as refusals."""
+"""A client for Docker's Engine API. It raises Docker's errors as `SteppeError`s."""
 
 import asyncio
 import contextlib
@@ -13,24 +13,26 @@ from urllib.parse import SplitResult, urlsplit
 import aiohttp
 import msgspec
 
-from steppe.drivers.docker.settings import DockerSettings, TlsSettings
+from steppe.drivers.docker.settings import DockerSettings, EngineTlsSettings
 from steppe.model.errors import Conflict, Invalid, NotFound, SteppeError, Unavailable
 
 Json: TypeAlias = dict[str, Any]
 
-_USUAL_ENDPOINT = "unix:///var/run/docker.sock"
-_NEWEST_API = (1, 44)  # an older engine is spoken to in its own version
-_PATIENCE_SECONDS = 120
-_REFUSALS: dict[int, type[SteppeError]] = {400: Invalid, 404: NotFound, 409: Conflict, 501: Invalid}
+_DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+_NEWEST_API = (1, 44)  # with an older engine, its own version is used
+_TIMEOUT_SECONDS = 120
+_ERRORS: dict[int, type[SteppeError]] = {400: Invalid, 404: NotFound, 409: Conflict, 501: Invalid}
 
 
-class Unreachable(Unavailable):
+class EngineUnreachable(Unavailable):
     """Docker gave no answer, which says nothing about its containers."""
 
 
-class Engine:
+class EngineClient:
+    """The connection to one Docker engine, over a Unix socket or TCP."""
+
     def __init__(self, settings: DockerSettings) -> None:
-        self.endpoint = settings.endpoint or os.environ.get("DOCKER_HOST") or _USUAL_ENDPOINT
+        self.endpoint = settings.endpoint or os.environ.get("DOCKER_HOST") or _DEFAULT_ENDPOINT
         self._tls_files = settings.tls if settings.endpoint else _tls_from_environment(settings.tls)
         self._session: aiohttp.ClientSession | None = None
         self._version = ""
@@ -46,9 +48,9 @@ class Engine:
         return await self.call("POST", path, body, **query)
 
     async def call(self, method: str, path: str, body: Json | None = None, /, **query: str) -> Any:
-        with self.reaching():
+        with self.connection_errors():
             async with (
-                asyncio.timeout(_PATIENCE_SECONDS),
+                asyncio.timeout(_TIMEOUT_SECONDS),
                 self.stream(method, path, query, json=body) as content,
             ):
                 return msgspec.json.decode(await content.read() or b"null")
@@ -57,12 +59,12 @@ class Engine:
     async def stream(
         self, method: str, path: str, query: Mapping[str, str], **request: Any
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """The body of an answer, with no time limit."""
-        with self.reaching():
+        """Makes a request and yields the response's body, with no time limit."""
+        with self.connection_errors():
             url = await self._versioned(path)
             async with self._connected().request(method, url, params=query, **request) as answer:
                 if answer.status >= 400:
-                    raise _refusal(answer.status, await answer.read())
+                    raise _error_for(answer.status, await answer.read())
                 yield answer.content
 
     @contextlib.asynccontextmanager
@@ -71,7 +73,7 @@ class Engine:
     ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
         """A request after which the connection is a two-way stream, which aiohttp cannot give."""
         data, address = msgspec.json.encode(body), self._address
-        with self.reaching():
+        with self.connection_errors():
             head = (
                 f"POST {await self._versioned(path)} HTTP/1.1\r\nHost: docker\r\n"
                 "Connection: Upgrade\r\nUpgrade: tcp\r\n"
@@ -86,26 +88,27 @@ class Engine:
                 writer.write(head.encode() + data)
                 status = (await reader.readuntil(b"\r\n\r\n")).splitlines()[0]
                 if (code := int(status.split()[1])) >= 400:
-                    raise _refusal(code, status)
+                    raise _error_for(code, status)
                 yield reader, writer
             finally:
                 writer.transport.abort()
 
     @contextlib.contextmanager
-    def reaching(self) -> Iterator[None]:
+    def connection_errors(self) -> Iterator[None]:
+        """Turns a failure of the connection into `EngineUnreachable`."""
         try:
             yield
         except (aiohttp.ClientError, OSError, EOFError, msgspec.DecodeError) as error:
-            self._version = ""  # it may come back as another
+            self._version = ""  # the engine may come back in another version
             cause = getattr(error, "os_error", error)
             reason = getattr(cause, "strerror", "") or str(cause) or "it does not answer"
-            raise Unreachable(f"cannot reach Docker at {self.endpoint}: {reason}") from error
+            raise EngineUnreachable(f"cannot reach Docker at {self.endpoint}: {reason}") from error
 
     async def ping(self) -> None:
-        """Also learns the engine's version."""
-        with self.reaching():
+        """Checks that the engine answers, and negotiates the API version."""
+        with self.connection_errors():
             async with (
-                asyncio.timeout(_PATIENCE_SECONDS),
+                asyncio.timeout(_TIMEOUT_SECONDS),
                 self._connected().get("/_ping") as answer,
             ):
                 answer.raise_for_status()
@@ -124,7 +127,7 @@ class Engine:
 
     def _connected(self) -> aiohttp.ClientSession:
         if not self._session:
-            connector: aiohttp.BaseConnector  # with no limit, as every container holds two
+            connector: aiohttp.BaseConnector  # unlimited: each container needs two connections
             if self.is_local:
                 base, connector = (
                     "http://docker",
@@ -133,7 +136,7 @@ class Engine:
             else:
                 base = f"{'https' if self._tls else 'http'}://{self._address.netloc}"
                 connector = aiohttp.TCPConnector(ssl=self._tls or True, limit=0)
-            timeout = aiohttp.ClientTimeout(connect=_PATIENCE_SECONDS)
+            timeout = aiohttp.ClientTimeout(connect=_TIMEOUT_SECONDS)
             self._session = aiohttp.ClientSession(base, connector=connector, timeout=timeout)
         return self._session
 
@@ -143,34 +146,38 @@ class Engine:
             address = urlsplit(self.endpoint)
             if self.is_local or (address.scheme in ("tcp", "http", "https") and address.port):
                 return address
-        raise Unreachable(
+        raise EngineUnreachable(
             f'Docker\'s endpoint "{self.endpoint}" is not unix://PATH or tcp://HOST:PORT'
         )
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
         files = self._tls_files
-        if files == TlsSettings() and self._address.scheme != "https":
+        if files == EngineTlsSettings() and self._address.scheme != "https":
             return None
         try:
             context = ssl.create_default_context(cafile=files.ca or None)
             if files.cert:
                 context.load_cert_chain(files.cert, files.key or None)
         except OSError as error:
-            raise Unreachable(f"cannot load the TLS files for Docker: {error}") from error
+            raise EngineUnreachable(f"cannot load the TLS files for Docker: {error}") from error
         return context
 
 
-def _tls_from_environment(otherwise: TlsSettings) -> TlsSettings:
+def _tls_from_environment(otherwise: EngineTlsSettings) -> EngineTlsSettings:
     if not (directory := os.environ.get("DOCKER_CERT_PATH")):
         return otherwise
-    return TlsSettings(*(str(Path(directory, f"{name}.pem")) for name in ("cert", "key", "ca")))
+    return EngineTlsSettings(
+        *(str(Path(directory, f"{name}.pem")) for name in ("cert", "key", "ca"))
+    )
 
 
-def _refusal(status: int, body: bytes) -> SteppeError:
+def _error_for(status: int, body: bytes) -> SteppeError:
     try:
         message = msgspec.json.decode(body)["message"]
     except (msgspec.DecodeError, KeyError, TypeError):
-        # A proxy's own 404 must not pass for Docker's word that a container is gone.
-        return Unreachable(f"unexpected answer from Docker: {body[:200].decode(errors='replace')}")
-    return _REFUSALS.get(status, Unavailable)(message)
+        # A proxy's own 404 must not be mistaken for Docker saying that a container is gone.
+        return EngineUnreachable(
+            f"unexpected answer from Docker: {body[:200].decode(errors='replace')}"
+        )
+    return _ERRORS.get(status, Unavailable)(message)

@@ -1,19 +1,19 @@
-"""What a node says of its engine."""
+"""The node attributes that describe its Docker engine."""
 
 import asyncio
 import contextlib
 import ipaddress
 
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.model.errors import NotFound
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
-async def engine_attributes(engine: Engine, settings: DockerSettings) -> dict[str, str]:
-    with engine.reaching():
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+async def engine_attributes(engine: EngineClient, settings: DockerSettings) -> dict[str, str]:
+    with engine.connection_errors():
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             info, bridge_ip = await engine.get("/info"), await _bridge_ip(engine)
     attributes = {
         "version": info["ServerVersion"],
@@ -27,7 +27,7 @@ async def engine_attributes(engine: Engine, settings: DockerSettings) -> dict[st
     return {"driver.docker": "true"} | named
 
 
-async def _bridge_ip(engine: Engine) -> str:
+async def _bridge_ip(engine: EngineClient) -> str:
     with contextlib.suppress(NotFound):  # the engine runs with no bridge
         for subnet in (await engine.get("/networks/bridge"))["IPAM"]["Config"] or ():
             network = ipaddress.ip_network(subnet["Subnet"], strict=False)

@@ -1,4 +1,4 @@
-"""Docker's way to send two streams as one: each frame has a header with its stream and length."""
+"""Decodes Docker's multiplexed stream, where each frame's header gives its stream and length."""
 
 import struct
 
@@ -11,7 +11,7 @@ class Frames:
         self._pending = b""
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
-        """The frames that are now complete."""
+        """Returns the stream number and data of each frame that is now complete."""
         data, start, frames = self._pending + data, 0, []
         while (body := start + _HEADER.size) <= len(data):
             stream, length = _HEADER.unpack_from(data, start)

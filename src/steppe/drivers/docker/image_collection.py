@@ -11,35 +11,35 @@ from pathlib import Path
 
 import msgspec
 
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.records import store
-from steppe.drivers.docker.references import Reference
+from steppe.drivers.docker.references import ImageReference
 from steppe.model.errors import Conflict, NotFound
 
 log = logging.getLogger(__name__)
 
 
 class ImageCollector:
-    """It removes only the names that tasks used. Docker deletes an image with its last name."""
+    """Removes idle tags that tasks have used. Docker deletes an image with its last tag."""
 
-    def __init__(self, engine: Engine, file: Path, delay: float) -> None:
+    def __init__(self, engine: EngineClient, file: Path, delay: float) -> None:
         self._engine, self._file, self._delay = engine, file, delay
         self._wanted: Counter[str] = Counter()
         self._idle_since: dict[str, float] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def sparing(self, image: Reference) -> AsyncIterator[None]:
-        """For the time until a container holds the image."""
-        async with self._turn:
+    async def protecting(self, image: ImageReference) -> AsyncIterator[None]:
+        """Keeps the image from being collected during the block, until a container uses it."""
+        async with self._lock:
             self._wanted[str(image)] += 1
         try:
             yield
         finally:
             self._wanted -= Counter([str(image)])
 
-    async def note_use(self, image: Reference, image_id: str) -> None:
-        async with self._turn:
+    async def record_use(self, image: ImageReference, image_id: str) -> None:
+        async with self._lock:
             self._idle_since.pop(image_id, None)
             if str(image) not in (names := self._names.setdefault(image_id, set())):
                 names.add(str(image))
@@ -50,7 +50,7 @@ class ImageCollector:
         idle = self._names.keys() - in_use
         self._idle_since = {each: self._idle_since.get(each, now) for each in idle}
         for image_id in idle:
-            async with self._turn:
+            async with self._lock:
                 is_due = self._idle_since.get(image_id, float("inf")) + self._delay <= now
                 if is_due and not self._names[image_id] & self._wanted.keys():
                     await self._remove(image_id)
@@ -74,13 +74,13 @@ class ImageCollector:
         await store(self._file, self._names)
 
     async def _check_unused(self, image_id: str) -> None:
-        """Docker itself guards only the last name of an image that a container has."""
+        """Raises `Conflict` if any container uses the image. Docker protects only its last tag."""
         containers = await self._engine.get("/containers/json", all="1")
         if any(container["ImageID"] == image_id for container in containers):
             raise Conflict("someone else's container has it")
 
     @cached_property
     def _names(self) -> dict[str, set[str]]:
-        """By the image's ID."""
+        """The names under which tasks have used each image, by the image's ID."""
         data = self._file.read_bytes() if self._file.exists() else b"{}"
         return msgspec.json.decode(data, type=dict[str, set[str]])

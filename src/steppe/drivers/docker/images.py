@@ -1,4 +1,4 @@
-"""Getting the image that a container needs."""
+"""Gets the image that a container needs, from a registry or an archive."""
 
 import os
 from pathlib import Path
@@ -6,39 +6,41 @@ from typing import BinaryIO
 
 from steppe.drivers import descriptors
 from steppe.drivers.docker.credentials import find_credentials
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.pulls import Pulls, messages
-from steppe.drivers.docker.references import Reference
+from steppe.drivers.docker.references import ImageReference
 from steppe.drivers.docker.settings import DockerSettings
-from steppe.drivers.driver import Progress, TaskDirectories
+from steppe.drivers.driver import EmitEvent, TaskDirectories
 from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid, NotFound, Unavailable
 from steppe.model.time import seconds
 
 
 class Images:
-    def __init__(self, engine: Engine, settings: DockerSettings) -> None:
+    def __init__(self, engine: EngineClient, settings: DockerSettings) -> None:
         self._engine, self._settings = engine, settings
         self._pulls = Pulls(engine, seconds(settings.pull_activity_timeout))
 
-    async def fetch(self, image: Reference, config: DockerConfig, progress: Progress) -> str:
-        """Returns the image's ID."""
+    async def fetch(
+        self, image: ImageReference, config: DockerConfig, emit_event: EmitEvent
+    ) -> str:
+        """Pulls the image if it is missing, tagged `latest` or forced. Returns its ID."""
         present = await self._find(image)
         if present and not config.force_pull and image.version != "latest":
             return present
-        progress(f"Downloading image {image}")
+        emit_event(f"Downloading image {image}")
         try:
-            await self._pull(image, config, progress)
+            await self._pull(image, config, emit_event)
         except Unavailable as error:
             if not present or config.force_pull:
                 raise
-            progress(f"Using the node's copy of the image. {error}")
+            emit_event(f"Using the node's copy of the image. {error}")
         if pulled := await self._find(image):
             return pulled
         raise Unavailable(f'image "{image}" was removed as soon as it was pulled')
 
-    async def load(self, image: Reference, name: str, directories: TaskDirectories) -> str:
-        """From an archive in the task's `local`. Returns the image's ID."""
+    async def load(self, image: ImageReference, name: str, directories: TaskDirectories) -> str:
+        """Loads the image from an archive in the task's `local`. Returns its ID."""
         with _open_within(directories.shared.parent, directories.local / name) as archive:
             async with self._engine.stream(
                 "POST", "/images/load", {"quiet": "1"}, data=archive
@@ -49,32 +51,34 @@ class Images:
             return loaded
         raise Invalid(f'the archive "{name}" does not hold the image "{image}"')
 
-    async def _find(self, image: Reference) -> str:
+    async def _find(self, image: ImageReference) -> str:
         try:
             return str((await self._engine.get(f"/images/{image}/json"))["Id"])
         except NotFound:
             return ""
 
-    async def _pull(self, image: Reference, config: DockerConfig, progress: Progress) -> None:
+    async def _pull(
+        self, image: ImageReference, config: DockerConfig, emit_event: EmitEvent
+    ) -> None:
         timeout = seconds(config.image_pull_timeout or self._settings.image_pull_timeout)
         try:
             credentials = await find_credentials(image.registry, config.auth, self._settings.auth)
         except Unavailable as error:
             if not config.auth_soft_fail:
                 raise
-            progress(f"Going on without credentials: {error}")
+            emit_event(f"Going on without credentials: {error}")
             credentials = {}
         if credentials and config.auth_soft_fail:
             try:
-                return await self._pulls.pull(image, credentials, timeout, progress)
+                return await self._pulls.pull(image, credentials, timeout, emit_event)
             except Unavailable as error:
-                progress(f"Going on without credentials: {error}")
+                emit_event(f"Going on without credentials: {error}")
                 credentials = {}
-        return await self._pulls.pull(image, credentials, timeout, progress)
+        return await self._pulls.pull(image, credentials, timeout, emit_event)
 
 
 def _open_within(root: Path, path: Path) -> BinaryIO:
-    """What is judged is the open file, which no task can swap for a link."""
+    """Opens a file below `root`. It checks the open file, which no task can swap for a symlink."""
     try:
         with descriptors.closing(os.open(path, os.O_PATH)) as handle:
             opened = Path(f"/proc/self/fd/{handle}")

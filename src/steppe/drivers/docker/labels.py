@@ -1,4 +1,4 @@
-"""The labels that say whose a container is."""
+"""The labels that tie a container to its node, allocation, task and launch."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from steppe.base.concurrency import first
 from steppe.drivers.docker.containers import Containers
-from steppe.drivers.docker.engine import Engine, Json, Unreachable
+from steppe.drivers.docker.engine import EngineClient, EngineUnreachable, Json
 from steppe.drivers.docker.logs import LogCopier
 from steppe.drivers.docker.networking import address_of
 from steppe.drivers.docker.records import ContainerRecord
@@ -29,15 +29,17 @@ _CODES_OF_A_SHUTDOWN = (137, 143, 255)  # killed, terminated, or found dead by t
 
 @functools.cache
 def this_boot() -> str:
-    """A machine that is itself a container keeps its boot ID, but gets a new first process."""
+    """Identifies this boot. PID 1 counts too: a host that is a container keeps its boot ID."""
     with contextlib.suppress(OSError):
-        return f"{boot_id()}/{identify(1).born}"
+        return f"{boot_id()}/{identify(1).start_ticks}"
     return boot_id()
 
 
-class Launch:
+class ContainerLaunch:
+    """Waits for, signals and stops one launch's container, and copies its logs meanwhile."""
+
     def __init__(
-        self, engine: Engine, containers: Containers, record: ContainerRecord, directory: Path
+        self, engine: EngineClient, containers: Containers, record: ContainerRecord, directory: Path
     ) -> None:
         self._engine, self._containers, self.record = engine, containers, record
         self._path = f"/containers/{record.id}"
@@ -61,7 +63,7 @@ class Launch:
         return self._ended
 
     async def wait(self) -> Ended:
-        """Sits out any time in which Docker is down."""
+        """Returns once the container has ended. While Docker is down, it keeps retrying."""
         has_warned = False
         while True:
             try:
@@ -121,7 +123,7 @@ class Launch:
             try:
                 if self._logs:
                     await self._logs.copy(self._engine, follow=False)
-            except Unreachable:
+            except EngineUnreachable:
                 raise
             except SteppeError as error:  # such as a log that a power cut has torn
                 log.warning("cannot read all the log of container %.12s: %s", self.record.id, error)

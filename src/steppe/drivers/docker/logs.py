@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from steppe.drivers import descriptors
-from steppe.drivers.docker.engine import Engine
+from steppe.drivers.docker.engine import EngineClient
 from steppe.drivers.docker.frames import STDERR, STDOUT, Frames
 from steppe.model.errors import Unavailable
 from steppe.supervisor.requests import LogSettings
@@ -47,7 +47,7 @@ class _Bookmark(NamedTuple):
     end_of_file: tuple[int, int] | None
 
 
-class _Files(RotatingLog):
+class _LogFiles(RotatingLog):
     def end(self) -> tuple[int, int] | None:
         with contextlib.suppress(OSError):
             size = os.fstat(self.open()).st_size
@@ -57,16 +57,16 @@ class _Files(RotatingLog):
 
 class _Stream:
     def __init__(self, settings: LogSettings, name: str, directory: Path) -> None:
-        self.files, self._bookmark = _Files(settings, name), directory / f"{name}.bookmark"
-        self.written = self._recall()
+        self.files, self._bookmark = _LogFiles(settings, name), directory / f"{name}.bookmark"
+        self.written = self._read_bookmark()
         self.rewind()
 
     def rewind(self) -> None:
-        """Docker is about to repeat some entries."""
+        """Call it before reading the log again, when Docker will repeat some entries."""
         self._read, self._is_behind = _Position(), True
 
     def take(self, entries: list[bytes]) -> None:
-        """An entry with an old stamp is a repeat, unless the clock has been set back."""
+        """Writes new entries. One with an old stamp is a repeat, unless the clock went back."""
         fresh, last = [], self.written
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f999Z").encode()
         for entry in entries:
@@ -75,11 +75,11 @@ class _Stream:
                 fresh.append(entry[_STAMP + 1 :])
                 last, self._is_behind = self._read, False
         if fresh:
-            self._remember(_Bookmark(self.written, last, self.files.end()))
+            self._write_bookmark(_Bookmark(self.written, last, self.files.end()))
             self.files.write(b"".join(fresh))
             self.written = last
 
-    def _recall(self) -> _Position:
+    def _read_bookmark(self) -> _Position:
         end = self.files.end()
         try:
             bookmark = msgspec.json.decode(self._bookmark.read_bytes(), type=_Bookmark)
@@ -87,8 +87,8 @@ class _Stream:
             return _Position()
         return bookmark.before if end == bookmark.end_of_file else bookmark.after
 
-    def _remember(self, bookmark: _Bookmark) -> None:
-        """In place, so that it needs no room on the disk after the first time."""
+    def _write_bookmark(self, bookmark: _Bookmark) -> None:
+        """Overwrites the bookmark in place, so that a full disk matters only the first time."""
         with (
             contextlib.suppress(OSError),
             descriptors.closing(os.open(self._bookmark, os.O_WRONLY | os.O_CREAT, 0o600)) as file,
@@ -97,7 +97,7 @@ class _Stream:
 
 
 class _TerminalEntries:
-    """A terminal's output has no frames. An entry ends with its line, or at its next piece."""
+    """Splits a terminal's unframed log. An entry ends at a newline or at its next piece."""
 
     def __init__(self) -> None:
         self.pending = b""
@@ -112,7 +112,7 @@ class _TerminalEntries:
 
 
 class LogCopier:
-    """For one caller at a time. It may be cancelled at any point."""
+    """Copies one container's log. For one caller at a time, who may be cancelled at any point."""
 
     def __init__(self, container: str, tty: bool, settings: LogSettings, directory: Path) -> None:
         self._path, self._tty = f"/containers/{container}/logs", tty
@@ -121,8 +121,8 @@ class LogCopier:
             STDERR: _Stream(settings, "stderr", directory),
         }
 
-    async def copy(self, engine: Engine, *, follow: bool) -> None:
-        """Only a copy that does not follow is sure to reach the end of the log."""
+    async def copy(self, engine: EngineClient, *, follow: bool) -> None:
+        """Copies the new entries. Only without `follow` is it sure to reach the end of the log."""
         query = {"stdout": "1", "stderr": "1", "timestamps": "1", "follow": str(int(follow))}
         entries = _TerminalEntries() if self._tty else Frames()
         for stream in self._streams.values():
@@ -140,7 +140,8 @@ class LogCopier:
     def _take(self, entries: list[tuple[int, bytes]]) -> None:
         for number, stream in self._streams.items():
             stream.take([entry for source, entry in entries if source == number])
-        if entries and entries[-1][0] not in self._streams:  # the engine's own last word
+        # an error message from the engine itself
+        if entries and entries[-1][0] not in self._streams:
             raise Unavailable(entries[-1][1].decode(errors="replace").strip())
 
     def _since(self) -> str:

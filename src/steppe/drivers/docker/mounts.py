@@ -1,4 +1,4 @@
-"""What a container sees of the host's files, as far as the plugin's settings allow."""
+"""Builds a container's mounts and devices, and refuses those that the plugin's settings forbid."""
 
 import os
 from collections.abc import Iterator
@@ -7,25 +7,17 @@ from pathlib import Path, PurePosixPath
 from steppe.drivers.docker.engine import Json
 from steppe.drivers.docker.pins import pin
 from steppe.drivers.docker.settings import VolumeSettings
-from steppe.drivers.driver import LaunchSpec, Mount, TaskDirectories
+from steppe.drivers.driver import IN_CONTAINER, LaunchSpec, Mount
 from steppe.driverspec.docker import Device, DockerConfig, MountBlock
 from steppe.model.errors import Invalid
 
-IN_CONTAINER = TaskDirectories(
-    task=Path("/"),
-    shared=Path("/alloc"),
-    local=Path("/local"),
-    secrets=Path("/secrets"),
-    logs=Path("/alloc/logs"),
-)
-
-_NODES_OWN = ".steppe"  # beside the tasks' directories
+_NODE_DIRECTORY = ".steppe"  # the node's private directory, beside those of the tasks
 _PROPAGATION = {"private": "", "host-to-task": "rslave", "bidirectional": "rshared"}
 _REMEDY = 'Use a host volume, or set volumes { enabled = true } in the node\'s plugin "docker"'
 
 
 class Mounts:
-    """Its methods touch the disk."""
+    """The mounts of one container. Its methods block on the disk."""
 
     def __init__(
         self, spec: LaunchSpec, config: DockerConfig, settings: VolumeSettings, scratch: Path
@@ -39,13 +31,13 @@ class Mounts:
         taken = {PurePosixPath(bind.split(":")[1]) for bind in binds}
         taken |= {PurePosixPath(block["Target"]) for block in blocks}
         label = self._settings.selinuxlabel
-        usual = [
+        standard = [
             Mount(source=own.shared, destination=str(IN_CONTAINER.shared), selinux_label=label),
             Mount(source=own.local, destination=str(IN_CONTAINER.local), selinux_label=label),
             Mount(source=own.secrets, destination=str(IN_CONTAINER.secrets), selinux_label=label),
             *network_files,
         ]
-        kept = [_bind_of(each) for each in usual if PurePosixPath(each.destination) not in taken]
+        kept = [_bind_of(each) for each in standard if PurePosixPath(each.destination) not in taken]
         return {
             "Binds": kept + binds,
             "Mounts": blocks,
@@ -89,9 +81,10 @@ class Mounts:
             root = secrets
         if source in (own.task, own.shared, own.local, secrets):
             return source
-        if source == root or source.is_relative_to(root / _NODES_OWN):
+        if source == root or source.is_relative_to(root / _NODE_DIRECTORY):
             self._require_volumes(f'"{written}", which holds the node\'s own files,')
-        # From there a task could put a link in the place of the other's `local` or `secrets`.
+        # With write access there, a task could replace the other's `local` or `secrets` with a
+        # symlink.
         if writable and source.parent == own.shared.parent:
             self._require_volumes(f'"{written}", which is another task\'s and is not read-only,')
         try:
@@ -117,7 +110,7 @@ def _bind(source: str, target: str, *flags: str) -> str:
 
 
 def _options(block: MountBlock) -> Iterator[tuple[str, Json]]:
-    """Docker refuses those that do not suit the mount's type."""
+    """Yields only the options that are set: Docker refuses those of another type of mount."""
     bind, volume, tmpfs, unset = (
         block.bind_options, block.volume_options, block.tmpfs_options, MountBlock()
     )  # fmt: skip

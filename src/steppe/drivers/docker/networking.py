@@ -10,18 +10,20 @@ from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig
 
-# systemd's own file comes first: the other then names a resolver on the host's loopback.
-_HOSTS_RESOLVERS = (Path("/run/systemd/resolve/resolv.conf"), Path("/etc/resolv.conf"))
+# systemd's file comes first: where it exists, /etc/resolv.conf names only a loopback resolver.
+_HOST_RESOLVERS = (Path("/run/systemd/resolve/resolv.conf"), Path("/etc/resolv.conf"))
 _GATEWAY = "host-gateway"
 _LOCALHOST = "127.0.0.1 localhost\n::1 localhost\n"
 
 
 class Networking:
+    """Builds the network's part of the request that creates a container."""
+
     def __init__(self, spec: LaunchSpec, config: DockerConfig) -> None:
         self._spec, self._config = spec, config
         self._mode = config.network_mode or _mode_of_group(spec)
         # Docker takes no ports, hosts or resolvers for a container on another's network.
-        self._is_guest = self._mode.startswith("container:")
+        self._shares_network = self._mode.startswith("container:")
         given = spec.dns or DNSConfig()
         self._dns = DNSConfig(
             servers=tuple(map(_address, config.dns_servers)) or given.servers,
@@ -31,7 +33,7 @@ class Networking:
 
     def container_config(self) -> Json:
         config = self._config
-        if config.hostname and self._is_guest:
+        if config.hostname and self._shares_network:
             raise Invalid("hostname cannot be set on a shared network: set it in the network block")
         addresses = {"IPv4Address": config.ipv4_address, "IPv6Address": config.ipv6_address}
         endpoint: Json = {"IPAMConfig": addresses} if any(addresses.values()) else {}
@@ -45,7 +47,7 @@ class Networking:
         }
 
     def host_config(self) -> Json:
-        if self._is_guest:
+        if self._shares_network:
             return {"NetworkMode": self._mode}
         return {
             "NetworkMode": self._mode,
@@ -61,8 +63,8 @@ class Networking:
         return {f"NOMAD_PORT_{label.replace('-', '_')}": str(port) for label, port in mapped}
 
     def write_files(self, directory: Path) -> list[Mount]:
-        """Those that Docker will not write itself."""
-        if not self._is_guest:
+        """Writes `hosts` and `resolv.conf` for a shared network, where Docker does not."""
+        if not self._shares_network:
             return []
         files = {"hosts": self._hosts(), "resolv.conf": self._resolvers()}
         for name in (written := [name for name, text in files.items() if text]):
@@ -77,7 +79,7 @@ class Networking:
             label = min(missing)
             raise Invalid(f'port "{label}" is not declared: add port "{label}" {{}} to the network')
         bindings: dict[str, list[Json]] = {}
-        if self._is_guest or self._mode in ("host", "none"):
+        if self._shares_network or self._mode in ("host", "none"):
             return bindings
         for port in (each for each in ports if each.task or each.label in wanted):
             inner = config.port_map.get(port.label, port.to if port.to > 0 else port.value)
@@ -94,8 +96,8 @@ class Networking:
             yield name, self._gateway() if address == _GATEWAY else _address(address)
 
     def _gateway(self) -> str:
-        """Docker fills the word in only where it writes the hosts file itself."""
-        if not self._is_guest:
+        """Resolves "host-gateway", which Docker does only where it writes the hosts file itself."""
+        if not self._shares_network:
             return _GATEWAY
         if address := self._spec.node.get("attr.driver.docker.bridge_ip"):
             return address
@@ -139,7 +141,5 @@ def _address(text: str) -> str:
 
 
 def _nameservers_of_host() -> list[str]:
-    text = next(
-        (file.read_text(errors="replace") for file in _HOSTS_RESOLVERS if file.exists()), ""
-    )
+    text = next((file.read_text(errors="replace") for file in _HOST_RESOLVERS if file.exists()), "")
     return [line for line in text.splitlines() if line.startswith("nameserver")]

@@ -1,7 +1,8 @@
-"""Holding a path still between its check and Docker's use of it.
+"""Bind-mounts a checked path elsewhere, so that it cannot be swapped before Docker uses it.
 
-Docker takes a mount's source by name. A task that is already running could put a link under that
-name meanwhile, so what was checked is mounted where no task can reach, and Docker is given that.
+Docker takes a mount's source by name, and a running task could put a symlink under that name after
+the check. So the checked file is "pinned": mounted where no task can reach. Docker is given that
+path.
 """
 
 import contextlib
@@ -18,7 +19,10 @@ _STEP = os.O_PATH | os.O_NOFOLLOW
 
 
 def pin(root: Path, source: Path, directory: Path, *, create: bool) -> Path:
-    """`source` lies below `root` and has no links. It comes back if this process may not mount."""
+    """Mounts `source` in `directory` and returns that path, or `source` if we may not mount.
+
+    `source` must lie below `root`, and its path must hold no symlink.
+    """
     with contextlib.ExitStack() as stack:
         here = stack.enter_context(descriptors.closing(os.open(root, _STEP)))
         for name in source.relative_to(root).parts:
@@ -38,7 +42,7 @@ def pin(root: Path, source: Path, directory: Path, *, create: bool) -> Path:
 
 
 def unpin_all(directory: Path) -> None:
-    """Raises OSError rather than delete anything that is still mounted."""
+    """Unmounts and removes the pins. Raises OSError rather than delete a mounted one."""
     for pinned in directory.glob("pin-*"):
         with contextlib.suppress(OSError):  # never mounted, or not since a reboot
             libc.unmount(str(pinned))

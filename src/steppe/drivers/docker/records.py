@@ -16,7 +16,7 @@ _RECORD = "container.json"
 
 
 class ContainerRecord(versioned.Versioned, frozen=True, kw_only=True):
-    """Written between a container's creation and its start. It versions the whole directory."""
+    """Stored between a container's creation and its start. Its version covers the directory."""
 
     id: str
     image_id: str
@@ -27,6 +27,8 @@ class ContainerRecord(versioned.Versioned, frozen=True, kw_only=True):
 
 
 class Records:
+    """The launches' directories, each with its `container.json`."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

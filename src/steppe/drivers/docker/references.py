@@ -1,4 +1,4 @@
-"""The name of an image."""
+"""Parses an image's name into its registry, repository, and tag or digest."""
 
 import re
 from typing import NamedTuple
@@ -7,19 +7,19 @@ from steppe.model.errors import Invalid
 
 HUB = "docker.io"
 
-_HUBS_NAMES = ("index.docker.io", "registry-1.docker.io")
+_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _LONGEST = 512
 _WORD = r"[a-zA-Z0-9\[][\w.:\[\]-]*(?<!:)"
 _REFERENCE = re.compile(rf"{_WORD}(?:/{_WORD})*(?:@\w+:[0-9a-f]+)?", re.ASCII)
 
 
-class Reference(NamedTuple):
+class ImageReference(NamedTuple):
     repository: str
     version: str  # a tag or a digest
 
     @classmethod
-    def parse(cls, image: str) -> "Reference":
-        """Leaves the finer points to Docker, but lets nothing through that could bend a URL."""
+    def parse(cls, image: str) -> "ImageReference":
+        """Checks only that the name is safe in a URL, and leaves the rest to Docker."""
         text = image.removeprefix("https://")
         if len(text) > _LONGEST or not _REFERENCE.fullmatch(text):
             raise Invalid(f'image "{image[:_LONGEST]}" is not a name such as "redis:7"')
@@ -41,4 +41,4 @@ class Reference(NamedTuple):
 
 def registry_of(address: str) -> str:
     host = address.rpartition("://")[2].partition("/")[0].lower()
-    return HUB if host in _HUBS_NAMES else host
+    return HUB if host in _HUB_ALIASES else host

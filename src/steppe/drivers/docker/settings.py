@@ -1,4 +1,4 @@
-"""The plugin block."""
+"""The records of the agent's `plugin "docker"` block."""
 
 import platform
 
@@ -6,7 +6,7 @@ import msgspec
 
 from steppe.model.time import MILLISECOND, parse_duration
 
-DOCKERS_CAPABILITIES = (
+DOCKER_DEFAULT_CAPABILITIES = (
     "audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod",
     "net_bind_service", "net_raw", "setfcap", "setgid", "setpcap", "setuid", "sys_chroot",
 )  # fmt: skip
@@ -29,7 +29,7 @@ class AuthSettings(msgspec.Struct, frozen=True):
     helper: str = ""
 
 
-class TlsSettings(msgspec.Struct, frozen=True):
+class EngineTlsSettings(msgspec.Struct, frozen=True):
     cert: str = ""
     key: str = ""
     ca: str = ""
@@ -68,12 +68,14 @@ class GcSettings(msgspec.Struct, frozen=True):
 
 class DockerSettings(msgspec.Struct, frozen=True):
     endpoint: str = ""
-    tls: TlsSettings = TlsSettings()
+    tls: EngineTlsSettings = EngineTlsSettings()
     auth: AuthSettings = AuthSettings()
     gc: GcSettings = GcSettings()
     volumes: VolumeSettings = VolumeSettings()
     allow_privileged: bool = False
-    allow_caps: tuple[str, ...] = tuple(each for each in DOCKERS_CAPABILITIES if each != "net_raw")
+    allow_caps: tuple[str, ...] = tuple(
+        each for each in DOCKER_DEFAULT_CAPABILITIES if each != "net_raw"
+    )
     allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
     pids_limit: int = 0
     oom_score_adj: int = 0

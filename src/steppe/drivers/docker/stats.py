@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 
-from steppe.drivers.docker.engine import Engine, Json
+from steppe.drivers.docker.engine import EngineClient, Json
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.stats import CpuStats, MemoryStats, ResourceUsage
 from steppe.model.time import SECOND
@@ -11,14 +11,14 @@ from steppe.model.time import SECOND
 _WINDOW_SECONDS = 0.25
 
 
-async def measure_container(engine: Engine, container: str) -> ResourceUsage:
+async def measure_container(engine: EngineClient, container: str) -> ResourceUsage:
     before = await _sample(engine, container)
     await asyncio.sleep(_WINDOW_SECONDS)
     return usage_between(before, await _sample(engine, container))
 
 
 def usage_between(before: Json, after: Json) -> ResourceUsage:
-    """100% is one core."""
+    """The usage between two of Docker's samples. 100% is one core."""
     window = datetime.fromisoformat(after["read"]) - datetime.fromisoformat(before["read"])
     nanoseconds = max(window.total_seconds(), _WINDOW_SECONDS) * SECOND
 
@@ -44,7 +44,7 @@ def usage_between(before: Json, after: Json) -> ResourceUsage:
     )
 
 
-async def _sample(engine: Engine, container: str) -> Json:
+async def _sample(engine: EngineClient, container: str) -> Json:
     query = {"stream": "0", "one-shot": "1"}
     try:
         sample: Json | None = await engine.get(f"/containers/{container}/stats", **query)

@@ -18,12 +18,13 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 class Stricter(str):
-    """A problem for Steppe alone: Nomad would store the job."""
+    """A problem that only Steppe reports: Nomad would store the job."""
 
     __slots__ = ()
 
 
 def within(kind: str, name: str | None, problems: Iterable[str]) -> Problems:
+    """Prefixes each problem with its place, such as `task "web": `."""
     for problem in problems:
         place = kind if name is None else f"{kind} {quoted(name)}"
         yield type(problem)(f"{place}: {problem}")
@@ -53,7 +54,7 @@ def between(least: int, most: int, **fields: int) -> Problems:
             yield f"{name} must be from {least} to {most}, not {value}"
 
 
-def lasts(least: Duration, **fields: Duration | None) -> Problems:
+def duration_at_least(least: Duration, **fields: Duration | None) -> Problems:
     for name, value in fields.items():
         if value is not None and value < least:
             bound = _BOUNDS.get(least) or f"at least {format_duration(least)}"
@@ -72,7 +73,7 @@ def declared(kind: str, name: str, known: Collection[str], remedy: str) -> Probl
         yield f"{kind} {quoted(name)} is not declared: {remedy}"
 
 
-def readable(kind: str, text: str, read: Callable[[str], object]) -> Problems:
+def parses(kind: str, text: str, read: Callable[[str], object]) -> Problems:
     try:
         read(text)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Sidecars, native services and gateways."""
+"""Rules for `connect` blocks: sidecars, native services and gateways."""
 
 import ipaddress
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from steppe.jobspec.rules.checks import (
     between,
     declared,
     one_of,
-    readable,
+    parses,
     required,
     unique,
     within,
@@ -27,7 +27,7 @@ _PROXY_KINDS = ("connect-proxy:", "connect-ingress:", "connect-terminating:", "c
 
 
 def check_proxies(group: TaskGroup) -> Problems:
-    """What concerns all of a group's proxies, which share its network."""
+    """Checks a group's proxies against each other, since they share its network."""
     proxied = [service for service in group.services if proxy_kind(service)]
     yield from unique("proxy for service", (service.name for service in proxied))
     settings = [service.connect.proxy for service in proxied if service.connect]
@@ -47,9 +47,9 @@ def _shared_ports(upstreams: list[Upstream]) -> Problems:
         if not (port := upstream.local_bind_port):
             continue
         address, taken = upstream.local_bind_address or "127.0.0.1", holders.setdefault(port, {})
-        rivals = taken if address in _EVERY_ADDRESS else (address, *_EVERY_ADDRESS)
-        if rival := next((each for each in rivals if each in taken), None):
-            both = f"{quoted(taken[rival])} and {quoted(upstream.destination_name)}"
+        overlapping = taken if address in _EVERY_ADDRESS else (address, *_EVERY_ADDRESS)
+        if conflict := next((each for each in overlapping if each in taken), None):
+            both = f"{quoted(taken[conflict])} and {quoted(upstream.destination_name)}"
             yield f"upstreams {both} both have local_bind_port {port}: give each its own"
         taken[address] = upstream.destination_name
 
@@ -86,9 +86,7 @@ def _proxy(proxy: Proxy, ports: Collection[str]) -> Problems:
     for path in proxy.expose.paths if proxy.expose else ():
         yield from within("expose path", path.path, _exposed(path, ports))
     for block in proxy.transparent_proxy.exclude_outbound_cidrs if proxy.transparent_proxy else ():
-        yield from readable(
-            "CIDR block", block, lambda text: ipaddress.ip_network(text[:100], False)
-        )
+        yield from parses("CIDR block", block, lambda text: ipaddress.ip_network(text[:100], False))
 
 
 def _upstream(upstream: Upstream, proxy: Proxy) -> Problems:

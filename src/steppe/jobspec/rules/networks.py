@@ -1,4 +1,4 @@
-"""A group's networks and ports, those in its tasks' resources included."""
+"""Rules for a group's networks and ports, including those in its tasks' resources."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Constraints, affinities and spreads."""
+"""Rules for constraints, affinities and spreads."""
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -19,7 +19,7 @@ from steppe.jobspec.rules.checks import (
     Stricter,
     between,
     one_of,
-    readable,
+    parses,
     required,
     unique,
     within,
@@ -39,16 +39,16 @@ _PRESENCE = ("is_set", "is_not_set")
 _DISTINCT = ("distinct_hosts", "distinct_property")
 _FAMILIES = ("${attr.", "${meta.", "${node.", "${device.")
 
-Placed = Job | TaskGroup | Task | RequestedDevice
+Placeable = Job | TaskGroup | Task | RequestedDevice
 
 
 class _Compiled(NamedTuple):
     instructions: int
-    mistake: str = ""
+    problem: str = ""
 
 
 def check_pattern_cost(job: Job) -> Problems:
-    """Each costs time to compile, here and in the scheduler."""
+    """Limits a job's regular expressions, which take time to compile here and in the scheduler."""
     patterns = {
         rule.r_target
         for part in _parts(job)
@@ -75,7 +75,7 @@ def check_pattern_cost(job: Job) -> Problems:
         )
 
 
-def _parts(job: Job) -> Iterator[Placed]:
+def _parts(job: Job) -> Iterator[Placeable]:
     yield job
     for group in job.task_groups:
         yield group
@@ -84,7 +84,7 @@ def _parts(job: Job) -> Iterator[Placed]:
             yield from task.resources.devices
 
 
-def check_placement(part: Placed, job_type: str) -> Problems:
+def check_placement(part: Placeable, job_type: str) -> Problems:
     spreads = part.spreads if isinstance(part, Job | TaskGroup) else ()
     for constraint in part.constraints:
         yield from within("constraint", str(constraint).strip(), _constraint(constraint))
@@ -136,22 +136,22 @@ def _attribute(attribute: str) -> Problems:
 
 def _value(operator: str, value: str) -> Problems:
     if operator == "regexp":
-        yield from readable("regular expression", value, _check_pattern)
+        yield from parses("regular expression", value, _check_pattern)
     elif operator in ("version", "semver"):
         read = partial(parse_constraint, semver=operator == "semver")
-        yield from readable(f"{operator} constraint", value, read)
+        yield from parses(f"{operator} constraint", value, read)
     else:
         yield from required(value=value)
 
 
 def _check_pattern(pattern: str) -> None:
-    if mistake := _compile(pattern).mistake:
-        raise StricterError(mistake) if len(pattern) > MAX_PATTERN_LENGTH else ValueError(mistake)
+    if problem := _compile(pattern).problem:
+        raise StricterError(problem) if len(pattern) > MAX_PATTERN_LENGTH else ValueError(problem)
 
 
 @lru_cache(maxsize=MAX_PATTERNS)
 def _compile(pattern: str) -> _Compiled:
-    """Returns a mistake, since one that is raised would not be cached."""
+    """Returns the error and does not raise it, so that it is cached too."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         return _Compiled(0, f"it passes the limit of {MAX_PATTERN_LENGTH} characters")
     try:

@@ -1,9 +1,16 @@
-"""Restarts, rescheduling, updates, migration, disconnection and scaling."""
+"""Rules for restarts, rescheduling, updates, migration, disconnection and scaling."""
 
 from collections.abc import Iterator
 from itertools import islice
 
-from steppe.jobspec.rules.checks import Problems, at_least, between, lasts, one_of, within
+from steppe.jobspec.rules.checks import (
+    Problems,
+    at_least,
+    between,
+    duration_at_least,
+    one_of,
+    within,
+)
 from steppe.model.job import TaskGroup
 from steppe.model.policies import (
     DisconnectStrategy,
@@ -20,9 +27,9 @@ _TYPES_THAT_TAKE = {
     "migrate": ("service",),
     "reschedule": ("service", "batch"),
 }
-# By then a delay that grows has reached its ceiling.
+# After this many attempts, any growing delay has reached `max_delay`.
 _GROWTH_STEPS = 100
-# Most groups have these, and they are sound.
+# Most groups have these defaults, which are valid, so they are not checked.
 _DEFAULTS = RestartPolicy(), UpdateStrategy(), MigrateStrategy(), ReschedulePolicy()
 
 
@@ -51,8 +58,8 @@ def _blocks(group: TaskGroup, job_type: str) -> Iterator[tuple[str, object, Prob
 def check_restart(policy: RestartPolicy) -> Problems:
     yield from one_of("mode", policy.mode, "fail", "delay")
     yield from at_least(0, attempts=policy.attempts)
-    yield from lasts(0, delay=policy.delay)
-    yield from lasts(5 * SECOND, interval=policy.interval)
+    yield from duration_at_least(0, delay=policy.delay)
+    yield from duration_at_least(5 * SECOND, interval=policy.interval)
     if policy.mode == "delay" and not policy.attempts:
         yield 'mode "delay" needs at least one attempt; for no restarts, use mode "fail"'
     yield from _fits(policy.attempts, policy.attempts * policy.delay, policy.interval)
@@ -73,11 +80,11 @@ def _reschedule(policy: ReschedulePolicy) -> Problems:
     yield from one_of(
         "delay_function", policy.delay_function, "constant", "exponential", "fibonacci"
     )
-    yield from lasts(5 * SECOND, delay=policy.delay)
+    yield from duration_at_least(5 * SECOND, delay=policy.delay)
     if policy.delay_function != "constant":
-        yield from lasts(max(policy.delay, 5 * SECOND), max_delay=policy.max_delay)
+        yield from duration_at_least(max(policy.delay, 5 * SECOND), max_delay=policy.max_delay)
     if not policy.unlimited:
-        yield from lasts(15 * SECOND, interval=policy.interval)
+        yield from duration_at_least(15 * SECOND, interval=policy.interval)
         yield from _fits(policy.attempts, _time_to_reschedule(policy), policy.interval)
     elif policy.attempts > 0:
         yield "attempts has no meaning while unlimited is true: set unlimited = false"
@@ -103,8 +110,8 @@ def _delays(policy: ReschedulePolicy) -> Iterator[Duration]:
 
 def _health(strategy: UpdateStrategy | MigrateStrategy) -> Problems:
     yield from at_least(0, max_parallel=strategy.max_parallel)
-    yield from lasts(0, min_healthy_time=strategy.min_healthy_time)
-    yield from lasts(1, healthy_deadline=strategy.healthy_deadline)
+    yield from duration_at_least(0, min_healthy_time=strategy.min_healthy_time)
+    yield from duration_at_least(1, healthy_deadline=strategy.healthy_deadline)
 
 
 def _shorter(name: str, time: Duration, limit_name: str, limit: Duration) -> Problems:
@@ -119,8 +126,8 @@ def _update(update: UpdateStrategy, job_type: str) -> Problems:
     deadline = update.healthy_deadline
     yield from one_of("health_check", update.health_check, "checks", "task_states", "manual")
     yield from _health(update)
-    yield from lasts(1, stagger=update.stagger)
-    yield from lasts(0, progress_deadline=update.progress_deadline)
+    yield from duration_at_least(1, stagger=update.stagger)
+    yield from duration_at_least(0, progress_deadline=update.progress_deadline)
     yield from _shorter("min_healthy_time", update.min_healthy_time, "healthy_deadline", deadline)
     yield from _shorter("healthy_deadline", deadline, "progress_deadline", update.progress_deadline)
     if job_type == "system":  # where it is a percentage of the nodes
@@ -142,7 +149,9 @@ def _disconnect(disconnect: DisconnectStrategy, job_type: str) -> Problems:
     stop_after = disconnect.stop_on_client_after
     choices = ("best_score", "longest_running", "keep_original", "keep_replacement")
     yield from one_of("reconcile", disconnect.reconcile, *choices)
-    yield from lasts(0, lost_after=disconnect.lost_after, stop_on_client_after=stop_after)
+    yield from duration_at_least(
+        0, lost_after=disconnect.lost_after, stop_on_client_after=stop_after
+    )
     if stop_after and disconnect.lost_after:
         yield (
             "lost_after (max_client_disconnect) keeps a task running on a silent node, and "

@@ -1,4 +1,4 @@
-"""A task, its resources, and what is prepared for it."""
+"""Rules for a task, its resources, templates, artifacts and identities."""
 
 import re
 
@@ -9,8 +9,8 @@ from steppe.jobspec.rules.checks import (
     Problems,
     Stricter,
     at_least,
+    duration_at_least,
     known_signal,
-    lasts,
     one_of,
     plain_name,
     required,
@@ -59,7 +59,7 @@ def check_environment(block: str, entries: dict[str, str]) -> Problems:
 
 
 def _name(name: str) -> Problems:
-    """It names the task's directory, beside the shared one."""
+    """A task's name must work as the name of a directory beside the shared `alloc`."""
     yield from plain_name("its name", name)
     if "/" in name or "\\" in name:
         yield "its name must not hold a slash"
@@ -71,7 +71,9 @@ def _name(name: str) -> Problems:
 
 def _lifetime(task: Task, group: TaskGroup) -> Problems:
     yield from known_signal("kill_signal", task.kill_signal)
-    yield from lasts(0, kill_timeout=task.kill_timeout, shutdown_delay=task.shutdown_delay)
+    yield from duration_at_least(
+        0, kill_timeout=task.kill_timeout, shutdown_delay=task.shutdown_delay
+    )
     if group.update and 0 < (deadline := group.update.progress_deadline) < task.kill_timeout:
         yield f"kill_timeout must not pass the progress_deadline of {format_duration(deadline)}"
     if task.lifecycle:
@@ -135,10 +137,10 @@ def _template(template: Template) -> Problems:
         yield 'change_mode "script" needs a change_script block with a command'
     if not _PERMISSIONS.fullmatch(template.perms):
         yield f'perms must be octal, such as "0644", not {quoted(template.perms)}'
-    yield from lasts(0, splay=template.splay)
+    yield from duration_at_least(0, splay=template.splay)
     if wait := template.wait:
-        yield from within("wait", None, lasts(0, min=wait.min))
-        yield from within("wait", None, lasts(wait.min or 0, max=wait.max))
+        yield from within("wait", None, duration_at_least(0, min=wait.min))
+        yield from within("wait", None, duration_at_least(wait.min or 0, max=wait.max))
 
 
 def _artifact(artifact: Artifact) -> Problems:
@@ -190,7 +192,7 @@ def _identity(identity: WorkloadIdentity) -> Problems:
     yield from known_signal("change_signal", identity.change_signal)
     if (identity.change_mode == "signal") != bool(identity.change_signal):
         yield 'change_signal and change_mode "signal" go together'
-    yield from lasts(0, ttl=identity.ttl)
+    yield from duration_at_least(0, ttl=identity.ttl)
     if identity.ttl and identity.name == "default":
         yield "the default identity does not expire, so it takes no ttl"
     if identity.filepath and not identity.file:

@@ -1,4 +1,4 @@
-"""The volumes that a group claims, and the mounts of its tasks."""
+"""Rules for a group's volumes and its tasks' mounts."""
 
 from steppe.jobspec.rules.checks import Problems, declared, one_of, required, within
 from steppe.model.job import TaskGroup

@@ -1,4 +1,4 @@
-"""A job and its groups."""
+"""The schema of the `job` and `group` blocks."""
 
 import json
 
@@ -50,7 +50,7 @@ def _finish_job(job: Document) -> None:
     # A task outside any group gets one of its own, ahead of the others.
     own = [_group_of(task) for task in job.pop("Tasks") or ()]
     job["TaskGroups"] = [*own, *(job["TaskGroups"] or ())] or None
-    _hand_down(job)
+    _copy_to_tasks(job)
 
 
 def _group_of(task: Document) -> Document:
@@ -58,8 +58,8 @@ def _group_of(task: Document) -> Document:
     return empty | {"Name": task["Name"], "Tasks": [task]}
 
 
-def _hand_down(job: Document) -> None:
-    """Only tasks keep `vault` and `secret` blocks."""
+def _copy_to_tasks(job: Document) -> None:
+    """Copies the `vault` and `secret` blocks of the job and its groups into the tasks."""
     job_vault, job_secrets, copied = job.pop("Vault"), job.pop("Secrets") or [], 0
     for group in job["TaskGroups"] or ():
         vault, secrets = group.pop("Vault") or job_vault, (group.pop("Secrets") or []) + job_secrets

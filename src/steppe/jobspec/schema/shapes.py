@@ -1,4 +1,4 @@
-"""The vocabulary of the schema.
+"""`Shape`, which declares an HCL block, and the kinds of member that a block can have.
 
 A default here is what `job run -output` shows for an argument that is left out: null where Nomad
 tells "unset" from zero, and zero where it does not. The defaults that take effect are the server's.
@@ -17,6 +17,8 @@ Document: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True)
 class Argument:
+    """An argument, `name = value`. In every member, `key` is the JSON field that it becomes."""
+
     key: str
     read: Callable[[Value], object]
     default: object = None
@@ -25,6 +27,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Nested:
+    """A block with a shape of its own."""
+
     key: str
     shape: "Shape"
     repeats: bool = False
@@ -51,6 +55,8 @@ Member: TypeAlias = Argument | Nested | Table | FreeForm
 
 @dataclass(frozen=True)
 class Shape:
+    """The arguments and blocks that one type of block may hold, by their names in HCL."""
+
     members: dict[str, Member]
     label: str = ""  # the key that takes the block's label, if it has one
     constants: Document = field(default_factory=dict)

@@ -24,7 +24,7 @@ from steppe.model.time import SECOND
 
 
 def _finish_task(task: Document) -> None:
-    """The default identity has a field of its own."""
+    """Moves the default identity from the list to its own field."""
     identities = task["Identities"] or []
     default = next((each for each in identities if each["Name"] in ("", "default")), None)
     task["Identity"] = default

@@ -1,4 +1,4 @@
-"""Making the places to mount on, in directories where a task may have left anything."""
+"""Creates mount points safely, in directories where a task may have left symlinks."""
 
 import contextlib
 import os
@@ -10,12 +10,12 @@ from steppe.drivers import descriptors
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class InTheWay(Exception):
-    """Its argument is the name of a link, or of a file of the wrong kind."""
+class MountPointBlocked(Exception):
+    """A symlink or a file of the wrong kind has the name, which is the exception's argument."""
 
 
 def make_point(base: Path, path: PurePosixPath, *, is_directory: bool, remove_links: bool) -> None:
-    """`path` is relative to `base`, and no link along it is followed."""
+    """Creates a mount point at `path`, relative to `base`, without following any symlink."""
     with contextlib.ExitStack() as opened:
         parent = opened.enter_context(descriptors.closing(os.open(base, os.O_PATH)))
         for depth, name in enumerate(path.parts, 1):
@@ -29,19 +29,19 @@ def make_point(base: Path, path: PurePosixPath, *, is_directory: bool, remove_li
 
 
 def has_point(base: Path, path: PurePosixPath) -> bool:
-    """Whether it is there already, with no link on the way."""
+    """Whether the mount point exists, with no symlink on the way to it."""
     point = base / path
     return os.path.lexists(point) and Path(os.path.realpath(point)) == base.resolve() / path
 
 
 def _ensure(parent: int, name: str, kind: int, remove_links: bool) -> bool:
-    """Whether it had to be made."""
+    """Makes sure that `name` exists and is of this kind. True if it had to be created."""
     with contextlib.suppress(FileNotFoundError):
         found = stat.S_IFMT(os.lstat(name, dir_fd=parent).st_mode)
         if found == kind:
             return False
         if found != stat.S_IFLNK or not remove_links:
-            raise InTheWay(name)
+            raise MountPointBlocked(name)
         os.unlink(name, dir_fd=parent)
     with contextlib.suppress(FileExistsError):  # another task of the group is starting too
         if kind == stat.S_IFDIR:

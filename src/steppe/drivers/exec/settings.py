@@ -1,4 +1,4 @@
-"""What an operator and a job can tell the `exec` driver."""
+"""The `exec` driver's plugin settings, and the node's checks on a task's `config`."""
 
 import re
 from typing import Literal
@@ -6,29 +6,29 @@ from typing import Literal
 import msgspec
 
 from steppe.drivers.driver import LaunchSpec
-from steppe.drivers.isolated import capabilities
+from steppe.drivers.exec import capabilities
 from steppe.drivers.settings import read_settings
-from steppe.driverspec.isolated import ExecConfig
+from steppe.driverspec.exec import ExecConfig
 from steppe.model.errors import Invalid
 
-_USUAL_CHROOT = (
+_DEFAULT_CHROOT = (
     "/bin", "/etc", "/lib", "/lib32", "/lib64", "/run/resolvconf", "/run/systemd/resolve", "/sbin",
     "/usr",
 )  # fmt: skip
 
 
-class IsolatedSettings(msgspec.Struct, frozen=True):
+class ExecSettings(msgspec.Struct, frozen=True):
     default_pid_mode: Literal["private", "host"] = "private"
     default_ipc_mode: Literal["private", "host"] = "private"
     no_pivot_root: bool = False
-    allow_caps: tuple[str, ...] = capabilities.USUAL
+    allow_caps: tuple[str, ...] = capabilities.DEFAULT
     denied_host_uids: str = ""
     denied_host_gids: str = ""
     denied_users: str = "root"  # the client's option `user.denylist`
     chroot_env: dict[str, str] = {}  # the client's block of that name
 
     def __post_init__(self) -> None:
-        capabilities.named(self.allow_caps)
+        capabilities.normalize(self.allow_caps)
         id_ranges(self.denied_host_uids)
         id_ranges(self.denied_host_gids)
         for source, destination in self.chroot_env.items():
@@ -41,14 +41,14 @@ class IsolatedSettings(msgspec.Struct, frozen=True):
     @property
     def chroot(self) -> dict[str, str]:
         """Where a task sees each of the host's paths."""
-        return self.chroot_env or {path: path for path in _USUAL_CHROOT}
+        return self.chroot_env or {path: path for path in _DEFAULT_CHROOT}
 
 
 def config_of(spec: LaunchSpec) -> ExecConfig:
     place = f'task "{spec.task}", exec config'
     config = read_settings(spec.config, ExecConfig, place)
     try:
-        capabilities.named(config.cap_add + config.cap_drop)
+        capabilities.normalize(config.cap_add + config.cap_drop)
     except ValueError as error:
         raise Invalid(f"{place}: {error}") from None
     if "\0" in config.command:
@@ -57,7 +57,7 @@ def config_of(spec: LaunchSpec) -> ExecConfig:
 
 
 def id_ranges(text: str) -> list[range]:
-    """Of a list such as `0,10-15`."""
+    """Parses a list of IDs such as `0,10-15`."""
     ranges = []
     for part in filter(None, map(str.strip, text.split(","))):
         if not (match := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part)):

@@ -13,23 +13,23 @@ from typing import Any, Literal, NamedTuple
 import psutil
 
 from steppe.drivers.driver import LaunchSpec
-from steppe.drivers.isolated.mount_points import InTheWay, has_point, make_point
+from steppe.drivers.exec.mount_points import MountPointBlocked, has_point, make_point
 from steppe.model.errors import Invalid
 
 _TOP = PurePosixPath("/")
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
-_INERT = ["nosuid", "noexec", "nodev"]
+_RESTRICTED = ["nosuid", "noexec", "nodev"]
 _KERNEL_MOUNTS = {  # type and options
-    "/proc": ("proc", _INERT),
+    "/proc": ("proc", _RESTRICTED),
     "/dev": ("tmpfs", ["nosuid", "mode=755", "size=64m"]),
     "/dev/pts": ("devpts", ["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]),
-    "/dev/shm": ("tmpfs", [*_INERT, "mode=1777", "size=64m"]),
-    "/dev/mqueue": ("mqueue", _INERT),
-    "/sys": ("sysfs", [*_INERT, "ro"]),
-    "/sys/fs/cgroup": ("cgroup", [*_INERT, "ro"]),
+    "/dev/shm": ("tmpfs", [*_RESTRICTED, "mode=1777", "size=64m"]),
+    "/dev/mqueue": ("mqueue", _RESTRICTED),
+    "/sys": ("sysfs", [*_RESTRICTED, "ro"]),
+    "/sys/fs/cgroup": ("cgroup", [*_RESTRICTED, "ro"]),
 }
 _KERNEL_DIRECTORIES = ("proc", "dev", "sys")
-_USUAL_PLACES = ("/usr/local/bin", "/usr/bin", "/bin")
+_DEFAULT_PLACES = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
 class _Bind(NamedTuple):
@@ -42,8 +42,8 @@ class _Bind(NamedTuple):
         return path.is_relative_to(self.destination)
 
 
-class Root:
-    """Its methods touch the disk, and raise OSError."""
+class RootFilesystem:
+    """Plans the mounts of a task's root. Its methods block and raise OSError."""
 
     def __init__(self, spec: LaunchSpec, chroot: Mapping[str, str], resolver: Path | None) -> None:
         self._own = spec.directories.task
@@ -72,9 +72,9 @@ class Root:
         return "shared" if is_shared else "rslave"
 
     def prepare(self) -> list[dict[str, Any]]:
-        """Makes the mount points, and returns the mounts as the OCI specification puts them.
+        """Makes the mount points, and returns the mounts in the OCI specification's form.
 
-        No process of the task's runs now, so its own directory stays as this leaves it.
+        None of the task's processes is running, so nothing changes its directory meanwhile.
         """
         for name in _KERNEL_DIRECTORIES:
             self._make_point(_absolute(name), is_directory=True)
@@ -83,17 +83,17 @@ class Root:
         mounts = [_mount(path, kind, kind, how) for path, (kind, how) in _KERNEL_MOUNTS.items()]
         for bind in self._binds:
             if bind.kind == "chroot" and self._has_own_files(bind):
-                mounts.append(self._merged(bind))
-            elif self._is_alias(bind):
+                mounts.append(self._overlay(bind))
+            elif self._is_symlinked(bind):
                 self._link(bind)
             else:
-                mounts.append(_bound(bind))
+                mounts.append(_bind_mount(bind))
         return mounts
 
     def find(self, command: str) -> tuple[str, Path] | None:
-        """As the task sees it and as the host does. The task's own files come first."""
+        """The command's path in the task and on the host. The task's own files come first."""
         places = ["/local", "/", *(str(volume.destination) for volume in self._volumes)]
-        for place in (*places, *(() if "/" in command else _USUAL_PLACES)):
+        for place in (*places, *(() if "/" in command else _DEFAULT_PLACES)):
             path = _absolute(posixpath.join(place, command))
             for base, rest in self._on_host(path):
                 if os.path.isfile(base / rest):  # noqa: PTH113 - Path's raises for a long name
@@ -101,17 +101,17 @@ class Root:
         return None
 
     def _on_host(self, path: PurePosixPath) -> Iterator[tuple[Path, PurePosixPath]]:
-        bind = self._above(path)
+        bind = self._enclosing_bind(path)
         if not bind or bind.kind == "chroot":
             yield self._own, path.relative_to(_TOP)
         if bind:
             yield bind.source, path.relative_to(bind.destination)
 
-    def _above(self, path: PurePosixPath) -> _Bind | None:
+    def _enclosing_bind(self, path: PurePosixPath) -> _Bind | None:
         return next((bind for bind in reversed(self._binds) if bind.covers(path.parent)), None)
 
     def _make_point(self, path: PurePosixPath, *, is_directory: bool) -> None:
-        outer = self._above(path)
+        outer = self._enclosing_bind(path)
         if len(path.parts) > 2 and path.parts[1] in _KERNEL_DIRECTORIES and not outer:
             return  # made afresh by the runtime
         if outer and has_point(outer.source, path.relative_to(outer.destination)):
@@ -124,31 +124,34 @@ class Root:
         base, rest = next(self._on_host(path))
         try:
             make_point(base, rest, is_directory=is_directory, remove_links=base == self._own)
-        except InTheWay as error:
+        except MountPointBlocked as error:
             raise Invalid(f'cannot mount on {path}: a link or file "{error}" is there') from None
 
     def _own_place(self, bind: _Bind) -> Path:
         return self._own / bind.destination.relative_to(_TOP)
 
     def _has_own_files(self, bind: _Bind) -> bool:
-        """Such as a template in etc/, or a mount point that the host's directory lacks."""
+        """Whether the task has files under this host directory, as a template or a mount point."""
         place = self._own_place(bind)
         is_direct = has_point(self._own, bind.destination.relative_to(_TOP))
         return is_direct and place.is_dir() and any(place.iterdir())
 
-    def _merged(self, bind: _Bind) -> dict[str, Any]:
+    def _overlay(self, bind: _Bind) -> dict[str, Any]:
         layers = (self._own_place(bind), bind.source)
         lower = ":".join(re.sub(r"[\\:,]", r"\\\g<0>", str(layer)) for layer in layers)
         options = ["ro", "nosuid", "nodev", f"lowerdir={lower}"]
         return _mount(str(bind.destination), "overlay", "overlay", options)
 
-    def _is_alias(self, bind: _Bind) -> bool:
-        """As /bin is for /usr/bin. It stays a link, or the relative links in it would go astray."""
+    def _is_symlinked(self, bind: _Bind) -> bool:
+        """Whether the source is a symlink to another mounted directory, as /bin is to /usr/bin.
+
+        It must stay a symlink, or the relative links in it would point to the wrong place.
+        """
         if bind.kind != "chroot" or bind.destination.parent != _TOP or not bind.source.is_dir():
             return False
-        outer = self._above(PurePosixPath(bind.source.resolve()))
+        outer = self._enclosing_bind(PurePosixPath(bind.source.resolve()))
         is_shown = outer is not None and outer.source == Path(outer.destination)
-        has_mounts = any(self._above(each.destination) == bind for each in self._binds)
+        has_mounts = any(self._enclosing_bind(each.destination) == bind for each in self._binds)
         return bind.source.is_symlink() and is_shown and not has_mounts
 
     def _link(self, bind: _Bind) -> None:
@@ -158,7 +161,7 @@ class Root:
 
 
 def _chroot(paths: Mapping[str, str]) -> Iterator[_Bind]:
-    """What is mounted below each is bound by itself: a recursive bind would leave it writable."""
+    """Binds each host path and each mount below it, which a recursive bind would leave writable."""
     mounted = _mount_points()
     for name, destination in paths.items():
         if (source := Path(name)).exists():
@@ -168,7 +171,7 @@ def _chroot(paths: Mapping[str, str]) -> Iterator[_Bind]:
                     yield _Bind(inner, _absolute(destination) / inner.relative_to(source), "chroot")
 
 
-def _bound(bind: _Bind) -> dict[str, Any]:
+def _bind_mount(bind: _Bind) -> dict[str, Any]:
     options = {
         "chroot": ["bind", "ro", "nosuid", "nodev"],
         "read-only": ["rbind", "ro"],

@@ -16,7 +16,7 @@ ROOT = Path("/sys/fs/cgroup")
 
 _PARENT = "steppe"
 _CONTROLLERS = ("cpu", "cpuset", "memory")
-_LEAST_SHARES, _MOST_SHARES = 2, 262144
+_MIN_SHARES, _MAX_SHARES = 2, 262144
 _REMOVAL_TRIES, _REMOVAL_PAUSE_SECONDS = 200, 0.01
 
 
@@ -24,8 +24,8 @@ def is_unified(root: Path = ROOT) -> bool:
     return (root / "cgroup.controllers").exists()
 
 
-def obstacle(root: Path = ROOT) -> str:
-    """Why no limits can be set here, if anything."""
+def unavailable_reason(root: Path = ROOT) -> str:
+    """Why cgroup limits cannot be set on this node, or "" if they can."""
     if is_unified(root):
         present, writable = (root / "cgroup.controllers").read_text().split(), root
     else:
@@ -37,16 +37,16 @@ def obstacle(root: Path = ROOT) -> str:
 
 
 def limits(share: AllocatedTask, root: Path = ROOT) -> dict[str, Any]:
-    """As the OCI runtime specification puts them."""
+    """The task's resource limits, in the OCI runtime specification's form."""
     soft, hard = share.memory.memory_mb << 20, share.memory.memory_max_mb << 20
     memory = {"reservation": soft} if hard else {}
-    if hard >= 0:  # less means no limit
+    if hard >= 0:  # a negative memory_max means no limit
         memory["limit"] = hard or soft
         if is_unified(root) or (root / "memory/memory.memsw.limit_in_bytes").exists():
-            memory["swap"] = memory["limit"]  # which counts memory too, so none
+            memory["swap"] = memory["limit"]  # this limit includes memory, so it leaves no swap
     if not is_unified(root):
         memory["swappiness"] = 0
-    cpu: dict[str, Any] = {"shares": min(max(share.cpu.cpu_shares, _LEAST_SHARES), _MOST_SHARES)}
+    cpu: dict[str, Any] = {"shares": min(max(share.cpu.cpu_shares, _MIN_SHARES), _MAX_SHARES)}
     if share.cpu.reserved_cores:
         cpu["cpus"] = ",".join(map(str, share.cpu.reserved_cores))
     return {"memory": memory, "cpu": cpu, "devices": [{"allow": False, "access": "rwm"}]}
@@ -62,7 +62,7 @@ class Cgroup:
         return self._table(name).get("oom_kill", 0) > 0
 
     def kill(self) -> None:
-        """Blocks until it is empty."""
+        """Kills every process in the cgroup. Blocks until it is empty."""
         processes.kill_all(self._members)
 
     def remove(self) -> None:
@@ -116,7 +116,7 @@ class Cgroup:
 
 
 def _remove_when_idle(directory: Path) -> None:
-    """A process leaves its groups a moment after it has ended."""
+    """Retries while the cgroup is busy: a process leaves it only a moment after it has ended."""
     for tries_left in reversed(range(_REMOVAL_TRIES)):
         try:
             if directory.exists():

@@ -15,7 +15,7 @@ class ExecConfig(ProcessConfig, frozen=True):
 
 SPEC = DriverSpec(
     name="exec",
-    implementation="steppe.drivers.isolated.driver:Isolated",
+    implementation="steppe.drivers.exec.driver:ExecDriver",
     config=ExecConfig,
     traits=DriverTraits(filesystem="chroot", default_user="nobody"),
 )

@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from steppe.drivers.isolated import cgroups
-from steppe.drivers.isolated.bundle import Bundle
-from steppe.drivers.isolated.driver import Isolated
-from steppe.drivers.isolated.mount_points import InTheWay, make_point
-from steppe.drivers.isolated.settings import IsolatedSettings
+from steppe.drivers.exec import cgroups
+from steppe.drivers.exec.bundle import Bundle
+from steppe.drivers.exec.driver import ExecDriver
+from steppe.drivers.exec.mount_points import MountPointBlocked, make_point
+from steppe.drivers.exec.settings import ExecSettings
 from steppe.model.allocated import AllocatedCpu, AllocatedMemory, AllocatedTask
 from steppe.model.errors import Invalid
 from tests.drivers.bench import Bench, in_event_loop
@@ -27,7 +27,7 @@ from tests.drivers.bench import Bench, in_event_loop
 )
 def test_a_wrong_setting_is_named(tmp_path, settings, cause):
     with pytest.raises(Invalid, match=cause):
-        Isolated(settings, tmp_path)
+        ExecDriver(settings, tmp_path)
 
 
 REFUSALS = {  # settings, the task's config, its user, and the cause
@@ -50,7 +50,7 @@ def test_a_task_is_refused_by_name(tmp_path, monkeypatch, case):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     spec = Bench(tmp_path).spec(config={"command": "true", **config}, user=user)
     with pytest.raises(Invalid, match=cause):
-        Bundle(spec, IsolatedSettings(**settings), tmp_path).prepare("/steppe/l1")
+        Bundle(spec, ExecSettings(**settings), tmp_path).prepare("/steppe/l1")
 
 
 @pytest.mark.parametrize(
@@ -60,19 +60,19 @@ def test_a_task_is_refused_by_name(tmp_path, monkeypatch, case):
 @in_event_loop
 async def test_the_fingerprint_says_why_not(tmp_path, monkeypatch, uid, trouble, reason):
     monkeypatch.setattr(os, "geteuid", lambda: uid)
-    monkeypatch.setattr(cgroups, "obstacle", lambda: trouble)
+    monkeypatch.setattr(cgroups, "unavailable_reason", lambda: trouble)
     monkeypatch.setenv("PATH", str(tmp_path))
-    found = await Isolated({}, tmp_path / "state").fingerprint()
+    found = await ExecDriver({}, tmp_path / "state").fingerprint()
     assert not found.healthy and reason in found.health_description
     assert not any(tmp_path.iterdir())
 
 
 def test_missing_controllers_are_named(tmp_path):
-    assert cgroups.obstacle(tmp_path).endswith(": cpu, cpuset, memory")
+    assert cgroups.unavailable_reason(tmp_path).endswith(": cpu, cpuset, memory")
     (tmp_path / "cgroup.controllers").write_text("cpu cpuset pids\n")
-    assert cgroups.obstacle(tmp_path).endswith(": memory")
+    assert cgroups.unavailable_reason(tmp_path).endswith(": memory")
     (tmp_path / "cgroup.controllers").write_text("cpu cpuset memory\n")
-    assert cgroups.obstacle(tmp_path) == ""
+    assert cgroups.unavailable_reason(tmp_path) == ""
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_mount_point_is_never_made_through_a_link(tmp_path, link):
     outside.mkdir()
     (base / link).parent.mkdir(parents=True)
     (base / link).symlink_to(outside)
-    with pytest.raises(InTheWay):
+    with pytest.raises(MountPointBlocked):
         make_point(base, point, is_directory=False, remove_links=False)
     make_point(base, point, is_directory=False, remove_links=True)
     assert (base / point).is_file() and not any(outside.iterdir())

@@ -1,4 +1,4 @@
-"""Tasks outlive the agent, the launcher and even their keeper."""
+"""Tasks outlive the agent, the launcher and even their shim."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from steppe.model.errors import Invalid, Unavailable
 from steppe.model.resources import LogConfig
 from steppe.model.time import MINUTE
 from steppe.supervisor import processes
-from steppe.supervisor.keeper import MOST_TASKS
+from steppe.supervisor.shim import MAX_TASKS
 from tests.drivers.bench import IDLE, in_event_loop, is_alive, until
 
 
@@ -28,12 +28,12 @@ def after(name):
     return f"until [ -e {name} ]; do sleep 0.02; done"
 
 
-def keeper_of(bench, launch_id="l1"):
-    return bench.launch(launch_id).start().keeper
+def shim_of(bench, launch_id="l1"):
+    return bench.launch(launch_id).read_start().shim
 
 
 async def kill(process):
-    process.send(signal.SIGKILL)
+    process.send_signal(signal.SIGKILL)
     await until(lambda: not process.is_alive())
 
 
@@ -76,7 +76,7 @@ async def test_output_and_exit_code_are_kept_while_no_agent_runs(bench):
     await bench.start(f"{after('go')}; seq 100000; exit 7")
     await bench.restart_agent()
     bench.touch("go")
-    await until(lambda: not bench.launch().start().keeper.is_alive())
+    await until(lambda: not bench.launch().read_start().shim.is_alive())
     assert (await bench.driver.look_up("l1")).exit_code == 7
     assert bench.log().split() == [str(n + 1) for n in range(100000)]
 
@@ -111,7 +111,7 @@ async def test_a_task_that_exits_leaves_the_daemons_of_others(bench):
     await bench.words(2)
     await bench.start(f"{daemon}; {IDLE}", "younger")
     pids = [int(pid) for pid in await bench.words(3)]
-    assert keeper_of(bench, "elder") == keeper_of(bench) == keeper_of(bench, "younger")
+    assert shim_of(bench, "elder") == shim_of(bench) == shim_of(bench, "younger")
     bench.touch("go")
     await bench.driver.wait("l1")
     assert [is_alive(pid) for pid in pids] == [True, False, True]
@@ -134,49 +134,49 @@ async def test_a_flood_and_a_stuck_disk_hold_up_no_other_task(bench):
     (result := bench.state / "stuck/result").unlink()
     os.mkfifo(result)  # opening it blocks, as a write to a dead disk does
     bench.touch("go")
-    await until(lambda: not bench.launch("stuck").start().task.is_alive())
+    await until(lambda: not bench.launch("stuck").read_start().task.is_alive())
 
     assert (await bench.run("echo heard; exit 7")).exit_code == 7
     assert bench.log() == "heard\n"
-    assert keeper_of(bench, "flood") == keeper_of(bench, "stuck") == keeper_of(bench)
+    assert shim_of(bench, "flood") == shim_of(bench, "stuck") == shim_of(bench)
     pipe = result.rename(bench.state / "stuck/pipe")
-    result.touch()  # before the keeper goes on, since it opens this again to sync it
+    result.touch()  # before the shim goes on, since it opens this again to sync it
     reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     await bench.driver.wait("stuck")
     os.close(reading)
 
 
 @in_event_loop
-async def test_a_new_agent_has_its_own_keeper_and_the_old_one_ends_with_its_tasks(bench):
+async def test_a_new_agent_has_its_own_shim_and_the_old_one_ends_with_its_tasks(bench):
     await bench.start(f"{after('go')}; exit 7")
     await bench.restart_agent()
     await bench.start(IDLE, "l2")
-    assert keeper_of(bench) != keeper_of(bench, "l2")
+    assert shim_of(bench) != shim_of(bench, "l2")
     bench.touch("go")
     assert (await bench.driver.wait("l1")).exit_code == 7
-    await until(lambda: not keeper_of(bench).is_alive())
+    await until(lambda: not shim_of(bench).is_alive())
 
 
 @in_event_loop
-async def test_a_full_keeper_takes_no_more(bench):
+async def test_a_full_shim_takes_no_more(bench):
     nap = {"command": "sleep", "args": ["600"]}
-    for number in range(MOST_TASKS + 2):
+    for number in range(MAX_TASKS + 2):
         await bench.start("", f"l{number}", config=nap)
-    keepers = [keeper_of(bench, f"l{number}") for number in range(MOST_TASKS + 2)]
-    assert keepers[0] == keepers[MOST_TASKS - 1] != keepers[-1]
+    shims = [shim_of(bench, f"l{number}") for number in range(MAX_TASKS + 2)]
+    assert shims[0] == shims[MAX_TASKS - 1] != shims[-1]
 
 
 @in_event_loop
-async def test_a_keeper_keeps_nothing_of_ended_tasks(bench):
+async def test_a_shim_keeps_nothing_of_ended_tasks(bench):
     await bench.run("echo first")
-    keeper = psutil.Process(keeper_of(bench).pid)
-    await until(lambda: keeper.num_threads() == 1)
-    before = keeper.num_fds()
+    shim = psutil.Process(shim_of(bench).pid)
+    await until(lambda: shim.num_threads() == 1)
+    before = shim.num_fds()
     await bench.run("echo second", "l2")
     with pytest.raises(Invalid, match="cannot enter"):
         await bench.run("", "l3", config={"command": "true", "work_dir": "/nowhere"})
-    await until(lambda: keeper.num_threads() == 1 and not keeper.children())
-    assert keeper.num_fds() == before
+    await until(lambda: shim.num_threads() == 1 and not shim.children())
+    assert shim.num_fds() == before
 
 
 @in_event_loop
@@ -189,7 +189,7 @@ async def test_a_task_has_the_limit_on_open_files_that_the_agent_was_given(bench
 @in_event_loop
 async def test_killing_the_launcher_harms_nothing(bench):
     await bench.start(f"{after('go')}; exit 7")
-    launcher = psutil.Process(bench.launch().start().keeper.pid).parent()
+    launcher = psutil.Process(bench.launch().read_start().shim.pid).parent()
     assert launcher.name() == "steppe-launcher"
     launcher.kill()
     await until(lambda: not is_alive(launcher.pid))
@@ -198,12 +198,12 @@ async def test_killing_the_launcher_harms_nothing(bench):
 
 
 @in_event_loop
-async def test_a_task_and_its_output_survive_its_keeper(bench):
+async def test_a_task_and_its_output_survive_its_shim(bench):
     daemon = "(env -i setsid sleep 600 & echo $!)"
     await bench.start(f"{daemon}; {after('go')}; echo unkept; touch said; seq 50000; {IDLE}")
     (daemon_pid,) = await bench.words(1)
     await bench.restart_agent()
-    await kill(bench.launch().start().keeper)
+    await kill(bench.launch().read_start().shim)
     bench.touch("go")
     await until((bench.directories.task / "said").exists)
 
@@ -216,11 +216,11 @@ async def test_a_task_and_its_output_survive_its_keeper(bench):
 
 
 @in_event_loop
-async def test_a_waiting_agent_replaces_a_killed_keeper_at_once(bench):
+async def test_a_waiting_agent_replaces_a_killed_shim_at_once(bench):
     for launch_id in ("l1", "l2", "l3"):
         await bench.start(f"{after('go')}; yes | head -n 50000", launch_id)
     waiting = asyncio.gather(*map(bench.driver.wait, ("l1", "l2", "l3")))
-    await kill(bench.launch().start().keeper)
+    await kill(bench.launch().read_start().shim)
     assert not waiting.done()
     bench.touch("go")
     await waiting
@@ -228,11 +228,11 @@ async def test_a_waiting_agent_replaces_a_killed_keeper_at_once(bench):
 
 
 @in_event_loop
-async def test_a_task_that_went_with_its_keeper_has_vanished(bench):
+async def test_a_task_that_went_with_its_shim_has_vanished(bench):
     await bench.start(f"(setsid sleep 600 & echo $!); {IDLE}")
     (daemon_pid,) = await bench.words(1)
-    start = bench.launch().start()
-    await kill(start.keeper)
+    start = bench.launch().read_start()
+    await kill(start.shim)
     await kill(start.task)
     assert await bench.run("echo again") == Vanished()
     assert not is_alive(int(daemon_pid))
@@ -243,10 +243,10 @@ async def test_a_task_that_went_with_its_keeper_has_vanished(bench):
 @in_event_loop
 async def test_a_reused_pid_is_not_taken_for_the_task(bench, boot, ticks):
     await bench.start(IDLE, "bystander")
-    bystander = bench.launch("bystander").start().task
+    bystander = bench.launch("bystander").read_start().task
     (directory := bench.state / "l1").mkdir()
     os.mkfifo(directory / "lifeline")
-    who = f"{bystander.pid} {bystander.born + ticks}"
+    who = f"{bystander.pid} {bystander.start_ticks + ticks}"
     (directory / "started").write_text(f"1 0 {boot} {who} {who}")
     assert await bench.driver.stop("l1", "SIGKILL", 0) == Vanished()
     assert bystander.is_alive()
@@ -295,11 +295,11 @@ async def test_logs_rotate_by_the_tasks_settings(bench):
 @in_event_loop
 async def test_a_start_on_a_stuck_disk_does_not_hide_the_end_of_another_task(bench):
     await bench.start(f"{after('go')}; exit 7")
-    keeper = psutil.Process(keeper_of(bench).pid)
+    shim = psutil.Process(shim_of(bench).pid)
     (bench.state / "stuck").mkdir()
     os.mkfifo(result := bench.state / "stuck/result")  # opening it blocks
     starting = asyncio.create_task(bench.start(IDLE, "stuck"))
-    await until(lambda: len(keeper.children()) == 2)
+    await until(lambda: len(shim.children()) == 2)
     bench.touch("go")
     try:
         assert (await asyncio.wait_for(bench.driver.wait("l1"), 20)).exit_code == 7

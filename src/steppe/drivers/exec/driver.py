@@ -1,4 +1,4 @@
-"""The `exec` driver: a process with namespaces, a root and limits of its own."""
+"""The `Driver` for `exec`: it starts an OCI runtime under a shim, and reads the task's cgroup."""
 
 import asyncio
 import os
@@ -11,11 +11,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from steppe.drivers.commands import run_command
-from steppe.drivers.driver import Ended, Finished, LaunchSpec, Progress, Running, TaskDirectories
-from steppe.drivers.isolated import cgroups
-from steppe.drivers.isolated.bundle import Bundle
-from steppe.drivers.isolated.runtime import NO_RUNTIME, Container, find_runtime, runtime_errors
-from steppe.drivers.isolated.settings import IsolatedSettings
+from steppe.drivers.driver import (
+    IN_CONTAINER,
+    EmitEvent,
+    Ended,
+    Finished,
+    LaunchSpec,
+    Running,
+    TaskDirectories,
+)
+from steppe.drivers.exec import cgroups
+from steppe.drivers.exec.bundle import Bundle
+from steppe.drivers.exec.runtime import NO_RUNTIME, OciContainer, find_runtime, runtime_errors
+from steppe.drivers.exec.settings import ExecSettings
 from steppe.drivers.process_driver import ProcessDriver
 from steppe.drivers.programs import log_settings
 from steppe.drivers.settings import read_settings
@@ -28,26 +36,19 @@ from steppe.supervisor.processes import MARKER
 from steppe.supervisor.requests import Program
 
 _KILLED = 128 + signal.SIGKILL
-_INSIDE = TaskDirectories(
-    is_root=True,
-    task=Path("/"),
-    shared=Path("/alloc"),
-    local=Path("/local"),
-    secrets=Path("/secrets"),
-    logs=Path("/alloc/logs"),
-)
+_INSIDE = replace(IN_CONTAINER, is_root=True)
 
 
-class Isolated(ProcessDriver):
-    plugin_settings = IsolatedSettings
+class ExecDriver(ProcessDriver):
+    plugin_settings = ExecSettings
 
     def __init__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> None:
-        self._settings = read_settings(plugin_config, IsolatedSettings, 'plugin "exec"')
+        self._settings = read_settings(plugin_config, ExecSettings, 'plugin "exec"')
         super().__init__(plugin_config, state_dir)
 
     async def fingerprint(self) -> DriverInfo:
-        if obstacle := _obstacle():
-            return DriverInfo(health_description=obstacle)
+        if unavailable_reason := _unavailable_reason():
+            return DriverInfo(health_description=unavailable_reason)
         return DriverInfo(
             detected=True,
             healthy=True,
@@ -58,11 +59,11 @@ class Isolated(ProcessDriver):
     def seen_by_task(self, directories: TaskDirectories) -> TaskDirectories:
         return _INSIDE
 
-    async def start(self, spec: LaunchSpec, progress: Progress) -> None:
+    async def start(self, spec: LaunchSpec, emit_event: EmitEvent) -> None:
         if await self.look_up(spec.launch_id):
             return
-        if obstacle := _obstacle():
-            raise Unavailable(f"exec {obstacle}")
+        if unavailable_reason := _unavailable_reason():
+            raise Unavailable(f"exec {unavailable_reason}")
         container = self._container(spec.launch_id)
         with os_errors("prepare the task's root"):
             self.supervisor.reserve(spec.launch_id)
@@ -74,16 +75,16 @@ class Isolated(ProcessDriver):
         state = await self.supervisor.look_up(launch_id)
         if state is None or isinstance(state, Running):
             return state
-        return await self._settled(launch_id, state)
+        return await self._clean_up(launch_id, state)
 
     async def wait(self, launch_id: str) -> Ended:
-        return await self._settled(launch_id, await self.supervisor.wait(launch_id))
+        return await self._clean_up(launch_id, await self.supervisor.wait(launch_id))
 
     async def stop(self, launch_id: str, signal: str, timeout: Duration) -> Ended:
-        return await self._settled(launch_id, await super().stop(launch_id, signal, timeout))
+        return await self._clean_up(launch_id, await super().stop(launch_id, signal, timeout))
 
     async def forget(self, launch_id: str) -> None:
-        """The launch's directory goes last, since only it leads to the rest."""
+        """Deletes the launch's directory last, since the cgroup can be found only through it."""
         await self.supervisor.signal(launch_id, signal.SIGKILL)
         await self.supervisor.wait(launch_id)
         with os_errors("remove the task's cgroup"):
@@ -107,28 +108,28 @@ class Isolated(ProcessDriver):
             cpu = await self._meter.measure(launch_id, cgroup.cpu_seconds)
             return ResourceUsage(memory_stats=cgroup.memory(), cpu_stats=cpu)
 
-    def _container(self, launch_id: str) -> Container:
-        return Container(self.supervisor.directory_of(launch_id))
+    def _container(self, launch_id: str) -> OciContainer:
+        return OciContainer(self.supervisor.directory_of(launch_id))
 
-    async def _running(self, launch_id: str) -> Container:
+    async def _running(self, launch_id: str) -> OciContainer:
         if not isinstance(await self.supervisor.look_up(launch_id), Running):
             raise Conflict("the task is not running")
         return self._container(launch_id)
 
-    def _prepare(self, spec: LaunchSpec, container: Container) -> Program:
-        container.remove()  # a keeper may have been killed before it could note the start
+    def _prepare(self, spec: LaunchSpec, container: OciContainer) -> Program:
+        container.remove()  # a shim may have been killed before it recorded the start
         config = Bundle(spec, self._settings, container.directory).prepare(container.cgroup.path)
         return container.run(config, no_pivot=self._settings.no_pivot_root)
 
     def _command(
-        self, spec: LaunchSpec, container: Container, call: Exec, scratch: Path
+        self, spec: LaunchSpec, container: OciContainer, call: Exec, scratch: Path
     ) -> Program:
         bundle, mark = Bundle(spec, self._settings, container.directory), scratch.name
         process = bundle.process(call.command, **{MARKER: mark})
         return container.exec(process, scratch, tty=call.tty)._replace(mark=mark)
 
-    async def _settled(self, launch_id: str, ended: Ended) -> Ended:
-        """The cgroup finds the processes that a killed keeper has left, and knows of an OOM."""
+    async def _clean_up(self, launch_id: str, ended: Ended) -> Ended:
+        """Kills what a dead shim left in the task's cgroup, and adds an OOM kill to the result."""
         cgroup = self._container(launch_id).cgroup
         with os_errors("clear up after the task"):
             await asyncio.to_thread(cgroup.kill)
@@ -138,7 +139,8 @@ class Isolated(ProcessDriver):
         return ended
 
 
-def _obstacle() -> str:
+def _unavailable_reason() -> str:
+    """Why the driver cannot work on this node, or "" if it can."""
     if os.geteuid() != 0:
         return "needs an agent that runs as root"
-    return cgroups.obstacle() or ("" if find_runtime() else NO_RUNTIME)
+    return cgroups.unavailable_reason() or ("" if find_runtime() else NO_RUNTIME)

@@ -1,23 +1,23 @@
-"""Who a task runs as, and giving it the files that were made for it."""
+"""Resolves and checks the user of an `exec` task, and gives it the task's files."""
 
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from steppe.drivers.isolated.settings import IsolatedSettings, id_ranges
+from steppe.drivers.exec.settings import ExecSettings, id_ranges
 from steppe.drivers.users import account_of
-from steppe.driverspec.isolated import SPEC
+from steppe.driverspec.exec import SPEC
 from steppe.model.errors import Invalid
 
 
-class User(NamedTuple):
+class TaskUser(NamedTuple):
     uid: int
     gid: int
     groups: list[int]
     env: dict[str, str]
 
 
-def user_named(name: str, settings: IsolatedSettings) -> User:
+def user_named(name: str, settings: ExecSettings) -> TaskUser:
     name = name or SPEC.traits.default_user
     account = account_of(name)
     uid, gid, groups = account.credentials or (os.geteuid(), os.getegid(), [])
@@ -30,12 +30,12 @@ def user_named(name: str, settings: IsolatedSettings) -> User:
     ):
         setting = 'denied_host_gids in plugin "exec"'
     else:
-        return User(uid, gid, groups, account.env)
+        return TaskUser(uid, gid, groups, account.env)
     raise Invalid(f'running as user "{name}" is disallowed: see {setting}')
 
 
-def hand_over(directory: Path, user: User) -> None:
-    """Templates and artifacts belong to root. No link is followed, neither soft nor hard."""
+def chown_to_user(directory: Path, user: TaskUser) -> None:
+    """Gives root's files, such as templates, to the user. Follows no symlink or hard link."""
     for _, directories, files, parent in os.fwalk(directory):
         for name in (*directories, *files):
             status = os.lstat(name, dir_fd=parent)

@@ -1,4 +1,4 @@
-"""A launch as the OCI runtime specification describes it."""
+"""Builds the OCI runtime configuration of an `exec` task."""
 
 import os
 from collections.abc import Sequence
@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from steppe.drivers.driver import LaunchSpec
-from steppe.drivers.isolated import capabilities, cgroups
-from steppe.drivers.isolated.root import Root
-from steppe.drivers.isolated.settings import IsolatedSettings, config_of
-from steppe.drivers.isolated.users import hand_over, user_named
+from steppe.drivers.exec import capabilities, cgroups
+from steppe.drivers.exec.root import RootFilesystem
+from steppe.drivers.exec.settings import ExecSettings, config_of
+from steppe.drivers.exec.users import chown_to_user, user_named
 from steppe.drivers.programs import make_executable
 from steppe.drivers.settings import as_text
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig
 
 _HOST_RESOLVER = Path("/etc/resolv.conf")
-_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CAPABILITY_SETS = ("bounding", "effective", "inheritable", "permitted", "ambient")
 _MASKED = (
     "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/sched_debug", "/proc/scsi",
@@ -26,13 +26,13 @@ _READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-tr
 
 
 class Bundle:
-    """Its methods touch the disk, and raise OSError. `directory` is the launch's own."""
+    """One launch's OCI bundle, in the launch's `directory`. Its methods block and raise OSError."""
 
-    def __init__(self, spec: LaunchSpec, settings: IsolatedSettings, directory: Path) -> None:
+    def __init__(self, spec: LaunchSpec, settings: ExecSettings, directory: Path) -> None:
         self._spec, self._settings, self._config = spec, settings, config_of(spec)
         self._user = user_named(spec.user, settings)
         self._resolver = directory / "resolv.conf"
-        self._root = Root(spec, settings.chroot, self._resolver if spec.dns else None)
+        self._root = RootFilesystem(spec, settings.chroot, self._resolver if spec.dns else None)
 
     def prepare(self, cgroup_path: str) -> dict[str, Any]:
         """Readies the task's directory, and returns the container's configuration."""
@@ -46,7 +46,7 @@ class Bundle:
             self._resolver.write_text(_resolver_text(spec.dns))
             self._resolver.chmod(0o644)
         for directory in (spec.directories.local, spec.directories.secrets):
-            hand_over(directory, self._user)
+            chown_to_user(directory, self._user)
         return {
             "ociVersion": "1.0.2",
             "root": {"path": str(spec.directories.task)},
@@ -65,7 +65,7 @@ class Bundle:
     def process(self, argv: Sequence[str], **more_env: str) -> dict[str, Any]:
         spec, config, user = self._spec, self._config, self._user
         directory, found = config.work_dir or "/", self._root.find(argv[0])
-        inherited = {"PATH": _USUAL_PATH} | spec.host_env | {"TMPDIR": "/tmp"} | user.env
+        inherited = {"PATH": _DEFAULT_PATH} | spec.host_env | {"TMPDIR": "/tmp"} | user.env
         env = inherited | spec.env | {"PWD": directory} | more_env
         if any("\0" in text for text in (*argv, *env.values())):
             raise Invalid("an argument or a variable of the environment cannot hold a NUL")
@@ -96,7 +96,7 @@ class Bundle:
 
 
 def _resolver_text(dns: DNSConfig) -> str:
-    """The host's lines stand in for those that the task does not set."""
+    """The task's resolv.conf. The host's file supplies what the task does not set."""
     given = {
         "nameserver": list(dns.servers),
         "search": [" ".join(dns.searches)] if dns.searches else [],
@@ -112,5 +112,5 @@ def _resolver_text(dns: DNSConfig) -> str:
 
 
 def _as_unicode(text: str) -> str:
-    """The agent's environment may hold bytes that JSON cannot."""
+    """Replaces bytes that are not UTF-8: the agent's environment may hold them, and JSON cannot."""
     return os.fsencode(text).decode(errors="replace")

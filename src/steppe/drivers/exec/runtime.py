@@ -1,4 +1,4 @@
-"""runc or crun. Either leaves once the task runs, and the task is then its keeper's child."""
+"""Builds commands for runc or crun. The runtime exits once the task runs, as the shim's child."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from steppe.drivers.isolated.cgroups import Cgroup
+from steppe.drivers.exec.cgroups import Cgroup
 from steppe.model.errors import Invalid, Unavailable
 from steppe.supervisor.requests import DOCUMENT_DESCRIPTOR, Program
 
@@ -29,12 +29,13 @@ def find_runtime() -> str | None:
     return shutil.which("runc") or shutil.which("crun")
 
 
-class Container:
-    """All of it follows from the launch's directory."""
+class OciContainer:
+    """One launch's OCI container. Its name and cgroup are derived from the launch's directory."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        agent = hashlib.sha256(bytes(directory.parent)).hexdigest()[:8]  # a host may have several
+        # a host may have several agents
+        agent = hashlib.sha256(bytes(directory.parent)).hexdigest()[:8]
         self._name = f"{directory.name}-{agent}"
         self.cgroup = Cgroup(self._name)
 
@@ -46,12 +47,12 @@ class Container:
         return self._program(options, config, self.directory, detach=True)
 
     def exec(self, process: dict[str, Any], scratch: Path, *, tty: bool) -> Program:
-        """For a terminal the runtime stays, to join ours to one that the task can see."""
+        """With a terminal the runtime stays running, to relay between ours and the container's."""
         options = ["exec", "--process", _DOCUMENT, *(["--tty"] if tty else [])]
         return self._program(options, process | {"terminal": tty}, scratch, detach=not tty)
 
     def remove(self) -> None:
-        """Blocks. Safe to repeat."""
+        """Removes the cgroup and the runtime's state. Blocks, and is safe to repeat."""
         self.cgroup.remove()
         if os.path.lexists(_STATE / self._name):
             shutil.rmtree(_STATE / self._name)
@@ -62,10 +63,10 @@ class Container:
         log, pid_file = _log_in(scratch), str(scratch / "pid") if detach else ""
         log.unlink(missing_ok=True)
         common = ["--root", str(_STATE), "--log", str(log), "--log-format", "json"]
-        leaving = ["--detach", "--pid-file", pid_file] if detach else []
+        detaching = ["--detach", "--pid-file", pid_file] if detach else []
         return Program(
             path=runtime,
-            argv=[runtime, *common, *options, *leaving, self._name],
+            argv=[runtime, *common, *options, *detaching, self._name],
             env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
             directory=str(self.directory),
             document=msgspec.json.encode(given),
@@ -75,7 +76,7 @@ class Container:
 
 @contextlib.contextmanager
 def runtime_errors(action: str, scratch: Path) -> Iterator[None]:
-    """A keeper knows only that the runtime failed. Its log says why."""
+    """Replaces the shim's bare "the runtime failed" with the cause from the runtime's log."""
     try:
         yield
     except Unavailable as error:

@@ -13,15 +13,15 @@ _BY_NUMBER = (
     "lease", "audit_write", "audit_control", "setfcap", "mac_override", "mac_admin", "syslog",
     "wake_alarm", "block_suspend", "audit_read", "perfmon", "bpf", "checkpoint_restore",
 )  # fmt: skip
-USUAL = (
+DEFAULT = (
     "audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod", "net_bind_service",
     "setfcap", "setgid", "setpcap", "setuid", "sys_chroot",
 )  # fmt: skip
-_UNPRIVILEGED = ("net_bind_service",)  # the other usual ones would make any user as good as root
+_UNPRIVILEGED = ("net_bind_service",)  # the other defaults would make any user as good as root
 
 
-def named(names: Iterable[str]) -> set[str]:
-    """`all` is all that the agent has to give. Raises ValueError."""
+def normalize(names: Iterable[str]) -> set[str]:
+    """Normalizes names. `all` means every capability that the agent has. Raises ValueError."""
     found: set[str] = set()
     for name in names:
         if (plain := name.lower().removeprefix("cap_")) == "all":
@@ -36,15 +36,15 @@ def named(names: Iterable[str]) -> set[str]:
 def granted(
     allowed: Iterable[str], add: Iterable[str], drop: Iterable[str], *, is_root: bool
 ) -> list[str]:
-    """Under the kernel's names."""
-    permitted, added = named(allowed), named(add)
+    """The capabilities that a task gets, under the kernel's names, such as `CAP_CHOWN`."""
+    permitted, added = normalize(allowed), normalize(add)
     if refused := sorted(added - permitted):
         raise Invalid(
             f"cap_add asks for {', '.join(refused)}, which this node does not allow: "
             'see allow_caps in plugin "exec"'
         )
-    usual = permitted.intersection(USUAL if is_root else _UNPRIVILEGED)
-    return sorted(f"CAP_{name.upper()}" for name in (usual - named(drop)) | added)
+    defaults = permitted.intersection(DEFAULT if is_root else _UNPRIVILEGED)
+    return sorted(f"CAP_{name.upper()}" for name in (defaults - normalize(drop)) | added)
 
 
 def _of_agent() -> set[str]:
