@@ -1,4 +1,4 @@
-"""Jobs of one shell task, and what became of them."""
+"""Builds jobs of one shell task, and reads their state."""
 
 import json
 

@@ -20,10 +20,10 @@ from steppe.model.task import Task
 from steppe.model.task_state import TaskState
 from steppe.model.time import SECOND, to_datetime, to_instant
 from steppe.protocol.session import AllocReport, Health, Hello
-from steppe.scheduler import shortlist
+from steppe.scheduler import node_cache
 from steppe.scheduler.draft import Draft
 from steppe.scheduler.recheck import fits
-from steppe.scheduler.schedule import schedule, work_out
+from steppe.scheduler.schedule import build_plan, schedule
 from steppe.server.fleet import allocations, drains, nodes
 from steppe.server.scheduling import deployments, evaluations, plans
 from steppe.server.scheduling import rollouts as rollout_controller
@@ -88,7 +88,7 @@ def changes_nothing(plan):
 
 
 def _in_outline(plan):
-    """Without what is drawn at random, or has no order."""
+    """A plan's decisions in comparable form: sorted, and without random IDs."""
     placed = [(e.name, e.node_id, e.job_version, e.previous_allocation) for e in plan.placed]
     changed = [(e.id, e.desired_status, e.job_version, len(e.decisions)) for e in plan.changed]
     return sorted(placed), sorted(changed), plan.failed, plan.updates, len(plan.waiting)
@@ -108,7 +108,7 @@ class Cluster:
         self.state.index = tx.index
         return result
 
-    def rehearse(self, evaluation):
+    def plan_for(self, evaluation):
         stored = self.state.jobs.get(evaluation.job_key)
         return schedule(self.state, stored, evaluation, self.now, self.rng)
 
@@ -141,11 +141,11 @@ class Cluster:
         return evaluation.is_open and due
 
     def _run(self, evaluation):
-        plan = finish(self.rehearse(evaluation))
+        plan = finish(self.plan_for(evaluation))
         self._check_shortcuts(evaluation, plan)
         assert finish(fits(self.state, plan))
         self.do(plans.commit, evaluation, plan)
-        again = finish(self.rehearse(evaluation))
+        again = finish(self.plan_for(evaluation))
         assert changes_nothing(again), again
         assert again.queued == plan.queued
         self._check(evaluation.job_key)
@@ -153,13 +153,13 @@ class Cluster:
             self.plans[evaluation.job_key] = plan
 
     def _check_shortcuts(self, evaluation, quick):
-        """Neither remembered nodes nor slots that are set aside may change a decision."""
+        """Neither the node cache nor skipped slots may change a decision."""
         if not (stored := self.state.jobs.get(evaluation.job_key)):
             return
         asked = self.state, stored, evaluation, self.now
-        with mock.patch.object(shortlist, "_remembered", {}):
+        with mock.patch.object(node_cache, "_caches", {}):
             thorough = finish(
-                work_out(Draft(*asked, Random(self.state.index + 10**6), sifts=False))
+                build_plan(Draft(*asked, Random(self.state.index + 10**6), skip_steady=False))
             )
         assert _in_outline(quick) == _in_outline(thorough)
 

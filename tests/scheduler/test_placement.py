@@ -310,7 +310,7 @@ SETBACKS = {
 def test_a_plan_no_longer_fits_when(case):
     cluster = Cluster("n1")
     registered = cluster.do(jobs.release, job(group(networks=network(80))), "job-register")
-    plan = finish(cluster.rehearse(registered.evaluation))
+    plan = finish(cluster.plan_for(registered.evaluation))
     assert finish(fits(cluster.state, plan))
     cluster.do(jobs.deregister, registered.job.key)
     SETBACKS[case](cluster)
@@ -327,5 +327,5 @@ def test_a_long_plan_yields_and_scores_only_the_nodes_that_change(monkeypatch):
     monkeypatch.setattr(Scorer, "own", lambda *args: scored.append(1) or own(*args))
     spec = job(group(count=2000, spreads=(Spread(attribute="${node.datacenter}"),)))
     evaluation = cluster.do(jobs.release, replace(spec, type="batch"), "job-register").evaluation
-    assert len(list(cluster.rehearse(evaluation))) == 9  # mostly to place, 250 at a time
+    assert len(list(cluster.plan_for(evaluation))) == 9  # mostly to place, 250 at a time
     assert 1000 < len(scored) <= 1000 + 2000

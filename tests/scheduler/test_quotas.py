@@ -100,7 +100,7 @@ def test_a_version_that_does_not_fit_leaves_the_old_one_running():
 def test_a_plan_is_checked_again_after_another_job_has_taken_the_room():
     cluster = limited(memory_mb=300)
     _, evaluation = cluster.do(jobs.release, job(group()), "job-register")
-    plan = finish(cluster.rehearse(evaluation))
+    plan = finish(cluster.plan_for(evaluation))
     assert within_quota(cluster.state, "default", plan)
     cluster.do(lambda tx: tx.delete(tx.state.evaluations, evaluation.id))
     cluster.submit(job(group(), namespace="other"))

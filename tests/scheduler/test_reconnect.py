@@ -1,4 +1,4 @@
-"""The table "When a node stops answering", row by row."""
+"""Disconnected nodes: the manual's table "When a node stops answering", row by row."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the table cannot show: errors, waiting, and what Steppe adds."""
+"""Template behaviour beyond `table.py`: errors, waiting, and Steppe's additions."""
 
 import pytest
 

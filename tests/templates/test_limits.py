@@ -1,4 +1,4 @@
-"""The process that renders, the environment's format, and the node's settings."""
+"""The template worker's limits, the format of `env = true` output, and the node's settings."""
 
 import pytest
 

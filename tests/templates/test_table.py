@@ -1,4 +1,4 @@
-"""The table that the real Nomad renders too."""
+"""Renders each case of `table.py`, which an acceptance test also runs on the real Nomad."""
 
 import pytest
 

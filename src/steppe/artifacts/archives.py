@@ -35,14 +35,16 @@ _CHUNK_BYTES = 1 << 20
 _DEEPEST = 100
 _LONGEST_LINK = 4096
 _TAR_KINDS = {tarfile.DIRTYPE: "directory", tarfile.SYMTYPE: "link", tarfile.LNKTYPE: "hard link"}
-_CLASHES = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG)
-_DAMAGE = (
+_CLASH_ERRNOS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.ENAMETOOLONG)
+_CORRUPTION_ERRORS = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
     *(EOFError, ValueError, OverflowError, MemoryError, RuntimeError),
 )
 
 
-class Packing(NamedTuple):
+class ArchiveFormat(NamedTuple):
+    """An archive or compression format."""
+
     suffix: str = ""  # empty for a plain file
     container: Literal["", "tar", "zip"] = ""
     open: Callable[[Path], _Stream] = lambda path: path.open("rb")
@@ -54,12 +56,12 @@ _COMPRESSIONS: list[tuple[str, str, Callable[[Path], _Stream]]] = [
     ("xz", "txz", lzma.LZMAFile),
     ("zst", "tzst", zstd.ZstdFile),
 ]
-_PACKINGS = [  # a longer suffix comes before its own ending
-    Packing("zip", "zip"),
-    Packing("tar", "tar"),
-    *(Packing(f"tar.{suffix}", "tar", opener) for suffix, _, opener in _COMPRESSIONS),
-    *(Packing(short, "tar", opener) for _, short, opener in _COMPRESSIONS),
-    *(Packing(suffix, "", opener) for suffix, _, opener in _COMPRESSIONS),
+_FORMATS = [  # "tar.gz" must come before "gz"
+    ArchiveFormat("zip", "zip"),
+    ArchiveFormat("tar", "tar"),
+    *(ArchiveFormat(f"tar.{suffix}", "tar", opener) for suffix, _, opener in _COMPRESSIONS),
+    *(ArchiveFormat(short, "tar", opener) for _, short, opener in _COMPRESSIONS),
+    *(ArchiveFormat(suffix, "", opener) for suffix, _, opener in _COMPRESSIONS),
 ]
 
 
@@ -74,7 +76,7 @@ class _Member(NamedTuple):
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """Left to itself, tarfile takes a damaged header for the end of the archive."""
+    """Raises on a damaged header, which tarfile would take for the end of the archive."""
 
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
@@ -86,37 +88,45 @@ class _StrictHeader(tarfile.TarInfo):
             raise
 
 
-def packing_of(name: str, option: str) -> Packing:
-    """By the `archive` option, or else by the end of the file's name."""
+def packing_of(name: str, option: str) -> ArchiveFormat:
+    """The format that the `archive` option names, or else the one that the file name implies."""
     if option.lower() in ("false", "f", "0"):
-        return Packing()
+        return ArchiveFormat()
     if option.lower() in ("", "true", "t", "1"):
-        return next((each for each in _PACKINGS if name.endswith(f".{each.suffix}")), Packing())
-    if packing := next((each for each in _PACKINGS if each.suffix == option), None):
-        return packing
-    known = ", ".join(each.suffix for each in _PACKINGS)
+        return next(
+            (each for each in _FORMATS if name.endswith(f".{each.suffix}")), ArchiveFormat()
+        )
+    if archive_format := next((each for each in _FORMATS if each.suffix == option), None):
+        return archive_format
+    known = ", ".join(each.suffix for each in _FORMATS)
     raise Invalid(f'options.archive must be false or one of {known}, not "{option}"')
 
 
 def unpack(
-    archive: Path, packing: Packing, target: Path, limits: ArtifactSettings, verbatim: bool = False
+    archive: Path,
+    archive_format: ArchiveFormat,
+    target: Path,
+    limits: ArtifactSettings,
+    verbatim: bool = False,
 ) -> None:
-    """`target` is an empty directory, or the file to make of one that is only compressed.
+    """Unpack into `target`: an empty directory, or the output file for plain compression.
 
-    `verbatim` is for a copy of a task's own files, which keep their owners and exact modes.
+    `verbatim` keeps owners and exact modes, for a copy of a task's own files.
     """
     writer = _Writer(target, limits, verbatim)
     try:
-        with packing.open(archive) as stream:
-            if packing.container:
-                writer.write(_in_zip(archive) if packing.container == "zip" else _in_tar(stream))
+        with archive_format.open(archive) as stream:
+            if archive_format.container:
+                writer.write(
+                    _in_zip(archive) if archive_format.container == "zip" else _in_tar(stream)
+                )
             else:
                 writer.copy(stream, target)
-    except (*_DAMAGE, OSError) as error:
+    except (*_CORRUPTION_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         cause = str(error) or "it needs too much memory"
-        raise Invalid(f"it cannot be unpacked as {packing.suffix}: {cause}") from None
+        raise Invalid(f"it cannot be unpacked as {archive_format.suffix}: {cause}") from None
 
 
 def _in_tar(stream: _Stream) -> Iterator[_Member]:
@@ -131,7 +141,8 @@ def _in_tar(stream: _Stream) -> Iterator[_Member]:
                 each.mtime,
                 (each.uid, each.gid),
             )
-    stream.read(_CHUNK_BYTES)  # past the padding, to where a compressed stream is checked
+    # Read past the padding, so that the stream's checksum is verified.
+    stream.read(_CHUNK_BYTES)
 
 
 def _in_zip(path: Path) -> Iterator[_Member]:
@@ -150,6 +161,8 @@ def _in_zip(path: Path) -> Iterator[_Member]:
 
 
 class _Writer:
+    """Writes an archive's members below a root, within the limits on size and file count."""
+
     def __init__(self, root: Path, limits: ArtifactSettings, verbatim: bool) -> None:
         self._root, self._settings, self._verbatim = root, limits, verbatim
         self._most_bytes = byte_count(limits.decompression_size_limit)
@@ -161,10 +174,10 @@ class _Writer:
             self._add(member)
         # Children first, since a directory may become read-only.
         for path, member in sorted(self._postponed.items(), reverse=True):
-            with _blaming(member):
+            with _member_errors(member):
                 if member.kind == "link":
                     path.symlink_to(member.target)
-                self._describe(path, member)
+                self._set_metadata(path, member)
 
     def copy(self, content: _Stream, path: Path) -> None:
         with path.open("xb") as file:
@@ -177,7 +190,7 @@ class _Writer:
         path = self._path(member.name)
         if member.kind == "special":
             raise Invalid(f'"{member.name}" in the archive is a device or a pipe')
-        with _blaming(member):
+        with _member_errors(member):
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.kind == "directory":
                 path.mkdir(exist_ok=True)
@@ -186,7 +199,7 @@ class _Writer:
             self._postponed.pop(path, None)
             if member.content:
                 self.copy(member.content, path)
-                self._describe(path, member)
+                self._set_metadata(path, member)
             elif member.kind == "hard link":
                 path.hardlink_to(self._path(member.target))
             else:
@@ -215,7 +228,7 @@ class _Writer:
                 "the node's decompression_size_limit"
             )
 
-    def _describe(self, path: Path, member: _Member) -> None:
+    def _set_metadata(self, path: Path, member: _Member) -> None:
         if self._verbatim and member.owner and os.geteuid() == 0:
             os.lchown(path, *member.owner)
         if member.kind == "file":
@@ -227,11 +240,11 @@ class _Writer:
 
 
 @contextlib.contextmanager
-def _blaming(member: _Member) -> Iterator[None]:
+def _member_errors(member: _Member) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _CLASHES:
+        if error.errno not in _CLASH_ERRNOS:
             raise
         raise Invalid(
             f'{member.kind} "{member.name}" in the archive clashes with another member, '

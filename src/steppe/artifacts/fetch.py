@@ -1,6 +1,6 @@
-"""Fetching an artifact in a process of its own.
+"""Fetches an artifact in a worker process.
 
-That keeps hashing and unpacking off the event loop, and lets a fetch be ended at any moment.
+That keeps hashing and unpacking off the event loop, and lets a fetch be killed at any moment.
 """
 
 import asyncio
@@ -60,7 +60,7 @@ async def _run_worker(order: Order, workspace: Path, env: dict[str, str]) -> Out
     finally:
         if worker.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)  # with git and ssh
+                os.killpg(worker.pid, signal.SIGKILL)  # the whole group, git and ssh included
         worker.stdin.close()
         await worker.wait()
     if not answer.endswith(b"\n"):

@@ -17,7 +17,7 @@ from steppe.model.sizes import byte_count
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _MEASURE_SECONDS = 2
-_LEAST_BYTES = 4096  # that a file counts for, so that empty ones cannot go on for ever
+_LEAST_BYTES = 4096  # the least that a file counts as, which also limits empty files
 _SHOWN_BYTES = 600
 _CREDENTIAL_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$LOGIN" "$PASSWORD"; }; f"""
 
@@ -63,8 +63,8 @@ class _Git:
                 self._check_size()
             if process.returncode:
                 output.seek(0)
-                said = " ".join(output.read(_SHOWN_BYTES).decode(errors="replace").split())
-                raise Unavailable(f"git {arguments[0]} failed: {said}")
+                stderr = " ".join(output.read(_SHOWN_BYTES).decode(errors="replace").split())
+                raise Unavailable(f"git {arguments[0]} failed: {stderr}")
 
     def _check_size(self) -> None:
         size = 0
@@ -84,7 +84,7 @@ def _depth(source: Source) -> int:
 
 
 def _address(source: Source) -> str:
-    """Without a password, which would show in the list of processes and stay in the clone."""
+    """The URL without its password, which would show in `ps` and be saved in the clone."""
     url = urlsplit(source.url)
     user = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
     return f"{url.scheme}://{user}{host_of(url)}{url.path}"
@@ -98,11 +98,12 @@ def _environment(source: Source) -> dict[str, str]:
         "GIT_TERMINAL_PROMPT": "0",
         "GIT_SSH_COMMAND": _ssh_command(source.options.get("sshkey", "")),
     }
-    config = [("credential.helper", "")]  # none of the agent's, which might store the password
+    # Disable the host's helpers: they may store the password.
+    config = [("credential.helper", "")]
     if credentials := credentials_of(url):
         env["LOGIN"], env["PASSWORD"] = credentials
         config.append((f"credential.{origin}.helper", _CREDENTIAL_HELPER))
-    if source.headers:  # which git would send on to wherever it is redirected
+    if source.headers:  # git would pass the headers on to a redirect's target
         config.append((f"http.{origin}.followRedirects", "false"))
     config += [(f"http.{origin}.extraHeader", f"{k}: {v}") for k, v in source.headers.items()]
     if source.insecure:

@@ -1,4 +1,4 @@
-"""What the agent asks of the process that fetches, and what that process answers."""
+"""The request that the agent sends to the artifact worker, and the worker's result."""
 
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import Source
@@ -13,7 +13,7 @@ class Order(Record, frozen=True, kw_only=True):
 
 
 class Outcome(Record, frozen=True, kw_only=True):
-    refusal: str = ""  # the name of its kind; empty on success
+    refusal: str = ""  # the error's type, from `error_name`; empty on success
     message: str = ""
 
 

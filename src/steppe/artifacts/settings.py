@@ -7,14 +7,14 @@ from steppe.model.time import seconds
 
 
 class ArtifactSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """A limit of zero is none."""
+    """Limits on downloads and unpacking. Zero means no limit."""
 
     http_read_timeout: str = "30m"
     http_max_size: str = "100GB"
     git_timeout: str = "30m"
     decompression_size_limit: str = "100GB"
     decompression_file_count_limit: int = 4096
-    set_environment_variables: str = ""  # names of the agent's own, with commas between
+    set_environment_variables: str = ""  # comma-separated names of variables to pass on
 
     def __post_init__(self) -> None:
         for name, parse in (

@@ -1,6 +1,6 @@
-"""An artifact's source and options, in go-getter's notation, read into what is to be fetched.
+"""Parses an artifact's source and options, which are in go-getter's notation.
 
-A source may hold credentials, so no refusal repeats it.
+A source may hold credentials, so no error message quotes it.
 """
 
 import re
@@ -26,9 +26,9 @@ _REMEDY = 'use an "https://" URL, or "git::" and the address of a repository'
 
 class Source(Record, frozen=True, kw_only=True):
     getter: Getter
-    url: str  # with its credentials, and the parameters that are the server's
+    url: str  # includes credentials, and the query parameters for the server
     subdirectory: str = ""
-    options: dict[str, str] = {}  # those that are the getter's
+    options: dict[str, str] = {}  # go-getter's own, such as `checksum` and `ref`
     headers: dict[str, str] = {}
     insecure: bool = False
 
@@ -66,7 +66,7 @@ def parse_source(
 def check_url(url: str, getter: Getter) -> None:
     try:
         parts = urlsplit(url)
-        is_sound = parts.port != 0 and bool(parts.hostname)
+        is_valid = parts.port != 0 and bool(parts.hostname)
     except ValueError:
         raise Invalid(
             "the URL's host or port is malformed. Write a password's \"/\" as %2F"
@@ -74,12 +74,12 @@ def check_url(url: str, getter: Getter) -> None:
     if parts.scheme not in _SCHEMES[getter]:
         raise Invalid(f'"{parts.scheme}" is not a scheme that artifacts can use: {_REMEDY}')
     names = unquote(parts.hostname or ""), unquote(parts.netloc)
-    if not is_sound or any(name.startswith("-") or _CONTROL.search(name) for name in names):
+    if not is_valid or any(name.startswith("-") or _CONTROL.search(name) for name in names):
         raise Invalid("the URL does not name a host")
 
 
 def host_of(parts: SplitResult) -> str:
-    """With its port, and without credentials."""
+    """The host and port, without credentials."""
     return parts.netloc.rpartition("@")[2]
 
 
@@ -124,7 +124,10 @@ def _detect(forced: str, location: str, subdirectory: str) -> tuple[Getter, str,
 def _split_options(
     getter: Getter, query: str, options: Mapping[str, str]
 ) -> tuple[dict[str, str], str]:
-    """The getter's options, and the rest as a query. A signed query must keep its spelling."""
+    """Separate the getter's options from the server's query, which is kept as written.
+
+    Encoding a signed query anew could break its signature.
+    """
     names = _OPTIONS[getter]
     own = {name: value for name, value in (*parse_qsl(query), *options.items()) if name in names}
     rest = [pair for pair in query.split("&") if pair.partition("=")[0] not in ("", *names)]

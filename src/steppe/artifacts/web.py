@@ -22,7 +22,7 @@ from steppe.model.errors import Invalid, NotFound, SteppeError, Unavailable
 from steppe.model.sizes import byte_count
 
 _CHUNK_BYTES = 1 << 20
-_SILENCE_SECONDS = 120
+_IDLE_TIMEOUT_SECONDS = 120
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}  # by the length of a digest
@@ -69,10 +69,10 @@ def _expected_digest(source: Source, served_as: str) -> str:
 def _listed_digest(url: str, source: Source, served_as: str) -> str:
     try:
         check_url(url, "http")
-        with _get(url, source) as response, _reaching():
+        with _get(url, source) as response, _network_errors():
             listing = response.read(_CHUNK_BYTES).decode("utf-8-sig", errors="replace")
-    except SteppeError as refusal:
-        raise type(refusal)(f"the checksum file: {refusal}") from None
+    except SteppeError as error:
+        raise type(error)(f"the checksum file: {error}") from None
     for line in listing.splitlines():
         for match in filter(None, (form.fullmatch(line.strip()) for form in _LISTED_DIGESTS)):
             name = PurePosixPath(match["name"] or served_as).name
@@ -89,8 +89,8 @@ def _get(url: str, source: Source) -> http.client.HTTPResponse:
         response.close()
         location = response.getheader("Location")
         if response.status not in _REDIRECTS or not location:
-            refusal = NotFound if response.status == HTTPStatus.NOT_FOUND else Unavailable
-            raise refusal(f"bad response code: {response.status} {response.reason}")
+            error_type = NotFound if response.status == HTTPStatus.NOT_FOUND else Unavailable
+            raise error_type(f"bad response code: {response.status} {response.reason}")
         try:
             url = urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
             check_url(url, "http")
@@ -100,7 +100,7 @@ def _get(url: str, source: Source) -> http.client.HTTPResponse:
 
 
 def _send(url: SplitResult, source: Source) -> http.client.HTTPResponse:
-    """With none of urllib's default handlers, which read files and follow redirects."""
+    """Send one request. urllib's default handlers are left out: they read files and redirect."""
     opener = urllib.request.OpenerDirector()
     if not _is_loopback(url.hostname or ""):
         opener.add_handler(urllib.request.ProxyHandler())
@@ -111,8 +111,8 @@ def _send(url: SplitResult, source: Source) -> http.client.HTTPResponse:
     request = urllib.request.Request(
         f"{url.scheme}://{host_of(url)}{target}", headers=_headers(url, source)
     )
-    with _reaching():
-        response: http.client.HTTPResponse = opener.open(request, timeout=_SILENCE_SECONDS)
+    with _network_errors():
+        response: http.client.HTTPResponse = opener.open(request, timeout=_IDLE_TIMEOUT_SECONDS)
     return response
 
 
@@ -145,12 +145,12 @@ def _is_loopback(host: str) -> bool:
 
 
 def _read(response: http.client.HTTPResponse) -> bytes:
-    with _reaching():
+    with _network_errors():
         return response.read1(_CHUNK_BYTES)
 
 
 @contextlib.contextmanager
-def _reaching() -> Iterator[None]:
+def _network_errors() -> Iterator[None]:
     try:
         yield
     except http.client.IncompleteRead:

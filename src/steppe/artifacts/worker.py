@@ -1,6 +1,6 @@
-"""The process that carries out one order, in its working directory.
+"""The artifact worker: a process that fetches one artifact into its working directory.
 
-It reads the order from standard input, and ends with all its children when that is closed. So it
+It reads the request from standard input. When that closes, it kills itself and its children, so it
 never outlives the agent.
 """
 
@@ -29,7 +29,7 @@ def main() -> None:
     watcher.start()
     os.umask(0o022)
     print(msgspec.json.encode(_attempt(order)).decode(), flush=True)
-    watcher.join()  # a git that has been given up on must end too
+    watcher.join()  # stay until the agent hangs up, to kill any git that is still running
 
 
 def _end_with_agent() -> None:
@@ -39,9 +39,9 @@ def _end_with_agent() -> None:
 
 def _attempt(order: Order) -> Outcome:
     try:
-        _carry_out(order)
-    except SteppeError as refusal:
-        kind, message = name_of(refusal), str(refusal)
+        _fetch(order)
+    except SteppeError as error:
+        kind, message = name_of(error), str(error)
     except OSError as error:
         kind, message = "Unavailable", f"cannot store it: {error.strerror}"
     else:
@@ -50,7 +50,7 @@ def _attempt(order: Order) -> Outcome:
     return Outcome(refusal=kind, message=text)
 
 
-def _carry_out(order: Order) -> None:
+def _fetch(order: Order) -> None:
     content = Path("content")
     if order.source.getter == "http":
         _download(order, content)
@@ -64,7 +64,7 @@ def _carry_out(order: Order) -> None:
     elif not chosen.is_dir():
         raise Invalid(f'"{order.source.subdirectory}" is a file: set mode = "file"')
     result = chosen.rename(RESULT)
-    for path in _everything(result):
+    for path in _walk(result):
         if path.is_symlink():
             _check_link(path.relative_to(result), path.readlink())
         if order.owner:
@@ -74,23 +74,29 @@ def _carry_out(order: Order) -> None:
 def _download(order: Order, content: Path) -> None:
     source, download = order.source, Path("download")
     served_as = unquote(urlsplit(source.url).path.rpartition("/")[2])
-    packing = archives.packing_of(served_as, source.options.get("archive", ""))
-    if not packing.container and (order.mode == "dir" or source.subdirectory):
+    archive_format = archives.packing_of(served_as, source.options.get("archive", ""))
+    if not archive_format.container and (order.mode == "dir" or source.subdirectory):
         raise Invalid("it is one file, not a directory: set options.archive if it is an archive")
     content.mkdir()
-    target = content if packing.container else content / _file_name(order, served_as, packing)
+    target = (
+        content
+        if archive_format.container
+        else content / _file_name(order, served_as, archive_format)
+    )
     web.download(source, order.settings, download, served_as)
-    if packing.suffix:
+    if archive_format.suffix:
         _limit_memory()
-        archives.unpack(download, packing, target, order.settings)
+        archives.unpack(download, archive_format, target, order.settings)
     else:
         download.rename(target)
 
 
-def _file_name(order: Order, served_as: str, packing: archives.Packing) -> str:
+def _file_name(order: Order, served_as: str, archive_format: archives.ArchiveFormat) -> str:
     if order.mode == "file":
         return "file"  # the destination names it
-    name = order.source.options.get("filename") or served_as.removesuffix(f".{packing.suffix}")
+    name = order.source.options.get("filename") or served_as.removesuffix(
+        f".{archive_format.suffix}"
+    )
     if name in ("", ".", "..") or "/" in name or "\0" in name:
         raise Invalid(
             f'{name!r} cannot be the name of a file: set options.filename, or mode = "file"'
@@ -105,7 +111,7 @@ def _limit_memory() -> None:
 
 
 def _choose(content: Path, subdirectory: str) -> Path:
-    """Each part of the subdirectory may be a pattern. No link is followed."""
+    """Find the one path that matches `subdirectory`, which may hold globs. Follows no links."""
     found = [content]
     for pattern in Path(subdirectory).parts:
         inside = (each for parent in found if parent.is_dir() for each in parent.iterdir())
@@ -118,20 +124,24 @@ def _choose(content: Path, subdirectory: str) -> Path:
 
 
 def _only_file(chosen: Path) -> Path:
-    files = [each for each in _everything(chosen) if each.is_symlink() or each.is_file()]
+    files = [each for each in _walk(chosen) if each.is_symlink() or each.is_file()]
     if len(files) != 1 or files[0].is_symlink():
         raise Invalid(f'mode = "file" needs one regular file, and the archive holds {len(files)}')
     return files[0]
 
 
-def _everything(top: Path) -> Iterator[Path]:
+def _walk(top: Path) -> Iterator[Path]:
     yield top
     for parent, directories, files in os.walk(top):
         yield from (Path(parent, name) for name in (*directories, *files))
 
 
 def _check_link(link: Path, target: Path) -> None:
-    """If every link climbs only at its start, and not too far, no chain of them leads out."""
+    """Reject a symlink that could lead out of the artifact.
+
+    If every link has ".." only at its start, and no more than its own depth, no chain of links
+    escapes.
+    """
     climbs = target.parts.count("..")
     is_plain = not target.is_absolute() and ".." not in target.parts[climbs:]
     if not is_plain or climbs >= len(link.parts):

@@ -1,1 +1,1 @@
-"""Consul: its HTTP API, the services that we keep in it, and its tokens."""
+"""A Consul client: its HTTP API, service registration, blocking queries and tokens."""

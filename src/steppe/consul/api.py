@@ -18,18 +18,19 @@ from steppe.protocol.failures import cause_of
 T = TypeVar("T")
 
 MOST_CONNECTIONS = 96  # Consul hangs up on a client that has more than 100, or lately 200
-_LONGEST_COMPLAINT = 300
+ACLS_OFF, DENIED = 401, 403  # what these HTTP statuses mean from Consul
+_LONGEST_MESSAGE = 300
 
 
 class Refused(Unavailable):
-    """Consul answered with an error. It may think again: its policies and its leader change."""
+    """Consul answered with an error status. A retry may succeed: policies and leaders change."""
 
-    def __init__(self, status: int, complaint: str) -> None:
-        super().__init__(f"Consul answered {status}: {complaint}")
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"Consul answered {status}: {message}")
         self.status = status
 
 
-class Reply(NamedTuple):
+class ConsulResponse(NamedTuple):
     body: bytes
     version: int  # X-Consul-Index
     is_found: bool
@@ -42,7 +43,7 @@ class Reply(NamedTuple):
 
 
 class ConsulApi:
-    """Every call may raise Unavailable. No connection is made before the first."""
+    """An HTTP client for the local Consul agent. It connects lazily, and raises Unavailable."""
 
     def __init__(self, settings: ConsulSettings) -> None:
         self.settings = settings
@@ -61,7 +62,7 @@ class ConsulApi:
         token: str = "",
         wait_seconds: float = 0,
         may_be_absent: bool = False,
-    ) -> Reply:
+    ) -> ConsulResponse:
         """`path` follows /v1/, and is not yet escaped. `token` takes the place of the agent's."""
         settings, token = self.settings, token or self.settings.token
         target = f"{settings.url}/v1/{quote(path, errors='surrogateescape')}"
@@ -82,9 +83,9 @@ class ConsulApi:
             cause = cause_of(error, self.settings.timeout)
             raise Unavailable(f"Consul at {settings.place} cannot be reached: {cause}") from None
         if response.status != 200 and not (response.status == 404 and may_be_absent):
-            raise Refused(response.status, _complaint(data, token))
+            raise Refused(response.status, _error_message(data, token))
         index = response.headers.get("X-Consul-Index", "")
-        return Reply(data, int(index) if index.isdecimal() else 0, response.status == 200)
+        return ConsulResponse(data, int(index) if index.isdecimal() else 0, response.status == 200)
 
     async def close(self) -> None:
         if self._session:
@@ -112,19 +113,19 @@ def _connector(settings: ConsulSettings) -> aiohttp.BaseConnector:
 
 
 def _tls_context(settings: ConsulSettings) -> ssl.SSLContext:
-    blamed = f'ca_file "{settings.ca_file}"'
+    setting = f'ca_file "{settings.ca_file}"'
     try:
         context = ssl.create_default_context(cafile=settings.ca_file or None)
         if settings.cert_file:
-            blamed = f'cert_file "{settings.cert_file}" with key_file "{settings.key_file}"'
+            setting = f'cert_file "{settings.cert_file}" with key_file "{settings.key_file}"'
             context.load_cert_chain(settings.cert_file, settings.key_file or None, password="")
     except OSError as error:
-        raise Unavailable(f"consul: cannot use {blamed}: {error.strerror}") from None
+        raise Unavailable(f"consul: cannot use {setting}: {error.strerror}") from None
     if settings.verify_ssl is False:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 
 
-def _complaint(body: bytes, token: str) -> str:
+def _error_message(body: bytes, token: str) -> str:
     text = " ".join(body.decode(errors="replace").split())
-    return (text.replace(token, "[redacted]") if token else text)[:_LONGEST_COMPLAINT]
+    return (text.replace(token, "[redacted]") if token else text)[:_LONGEST_MESSAGE]

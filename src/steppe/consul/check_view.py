@@ -1,4 +1,4 @@
-"""Telling what Consul has found from what a check merely began with."""
+"""Distinguishes a Consul check's real results from its initial or leftover status."""
 
 from steppe.consul.entries import ListedCheck
 from steppe.model.service import ServiceCheck
@@ -6,14 +6,14 @@ from steppe.model.time import SECOND
 
 
 class CheckView:
-    """Of one check, from the start of its task's run or of the agent."""
+    """Follows one check, from the start of its task's run or of the agent."""
 
     def __init__(self, check: ServiceCheck) -> None:
         self._check = check
         self._first: tuple[ListedCheck, float] | None = None  # and when it was seen
 
     def status(self, listed: ListedCheck | None, listed_at: float) -> str:
-        """Consul's, or "pending" for as long as that may not be the result of a recent probe."""
+        """Consul's status, or "pending" while that may not come from a recent probe."""
         if not listed:
             self._first = None
             return "pending"

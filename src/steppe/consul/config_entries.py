@@ -1,4 +1,4 @@
-"""The configuration entries of gateways, which every instance of one writes."""
+"""Writes a gateway's configuration entry to Consul. Every instance of the gateway does so."""
 
 from steppe.consul.api import ConsulApi
 from steppe.consul.entries import Document
@@ -9,7 +9,7 @@ from steppe.model.time import Instant
 _SUBMITTED = "steppe-job-submitted"
 
 
-class _Stored(Record, frozen=True, kw_only=True):
+class _StoredEntry(Record, frozen=True, kw_only=True):
     meta: dict[str, str] | None = None
     modify_index: int = 0
 
@@ -20,7 +20,7 @@ class _Stored(Record, frozen=True, kw_only=True):
 
 
 async def write_config_entry(api: ConsulApi, entry: Document, submitted: Instant) -> None:
-    """Unless a later job has written it: an old instance that restarts undoes no update."""
+    """Write the entry unless a newer job has, so that an old instance cannot undo an update."""
     kind, name = entry["Kind"], entry["Name"]
     try:
         while (stored := await _read(api, kind, name)).submitted <= submitted:
@@ -34,6 +34,6 @@ async def write_config_entry(api: ConsulApi, entry: Document, submitted: Instant
         raise Unavailable(f'cannot write the {kind} entry "{name}": {error}') from None
 
 
-async def _read(api: ConsulApi, kind: str, name: str) -> _Stored:
+async def _read(api: ConsulApi, kind: str, name: str) -> _StoredEntry:
     reply = await api.request("GET", f"config/{kind}/{name}", may_be_absent=True)
-    return reply.read(_Stored) if reply.is_found else _Stored()
+    return reply.read(_StoredEntry) if reply.is_found else _StoredEntry()

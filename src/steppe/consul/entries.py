@@ -1,4 +1,4 @@
-"""A service as we want Consul to have it, and as Consul lists it."""
+"""The services and checks that Steppe registers in Consul, and those that Consul lists."""
 
 import hashlib
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _TTL_MARGIN = 31 * SECOND  # for a script's result to arrive, even across a rest
 
 
 class Report(NamedTuple):
-    """The result of a script, for the TTL check that stands for it."""
+    """A script check's result, to be written to its TTL check in Consul."""
 
     status: Status
     output: str
@@ -27,16 +27,19 @@ class Report(NamedTuple):
 
 
 class Bearer(NamedTuple):
-    """Whose token it is."""
+    """The service of an allocation that a Consul token belongs to."""
 
     alloc_id: str
     service: str
 
 
 class Entry(Record, frozen=True, kw_only=True):
-    service: Document  # a registration, but for its checks
+    """A service and its checks, as they should be registered in Consul."""
+
+    service: Document  # the registration, without its checks
     checks: Mapping[str, Document] = {}  # by ID
-    # Those whose target may change under the same ID. Consul does not tell a check's target.
+    # The IDs of checks whose target may change under the same ID. Consul does not list a check's
+    # target, so a restarted agent must write these again.
     moving: frozenset[str] = frozenset()
     reports: Mapping[str, Report] = {}
     bearer: Bearer | None = None  # None to register it with the agent's token
@@ -58,14 +61,14 @@ class ListedCheck(Record, frozen=True, kw_only=True):
 
 
 class Listing(NamedTuple):
-    """All that the agent has, by ID."""
+    """The services and checks that the Consul agent has, by ID."""
 
     services: Mapping[str, Document]
     checks: Mapping[str, ListedCheck]
 
 
 def check_id(service_id: str, check: ServiceCheck) -> str:
-    """Nomad's, so that a node can change hands and its checks keep their state."""
+    """The ID that Nomad gives the check, so that it keeps its state when a node migrates."""
     counts = {
         "success": check.success_before_passing,
         "failures": check.failures_before_critical,
@@ -91,7 +94,7 @@ def sidecar_check_id(service_id: str, number: int) -> str:
 
 
 def script_check(check: ServiceCheck) -> Document:
-    """Consul cannot enter a task, so the node runs the script and reports."""
+    """A TTL check. Consul cannot run a script inside a task, so the node runs it and reports."""
     return _described(check, {"TTL": format_duration(check.interval + _TTL_MARGIN)})
 
 
@@ -120,7 +123,7 @@ def network_check(check: ServiceCheck, address: str, port: int) -> Document:
 
 
 def without_blanks(document: Document) -> Document:
-    """An older Consul refuses a field that it does not know, even an empty one."""
+    """Drop empty fields: an older Consul rejects a field that it does not know, even if empty."""
     return {name: value for name, value in document.items() if value}
 
 

@@ -1,16 +1,15 @@
-"""The tokens that services and tasks get by showing Consul their identity."""
+"""Logs services and tasks in to Consul with their workload identities."""
 
 import asyncio
 import logging
 import os
 from collections.abc import Callable
-from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
 
-from steppe.consul.api import ConsulApi, Refused
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
 from steppe.model.errors import Unavailable
 from steppe.model.identity import CONSUL_TASK_IDENTITY, SignedIdentity
 from steppe.model.record import Record
@@ -23,25 +22,30 @@ class Signer(Protocol):
 
 
 class Workload(NamedTuple):
+    """The service or task of an allocation that logs in."""
+
     alloc_id: str
     service: str = ""
     task: str = ""
 
 
 class NoAuthMethod(Unavailable):
-    pass
+    """Consul does not have the configured auth method."""
 
 
-class _Token(Record, frozen=True, kw_only=True):
+class _LoginToken(Record, frozen=True, kw_only=True):
     secret_id: str
 
 
 class Logins:
-    """Consul makes these tokens up, so they are stored: each must be logged out one day."""
+    """The tokens from logins.
+
+    Consul generates them, so they are saved in order to log out later.
+    """
 
     def __init__(self, api: ConsulApi, sign: Signer, file: Path) -> None:
         self._api, self._sign, self._file = api, sign, file
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._held = self._load()
 
     @property
@@ -52,9 +56,9 @@ class Logins:
         return self._held.get(workload, "")
 
     async def token_of(self, workload: Workload) -> str:
-        """One that Consul knows now, or "" if the workload has no identity. Raises Unavailable."""
-        async with self._turn:  # the sync and a sidecar's start may both be asking
-            if (token := self.held(workload)) and await is_known(self._api, token):
+        """A valid token, logging in if need be. "" with no identity. Raises Unavailable."""
+        async with self._lock:  # the sync and a sidecar's start may both be asking
+            if (token := self.held(workload)) and await is_valid_token(self._api, token):
                 return token
             if token := await self._log_in(workload):
                 self._held[workload] = token
@@ -62,15 +66,15 @@ class Logins:
             return token
 
     async def log_out(self, is_needed: Callable[[str], bool]) -> None:
-        """Those of other allocations. What fails is left for the next call."""
+        """Log out the allocations that are no longer needed. The next call retries failures."""
         for workload in [each for each in self._held if not is_needed(each.alloc_id)]:
             try:
                 await self._api.request("POST", "acl/logout", token=self._held[workload])
             except Unavailable as error:
-                if not (isinstance(error, Refused) and error.status == HTTPStatus.FORBIDDEN):
+                if not (isinstance(error, Refused) and error.status == DENIED):
                     log.debug("cannot log an ended allocation out of Consul: %s", error)
                     return
-            async with self._turn:
+            async with self._lock:
                 del self._held[workload]
                 await asyncio.to_thread(self._save, list(self._held.items()))
 
@@ -85,12 +89,13 @@ class Logins:
             return ""
         login = {"AuthMethod": method, "BearerToken": identity.jwt, "Meta": {"alloc_id": alloc_id}}
         try:
-            return (await self._api.request("POST", "acl/login", login)).read(_Token).secret_id
-        except Refused as refusal:
-            if refusal.status == HTTPStatus.UNAUTHORIZED:  # its ACLs are off
+            return (await self._api.request("POST", "acl/login", login)).read(_LoginToken).secret_id
+        except Refused as error:
+            if error.status == ACLS_OFF:
                 return ""
-            kind = NoAuthMethod if "ACL not found" in str(refusal) else Unavailable
-            cause = str(refusal).partition(identity.jwt[:32])[0]  # should it quote the JWT
+            kind = NoAuthMethod if "ACL not found" in str(error) else Unavailable
+            # In case Consul's message quotes the JWT.
+            cause = str(error).partition(identity.jwt[:32])[0]
             raise kind(f'cannot log in with the auth method "{method}": {cause}') from None
 
     def _load(self) -> dict[Workload, str]:
@@ -102,20 +107,23 @@ class Logins:
             return {}
 
     def _save(self, held: list[tuple[Workload, str]]) -> None:
-        draft = self._file.with_suffix(".new")
+        temporary = self._file.with_suffix(".new")
         try:
-            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(
+                temporary, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
+            ) as file:
                 file.write(msgspec.json.encode(held))
-            draft.replace(self._file)
+            temporary.replace(self._file)
         except OSError as error:
             log.warning("a restart would leave Consul tokens behind: %s", error)
 
 
-async def is_known(api: ConsulApi, token: str) -> bool:
+async def is_valid_token(api: ConsulApi, token: str) -> bool:
+    """Whether Consul still accepts the token."""
     try:
         await api.request("GET", "acl/token/self", token=token)
-    except Refused as refusal:
-        if refusal.status != HTTPStatus.FORBIDDEN:
+    except Refused as error:
+        if error.status != DENIED:
             raise
         return False
     return True

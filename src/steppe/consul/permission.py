@@ -1,16 +1,18 @@
-"""Whether a submitter's token permits services. Consul judges, so every kind of grant counts."""
+"""Checks that a job submitter's Consul token may register the job's services.
+
+Consul makes the decision, so policies, roles and service identities all count.
+"""
 
 from collections.abc import Collection
 
-from steppe.consul.api import ConsulApi, Refused
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
 from steppe.model.errors import Forbidden
 from steppe.model.record import Record
 
 _ASKED_AT_ONCE = 64  # Consul's limit
-_ACLS_OFF, _DENIED = 401, 403
 
 
-class _Verdict(Record, frozen=True, kw_only=True):
+class _Authorization(Record, frozen=True, kw_only=True):
     segment: str = ""
     allow: bool = False
 
@@ -27,10 +29,10 @@ async def check_permitted(api: ConsulApi, token: str, services: Collection[str])
         await api.request("GET", "acl/token/self", token=token)  # without ACLs, any would pass
         for start in range(0, len(names), _ASKED_AT_ONCE):
             allowed |= await _allowed(api, token, names[start : start + _ASKED_AT_ONCE])
-    except Refused as refusal:
-        if refusal.status == _ACLS_OFF:
+    except Refused as error:
+        if error.status == ACLS_OFF:
             raise _denied("Consul has no ACLs, which allow_unauthenticated = false needs") from None
-        if refusal.status == _DENIED:
+        if error.status == DENIED:
             raise _denied("Consul does not know it") from None
         raise
     if lacking := [f'"{name}"' for name in names if name not in allowed]:
@@ -43,7 +45,7 @@ async def check_permitted(api: ConsulApi, token: str, services: Collection[str])
 async def _allowed(api: ConsulApi, token: str, names: list[str]) -> set[str]:
     asked = [{"Resource": "service", "Segment": name, "Access": "write"} for name in names]
     reply = await api.request("POST", "internal/acl/authorize", asked, token=token)
-    return {verdict.segment for verdict in reply.read(list[_Verdict]) if verdict.allow}
+    return {result.segment for result in reply.read(list[_Authorization]) if result.allow}
 
 
 def _denied(cause: str) -> Forbidden:

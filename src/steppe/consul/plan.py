@@ -1,4 +1,4 @@
-"""The writes that would bring Consul to what is wanted, and no others."""
+"""Compares the desired services with Consul's, and returns the fewest writes that fix it. Pure."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -16,20 +16,20 @@ from steppe.consul.entries import (
     without_blanks,
 )
 
-_USUAL_WEIGHTS = {"Passing": 1, "Warning": 1}
+_DEFAULT_WEIGHTS = {"Passing": 1, "Warning": 1}
 _CONSULS_ADDRESSES = ("lan_ipv4", "lan_ipv6", "wan_ipv4", "wan_ipv6")  # it adds these itself
 
 
-class Update(NamedTuple):
-    """In this order: a check's successor is there before the check goes."""
+class ServiceUpdate(NamedTuple):
+    """One service's writes, in this order, so that a check's replacement exists before it goes."""
 
     registration: Document | None
     stale_checks: tuple[str, ...]
     reports: dict[str, Report]
 
 
-class Plan(NamedTuple):
-    updates: dict[str, Update]  # by the ID of the service
+class SyncPlan(NamedTuple):
+    updates: dict[str, ServiceUpdate]  # by the ID of the service
     removals: list[str]
 
 
@@ -39,10 +39,12 @@ def plan_sync(
     written: Mapping[str, Entry],
     is_ours: Callable[[str], bool],
     inherited: Mapping[str, Entry] = {},
-) -> Plan:
-    """`written` is what this process last wrote or found in order. It knows more than `have`.
+) -> SyncPlan:
+    """Plan the updates and removals that turn `have` into `want`.
 
-    Until then, what the last process wanted shows which services the job has changed since.
+    `written` is what this process last wrote or verified, which has details that Consul does not
+    list. For a service that is not in it yet, `inherited` (what the agent wanted before its
+    restart) shows whether the job has changed the service.
     """
     checks: dict[str, dict[str, ListedCheck]] = defaultdict(dict)
     for key, check in have.checks.items():
@@ -55,7 +57,8 @@ def plan_sync(
     }
     kept = {*want, *(key + SIDECAR_SUFFIX for key in want if want[key].sidecar is not None)}
     extra = {key for key in have.services if is_ours(key) and key not in kept}
-    return Plan(updates, sorted(extra - {key + SIDECAR_SUFFIX for key in extra}))  # they go along
+    # Consul removes a sidecar with its service.
+    return SyncPlan(updates, sorted(extra - {key + SIDECAR_SUFFIX for key in extra}))
 
 
 def _update(
@@ -64,12 +67,12 @@ def _update(
     checks: Mapping[str, ListedCheck],
     before: Entry | None,
     inherited: Entry | None,
-) -> Update:
+) -> ServiceUpdate:
     listed = have.services.get(entry.id)
     service, earlier = entry.service, (before or inherited or entry).service
     if listed and service.get("EnableTagOverride") and earlier.get("Tags") == service.get("Tags"):
         service = service | {"Tags": listed.get("Tags") or []}
-    has_moved = not listed or _place(service) != _place(listed)
+    has_moved = not listed or _address_and_port(service) != _address_and_port(listed)
     due = {
         key: check
         for key, check in entry.checks.items()
@@ -81,7 +84,7 @@ def _update(
         and _has_sidecar(entry, have)
         and earlier == entry.service
     )
-    outdated = _outdated_of_sidecar(entry, have)
+    outdated = _stale_sidecar_checks(entry, have)
     registration = None
     if due or outdated or not is_right:
         is_serving = listed and all(each.status == "passing" for each in checks.values())
@@ -94,7 +97,7 @@ def _update(
         if key in due or not before or before.reports.get(key) != report
     }
     stale = [key for key in checks if key not in entry.checks]
-    return Update(registration, (*stale, *outdated), reports)
+    return ServiceUpdate(registration, (*stale, *outdated), reports)
 
 
 def _is_changed(entry: Entry, before: Entry | None, key: str) -> bool:
@@ -108,7 +111,7 @@ def _checks(
     *,
     is_serving: bool,
 ) -> Document:
-    """A check that an update adds takes nothing offline before its first probe."""
+    """The checks to register. One that is added to a passing service starts as passing."""
     checks = []
     for key, check in due.items():
         is_added = key not in listed and (key not in before.checks if before else bool(listed))
@@ -117,7 +120,7 @@ def _checks(
     return without_blanks({"Checks": checks})
 
 
-def _place(service: Document) -> tuple[str, int]:
+def _address_and_port(service: Document) -> tuple[str, int]:
     return service.get("Address", ""), service.get("Port", 0)
 
 
@@ -130,13 +133,13 @@ def _is_listed_as(service: Document, listed: Document) -> bool:
     }
     return (
         service["Name"] == listed.get("Service")
-        and _place(service) == _place(listed)
+        and _address_and_port(service) == _address_and_port(listed)
         and sorted(service.get("Tags", ())) == sorted(listed.get("Tags") or ())
         and all(
             (service.get(name) or None) == (listed.get(name) or None)
             for name in ("Kind", "Meta", "EnableTagOverride")
         )
-        and service.get("Weights", _USUAL_WEIGHTS) == listed.get("Weights")
+        and service.get("Weights", _DEFAULT_WEIGHTS) == listed.get("Weights")
         and tagged == their_tagged
         and _is_native(service) == _is_native(listed)
         and _is_within(service.get("Proxy"), listed.get("Proxy"))
@@ -164,8 +167,8 @@ def _sidecar_checks(service_id: str, sidecar: Document) -> list[str]:
     return [sidecar_check_id(service_id, n) for n in ([0] if count == 1 else range(1, count + 1))]
 
 
-def _outdated_of_sidecar(entry: Entry, have: Listing) -> list[str]:
-    """Their IDs change with `disable_default_tcp_check`, and Consul keeps the old ones."""
+def _stale_sidecar_checks(entry: Entry, have: Listing) -> list[str]:
+    """The sidecar's leftover checks. Their IDs change with `disable_default_tcp_check`."""
     if (sidecar := entry.sidecar) is None:
         return []
     wanted = _sidecar_checks(entry.id, sidecar)
@@ -180,7 +183,7 @@ def _passing_sidecar(entry: Entry) -> Document:
 
 
 def _is_within(wanted: object, listed: object) -> bool:
-    """Consul fills in defaults and leaves out blanks, so only what we set is compared."""
+    """Compare only the fields that Steppe sets: Consul fills in defaults and omits blanks."""
     match wanted:
         case dict():
             theirs = listed if isinstance(listed, dict) else {}

@@ -1,4 +1,4 @@
-"""What the local Consul agent says of itself, and the node attributes that follow from it."""
+"""Reads the local Consul agent's version and settings, and derives node attributes from them."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Profile(Record, frozen=True, kw_only=True):
 
     @property
     def envoys(self) -> tuple[str, ...]:
-        """The versions that it can drive, newest first. An old Consul names none."""
+        """The Envoy versions that it supports, newest first. An old Consul lists none."""
         return ((self.xds and self.xds.supported_proxies) or {}).get("envoy", ())
 
     @property

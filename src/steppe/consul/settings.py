@@ -29,12 +29,12 @@ _VARIABLES = {
 }
 
 
-class IdentitySettings(msgspec.Struct, frozen=True, kw_only=True):
+class ServiceIdentitySettings(msgspec.Struct, frozen=True, kw_only=True):
     aud: tuple[str, ...] = ()  # empty if there is no such block
 
 
 class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
-    address: str = ""  # empty if Consul is only looked for
+    address: str = ""  # empty if not configured: the default is then tried
     token: str = ""
     auth: str = ""  # "user" or "user:password"
     timeout: str = "5s"
@@ -53,7 +53,7 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
     allow_unauthenticated: bool = True
     service_auth_method: str = "nomad-workloads"
     task_auth_method: str = "nomad-workloads"
-    service_identity: IdentitySettings = IdentitySettings()
+    service_identity: ServiceIdentitySettings = ServiceIdentitySettings()
 
     auto_advertise: bool = True
     checks_use_advertise: bool = False
@@ -73,11 +73,11 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
             _check_address(self.address or DEFAULT_ADDRESS)
 
     def __repr__(self) -> str:
-        """Without the token and the password."""
+        """Omits the token and the password."""
         return f"ConsulSettings({self.place!r})"
 
     def with_environment(self, env: Mapping[str, str]) -> "ConsulSettings":
-        """The variables of Consul's own tools fill in what the block leaves out."""
+        """Fill in what the block leaves out from the `CONSUL_*` environment variables."""
         given: dict[str, Any] = {}
         for name, variable in _VARIABLES.items():
             if (text := env.get(variable, "").strip()) and getattr(self, name) in ("", None):
@@ -91,7 +91,7 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str:
-        """For messages."""
+        """The configured address, or else the default one."""
         return self.address or DEFAULT_ADDRESS
 
     @property
@@ -113,13 +113,13 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _check_address(address: str) -> None:
-    """The message leaves it out, as it may hold a password."""
+    """Raise ValueError without quoting the address, which may hold a password."""
     try:
         url = URL(address if "://" in address else f"http://{address}")
-        is_sound = url.scheme in ("http", "https") and url.host and not (url.user or url.password)
+        is_valid = url.scheme in ("http", "https") and url.host and not (url.user or url.password)
     except ValueError:
-        is_sound = False
-    if not is_sound or any(odd in address for odd in " {?#"):
+        is_valid = False
+    if not is_valid or any(odd in address for odd in " {?#"):
         raise ValueError('address must be "HOST:PORT", "https://HOST:PORT" or "unix://PATH"')
 
 

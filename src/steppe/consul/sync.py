@@ -1,4 +1,4 @@
-"""One pass of keeping services in Consul: read what it has, and write the differences."""
+"""Keeps services registered in Consul: reads what it has, and writes the differences."""
 
 import asyncio
 import logging
@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from steppe.base.retry import Backoff
 from steppe.consul.api import ConsulApi
 from steppe.consul.entries import Bearer, Document, Entry, ListedCheck, Listing
-from steppe.consul.plan import Update, plan_sync
+from steppe.consul.plan import ServiceUpdate, plan_sync
 from steppe.model.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -20,13 +21,17 @@ _WRITES_AT_ONCE = 8
 
 
 class RetryState(NamedTuple):
+    """A service whose last write failed, and when to try again."""
+
     cause: str
-    service: Document | None  # None for a removal. Another wish is tried at once
-    pause: float
+    service: Document | None  # None for a removal. If this changes, the retry does not wait
+    backoff: Backoff
     retry_at: float
 
 
 class Sync:
+    """Syncs a set of services to Consul, one pass for each call of `converge`."""
+
     def __init__(
         self,
         api: ConsulApi,
@@ -34,22 +39,22 @@ class Sync:
         token_of: Callable[[Bearer], Awaitable[str]] | None = None,
     ) -> None:
         self._api, self._is_ours, self._token_of = api, is_ours, token_of
-        self._turns = asyncio.Semaphore(_WRITES_AT_ONCE)
-        self.written: dict[str, Entry] = {}  # those that Consul has as they are here
+        self._write_limit = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self.written: dict[str, Entry] = {}  # the services that are up to date in Consul
         self.inherited: Mapping[str, Entry] = {}  # as they were wanted when the agent started
-        self.present: set[str] = set()  # those of ours that it has, or may have
+        self.present: set[str] = set()  # the IDs of our services that Consul has, or may have
         self.checks: Mapping[str, ListedCheck] = {}  # as the latest pass found them
-        self.listed_at = 0.0  # when that asked for them, on the event loop's clock
+        self.listed_at = 0.0  # when that pass began, on the event loop's clock
         self.setbacks: dict[str, RetryState] = {}  # by the ID of the service
 
     async def converge(self, wanted: Callable[[], Mapping[str, Entry]]) -> None:
-        """Raises Unavailable if Consul cannot be read. A write that fails becomes a setback."""
+        """Raises Unavailable if Consul cannot be read. Failed writes are noted in `retries`."""
         began = asyncio.get_running_loop().time()
         have = Listing(
             await self._api.get("agent/services", dict[str, Document]),
             await self._api.get("agent/checks", dict[str, ListedCheck]),
         )
-        want = wanted()  # only now, so that a slow answer does not make it stale
+        want = wanted()  # after the reads, so that a slow answer does not make it stale
         plan = plan_sync(want, have, self.written, self._is_ours, self.inherited)
         self.checks, self.listed_at, self.present = have.checks, began, {*want, *plan.removals}
         unfinished = {*plan.updates, *plan.removals}
@@ -62,7 +67,8 @@ class Sync:
             for key, update in plan.updates.items():
                 write = partial(self._update, want[key], update)
                 tasks.create_task(self._attempt(key, want[key].service, write))
-        # Only now: a promoted canary must have its live tags before the old copy leaves.
+        # Remove after updating: a promoted canary needs its live tags before the old allocation
+        # goes.
         async with asyncio.TaskGroup() as tasks:
             for key in plan.removals:
                 tasks.create_task(self._attempt(key, None, partial(self._remove, key)))
@@ -74,15 +80,15 @@ class Sync:
         if before and before.service == service and clock() < before.retry_at:
             return
         try:
-            async with self._turns:
+            async with self._write_limit:
                 await write()
         except Unavailable as error:
             if not before or before.cause != str(error):
                 log.warning(
                     "cannot %s service %s: %s", "write" if service else "remove", key, error
                 )
-            pause = min(2 * before.pause, LAST_RETRY_SECONDS) if before else FIRST_RETRY_SECONDS
-            self.setbacks[key] = RetryState(str(error), service, pause, clock() + pause)
+            backoff = before.backoff if before else Backoff(FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
+            self.setbacks[key] = RetryState(str(error), service, backoff, clock() + backoff.next())
         else:
             self.setbacks.pop(key, None)
 
@@ -90,7 +96,7 @@ class Sync:
         await self._api.request("PUT", f"agent/service/deregister/{key}", may_be_absent=True)
         self.present.discard(key)
 
-    async def _update(self, entry: Entry, update: Update) -> None:
+    async def _update(self, entry: Entry, update: ServiceUpdate) -> None:
         token = await self._token_of(entry.bearer) if entry.bearer and self._token_of else ""
         put = partial(self._api.request, "PUT", token=token)
         if update.registration:  # never with replace-existing-checks, which ends maintenance

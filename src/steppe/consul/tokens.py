@@ -1,4 +1,4 @@
-"""A Consul token for one service of one allocation, which permits that service and its sidecar."""
+"""Gets a Consul token for one service of one allocation, valid for that service and its sidecar."""
 
 import asyncio
 import contextlib
@@ -6,51 +6,49 @@ import hmac
 from collections.abc import Callable
 from uuid import UUID
 
-from steppe.consul.api import ConsulApi, Refused
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
 from steppe.consul.entries import Bearer
-from steppe.consul.logins import Logins, NoAuthMethod, Workload, is_known
+from steppe.consul.logins import Logins, NoAuthMethod, Workload, is_valid_token
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
 
-_ACLS_OFF, _DENIED = 401, 403
 
-
-class _Stub(Record, frozen=True, kw_only=True):
+class _TokenStub(Record, frozen=True, kw_only=True):
     accessor_id: str
     description: str = ""
 
 
 class Tokens:
-    """A service logs in with its identity if it can. Otherwise the agent makes it a token.
+    """A service logs in with its identity if it can. Otherwise the agent creates its token.
 
-    Those follow from the node's secret, so none is stored and a restarted agent has them all.
+    Created tokens are derived from the node's secret, so none is stored and a restart loses none.
     """
 
     def __init__(self, api: ConsulApi, logins: Logins, node_id: str, node_secret: str) -> None:
         self._logins = logins
         self._api, self._key = api, node_secret.encode()
-        self._mark = f"steppe node {node_id} allocation "
-        self._turn = asyncio.Lock()
-        self.holders: set[str] = set()  # the allocations that are known to have some
+        self._description_prefix = f"steppe node {node_id} allocation "
+        self._lock = asyncio.Lock()
+        self.holders: set[str] = set()  # the allocations known to have a created token
 
     async def token_of(self, bearer: Bearer) -> str:
-        """One that Consul knows now, or "" if it has no ACLs. Raises Unavailable."""
+        """A valid token, or "" if Consul has no ACLs. Raises Unavailable."""
         try:
             token = await self._obtain(bearer)
-        except Refused as refusal:
-            if refusal.status == _ACLS_OFF:
+        except Refused as error:
+            if error.status == ACLS_OFF:
                 return ""
-            need = ', for which consul.token needs acl = "write"' * (refusal.status == _DENIED)
+            need = ', for which consul.token needs acl = "write"' * (error.status == DENIED)
             what = f'cannot create a Consul token for service "{bearer.service}"'
-            raise Unavailable(f"{what}{need}: {refusal}") from None
+            raise Unavailable(f"{what}{need}: {error}") from None
         return token
 
     async def revoke(self, is_needed: Callable[[str], bool]) -> None:
-        """Delete this node's tokens of other allocations, whichever agent made them."""
+        """Delete this node's tokens of unneeded allocations, even those from before a restart."""
         holders = set(self.holders)
-        for stub in await self._api.get("acl/tokens", list[_Stub]):
-            if stub.description.startswith(self._mark):
-                holder = stub.description.removeprefix(self._mark)
+        for stub in await self._api.get("acl/tokens", list[_TokenStub]):
+            if stub.description.startswith(self._description_prefix):
+                holder = stub.description.removeprefix(self._description_prefix)
                 if is_needed(holder):
                     self.holders.add(holder)
                 else:
@@ -60,19 +58,19 @@ class Tokens:
     async def _obtain(self, bearer: Bearer) -> str:
         """The one place where a service gets its token."""
         secret = self._derived("secret", bearer)
-        if not await is_known(self._api, secret):
+        if not await is_valid_token(self._api, secret):
             with contextlib.suppress(NoAuthMethod):
                 if logged_in := await self._logins.token_of(Workload(*bearer)):
                     return logged_in
             token = {
                 "AccessorID": self._derived("accessor", bearer),
                 "SecretID": secret,
-                "Description": self._mark + bearer.alloc_id,
+                "Description": self._description_prefix + bearer.alloc_id,
                 "ServiceIdentities": [{"ServiceName": bearer.service}],
                 "Local": True,
             }
-            async with self._turn:  # the sync and a sidecar's start may both be asking
-                if not await is_known(self._api, secret):
+            async with self._lock:  # the sync and a sidecar's start may both be asking
+                if not await is_valid_token(self._api, secret):
                     await self._api.request("PUT", "acl/token", token)
         self.holders.add(bearer.alloc_id)
         return secret

@@ -1,9 +1,10 @@
-"""Blocking queries, each shared by all who ask the same."""
+"""Watches Consul for templates, with one blocking query for each distinct read."""
 
 import asyncio
 from collections.abc import Collection
 from typing import NoReturn
 
+from steppe.base.retry import Backoff
 from steppe.consul.api import MOST_CONNECTIONS, ConsulApi
 from steppe.consul.sync import FIRST_RETRY_SECONDS
 from steppe.model.consul import ConsulAnswer, ConsulQuery
@@ -19,20 +20,22 @@ _LONGEST_RETRY_SECONDS = 15
 
 
 class Watches:
+    """The latest answer to each watched query. `run` keeps them up to date."""
+
     def __init__(self, api: ConsulApi) -> None:
         self._api = api
         self._readers: dict[ConsulQuery, set[asyncio.Event]] = {}
         self._answers: dict[ConsulQuery, ConsulAnswer] = {}
-        self._rearranged = asyncio.Event()
+        self._queries_changed = asyncio.Event()
         self._blocking = asyncio.Semaphore(_MOST_BLOCKING)
         self._polling = asyncio.Semaphore(_MOST_AT_ONCE)
 
     def answer(self, query: ConsulQuery) -> ConsulAnswer | None:
-        """None until Consul has been tried. Once it has answered, that stays while it is away."""
+        """None until the first attempt ends. The last body is kept during an outage."""
         return self._answers.get(query)
 
     def watch(self, reader: asyncio.Event, queries: Collection[ConsulQuery]) -> None:
-        """In place of those that it watched before. The event is set for each new answer."""
+        """Replace the reader's set of queries. Its event is set for each new answer."""
         for query in queries:
             self._readers.setdefault(query, set()).add(reader)
         for query, readers in list(self._readers.items()):
@@ -40,41 +43,42 @@ class Watches:
                 readers.discard(reader)
             if not readers:
                 del self._readers[query]
-        self._rearranged.set()
+        self._queries_changed.set()
 
     async def run(self) -> NoReturn:
         following: dict[ConsulQuery, asyncio.Task[NoReturn]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self._rearranged.clear()
+                self._queries_changed.clear()
                 for query in following.keys() - self._readers.keys():
                     following.pop(query).cancel()
                     self._answers.pop(query, None)
                 for query in self._readers.keys() - following.keys():
                     following[query] = tasks.create_task(self._follow(query))
-                await self._rearranged.wait()
+                await self._queries_changed.wait()
 
     async def _follow(self, query: ConsulQuery) -> NoReturn:
-        version, retry = 0, FIRST_RETRY_SECONDS
+        version, backoff = 0, Backoff(FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
         while True:
             try:
-                version, retry = await self._ask(query, version), FIRST_RETRY_SECONDS
+                version = await self._ask(query, version)
+                backoff.reset()
             except Unavailable as error:
                 known = self._answers.get(query)
-                self._take(query, ConsulAnswer(known.body if known else None, str(error)))
-                await asyncio.sleep(retry)
-                version, retry = 0, min(2 * retry, _LONGEST_RETRY_SECONDS)
+                self._publish(query, ConsulAnswer(known.body if known else None, str(error)))
+                await backoff.wait()
+                version = 0
 
     async def _ask(self, query: ConsulQuery, version: int) -> int:
-        """Gives the version from which to go on."""
+        """Make one query, and return the Consul index to wait on next."""
         parameters, wait = dict(query.parameters), 0.0
-        turn = self._polling
+        limit = self._polling
         if version and not self._blocking.locked():
             parameters |= {"index": str(version), "wait": f"{_WAIT_SECONDS}s"}
-            turn, wait = self._blocking, _WAIT_SECONDS * (1 + _JITTER)
+            limit, wait = self._blocking, _WAIT_SECONDS * (1 + _JITTER)
         elif version:
             await asyncio.sleep(_POLL_SECONDS)
-        async with turn:
+        async with limit:
             reply = await self._api.request(
                 "GET",
                 query.path,
@@ -83,11 +87,12 @@ class Watches:
                 wait_seconds=wait,
                 may_be_absent=True,
             )
-        self._take(query, ConsulAnswer(reply.body if reply.is_found else b"null"))
+        self._publish(query, ConsulAnswer(reply.body if reply.is_found else b"null"))
         await asyncio.sleep(_PAUSE_SECONDS if reply.version else _POLL_SECONDS)
-        return reply.version if reply.version >= version else 0  # it has lost its state
+        # An index that falls means that Consul's state was reset.
+        return reply.version if reply.version >= version else 0
 
-    def _take(self, query: ConsulQuery, answer: ConsulAnswer) -> None:
+    def _publish(self, query: ConsulQuery, answer: ConsulAnswer) -> None:
         if answer != self._answers.get(query):
             self._answers[query] = answer
             for reader in self._readers.get(query, ()):

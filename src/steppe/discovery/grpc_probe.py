@@ -14,6 +14,8 @@ _SERVING = b"\x08\x01"
 
 
 class Verbatim(CodecBase):
+    """A gRPC codec that passes bytes through unchanged."""
+
     __content_subtype__ = "proto"
 
     def encode(self, message: bytes, message_type: object) -> bytes:
@@ -24,7 +26,7 @@ class Verbatim(CodecBase):
 
 
 async def why_not_serving(check: ServiceCheck, address: str, port: int) -> str:
-    """Empty if it is serving. Raises OSError."""
+    """Run the check. Returns "" if the service is serving. Raises OSError."""
     channel = Channel(
         address,
         port,

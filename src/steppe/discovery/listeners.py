@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import psutil
 
+from steppe.base.loops import report_fault
 from steppe.discovery.resolvers import Resolvers
 from steppe.discovery.settings import DnsSettings
 
 if TYPE_CHECKING:
     from steppe.discovery.responder import Responder
-    from steppe.discovery.zone import Directory
+    from steppe.discovery.zone import ServiceLookup
 
 log = logging.getLogger(__name__)
 
-DNS_PORT = 53  # resolv.conf can name no other
+DNS_PORT = 53  # resolv.conf cannot name another port
 MOST_QUERIES = 512  # over UDP, under way at once
 MOST_CONNECTIONS = 128
 LONGEST_QUERY_BYTES = 1232
@@ -28,7 +29,7 @@ LONGEST_QUERY_BYTES = 1232
 _IDLE_SECONDS = 10
 _ACCEPT_AGAIN_SECONDS = 1
 _LOOPBACK = IPv4Network("127.0.0.0/8")
-_EVERYWHERE = "0.0.0.0"
+_WILDCARD = "0.0.0.0"
 _IP_PKTINFO, _PKTINFO_BYTES = 8, 12  # Python names the option from 3.12 on
 
 
@@ -42,12 +43,15 @@ class Place(NamedTuple):
 
 
 class Listeners:
-    def __init__(self, settings: DnsSettings, directory: "Directory") -> None:
+    """The agent's UDP and TCP DNS sockets: one main address, and port 53 for tasks."""
+
+    def __init__(self, settings: DnsSettings, find_instances: "ServiceLookup") -> None:
         self.settings, self.resolvers = settings, Resolvers(settings.recursors)
         self.main: Place | None = None  # where the host's own processes can ask
-        self._directory = directory
-        self._for_tasks: dict[str, bool] = {}  # by address: whether it could be had
-        self._trusted: dict[Place, list[IPv4Network]] = {}  # whose other names it forwards
+        self._find_instances = find_instances
+        self._for_tasks: dict[str, bool] = {}  # by address: whether listening succeeded
+        # The subnets that may have queries forwarded.
+        self._trusted: dict[Place, list[IPv4Network]] = {}
         self._sockets = contextlib.ExitStack()
         self._group = asyncio.TaskGroup()
         self._accepting: set[asyncio.Task[None]] = set()
@@ -62,44 +66,44 @@ class Listeners:
                 for task in (*self._accepting, *self._queries, *self._connections):
                     task.cancel()
 
-    def listen(self, place: Place) -> None:
-        """For names in the domain, and no others. Raises OSError."""
-        self._open(place)
-        wildcards = {_EVERYWHERE: "127.0.0.1", "::": "::1"}
-        self.main = place._replace(address=wildcards.get(place.address, place.address))
+    def listen(self, endpoint: Place) -> None:
+        """Open the main address, which answers only for Steppe's domain. Raises OSError."""
+        self._open(endpoint)
+        wildcards = {_WILDCARD: "127.0.0.1", "::": "::1"}
+        self.main = endpoint._replace(address=wildcards.get(endpoint.address, endpoint.address))
 
     def listen_for_tasks(self, address: str) -> None:
-        """On one of the host's addresses. Other names are forwarded for that network alone."""
+        """Open port 53 on a host address. Only callers on its subnet get other names forwarded."""
         if self.serves_tasks(address):
             return
-        everywhere = Place(_EVERYWHERE, DNS_PORT)
-        place = everywhere if everywhere in self._trusted else Place(address, DNS_PORT)
+        wildcard = Place(_WILDCARD, DNS_PORT)
+        endpoint = wildcard if wildcard in self._trusted else Place(address, DNS_PORT)
         try:
             network = _network_of(address)
-            if place not in self._trusted:
-                self._open(place)
+            if endpoint not in self._trusted:
+                self._open(endpoint)
         except OSError as error:
             if address not in self._for_tasks:
-                log.warning("tasks cannot resolve services through %s: %s", place, error)
+                log.warning("tasks cannot resolve services through %s: %s", endpoint, error)
             self._for_tasks[address] = False
         else:
-            self._trusted[place].append(network)
+            self._trusted[endpoint].append(network)
             self._for_tasks[address] = True
 
     def serves_tasks(self, address: str) -> bool:
         return self._for_tasks.get(address, False)
 
-    def _open(self, place: Place) -> None:
-        family = socket.AF_INET6 if ":" in place.address else socket.AF_INET
+    def _open(self, endpoint: Place) -> None:
+        family = socket.AF_INET6 if ":" in endpoint.address else socket.AF_INET
         with contextlib.ExitStack() as opened:
             udp = opened.enter_context(socket.socket(family, socket.SOCK_DGRAM))
-            udp.bind(place)
-            tcp = opened.enter_context(socket.create_server(place, family=family))
+            udp.bind(endpoint)
+            tcp = opened.enter_context(socket.create_server(endpoint, family=family))
             self._sockets.push(opened.pop_all())
         udp.setblocking(False)
         tcp.setblocking(False)
         udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, True)
-        trusted = self._trusted[place] = []
+        trusted = self._trusted[endpoint] = []
 
         def trusts(peer: Any) -> bool:
             return any(ip_address(peer[0]) in network for network in trusted)
@@ -130,17 +134,17 @@ class Listeners:
             await _readable(tcp)
             try:
                 connection, peer = tcp.accept()
-            except OSError:  # such as for want of descriptors
+            except OSError:  # such as when file descriptors run out
                 await asyncio.sleep(_ACCEPT_AGAIN_SECONDS)
                 continue
             open_ones = [each for each in self._connections if not each.cancelling()]
             if len(open_ones) >= MOST_CONNECTIONS:
                 open_ones[0].cancel()  # so that idle ones cannot shut out the rest
-            talk = self._spawn(self._converse(connection, trusts(peer)))
-            self._connections[talk] = connection
-            talk.add_done_callback(lambda ended: self._connections.pop(ended).close())
+            task = self._spawn(self._serve_tcp(connection, trusts(peer)))
+            self._connections[task] = connection
+            task.add_done_callback(lambda ended: self._connections.pop(ended).close())
 
-    async def _converse(self, connection: socket.socket, trusted: bool) -> None:
+    async def _serve_tcp(self, connection: socket.socket, trusted: bool) -> None:
         reader, writer = await asyncio.open_connection(sock=connection, limit=LONGEST_QUERY_BYTES)
         writer.transport.set_write_buffer_limits(0)
         try:
@@ -171,32 +175,35 @@ class Listeners:
         from steppe.discovery.responder import Responder
         from steppe.discovery.zone import Zone
 
-        zone = Zone(self.settings.zone, self.settings.ttl_seconds, self._directory)
+        zone = Zone(self.settings.zone, self.settings.ttl_seconds, self._find_instances)
         return Responder(
             zone, lambda: [Place(each, DNS_PORT) for each in self.resolvers.of_host().servers]
         )
 
 
 async def _contained(work: Coroutine[Any, Any, None]) -> None:
-    """Whatever one caller sends or does, the agent goes on."""
+    """Run one query's or connection's work, so that its errors cannot stop the listener."""
     try:
         await work
     except (OSError, EOFError):
-        pass  # it has hung up, or is too slow
-    except Exception:
-        log.exception("cannot answer a DNS query")
+        pass  # the client has hung up, or is too slow
+    except Exception as error:
+        report_fault("answering a DNS query", error)
 
 
 def _sender(
     udp: socket.socket, arrival: list[tuple[int, int, bytes]], peer: Any
 ) -> Callable[[bytes], object]:
-    """From the address that was asked, by whichever interface: a caller trusts no other."""
+    """A function that replies from the address that was queried: clients accept no other."""
     source = [(level, kind, bytes(4) + info[4:]) for level, kind, info in arrival]
     return lambda reply: udp.sendmsg([reply], source, 0, peer)
 
 
 async def _readable(sock: socket.socket) -> None:
-    """Always gives the event loop a turn, so a flood cannot starve heartbeats."""
+    """Wait for the socket.
+
+    It always yields to the event loop, so floods cannot starve heartbeats.
+    """
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sock.fileno(), ready.set)
     try:

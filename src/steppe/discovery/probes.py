@@ -1,4 +1,4 @@
-"""One HTTP, TCP or gRPC probe."""
+"""Runs one HTTP, TCP or gRPC health check."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,8 @@ async def probe(check: ServiceCheck, address: str, port: int) -> Outcome:
     except TimeoutError:
         cause = f"no answer within {format_duration(check.timeout)}"
     except (OSError, ValueError, aiohttp.ClientError) as error:
-        is_refused = getattr(error, "errno", None) == errno.ECONNREFUSED  # worded obscurely
+        # Its own message is obscure.
+        is_refused = getattr(error, "errno", None) == errno.ECONNREFUSED
         cause = "Connection refused" if is_refused else str(error)
     return Outcome("failure", f"{target}: {cause}"[:OUTPUT_BYTES])
 
@@ -69,13 +70,14 @@ async def _fetch(check: ServiceCheck, target: str) -> Outcome:
     ):
         if response.ok:
             return Outcome("success", "nomad: http ok", response.status)
-        body = await _beginning(response.content)
+        body = await _body_prefix(response.content)
         return Outcome("failure", body.decode(errors="replace"), response.status)
 
 
-async def _beginning(content: aiohttp.StreamReader) -> bytes:
+async def _body_prefix(content: aiohttp.StreamReader) -> bytes:
     body = b""
-    with contextlib.suppress(aiohttp.ClientPayloadError):  # the status has said enough
+    # The status code already decides the check.
+    with contextlib.suppress(aiohttp.ClientPayloadError):
         while len(body) < OUTPUT_BYTES and (chunk := await content.read(OUTPUT_BYTES - len(body))):
             body += chunk
     return body

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from steppe.model.resources import DNSConfig
 
 HOST_FILE = Path("/etc/resolv.conf")
-SYSTEMD_FILE = Path("/run/systemd/resolve/resolv.conf")  # those behind its stub on loopback
+# The servers behind systemd-resolved's stub.
+SYSTEMD_FILE = Path("/run/systemd/resolve/resolv.conf")
 
 
 class Resolvers:
-    """Read anew each time, since DHCP and VPNs change them."""
+    """Reads the host's resolv.conf on every call, since DHCP and VPNs change it."""
 
     def __init__(self, recursors: Sequence[str], files: Sequence[Path] = (HOST_FILE, SYSTEMD_FILE)):
         self._recursors, self._files = tuple(recursors), files
@@ -24,7 +25,7 @@ class Resolvers:
         return replace(config, servers=self._recursors or config.servers)
 
     def beyond_loopback(self) -> DNSConfig:
-        """For a task in a network of its own, where the host's loopback is out of reach."""
+        """The config for a task in its own network, which cannot reach the host's loopback."""
         config = self.of_host()
         servers = _routable(config.servers)
         if not servers and not self._recursors:
@@ -51,6 +52,6 @@ def _read(file: Path) -> DNSConfig:
                 searches = [each for each in domains if each != "."]
             case ["options", *more]:
                 options += more
-    # Rotation would send some questions about services to servers that deny them.
+    # With `rotate`, some queries for services would go to servers that answer NXDOMAIN.
     kept = tuple(each for each in options if each != "rotate")
     return DNSConfig(servers=tuple(servers), searches=tuple(searches), options=kept)

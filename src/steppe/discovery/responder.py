@@ -1,4 +1,4 @@
-"""From the bytes of a DNS query to those of its reply."""
+"""Answers one DNS query: from Steppe's zone, or by forwarding it to the host's resolvers."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Responder:
         self._forwards = asyncio.Semaphore(MOST_FORWARDS)
 
     async def respond(self, packet: bytes, *, over_tcp: bool, may_forward: bool) -> bytes | None:
-        """None for what is no query: to answer it would only help someone bounce packets."""
+        """The encoded reply. None for a non-query, since answering one would enable reflection."""
         try:
             query = dns.message.from_wire(packet)
         except (dns.exception.DNSException, ValueError):
@@ -40,8 +40,8 @@ class Responder:
             return None
         room = _TCP_BYTES if over_tcp else min(max(query.payload, _PLAIN_BYTES), _EDNS_BYTES)
         reply = dns.message.make_response(query, may_forward, _EDNS_BYTES, pad=0)
-        if objection := _objection(query):
-            reply.set_rcode(objection)
+        if rcode := _error_code(query):
+            reply.set_rcode(rcode)
             reply.question = query.question[:1]
         elif query.question[0].name.is_subdomain(self._zone.origin):
             await self._answer(reply, room)
@@ -72,7 +72,7 @@ class Responder:
             reply.authority = [self._zone.authority]
 
     async def _follow_alias(self, reply: Message) -> None:
-        """A task's own resolver does not."""
+        """Resolve a CNAME answer and append the result. A task's stub resolver does not."""
         kind = reply.question[0].rdtype
         if reply.answer and reply.answer[0].rdtype == RdataType.CNAME != kind:
             query = dns.message.make_query(reply.answer[0][0].target, kind, payload=_EDNS_BYTES)
@@ -94,7 +94,7 @@ class Responder:
         return None
 
 
-def _objection(query: Message) -> Rcode | None:
+def _error_code(query: Message) -> Rcode | None:
     if query.opcode() != Opcode.QUERY:
         return Rcode.NOTIMP
     if query.edns > 0:

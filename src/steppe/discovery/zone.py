@@ -1,4 +1,4 @@
-"""What the names under Steppe's domain mean."""
+"""The DNS zone for services: maps the names under Steppe's domain to records."""
 
 import random
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -15,88 +15,91 @@ from dns.rrset import RRset
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.discovery import ServiceRegistration, healthy
 
-# Takes a namespace and a name, in lower case. Raises Unavailable if it cannot tell.
-Directory: TypeAlias = Callable[[str, str], Awaitable[Collection[ServiceRegistration]]]
+# Finds the instances for a namespace and a service name in lower case. May raise Unavailable.
+ServiceLookup: TypeAlias = Callable[[str, str], Awaitable[Collection[ServiceRegistration]]]
 _Host: TypeAlias = IPv4Address | IPv6Address | Name
 
 _SERVICE, _ADDRESS = "service", "addr"
 
 
-class Records(NamedTuple):
-    """One record to a set, so that a truncated reply holds as many as fit."""
+class DnsRecords(NamedTuple):
+    """The records of a reply. Each is its own RRset, so a truncated reply holds as many as fit."""
 
     answer: Sequence[RRset] = ()
     additional: Sequence[RRset] = ()
 
 
-class _Wanted(NamedTuple):
+class _ServiceQuery(NamedTuple):
     namespace: str
     name: str
     tag: str
 
 
 class Zone:
-    def __init__(self, domain: str, ttl: int, directory: Directory) -> None:
+    def __init__(self, domain: str, ttl: int, find_instances: ServiceLookup) -> None:
         self.origin = dns.name.from_text(domain)
-        self._ttl, self._directory = ttl, directory
+        self._ttl, self._find_instances = ttl, find_instances
         timers = f"1 3600 600 86400 {ttl}"
         self.authority = self._record(self.origin, "SOA", f"{domain}. {domain}. {timers}")
 
-    async def look_up(self, name: Name, kind: RdataType, most: int) -> Records | None:
-        """None if there is no such name. A name that others lie under is there, though empty."""
+    async def look_up(self, name: Name, kind: RdataType, most: int) -> DnsRecords | None:
+        """The name's records, or None if it does not exist.
+
+        A parent of other names is only empty.
+        """
         labels = [
             each.lower().decode(errors="replace") for each in name.relativize(self.origin).labels
         ]
         if not labels:
-            return Records([self.authority] if kind == RdataType.SOA else [])
+            return DnsRecords([self.authority] if kind == RdataType.SOA else [])
         if len(labels) == 2 and labels[1] == _ADDRESS and (address := _unpacked(labels[0])):
-            return Records(self._addresses(name, kind, [address]))
-        if wanted := _wanted(labels):
-            return await self._instances(name, kind, wanted, most)
-        return Records() if _is_branch(labels) else None
+            return DnsRecords(self._addresses(name, kind, [address]))
+        if query := _parse_service_name(labels):
+            return await self._instances(name, kind, query, most)
+        return DnsRecords() if _is_branch(labels) else None
 
     async def _instances(
-        self, name: Name, kind: RdataType, wanted: _Wanted, most: int
-    ) -> Records | None:
-        instances = await self._directory(wanted.namespace, wanted.name)
-        if wanted.tag:
-            instances = [each for each in instances if wanted.tag in map(str.lower, each.tags)]
+        self, name: Name, kind: RdataType, query: _ServiceQuery, most: int
+    ) -> DnsRecords | None:
+        instances = await self._find_instances(query.namespace, query.name)
+        if query.tag:
+            instances = [each for each in instances if query.tag in map(str.lower, each.tags)]
         if not instances:
             return None
         ports = kind == RdataType.SRV
-        places = list({(each.address, each.port if ports else 0) for each in healthy(instances)})
-        random.shuffle(places)  # most callers take the first
+        endpoints = list({(each.address, each.port if ports else 0) for each in healthy(instances)})
+        random.shuffle(endpoints)  # most callers take the first
         if kind in (RdataType.A, RdataType.AAAA):
-            places.sort(key=lambda place: (":" in place[0]) != (kind == RdataType.AAAA))
-        found = [(host, port) for address, port in places[:most] if (host := _host(address))]
+            endpoints.sort(key=lambda endpoint: (":" in endpoint[0]) != (kind == RdataType.AAAA))
+        found = [(host, port) for address, port in endpoints[:most] if (host := _host(address))]
         if ports:
-            return self._locations(name, found)
-        return Records(self._addresses(name, kind, [host for host, _ in found]))
+            return self._srv_records(name, found)
+        return DnsRecords(self._addresses(name, kind, [host for host, _ in found]))
 
     def _addresses(self, name: Name, kind: RdataType, hosts: Sequence[_Host]) -> list[RRset]:
         addresses = [each for each in hosts if not isinstance(each, Name)]
-        if hosts and not addresses:  # an alias may not stand beside other records
+        if hosts and not addresses:  # a CNAME may not be mixed with other records
             return [self._record(name, "CNAME", str(hosts[0]))]
         records = ((_kind(each), str(each)) for each in addresses)
         return [self._record(name, *each) for each in records if kind.name in (each[0], "ANY")]
 
-    def _locations(self, name: Name, places: Sequence[tuple[_Host, int]]) -> Records:
+    def _srv_records(self, name: Name, endpoints: Sequence[tuple[_Host, int]]) -> DnsRecords:
         answer, additional = [], {}
-        for host, port in places:
+        for host, port in endpoints:
             if isinstance(host, Name):
                 target = host
             else:
                 target = dns.name.from_text(f"{host.packed.hex()}.{_ADDRESS}", self.origin)
                 additional[target] = self._record(target, _kind(host), str(host))
             answer.append(self._record(name, "SRV", f"1 1 {port} {target}"))
-        return Records(answer, list(additional.values()))
+        return DnsRecords(answer, list(additional.values()))
 
     def _record(self, name: Name, kind: str, text: str) -> RRset:
         return dns.rrset.from_text(name, self._ttl, "IN", kind, text)
 
 
-def _wanted(labels: list[str]) -> _Wanted | None:
-    """`[TAG.]NAME.service[.NAMESPACE]`, or `_NAME._TAG.service[.NAMESPACE]`."""
+def _parse_service_name(labels: list[str]) -> _ServiceQuery | None:
+    """Parse `[TAG.]NAME.service[.NAMESPACE]` or `_NAME._TAG.service[.NAMESPACE]`."""
     if labels[-1] == _SERVICE:
         before, namespace = labels[:-1], DEFAULT_NAMESPACE
     elif labels[-2:-1] == [_SERVICE]:
@@ -105,14 +108,14 @@ def _wanted(labels: list[str]) -> _Wanted | None:
         return None
     if len(before) == 2 and all(each.startswith("_") for each in before):
         name, tag = (each[1:] for each in before)
-        return _Wanted(namespace, name, "" if tag in ("tcp", "udp") else tag)
+        return _ServiceQuery(namespace, name, "" if tag in ("tcp", "udp") else tag)
     if not before or before[-1].startswith("_"):
         return None
-    return _Wanted(namespace, before[-1], ".".join(before[:-1]))
+    return _ServiceQuery(namespace, before[-1], ".".join(before[:-1]))
 
 
 def _is_branch(labels: list[str]) -> bool:
-    """A resolver that asks label by label gives up at the first that is denied."""
+    """Whether names can lie below this one. Resolvers that go label by label stop at NXDOMAIN."""
     rest = labels[1:] if labels[0].startswith("_") else labels
     return len(labels) == 1 or (len(rest) <= 2 and rest[0] == _SERVICE)
 

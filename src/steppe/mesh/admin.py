@@ -1,4 +1,4 @@
-"""Asking a running Envoy how it is, over its administration socket."""
+"""Queries a running Envoy over its admin socket."""
 
 import asyncio
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from steppe.model.errors import Unavailable
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LONGEST_ANSWER = 8 << 20
-_WANTED = (
+_STATS_FILTER = (
     r"\.(version_text|update_rejected|update_failure|membership_(healthy|total)"
     r"|health_check\.success|workers_started|total_listeners_warming|live)$"
     rf"|^listener\.{parts.PUBLIC}\.downstream_(pre_)?cx_active$"
@@ -27,6 +27,8 @@ _SUBSCRIPTIONS = {
 
 
 class Stats(NamedTuple):
+    """A snapshot of the Envoy statistics that the node uses."""
+
     values: Mapping[str, int | str] = {}
 
     def count(self, name: str) -> int:
@@ -44,12 +46,12 @@ class Stats(NamedTuple):
 
     @property
     def callers(self) -> int:
-        """Connections from the mesh."""
+        """The number of open inbound connections from the mesh."""
         kinds = "cx", "pre_cx"
         return sum(self.count(f"listener.{parts.PUBLIC}.downstream_{it}_active") for it in kinds)
 
     def behind(self, versions: Mapping[str, str]) -> list[str]:
-        """The files that Envoy uses and has not accepted in these versions."""
+        """The xDS files that Envoy uses, but has not yet accepted in these versions."""
         return [
             name
             for name, version in versions.items()
@@ -78,13 +80,13 @@ class _StatsPage(msgspec.Struct):
 
 
 class Admin:
-    """Its methods raise Unavailable."""
+    """A client for one Envoy's admin API. Its methods raise Unavailable."""
 
     def __init__(self, socket_path: str) -> None:
         self._socket_path = socket_path
 
     async def stats(self) -> Stats:
-        page = await self._read("/stats", _StatsPage, format="json", filter=_WANTED)
+        page = await self._read("/stats", _StatsPage, format="json", filter=_STATS_FILTER)
         return Stats({each.name: each.value for each in page.stats})
 
     async def version(self) -> str:
@@ -92,7 +94,7 @@ class Admin:
         return build.partition("/")[2].partition("/")[0]
 
     async def explain(self, rejected: str) -> str:
-        """Envoy keeps the reason only for listeners."""
+        """Say why Envoy rejected an xDS file. It keeps the reason only for listeners."""
         reasons = []
         if rejected == parts.LISTENERS:
             dump = await self._read("/config_dump", dict, resource="dynamic_listeners")
@@ -100,9 +102,9 @@ class Admin:
             reasons = [error["details"] for error in errors if error]
         return f"{rejected}: {'; '.join(reasons) or 'the log of the proxy says why'}"
 
-    async def hang_up(self, is_wanted: bool) -> None:
-        """While it is, HTTP callers are told with each reply to close their connection."""
-        await self._ask("POST", "/healthcheck/fail" if is_wanted else "/healthcheck/ok", {})
+    async def hang_up(self, is_draining: bool) -> None:
+        """Start or stop draining, in which each HTTP reply tells the caller to disconnect."""
+        await self._ask("POST", "/healthcheck/fail" if is_draining else "/healthcheck/ok", {})
 
     async def _read(self, path: str, kind: type, **query: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Has the `consul` program write Envoy's bootstrap, whose form changes with Consul's version."""
+"""Runs `consul connect envoy` to get Envoy's bootstrap, whose form depends on Consul's version."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from steppe.model.errors import Unavailable
 from steppe.supervisor.helpers import run_helper
 
-_LONGEST_COMPLAINT = 300
+_LONGEST_MESSAGE = 300
 
 
 def find_consul(env: Mapping[str, str]) -> str:
@@ -16,15 +16,15 @@ def find_consul(env: Mapping[str, str]) -> str:
 
 
 async def generate_bootstrap(program: str, flags: Sequence[str], env: Mapping[str, str]) -> bytes:
-    """A token belongs in `env`, where other users cannot read it. Raises Unavailable."""
+    """Raises Unavailable. Pass any token in `env`: other users can read the flags."""
     command = program, "connect", "envoy", *flags, "-bootstrap"
     try:
         consul = await run_helper(command, env=env)
     except OSError as error:
         raise Unavailable(f"cannot run {program}: {error.strerror}") from None
     if consul.returncode or not consul.stdout:
-        complaint = " ".join(consul.stderr.decode(errors="replace").split())
+        message = " ".join(consul.stderr.decode(errors="replace").split())
         if token := env.get("CONSUL_HTTP_TOKEN"):
-            complaint = complaint.replace(token, "[redacted]")
-        raise Unavailable(f"`consul connect envoy` failed: {complaint[:_LONGEST_COMPLAINT]}")
+            message = message.replace(token, "[redacted]")
+        raise Unavailable(f"`consul connect envoy` failed: {message[:_LONGEST_MESSAGE]}")
     return consul.stdout

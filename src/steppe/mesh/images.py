@@ -1,22 +1,22 @@
-"""Which Envoy a proxy runs."""
+"""Chooses the Envoy image and version for a proxy."""
 
 import re
 from collections.abc import Iterable
 
 VERSION_REFERENCE = "${NOMAD_envoy_version}"
 _OFFICIAL_IMAGE = f"docker.io/envoyproxy/envoy:v{VERSION_REFERENCE}"
-# What a proxy's task may refer to even if the node's metadata does not set it.
+# Defaults for the node metadata that a proxy's task refers to.
 DEFAULT_META = {
     "meta.connect.sidecar_image": _OFFICIAL_IMAGE,
     "meta.connect.gateway_image": _OFFICIAL_IMAGE,
     "meta.connect.log_level": "info",
     "meta.connect.proxy_concurrency": "1",
 }
-_BEFORE_CONSUL_SAID = "1.11.2"  # works with the versions of Consul that list none
+_FALLBACK_VERSION = "1.11.2"  # works with the versions of Consul that list none
 
 
 def newest_envoy(supported: Iterable[str]) -> str:
-    return max(supported, key=_numbers, default=_BEFORE_CONSUL_SAID).removeprefix("v")
+    return max(supported, key=_numbers, default=_FALLBACK_VERSION).removeprefix("v")
 
 
 def _numbers(version: str) -> list[int]:

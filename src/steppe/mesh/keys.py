@@ -1,4 +1,4 @@
-"""A proxy's private key is made on its node. Only the request to sign it goes anywhere."""
+"""Generates a proxy's private key and signing request. The key never leaves the node."""
 
 from typing import NamedTuple
 

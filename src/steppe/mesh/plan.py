@@ -1,4 +1,4 @@
-"""What one proxy of the built-in mesh is to do, in no terms of Envoy's."""
+"""Describes one proxy of the built-in mesh, independently of Envoy. `xds/` translates it."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -28,7 +28,7 @@ class Destination(Record, frozen=True, kw_only=True):
 
 
 class UpstreamListener(Record, frozen=True, kw_only=True):
-    """A plain listener that leads into the mesh: an upstream, or an ingress gateway's listener."""
+    """A plaintext listener that forwards into the mesh: an upstream, or an ingress listener."""
 
     addresses: tuple[Address, ...]
     protocol: AppProtocol
@@ -36,7 +36,7 @@ class UpstreamListener(Record, frozen=True, kw_only=True):
 
 
 class InboundListener(Record, frozen=True, kw_only=True):
-    """A listener that leads to the proxy's own service."""
+    """A listener that forwards to the proxy's own service."""
 
     address: Address
     protocol: AppProtocol
@@ -45,7 +45,7 @@ class InboundListener(Record, frozen=True, kw_only=True):
 
 
 class ProxyPlan(Record, frozen=True, kw_only=True):
-    """It lasts as long as the allocation: a job that changes any of this gets a new one."""
+    """A proxy's listeners. A job that changes them gets a new allocation, so they are fixed."""
 
     service: ServiceName
     public: InboundListener | None = None  # for calls from the mesh
@@ -55,16 +55,16 @@ class ProxyPlan(Record, frozen=True, kw_only=True):
 
     @property
     def routes(self) -> dict[str, tuple[UpstreamListener, Destination]]:
-        """By a name that Envoy's statistics can carry."""
+        """Each upstream listener and destination, by a name that is valid in Envoy's stats."""
         return {
-            route_name(place, number): (outlet, destination)
-            for place, outlet in enumerate(self.outlets)
-            for number, destination in enumerate(outlet.destinations)
+            route_name(index, number): (upstream, destination)
+            for index, upstream in enumerate(self.outlets)
+            for number, destination in enumerate(upstream.destinations)
         }
 
 
-def route_name(outlet: int, destination: int) -> str:
-    return f"upstream-{outlet}-{destination}"
+def route_name(upstream: int, destination: int) -> str:
+    return f"upstream-{upstream}-{destination}"
 
 
 class ProxyCredentials(Record, frozen=True, kw_only=True):
@@ -74,7 +74,7 @@ class ProxyCredentials(Record, frozen=True, kw_only=True):
 
 
 class MeshSnapshot(Record, frozen=True, kw_only=True):
-    """What the servers last said. It serves for as long as they say nothing newer."""
+    """The latest policy, certificate and endpoints from the servers. It is used until replaced."""
 
     version: int = msgspec.field(name="version", default=1)  # of the file that keeps it
     policy: MeshPolicy

@@ -1,4 +1,4 @@
-"""Copies bytes between a Unix socket and an address: the way out of a group's own network."""
+"""Relays a Unix socket to an address, so that tasks in their own network can reach Consul."""
 
 import asyncio
 import contextlib
@@ -15,20 +15,23 @@ Streams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 UNIX = "unix://"
 LONGEST_SOCKET_PATH = 107  # bytes
 
-_MOST_CONNECTIONS = 64  # more wait their turn, so that no task uses up the agent's descriptors
+_MOST_CONNECTIONS = 64  # others queue, so that no task uses up the agent's descriptors
 _CONNECT_SECONDS = 10
 _CHUNK = 64 << 10
 
 
 async def relay(listener: socket.socket, target: str) -> NoReturn:
-    """`target` is "HOST:PORT", a URL or "unix://PATH". TLS passes through as it is."""
+    """Relay each connection to `target`: "HOST:PORT", a URL or "unix://PATH".
+
+    TLS passes through.
+    """
     listener.setblocking(False)
-    places = asyncio.Semaphore(_MOST_CONNECTIONS)
+    limit = asyncio.Semaphore(_MOST_CONNECTIONS)
     async with asyncio.TaskGroup() as tasks:
         while True:
-            await places.acquire()
+            await limit.acquire()
             caller, _ = await asyncio.get_running_loop().sock_accept(listener)
-            tasks.create_task(_serve(caller, target)).add_done_callback(lambda _: places.release())
+            tasks.create_task(_serve(caller, target)).add_done_callback(lambda _: limit.release())
 
 
 def url_of(address: str) -> URL:
@@ -60,5 +63,5 @@ async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> Non
             sink.write(data)
             await sink.drain()
         sink.write_eof()
-    except (OSError, RuntimeError):  # uvloop's word for a transport that has closed
+    except (OSError, RuntimeError):  # uvloop raises RuntimeError for a closed transport
         sink.close()  # which ends the other direction too

@@ -20,7 +20,7 @@ class Sealed(Record, frozen=True, kw_only=True):
 
 
 class JobACL(Record, frozen=True, kw_only=True):
-    """The workloads that hold a policy. An empty part stands for all."""
+    """The workloads to which a policy applies. An empty field matches all."""
 
     namespace: str = ""
     job_id: str = ""
@@ -56,7 +56,7 @@ class RoleLink(Record, frozen=True, kw_only=True):
 
 
 class Token(Record, frozen=True, kw_only=True):
-    """Without its secret, so that no list, event or log can give that away."""
+    """An ACL token. Its secret is in `TokenSecret`, so that no list, event or log can leak it."""
 
     accessor_id: str
     name: str = ""
@@ -72,14 +72,14 @@ class Token(Record, frozen=True, kw_only=True):
 
 class TokenSecret(Record, frozen=True, kw_only=True):
     accessor_id: str
-    digest: bytes  # by which a request finds its token
+    digest: bytes  # of the secret, to look up a request's token
     sealed: Sealed
     create_index: int = 0
     modify_index: int = 0
 
 
 class OneTimeToken(Record, frozen=True, kw_only=True):
-    """Can be exchanged for a token, once."""
+    """A short-lived secret that can be exchanged once for an ACL token."""
 
     digest: str  # in hexadecimal
     accessor_id: str
@@ -89,7 +89,10 @@ class OneTimeToken(Record, frozen=True, kw_only=True):
 
 
 class Bootstrap(Record, frozen=True, kw_only=True):
-    """Outlives the first token. Its modify index is what a reset must name."""
+    """Records that ACLs have been bootstrapped. A reset must name its modify index.
+
+    It stays even if the bootstrap token is deleted.
+    """
 
     create_index: int = 0
     modify_index: int = 0

@@ -1,4 +1,4 @@
-"""The share of a node that one allocation holds."""
+"""The resources that the scheduler has assigned to one allocation."""
 
 import msgspec
 

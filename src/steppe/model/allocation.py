@@ -1,7 +1,7 @@
-"""One copy of a task group on one node.
+"""An allocation: one copy of a task group on one node.
 
-The servers say what is wanted of it, and its node says what became of it. The exception is
-silence: when the node stops answering, the servers mark it `unknown` or `lost`.
+The servers write its desired status, and its node reports its client status. The exception is a
+node that stops answering: the servers then mark its allocations `unknown` or `lost`.
 """
 
 from datetime import datetime
@@ -63,7 +63,7 @@ class Allocation(Record, frozen=True, kw_only=True):
     node_name: str = ""
     eval_id: str = ""
     job_version: int = 0
-    # Version numbers start again after a purge, so these two name the version and the job.
+    # Version numbers restart after a purge, so these two identify the version and the job.
     job_modify_index: int = 0
     job_create_index: int = 0
     allocated_resources: AllocatedResources = AllocatedResources()
@@ -87,9 +87,10 @@ class Allocation(Record, frozen=True, kw_only=True):
     task_states: dict[str, TaskState] = {}
     network_status: NetworkStatus | None = None
     report_sequence: int = 0  # of the newest report, so that a late one changes nothing
-    # When the servers gave up on its node. Zero again once that node has spoken for it.
+    # When its node was declared disconnected or down. Zero again once the node reports on it.
     silent_since: Instant = 0
-    # It was `unknown`, its node has reported in full, and the scheduler has yet to settle it.
+    # It was `unknown` and its node has reconnected. The scheduler must still choose between it and
+    # its replacement.
     returning: bool = False
 
     create_index: int = 0
@@ -111,7 +112,7 @@ class Allocation(Record, frozen=True, kw_only=True):
 
     @property
     def has_ended(self) -> bool:
-        """For good: no later report brings it back."""
+        """Whether its client status is terminal. No later report can change that."""
         return self.client_status in ENDED
 
     @property
@@ -125,11 +126,11 @@ class Allocation(Record, frozen=True, kw_only=True):
 
     @property
     def healthy(self) -> bool | None:
-        """None until its node has judged it."""
+        """Its health in a deployment. None until its node has reported one."""
         return self.deployment_status.healthy if self.deployment_status else None
 
     def because(self, reason: str, now: Instant) -> "Allocation":
-        """With one more decision on record. The first, which placed it, is always kept."""
+        """A copy with one more decision recorded. Old ones are dropped, except the placement."""
         first, later = self.decisions[:1], self.decisions[1:]
         latest = Decision(time=now, reason=reason)
         return replace(self, decisions=(*first, *later[2 - DECISIONS_KEPT :], latest))

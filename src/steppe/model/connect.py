@@ -1,4 +1,4 @@
-"""A service's place in the mesh: its sidecar proxy and what that proxy reaches."""
+"""A service's `connect` block: its sidecar proxy and that proxy's upstreams."""
 
 from typing import Any
 
@@ -70,7 +70,7 @@ class SidecarService(Record, frozen=True, kw_only=True):
 
 
 class SidecarTask(Record, frozen=True, kw_only=True):
-    """Changes to the task that runs the proxy."""
+    """Overrides for the injected task that runs the proxy."""
 
     name: str = ""
     driver: str = ""

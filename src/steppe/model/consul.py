@@ -1,4 +1,4 @@
-"""What a group asks of Consul, and the attributes by which a node says that it has one."""
+"""A group's use of Consul, templates' queries to it, and the node attributes that describe it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ from steppe.model.integrations import Consul
 from steppe.model.job import TaskGroup
 from steppe.model.service import Service
 
-CONSUL_VERSION = "consul.version"  # stays while Consul is away
-CONSUL_PROBLEM = "consul.problem"  # set for as long as it is
+CONSUL_VERSION = "consul.version"  # kept during a Consul outage
+CONSUL_PROBLEM = "consul.problem"  # set only during an outage, to its cause
 
 
 @dataclass(frozen=True)
 class ConsulQuery:
-    """A template's question: something to read from Consul, and to follow."""
+    """A Consul API read that a template needs. The node watches it for changes."""
 
     path: str
     parameters: tuple[tuple[str, str], ...] = ()

@@ -1,7 +1,7 @@
-"""The rollout of one job version.
+"""A deployment: the rollout of one job version.
 
-The scheduler opens a deployment, and cancels it when the job moves on. The rollout controller
-keeps its counts and deadlines, and brings it to any other end.
+The scheduler creates it, and cancels it when the job changes or stops. The rollout controller
+updates its counts and deadlines, and marks it successful or failed.
 """
 
 from datetime import datetime

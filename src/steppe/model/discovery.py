@@ -1,4 +1,4 @@
-"""The instances of services that Steppe's own discovery knows, and their checks."""
+"""Service instances in Steppe's built-in service discovery, and their check results."""
 
 import hashlib
 from collections.abc import Collection, Iterable
@@ -11,7 +11,7 @@ CheckStatus: TypeAlias = Literal["pending", "success", "failure"]
 
 
 class ServiceInstance(Record, frozen=True, kw_only=True):
-    """The fields that its node writes."""
+    """The part of a service registration that the node reports."""
 
     id: str
     service_name: str
@@ -48,7 +48,10 @@ class CheckResult(Record, frozen=True, kw_only=True):
 
 
 def healthy(instances: Collection[ServiceRegistration]) -> list[ServiceRegistration]:
-    """Those to send traffic to. One on a silent node may well be up, so it is better than none."""
+    """The instances to send traffic to: the passing ones, or if none passes, the unknown ones.
+
+    An instance on a disconnected node may well be up, so it is better than none.
+    """
     passing = [each for each in instances if each.health == "passing"]
     return passing or [each for each in instances if each.health == "unknown"]
 
@@ -56,7 +59,7 @@ def healthy(instances: Collection[ServiceRegistration]) -> list[ServiceRegistrat
 def choose(
     instances: Iterable[ServiceRegistration], count: int, key: str
 ) -> list[ServiceRegistration]:
-    """Rendezvous hashing: a key keeps its choice while other instances come and go."""
+    """Pick `count` instances by rendezvous hashing, so that a key's choice is stable."""
 
     def rank(instance: ServiceRegistration) -> bytes:
         return hashlib.sha256(f"{key}\0{instance.id}".encode(errors="replace")).digest()

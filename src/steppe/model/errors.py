@@ -1,4 +1,4 @@
-"""Refusals. Each message names the cause, and reaches the caller as it is."""
+"""The errors that Steppe expects. Each message names the cause, and is shown to users unchanged."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,17 +6,17 @@ from enum import Enum, auto
 
 
 class SteppeError(Exception):
-    """A request that was understood and turned down, with nothing changed."""
+    """The base of all expected errors: a request was rejected or failed, and changed nothing."""
 
 
 class Fault(Enum):
-    """What kind of thing is wrong with an input, for those who sort refusals."""
+    """Why an input is invalid. The job checker uses it to classify its findings."""
 
-    MISTAKE = auto()  # for Nomad too
-    STRICTER = auto()  # Nomad would take it
-    NO_VALUE = auto()  # for a variable
-    NO_FILE = auto()
-    MISSING_PART = auto()  # of a block
+    MISTAKE = auto()  # Nomad would reject it too
+    STRICTER = auto()  # Nomad would accept it, but Steppe does not
+    NO_VALUE = auto()  # an input variable has no value
+    NO_FILE = auto()  # a file that it names cannot be read
+    MISSING_PART = auto()  # a block lacks a required argument or child block
 
 
 class Invalid(SteppeError):
@@ -36,7 +36,7 @@ class Forbidden(SteppeError):
 
 
 class Conflict(SteppeError):
-    """The request is sound, but not in the present state."""
+    """The request is valid, but conflicts with the current state."""
 
 
 class Unavailable(SteppeError):
@@ -44,7 +44,7 @@ class Unavailable(SteppeError):
 
 
 class NewerFormat(Unavailable):
-    """Stored data of a later release. It is left as it is."""
+    """Stored data was written by a later release. It is left untouched."""
 
     def __init__(self, what: object, found: object, newest: object) -> None:
         super().__init__(
@@ -53,7 +53,7 @@ class NewerFormat(Unavailable):
         )
 
 
-# By the names under which they pass from one process to another.
+# Error types by their wire names, which must not change.
 _KINDS: dict[str, type[SteppeError]] = {
     "Invalid": Invalid,
     "NotFound": NotFound,
@@ -64,15 +64,18 @@ _KINDS: dict[str, type[SteppeError]] = {
 
 
 def name_of(error: SteppeError) -> str:
+    """The name under which the error's type is sent to another process."""
     return next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Unavailable")
 
 
 def named(name: str, message: str) -> SteppeError:
+    """Rebuild an error that another process sent. An unknown name gives Unavailable."""
     return _KINDS.get(name, Unavailable)(message)
 
 
 @contextlib.contextmanager
 def os_errors(action: str) -> Iterator[None]:
+    """Turn an OSError into Unavailable, with the message "cannot <action>: <cause>"."""
     try:
         yield
     except OSError as error:

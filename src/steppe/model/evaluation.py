@@ -1,4 +1,4 @@
-"""A request that the scheduler look at one job, and what it found."""
+"""An evaluation: a request to run the scheduler on one job, and its result."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias

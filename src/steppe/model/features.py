@@ -1,7 +1,7 @@
-"""Features: the parts of records and messages that the previous release does not know.
+"""Feature flags for upgrades: the parts of records and messages that the previous release lacks.
 
-A record says with `@needs` which of its parts belong to a feature. From that follow what a peer is
-sent, what may be stored while an older server runs, and which nodes may run a job.
+`@needs` marks which parts of a record belong to a feature. The marks decide what a peer is sent,
+what may be stored while an older server runs, and which nodes may run a job.
 """
 
 from collections import defaultdict
@@ -24,7 +24,8 @@ class Feature(NamedTuple):
 
 Features: TypeAlias = frozenset[Feature]
 
-# All that the previous release lacks. Each goes, with its marks, once that release has it too.
+# Every feature that the previous release lacks. Delete one, and its marks, once that release has
+# it.
 FEATURES: Features = frozenset()
 
 
@@ -65,21 +66,22 @@ def missing_from(announced: Iterable[str]) -> Features:
 
 
 def used(record: object, among: Features) -> list[Feature]:
-    """Those of these features that the record uses, at any depth."""
+    """The features in `among` that the record uses, at any depth."""
     return [each for each in sorted(among) if _strip(record, frozenset([each])) is not record]
 
 
 def without(record: T, missing: Features) -> T | None:
     """The record as a peer that lacks these features can read it, or None if it cannot at all.
 
-    A field of such a feature gets its default. A record of one is left out of whatever holds it.
+    A field that needs such a feature is reset to its default. A nested record that needs one is
+    removed from its container.
     """
     stripped: T = _strip(record, missing)
     return None if stripped is _REMOVED else stripped
 
 
 def _strip(value: Any, missing: Features) -> Any:
-    """Gives the same object if there is nothing to remove."""
+    """Remove the parts that need a missing feature. Returns the same object if there are none."""
     if isinstance(value, msgspec.Struct):
         return _strip_record(value, missing)
     if isinstance(value, tuple):
@@ -114,7 +116,7 @@ def _strip_record(record: msgspec.Struct, missing: Features) -> Any:
 
 @cache
 def _where_to_look(kind: type[msgspec.Struct], missing: Features) -> tuple[list[Part], list[str]]:
-    """The record's own parts of these features, and the fields below which there are more."""
+    """The record type's own parts that need these features, and the fields that nest more."""
 
     def leads_to_part(annotation: Any) -> bool:
         if arguments := get_args(annotation):

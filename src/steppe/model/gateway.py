@@ -76,7 +76,7 @@ class Terminating(Record, frozen=True, kw_only=True):
 
 
 class Mesh(Record, frozen=True, kw_only=True):
-    """Has no settings: being there makes the gateway a mesh gateway."""
+    """The empty `mesh` block, whose presence makes a gateway a mesh gateway."""
 
 
 class Gateway(Record, frozen=True, kw_only=True):

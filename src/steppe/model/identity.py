@@ -1,4 +1,4 @@
-"""Workload identities once they are signed, and the keys that sign them."""
+"""Signed workload identities, and the keys that sign them."""
 
 from steppe.model.acl import Sealed
 from steppe.model.integrations import WorkloadIdentity
@@ -8,7 +8,7 @@ from steppe.model.time import Instant
 OWN_AUDIENCE = "nomadproject.io"
 
 DEFAULT_IDENTITY = "default"
-# That of a task whose job says nothing of it.
+# The identity of a task that has no `identity` block.
 USUAL_IDENTITY = WorkloadIdentity(name=DEFAULT_IDENTITY, audience=(OWN_AUDIENCE,))
 VAULT_IDENTITY = "vault_default"
 CONSUL_TASK_IDENTITY = "consul_default"
@@ -16,10 +16,10 @@ CONSUL_SERVICE_IDENTITY = "consul-service"
 
 
 class SigningKey(Record, frozen=True, kw_only=True):
-    id: str  # that of the keyring's key which seals it
+    id: str  # the ID of the keyring key that encrypts `private`
     public: dict[str, str]  # a JWK
     private: Sealed
-    retire_index: int = 0  # it has signed nothing since
+    retire_index: int = 0  # the index at which it stopped signing
     create_index: int = 0
     modify_index: int = 0
 
@@ -30,7 +30,7 @@ class SignedIdentity(Record, frozen=True, kw_only=True):
     issued_at: Instant
 
     def __repr__(self) -> str:
-        """Without the JWT, should it ever reach a log."""
+        """Omits the JWT, in case it is logged."""
         return f"SignedIdentity({self.block.name})"
 
     @property

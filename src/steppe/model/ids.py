@@ -1,4 +1,4 @@
-"""Identifiers in the shape of UUIDs, drawn from a source that a simulation can seed."""
+"""Identifiers in UUID format. The random source is an argument, so that simulations repeat."""
 
 from random import Random
 
@@ -9,5 +9,5 @@ def new_id(rng: Random) -> str:
 
 
 def short(identifier: str) -> str:
-    """As people see it in tables and sentences."""
+    """The prefix that tables and messages show."""
     return identifier[:8]

@@ -1,4 +1,4 @@
-"""How a workload identifies itself, and what it takes from Consul, Vault and secret stores."""
+"""A job's `identity`, `consul`, `vault` and `secret` blocks."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class Consul(Record, frozen=True, kw_only=True):
 
 
 class Vault(Record, frozen=True, kw_only=True):
-    policies: tuple[str, ...] = ()  # from before workload identity: kept only to be warned of
+    policies: tuple[str, ...] = ()  # predates workload identity; only causes a warning
     role: str = ""
     namespace: str = ""
     cluster: str = "default"

@@ -152,7 +152,7 @@ class Job(Record, frozen=True, kw_only=True):
 
     @property
     def is_template(self) -> bool:
-        """Such a job has children, not allocations."""
+        """Whether it is a periodic or parameterized parent, which runs only through child jobs."""
         awaits_dispatch = self.parameterized_job is not None and not self.dispatched
         return awaits_dispatch or self.periodic is not None
 

@@ -1,11 +1,11 @@
-"""What the servers keep beside a job: its counts, its source, its scaling and its launches."""
+"""Records that the servers keep beside a job: summary, source, scaling events and last launch."""
 
 from steppe.model.record import Record
 from steppe.model.time import Instant
 
 
 class GroupSummary(Record, frozen=True, kw_only=True):
-    """The last three only rise: they outlast the allocations that they count."""
+    """Allocation counts. The last three never fall, even when allocations are deleted."""
 
     queued: int = 0
     starting: int = 0
@@ -66,7 +66,7 @@ class ScalingHistory(Record, frozen=True, kw_only=True):
 
 
 class PeriodicLaunch(Record, frozen=True, kw_only=True):
-    """A periodic job's next launch is the first of its times after this one."""
+    """A periodic job next launches at the first scheduled time later than `after`."""
 
     namespace: str
     job_id: str

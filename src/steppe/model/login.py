@@ -1,4 +1,4 @@
-"""Logging in: the issuers whose JWTs are trusted, and what their claims earn."""
+"""ACL login: auth methods for JWT and OIDC, and the binding rules that map claims to grants."""
 
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,10 @@ from steppe.model.record import Record
 
 
 class AuthConfig(Record, frozen=True, kw_only=True):
-    """A duration arrives as text or as nanoseconds, and is stored as text."""
+    """An auth method's settings.
+
+    Durations arrive as text or nanoseconds, and are stored as text.
+    """
 
     public_keys: tuple[str, ...] = field(name="JWTValidationPubKeys", default=())
     jwks_url: str = field(name="JWKSURL", default="")
@@ -50,7 +53,7 @@ class AuthMethod(Record, frozen=True, kw_only=True):
 
 
 class ClientSecret(Record, frozen=True, kw_only=True):
-    """Kept apart from its auth method, so that no route gives it out."""
+    """An OIDC client secret. It is stored apart from its auth method, so no route returns it."""
 
     method: str
     sealed: Sealed

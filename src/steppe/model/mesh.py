@@ -1,4 +1,4 @@
-"""Steppe's own mesh: who a service is, whom it may call, and how its proxy is doing."""
+"""Records of the built-in mesh: service names, intentions, certificates and proxy status."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -15,7 +15,7 @@ Action: TypeAlias = Literal["allow", "deny"]
 
 
 class ServiceName(Record, frozen=True, kw_only=True):
-    """In an intention the name may be `*`, and then the namespace too."""
+    """A namespaced service. In an intention, the name or both parts may be the wildcard `*`."""
 
     namespace: str = "default"
     name: str
@@ -37,7 +37,7 @@ class ServiceName(Record, frozen=True, kw_only=True):
 
 
 class Intention(Record, frozen=True, kw_only=True):
-    """There is at most one for each pair of source and destination."""
+    """Allows or denies calls between services. Each source and destination have at most one."""
 
     source: ServiceName
     destination: ServiceName
@@ -51,8 +51,8 @@ class Intention(Record, frozen=True, kw_only=True):
         return self.destination.exactness, self.source.exactness
 
 
-def governing(intentions: Iterable[Intention], destination: ServiceName) -> list[Intention]:
-    """Those about calls to this service. The first that covers a caller decides."""
+def intentions_for(intentions: Iterable[Intention], destination: ServiceName) -> list[Intention]:
+    """The intentions that apply to calls to this service, highest precedence first."""
     relevant = (each for each in intentions if each.destination.covers(destination))
     return sorted(relevant, key=lambda each: (each.precedence, str(each.source)), reverse=True)
 
@@ -60,8 +60,8 @@ def governing(intentions: Iterable[Intention], destination: ServiceName) -> list
 def deciding(
     intentions: Iterable[Intention], source: ServiceName, destination: ServiceName
 ) -> Intention | None:
-    """None if the mesh's default decides."""
-    ranked = governing(intentions, destination)
+    """The intention that decides this call, or None if the mesh's default action does."""
+    ranked = intentions_for(intentions, destination)
     return next((each for each in ranked if each.source.covers(source)), None)
 
 
@@ -71,13 +71,13 @@ class TrustRoot(Record, frozen=True, kw_only=True):
 
 
 class StoredRoot(TrustRoot, frozen=True, kw_only=True):
-    """Proxies trust a root in every state. Only the active one signs."""
+    """A root CA certificate. Proxies trust it in every state, but only the active one signs."""
 
     trust_domain: str
     state: Literal["pending", "active", "retiring"]
     until: Instant  # when it leaves that state, at the latest
     key: Sealed | None  # a retiring root has none
-    endorsement: str = ""  # PEM: the same name and key, signed by the root before it
+    endorsement: str = ""  # PEM: this root, cross-signed by the previous one
     longest_life: Duration = 0  # of the certificates that it may have signed
     create_index: int = 0
     modify_index: int = 0
@@ -86,7 +86,7 @@ class StoredRoot(TrustRoot, frozen=True, kw_only=True):
 
 
 class MeshPolicy(Record, frozen=True, kw_only=True):
-    """All that a proxy needs to judge its peers."""
+    """The roots and intentions with which a proxy authenticates and authorizes its peers."""
 
     trust_domain: str  # the same through every rotation
     roots: tuple[TrustRoot, ...]
@@ -96,7 +96,7 @@ class MeshPolicy(Record, frozen=True, kw_only=True):
 
 
 class Leaf(Record, frozen=True, kw_only=True):
-    """A service's certificate. Its node asks for the next one halfway through its time."""
+    """A service's certificate. Its node renews it halfway through its lifetime."""
 
     chain: str  # PEM: the certificate, then any that lead from it to an earlier root
     root_id: str
@@ -108,7 +108,7 @@ class UpstreamStatus(Record, frozen=True, kw_only=True):
     destination: ServiceName
     address: str  # where the proxy listens for it
     instances: int  # that Envoy has been given
-    healthy: int  # of those, the ones that it has not set aside for failing
+    healthy: int  # those that Envoy has not ejected for failing
 
 
 class ProxyStatus(Record, frozen=True, kw_only=True):
@@ -118,12 +118,12 @@ class ProxyStatus(Record, frozen=True, kw_only=True):
     task: str
     service: ServiceName
     kind: Literal["sidecar", "ingress"]
-    # `ready` takes no calls: it has no port, or its service does not listen yet.
-    # `unreachable` is the servers' word for a proxy whose node does not answer.
+    # `ready` accepts no calls: the proxy has no public port, or its service is not listening yet.
+    # The servers set `unreachable` when the proxy's node does not answer.
     state: Literal["down", "starting", "ready", "serving", "draining", "unreachable"]
     envoy_version: str = ""
     certificate_expires_at: datetime | None = None
     trusted_root_ids: tuple[str, ...] = ()  # those that Envoy has been given
     upstreams: tuple[UpstreamStatus, ...] = ()
-    rejected: tuple[str, ...] = ()  # what Envoy refuses of its present configuration, and why
-    problem: str = ""  # why it cannot be asked, or has no certificate
+    rejected: tuple[str, ...] = ()  # the configuration that Envoy rejected, and why
+    problem: str = ""  # why Envoy cannot be queried, or has no certificate

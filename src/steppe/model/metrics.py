@@ -1,4 +1,4 @@
-"""What the scheduler found when it looked for a node."""
+"""Placement metrics: how many nodes the scheduler filtered or found full, and their scores."""
 
 import msgspec
 

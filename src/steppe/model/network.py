@@ -1,4 +1,4 @@
-"""An allocation's own network, and the name servers that its tasks use."""
+"""The status of an allocation's network: its addresses and DNS servers."""
 
 import msgspec
 

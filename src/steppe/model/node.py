@@ -1,4 +1,4 @@
-"""A machine that runs allocations: what it says of itself, and what the servers make of it."""
+"""A node: the fingerprint that it reports, and the status that the servers keep for it."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
@@ -95,7 +95,7 @@ class Fingerprint(Record, frozen=True, kw_only=True):
 
 
 class DrainSpec(Record, frozen=True, kw_only=True):
-    deadline: Duration = 0  # zero is never, and below zero is at once
+    deadline: Duration = 0  # zero for no deadline, negative to force at once
     ignore_system_jobs: bool = False
 
 
@@ -132,6 +132,7 @@ class Node(Fingerprint, frozen=True, kw_only=True):
 
     @property
     def takes_work(self) -> bool:
+        """Whether new allocations may be placed on it."""
         return self.status == "ready" and self.scheduling_eligibility == "eligible"
 
     @property
@@ -148,7 +149,7 @@ class Node(Fingerprint, frozen=True, kw_only=True):
 
 
 class NodeCredential(Record, frozen=True, kw_only=True):
-    """Kept apart from the node, so that no route gives it out."""
+    """A digest of a node's secret. It is stored apart from the node, so no route returns it."""
 
     node_id: str
     secret_digest: bytes

@@ -1,4 +1,4 @@
-"""Users' regular expressions. RE2 reads them as Go does, and no text makes it slow."""
+"""Compiles users' regular expressions with RE2, which has Go's syntax and runs in linear time."""
 
 from typing import Any
 

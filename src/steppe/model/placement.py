@@ -1,4 +1,4 @@
-"""Where a job, group or task must run, and where it would rather run."""
+"""Placement rules: constraints, affinities and spreads."""
 
 from steppe.model.record import Record
 

@@ -1,4 +1,4 @@
-"""The tasks that run Envoy for a group's services: their names, and who drives them."""
+"""Injected Envoy tasks (sidecars and gateways): their names, default config and driver."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
@@ -25,7 +25,7 @@ def proxy_kind(service: Service) -> ProxyKind | None:
 
 
 def proxy_name(service: Service) -> str:
-    """Of its task, and of the port on which the mesh reaches it."""
+    """The name of the service's proxy task, which is also the label of its public port."""
     return f"connect-{proxy_kind(service)}-{service.name}"
 
 
@@ -34,7 +34,7 @@ def task_kind(service: Service) -> str:
 
 
 def admin_port_label(service: Service) -> str:
-    """Only for Consul's mesh in host mode, where proxies cannot all have the same numbers."""
+    """Only used by Consul's mesh in host mode, where each proxy needs its own admin port."""
     return f"connect-admin-{service.name}"
 
 
@@ -47,7 +47,7 @@ def in_host_mode(group: TaskGroup) -> bool:
 
 
 def proxied_by(task: Task, group: TaskGroup) -> Service | None:
-    """The service whose sidecar or gateway the task is."""
+    """The service for which this task is the sidecar or gateway, if any."""
     if not task.kind:
         return None
     return next((each for each in group.services if task_kind(each) == task.kind), None)
@@ -56,8 +56,9 @@ def proxied_by(task: Task, group: TaskGroup) -> Service | None:
 def standard_config(service: Service, group: TaskGroup) -> dict[str, Any]:
     """The config of an injected proxy task, as it is stored. Never change it.
 
-    Nodes of every release know a standard proxy by it, and a job file that is submitted again must
-    give the same job. What such a proxy really runs with is in `steppe.mesh.arguments`.
+    Nodes of every release recognise a standard proxy by it, and a job file that is submitted again
+    must give the same job. The arguments that such a proxy really gets are in
+    `steppe.mesh.arguments`.
     """
     image = "sidecar_image" if proxy_kind(service) == "proxy" else "gateway_image"
     args = [
@@ -71,12 +72,12 @@ def standard_config(service: Service, group: TaskGroup) -> dict[str, Any]:
 
 
 def is_built_in(service: Service, attributes: Mapping[str, str]) -> bool:
-    """Whether Steppe's control plane, and not Consul's, serves it on a node."""
+    """Whether Steppe's control plane, not Consul's, runs the proxy on this node."""
     return service.provider == "nomad" or SERVES_CONSUL_JOBS in attributes
 
 
 def node_picks_driver(task: Task, group: TaskGroup, attributes: Mapping[str, str]) -> bool:
-    """Whether the proxy may run outside Docker. Only if the job has no say in what then runs."""
+    """Whether the node may run the proxy outside Docker: only if the job does not customise it."""
     service = proxied_by(task, group)
     if not (service and service.connect and is_built_in(service, attributes)):
         return False

@@ -1,4 +1,4 @@
-"""Quotas: limits on what the namespaces that name one may hold between them."""
+"""Quotas: limits on the combined resources of the namespaces that share one."""
 
 import msgspec
 
@@ -43,7 +43,7 @@ class Quota(Record, frozen=True, kw_only=True):
     name: str = ""
     description: str = ""
     limits: tuple[QuotaLimit, ...] = ()
-    region: str = ""  # the cluster's, and so that of the one limit that is in force
+    region: str = ""  # the cluster's region, which selects the limit in force
     create_index: int = 0
     modify_index: int = 0
 

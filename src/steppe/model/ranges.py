@@ -7,7 +7,7 @@ _HIGHEST = 65535
 
 @lru_cache(maxsize=64)
 def parse_ranges(text: str) -> frozenset[int]:
-    """Raises ValueError."""
+    """The numbers in the list. Raises ValueError."""
     numbers: set[int] = set()
     for part in filter(None, map(str.strip, text.split(","))):
         first, dash, last = (piece.strip() for piece in part.partition("-"))

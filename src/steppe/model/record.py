@@ -12,7 +12,9 @@ def wire_name(attribute: str) -> str:
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, rename=wire_name, gc=False):
-    """Records form no cycles, so the cycle collector need not visit millions of them.
+    """An immutable struct with Nomad's JSON field names.
 
-    Freezing is shallow: sequences are tuples, and no one edits a record's dictionaries.
+    Freezing is shallow: use tuples for sequences, and never edit a record's dictionaries.
+    `gc=False` is safe because records form no cycles, and it saves the collector from visiting
+    millions of them.
     """

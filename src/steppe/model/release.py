@@ -10,7 +10,7 @@ EARLIER_RELEASES = ("0.1.0",)  # oldest first. An agent works with the last of t
 # The newest format of stored data. A release raises it once, if it stores anything new.
 FORMAT = 1
 
-# Attributes of a node. They pass whole through a server of any release, as new fields would not.
+# A node announces these as attributes, which an older server keeps. It would drop new fields.
 VERSION_ATTRIBUTE = "steppe.version"
 FEATURES_ATTRIBUTE = "steppe.features"
 
@@ -45,7 +45,7 @@ def missing_on(node: Fingerprint) -> Features:
 
 
 def minor_of(version: str) -> tuple[int, ...]:
-    """Its first two numbers. Releases that differ only in the third are alike here."""
+    """The major and minor numbers. The patch number does not affect compatibility."""
     return tuple(int(each) for each in version.split(".")[:2] if each.isdecimal())
 
 

@@ -1,4 +1,4 @@
-"""What a task or group asks of a node."""
+"""The resources that a task or group requests: CPU, memory, networks and devices."""
 
 from msgspec import field
 

@@ -1,4 +1,4 @@
-"""What a node has seen one task do."""
+"""A task's state and events, as its node reports them."""
 
 from datetime import datetime
 from typing import Literal

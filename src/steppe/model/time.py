@@ -40,7 +40,7 @@ def parse_duration(text: str) -> Duration:
 
 
 def seconds(text: str) -> float:
-    """A length of time in a setting. Raises ValueError."""
+    """Parse a duration setting into seconds. Raises ValueError, also if it is negative."""
     if (duration := parse_duration(text)) < 0:
         raise ValueError("it cannot be negative")
     return duration / SECOND

@@ -14,12 +14,12 @@ class VariableMetadata(Record, frozen=True, kw_only=True):
 
 
 class Variable(VariableMetadata, frozen=True, kw_only=True):
-    """In the clear, and so never stored."""
+    """A decrypted variable. Only `SealedVariable` is ever stored."""
 
     items: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        """Without the values, should it ever reach a log."""
+        """Omits the values, in case it is logged."""
         return f"Variable({self.path}@{self.namespace}, index {self.modify_index})"
 
 

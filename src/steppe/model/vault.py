@@ -1,4 +1,4 @@
-"""What a template asks of Vault, and the attributes by which a node says that it has one."""
+"""Templates' queries to Vault, and the node attributes that describe it."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from steppe.model.record import Record
 
 VAULT_ENABLED = "vault.enabled"
-VAULT_VERSION = "vault.version"  # stays while Vault is away
+VAULT_VERSION = "vault.version"  # kept during a Vault outage
 
 
 class VaultQuery(Record, frozen=True, kw_only=True):
@@ -16,13 +16,13 @@ class VaultQuery(Record, frozen=True, kw_only=True):
     values: tuple[tuple[str, str], ...] = ()  # to write
 
     def __repr__(self) -> str:
-        """Even the path may be made from a secret."""
+        """Omits the path too, since a template may build it from a secret."""
         return f"VaultQuery({self.operation})"
 
 
 @dataclass(frozen=True)
 class VaultAnswer:
     body: bytes | None = field(default=None, repr=False)  # JSON. None if there is no such secret
-    version: str = ""  # changes with the secret, and tells nothing of it
-    problem: str = ""  # why there is no body, if that is not known to be the truth
-    is_final: bool = False  # waiting cannot mend the problem
+    version: str = ""  # changes with the secret, but reveals nothing about it
+    problem: str = ""  # why there is no body, unless the secret is known not to exist
+    is_final: bool = False  # retrying cannot fix the problem

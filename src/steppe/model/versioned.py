@@ -1,4 +1,4 @@
-"""Reading the small files of a node, each of which carries the version of its own format."""
+"""Decodes a node's small state files, each of which records its own format version."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ class Versioned(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def decode(codec: Callable[..., Any], data: bytes, kind: type[R], name: object) -> R:
-    """Checks the version before the rest. Raises NewerFormat, or the codec's own error."""
+    """Decode a file, checking its version first. Raises NewerFormat, or the codec's own error."""
     (newest,) = (each.default for each in msgspec.structs.fields(kind) if each.name == "version")
     if (found := codec(data, type=Versioned).version) > newest:
         raise NewerFormat(name, found, newest)

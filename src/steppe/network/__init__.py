@@ -1,1 +1,1 @@
-"""Network namespaces, wired by CNI plugins."""
+"""Network namespaces for allocations, configured by CNI plugins."""

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from steppe.model.errors import Unavailable
-from steppe.network.configs import Config
-from steppe.network.programs import Turn, complaint
+from steppe.network.configs import CniConfig
+from steppe.network.programs import NetworkLock, error_output
 
 INTERFACE = "eth0"
 
@@ -20,11 +20,11 @@ class PortMapping(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omi
     host_ip: str = msgspec.field(name="hostIP", default="")  # empty for every address
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
-    """DEL must be told all that ADD was, whatever has become of the job and the settings."""
+class CniRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """The inputs of an attachment. They are saved, because DEL needs the same ones as ADD."""
 
     container_id: str
-    config: Config
+    config: CniConfig
     cni_path: str
     args: dict[str, str] = {}
     ports: tuple[PortMapping, ...] = ()
@@ -36,9 +36,9 @@ class _Error(msgspec.Struct):
 
 
 def call(
-    turn: Turn,
+    lock: NetworkLock,
     command: Literal["ADD", "DEL"],
-    request: Request,
+    request: CniRequest,
     plugin: dict[str, Any],
     namespace: Path | None,
     previous: dict[str, Any],
@@ -57,20 +57,20 @@ def call(
         "CNI_PATH": request.cni_path,
     }
     try:
-        done = turn.run([program], msgspec.json.encode(_input(request, plugin, previous)), env)
+        done = lock.run([program], msgspec.json.encode(_input(request, plugin, previous)), env)
     except OSError as error:
         raise Unavailable(f"cannot run {title}: {error}") from error
     try:
         if done.returncode == 0:
             return msgspec.json.decode(done.stdout, type=dict[str, Any]) if command == "ADD" else {}
-        refusal = msgspec.json.decode(done.stdout, type=_Error)
-        cause = ": ".join(filter(None, (refusal.msg, refusal.details)))
+        failure = msgspec.json.decode(done.stdout, type=_Error)
+        cause = ": ".join(filter(None, (failure.msg, failure.details)))
     except msgspec.DecodeError:
-        cause = f"it gave no result ({complaint(done)})"
+        cause = f"it gave no result ({error_output(done)})"
     raise Unavailable(f'{title} failed to {command} network "{request.config.name}": {cause}')
 
 
-def _input(request: Request, plugin: dict[str, Any], previous: dict[str, Any]) -> dict[str, Any]:
+def _input(request: CniRequest, plugin: dict[str, Any], previous: dict[str, Any]) -> dict[str, Any]:
     given = plugin | {"name": request.config.name, "cniVersion": request.config.cni_version}
     capabilities = given.pop("capabilities", None)
     if isinstance(capabilities, dict) and capabilities.get("portMappings"):

@@ -18,7 +18,7 @@ _SUFFIXES = (".conflist", ".conf", ".json")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 
 
-class Config(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class CniConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: str
     cni_version: str = ""
     plugins: tuple[dict[str, Any], ...]
@@ -32,7 +32,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def programs(self) -> list[str]:
-        """The plugins, and those to which they leave the choice of addresses."""
+        """The executables that it needs: its plugins and their IPAM plugins."""
         delegates = (each.get("ipam") for each in self.plugins)
         return [
             *(each.get("type", "") for each in self.plugins),
@@ -40,24 +40,24 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         ]
 
 
-class Catalog(NamedTuple):
-    configs: dict[str, Config]  # by mode
+class CniConfigs(NamedTuple):
+    configs: dict[str, CniConfig]  # by mode
     unreadable: dict[Path, str]  # with the cause
 
 
-def config_for(mode: str, settings: NetworkSettings) -> Config:
+def config_for(mode: str, settings: NetworkSettings) -> CniConfig:
     if mode == BRIDGE:
         return bridge_config(settings)
-    catalog = read_catalog(settings)
+    catalog = read_configs(settings)
     if mode not in catalog.configs:
         absent = f'no file in {settings.cni_config_dir} defines the network of mode "{mode}"'
         raise Unavailable("; ".join([absent, *catalog.unreadable.values()]))
     return catalog.configs[mode]
 
 
-def bridge_config(settings: NetworkSettings) -> Config:
-    # Leases stay in host-local's own directory: like the bridge, it is the whole machine's. And it
-    # outlasts a reboot, so that no address is given out while rules for it may remain.
+def bridge_config(settings: NetworkSettings) -> CniConfig:
+    # IP leases stay in host-local's default directory. Like the bridge, it is shared by the whole
+    # machine. It also survives a reboot, so no address is reused while rules for it may remain.
     ipam = {
         "type": "host-local",
         "ranges": [[{"subnet": str(settings.bridge_subnet), "gateway": settings.bridge_gateway}]],
@@ -74,14 +74,14 @@ def bridge_config(settings: NetworkSettings) -> Config:
     }
     firewall = {"type": "firewall", "backend": "iptables", "iptablesAdminChainName": "NOMAD-ADMIN"}
     portmap = {"type": "portmap", "capabilities": {"portMappings": True}, "snat": True}
-    return Config(
+    return CniConfig(
         name=settings.bridge_network_name, cni_version="0.4.0", plugins=(bridge, firewall, portmap)
     )
 
 
-def read_catalog(settings: NetworkSettings) -> Catalog:
-    """Of two files with one network name, the first in alphabetical order counts."""
-    catalog = Catalog({}, {})
+def read_configs(settings: NetworkSettings) -> CniConfigs:
+    """Read `cni_config_dir`. If two files define one network, the first by name wins."""
+    catalog = CniConfigs({}, {})
     for file in sorted(Path(settings.cni_config_dir).glob("*")):
         if file.suffix in _SUFFIXES:
             try:
@@ -93,8 +93,8 @@ def read_catalog(settings: NetworkSettings) -> Catalog:
     return catalog
 
 
-def missing_plugins(config: Config, cni_path: str) -> str:
-    """Empty if there is none."""
+def missing_plugins(config: CniConfig, cni_path: str) -> str:
+    """A message that names the plugins that are not installed, or "" if all are."""
     missing = [f'"{name}"' for name in config.programs if not shutil.which(name, path=cni_path)]
     if not missing:
         return ""
@@ -102,7 +102,8 @@ def missing_plugins(config: Config, cni_path: str) -> str:
     return f"the CNI {subject.format(', '.join(missing))} not installed in cni_path ({cni_path})"
 
 
-def _read(file: Path) -> Config:
+def _read(file: Path) -> CniConfig:
     text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
     written = msgspec.json.decode(text, type=dict[str, Any])
-    return msgspec.convert({"plugins": [written]} | written, Config)  # or it is a lone plugin
+    # A .conf file holds a single plugin.
+    return msgspec.convert({"plugins": [written]} | written, CniConfig)

@@ -1,4 +1,7 @@
-"""Network namespaces, named as `ip netns` names them. These move the calling thread for a while."""
+"""Creates and inspects network namespaces, under the paths that `ip netns` uses.
+
+Some functions move the calling thread into a namespace, and back before they return.
+"""
 
 import contextlib
 import fcntl
@@ -18,15 +21,15 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def exists(path: Path) -> bool:
-    """A file that was to hold a namespace, or once did, is not one."""
+    """Whether a namespace is mounted at the path. An empty mount point does not count."""
     return path.exists() and path.stat().st_dev == _THIS_THREAD.stat().st_dev
 
 
 def create(path: Path) -> None:
-    """With its loopback interface up."""
+    """Create a namespace at the path, with its loopback interface up."""
     _share(path.parent)
     path.touch(0o444)
-    with _returning():
+    with _restoring_namespace():
         libc.enter_new_network()
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
             fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
@@ -41,7 +44,7 @@ def remove(path: Path) -> None:
 
 def addresses(path: Path) -> dict[str, list[str]]:
     """The IP addresses of each interface in the namespace, but for loopback."""
-    with _returning(), path.open("rb") as namespace:
+    with _restoring_namespace(), path.open("rb") as namespace:
         libc.enter_network(namespace.fileno())
         found = psutil.net_if_addrs()
     return {
@@ -52,7 +55,8 @@ def addresses(path: Path) -> dict[str, list[str]]:
 
 
 @contextlib.contextmanager
-def _returning() -> Iterator[None]:
+def _restoring_namespace() -> Iterator[None]:
+    """Move the thread back to its present namespace on exit."""
     with _THIS_THREAD.open("rb") as home:
         try:
             yield
@@ -61,7 +65,10 @@ def _returning() -> Iterator[None]:
 
 
 def _share(directory: Path) -> None:
-    """Or the first `ip netns add` would, and bury our mounts where they cannot be removed."""
+    """Make the directory a shared mount.
+
+    Otherwise the first `ip netns add` would, and hide Steppe's mounts where they cannot be removed.
+    """
     directory.mkdir(exist_ok=True)
     name = str(directory)
     try:

@@ -1,4 +1,4 @@
-"""The networks of one node's allocations."""
+"""Creates, repairs and removes the networks of one node's allocations."""
 
 import asyncio
 import socket
@@ -12,18 +12,20 @@ from msgspec.structs import replace
 from steppe.model.allocated import AllocatedPort
 from steppe.model.errors import Unavailable
 from steppe.model.network import NetworkStatus
-from steppe.network import cni, configs, iptables, namespaces, survey, wiring
-from steppe.network.programs import Turn, take_turn
-from steppe.network.records import Attachment, NetworkRecord, Records
+from steppe.network import cni, configs, iptables, namespaces, plugin_chain, survey
+from steppe.network.programs import NetworkLock, lock_networks
+from steppe.network.records import CniAttachment, NetworkRecord, Records
 from steppe.network.settings import NetworkSettings
 
 T = TypeVar("T")
 
-_UNWIRED = "none"
+_NO_NETWORK = "none"
 _LOCAL_HOSTS = "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
 
 
 class Wanted(NamedTuple):
+    """The network that an allocation should have."""
+
     alloc_id: str
     mode: str
     hostname: str
@@ -31,14 +33,17 @@ class Wanted(NamedTuple):
     ports: tuple[AllocatedPort, ...]
 
 
-class Outcome(NamedTuple):
+class NetworkResult(NamedTuple):
     status: NetworkStatus | None
-    is_new: bool  # a task that ran before has another namespace, or knows another address
+    is_new: bool  # it was (re)built, so a running task has an outdated namespace or address
 
 
 class Networks:
-    """Changes are made one at a time, on a thread of their own, and none is cut short by a
-    caller's cancellation. Its methods raise refusals, never OSError."""
+    """Manages the network namespaces and CNI attachments of a node's allocations.
+
+    Changes run one at a time on a dedicated thread, and finish even if the caller is cancelled.
+    Methods raise SteppeError, never OSError.
+    """
 
     def __init__(self, directory: Path, settings: NetworkSettings) -> None:
         self._directory, self._settings = directory, settings
@@ -49,69 +54,78 @@ class Networks:
         return self._directory / f"{alloc_id}.hosts"
 
     async def claim(self, alloc_id: str, maker: str) -> None:
-        """Comes before anything is made, so that there is nothing without a record."""
-        if problem := survey.lack_of_root():
+        """Save a record before anything is created, so that a crash can leak nothing."""
+        if problem := survey.root_problem():
             raise Unavailable(problem)
         if not self.records.get(alloc_id):
             record = NetworkRecord(alloc_id=alloc_id, maker=maker)
-            await self._in_turn(lambda _: self.records.save(record))
+            await self._run_locked(lambda _: self.records.save(record))
 
-    async def ensure(self, wanted: Wanted, lent: Path | None, holder: str) -> Outcome:
-        """`lent` is the namespace of the container `holder`, if a driver has made one."""
-        return await self._in_turn(lambda turn: self._ensure(turn, wanted, lent, holder))
+    async def ensure(self, spec: Wanted, driver_netns: Path | None, holder: str) -> NetworkResult:
+        """Create or repair the network.
 
-    async def unwire(self, alloc_id: str, lent: Path | None) -> None:
-        await self._in_turn(lambda turn: self._unwire(turn, alloc_id, lent))
+        If a driver has made the namespace, `driver_netns` is its path and `holder` its container.
+        """
+        return await self._run_locked(lambda lock: self._ensure(lock, spec, driver_netns, holder))
+
+    async def unwire(self, alloc_id: str, driver_netns: Path | None) -> None:
+        await self._run_locked(lambda lock: self._unwire(lock, alloc_id, driver_netns))
 
     async def forget(self, alloc_id: str) -> None:
-        await self._in_turn(lambda _: self._forget(alloc_id))
+        await self._run_locked(lambda _: self._forget(alloc_id))
 
-    async def _in_turn(self, work: Callable[[Turn], T]) -> T:
+    async def _run_locked(self, work: Callable[[NetworkLock], T]) -> T:
         def run() -> T:
             try:
                 self._directory.mkdir(exist_ok=True)
-                with take_turn(self._directory / "lock") as turn:
-                    return work(turn)
+                with lock_networks(self._directory / "lock") as lock:
+                    return work(lock)
             except OSError as error:
                 raise Unavailable(f"cannot change the group's network: {error}") from error
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
-    def _ensure(self, turn: Turn, wanted: Wanted, lent: Path | None, holder: str) -> Outcome:
-        record = self.records.get(wanted.alloc_id)
+    def _ensure(
+        self, lock: NetworkLock, spec: Wanted, driver_netns: Path | None, holder: str
+    ) -> NetworkResult:
+        record = self.records.get(spec.alloc_id)
         assert record is not None  # it has been claimed
-        path = lent or namespaces.DIRECTORY / wanted.alloc_id
-        if not lent and not namespaces.exists(path):
+        path = driver_netns or namespaces.DIRECTORY / spec.alloc_id
+        if not driver_netns and not namespaces.exists(path):
             namespaces.create(path)
         found = replace(record, path=str(path), holder=holder, inode=path.stat().st_ino)
         attachment = record.attachment
-        is_sound = found == record and (not attachment or wiring.is_intact(turn, attachment, path))
-        if not is_sound:
-            if wanted.mode != _UNWIRED:
-                attachment = self._rewire(turn, wanted, replace(record, path=""), path)
+        is_intact = found == record and (
+            not attachment or plugin_chain.is_intact(lock, attachment, path)
+        )
+        if not is_intact:
+            if spec.mode != _NO_NETWORK:
+                attachment = self._reattach(lock, spec, replace(record, path=""), path)
             self.records.save(replace(found, attachment=attachment))
         status = attachment.status if attachment else None
-        self._write_hosts(wanted, holder, status)
-        return Outcome(status, is_new=not is_sound)
+        self._write_hosts(spec, holder, status)
+        return NetworkResult(status, is_new=not is_intact)
 
-    def _rewire(self, turn: Turn, wanted: Wanted, record: NetworkRecord, path: Path) -> Attachment:
-        request = self._request(wanted)
+    def _reattach(
+        self, lock: NetworkLock, spec: Wanted, record: NetworkRecord, path: Path
+    ) -> CniAttachment:
+        request = self._request(spec)
         if record.attachment:
-            self._detach(turn, record.attachment, path)
-        attachment = wiring.attach(
-            turn,
+            self._detach(lock, record.attachment, path)
+        attachment = plugin_chain.attach(
+            lock,
             request,
             path,
             lambda partial: self.records.save(replace(record, attachment=partial)),
         )
-        if wanted.mode == configs.BRIDGE and attachment.status:
-            iptables.admit(turn, wanted.alloc_id, attachment.status.address)
-        return replace(attachment, rules=wiring.rules_of(turn, attachment))
+        if spec.mode == configs.BRIDGE and attachment.status:
+            iptables.allow_inbound(lock, spec.alloc_id, attachment.status.address)
+        return replace(attachment, rules=plugin_chain.rules_of(lock, attachment))
 
-    def _request(self, wanted: Wanted) -> cni.Request:
+    def _request(self, spec: Wanted) -> cni.CniRequest:
         settings = self._settings
-        config = configs.config_for(wanted.mode, settings)
-        if problem := survey.lack_of_programs(wanted.mode, config, settings):
+        config = configs.config_for(spec.mode, settings)
+        if problem := survey.programs_problem(spec.mode, config, settings):
             raise Unavailable(problem)
         ports = tuple(
             cni.PortMapping(
@@ -120,40 +134,44 @@ class Networks:
                 protocol=protocol,
                 host_ip="" if settings.maps_every_address else port.host_ip,
             )
-            for port in wanted.ports
+            for port in spec.ports
             for protocol in ("tcp", "udp")
         )
-        return cni.Request(
-            container_id=wanted.alloc_id,
+        return cni.CniRequest(
+            container_id=spec.alloc_id,
             config=config,
             cni_path=settings.cni_path,
-            args=wanted.args,
+            args=spec.args,
             ports=ports,
         )
 
-    def _unwire(self, turn: Turn, alloc_id: str, lent: Path | None) -> None:
-        """Never at the recorded path: after a reboot it may lead to another's namespace."""
+    def _unwire(self, lock: NetworkLock, alloc_id: str, driver_netns: Path | None) -> None:
+        """Undo the CNI attachment.
+
+        The recorded path is not used: after a reboot it may lead to another container's namespace.
+        """
         if (record := self.records.get(alloc_id)) and record.attachment:
-            path = lent or namespaces.DIRECTORY / alloc_id
-            self._detach(turn, record.attachment, path if namespaces.exists(path) else None)
+            path = driver_netns or namespaces.DIRECTORY / alloc_id
+            self._detach(lock, record.attachment, path if namespaces.exists(path) else None)
             self.records.save(replace(record, path="", attachment=None))
 
-    def _detach(self, turn: Turn, attachment: Attachment, path: Path | None) -> None:
+    def _detach(self, lock: NetworkLock, attachment: CniAttachment, path: Path | None) -> None:
         request = attachment.request
         if request.cni_path != self._settings.cni_path:  # the plugins may have moved
             request = replace(request, cni_path=f"{request.cni_path}:{self._settings.cni_path}")
-        wiring.detach(turn, replace(attachment, request=request), path)
+        plugin_chain.detach(lock, replace(attachment, request=request), path)
 
     def _forget(self, alloc_id: str) -> None:
         namespaces.remove(namespaces.DIRECTORY / alloc_id)
         self.hosts_file(alloc_id).unlink(missing_ok=True)
         self.records.delete(alloc_id)
 
-    def _write_hosts(self, wanted: Wanted, holder: str, status: NetworkStatus | None) -> None:
-        # Given no name, a container takes the start of its ID, and any other task the machine's.
-        name = wanted.hostname or holder[:12] or socket.gethostname()
+    def _write_hosts(self, spec: Wanted, holder: str, status: NetworkStatus | None) -> None:
+        # With no hostname set, a container uses the start of its ID, and other tasks the machine's
+        # name.
+        name = spec.hostname or holder[:12] or socket.gethostname()
         text = f"{_LOCAL_HOSTS}{(status and status.address) or '127.0.1.1'} {name}\n".encode()
-        file = self.hosts_file(wanted.alloc_id)
+        file = self.hosts_file(spec.alloc_id)
         if not file.exists() or not file.read_bytes().startswith(text):  # tasks may add to it
             file.write_bytes(text)
             file.chmod(0o644)

@@ -1,4 +1,4 @@
-"""Running the programs that change a machine's networks."""
+"""Runs CNI plugins and iptables under the node's network lock."""
 
 import contextlib
 import fcntl
@@ -12,12 +12,12 @@ from pathlib import Path
 
 from steppe.model.errors import Unavailable
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 _POLL_SECONDS = 0.05
 
 
 def system_path() -> str:
-    """A service's PATH often lacks the directories that hold iptables."""
+    """PATH with the sbin directories added, which hold iptables and which services often lack."""
     return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 
 
@@ -25,9 +25,12 @@ def is_installed(program: str) -> bool:
     return shutil.which(program, path=system_path()) is not None
 
 
-class Turn:
-    """The right to change a node's networks. Programs inherit it, so that the successor of an
-    agent that was killed waits for whatever that one had started."""
+class NetworkLock:
+    """The held lock on a node's networks, which runs programs.
+
+    They inherit the lock, so an agent that restarts after a kill waits for those that are still
+    running.
+    """
 
     def __init__(self, lock: int) -> None:
         self._lock = lock
@@ -45,31 +48,33 @@ class Turn:
             start_new_session=True,
         ) as process:
             try:
-                stdout, stderr = process.communicate(stdin, PATIENCE_SECONDS)
+                stdout, stderr = process.communicate(stdin, TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                raise Unavailable(f"{argv[0]} did not finish within {PATIENCE_SECONDS} s") from None
+                raise Unavailable(f"{argv[0]} did not finish within {TIMEOUT_SECONDS} s") from None
         return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
 
 @contextlib.contextmanager
-def take_turn(lock_file: Path) -> Iterator[Turn]:
+def lock_networks(lock_file: Path) -> Iterator[NetworkLock]:
     with lock_file.open("ab") as lock:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not _locks(lock.fileno()) and time.monotonic() < deadline:  # then the holder hangs
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        # After that, assume that the holder hangs.
+        while not _try_lock(lock.fileno()) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         try:
-            yield Turn(lock.fileno())
+            yield NetworkLock(lock.fileno())
         finally:
-            lock_file.unlink(missing_ok=True)  # whoever still holds it delays nobody again
+            # So that a hung holder cannot delay the next caller too.
+            lock_file.unlink(missing_ok=True)
 
 
-def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+def error_output(done: subprocess.CompletedProcess[bytes]) -> str:
     said = (done.stderr or done.stdout).decode(errors="replace").strip()
     return said[:500] or f"exit status {done.returncode}"
 
 
-def _locks(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

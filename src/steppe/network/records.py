@@ -1,4 +1,4 @@
-"""What a node has made for each allocation, written down before it is made."""
+"""On-disk records of each allocation's network, written before it is created."""
 
 from pathlib import Path
 from typing import Any
@@ -8,17 +8,19 @@ import msgspec
 from steppe.model import versioned
 from steppe.model.errors import Unavailable
 from steppe.model.network import NetworkStatus
-from steppe.network.cni import Request
-from steppe.network.iptables import Rule
+from steppe.network.cni import CniRequest
+from steppe.network.iptables import IptablesRule
 from steppe.supervisor import durable
 
 
-class Attachment(msgspec.Struct, frozen=True, kw_only=True):
-    request: Request
+class CniAttachment(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a namespace has been taken through a network's CNI plugins."""
+
+    request: CniRequest
     added: int = 0  # how many of the plugins have finished; the next may have begun
     result: dict[str, Any] = {}  # of the last of those
-    status: NetworkStatus | None = None  # None unless it is whole
-    rules: tuple[Rule, ...] = ()
+    status: NetworkStatus | None = None  # None until every plugin has finished
+    rules: tuple[IptablesRule, ...] = ()
 
 
 class NetworkRecord(versioned.Versioned, frozen=True, kw_only=True):
@@ -27,7 +29,7 @@ class NetworkRecord(versioned.Versioned, frozen=True, kw_only=True):
     path: str = ""  # of the namespace; empty until it is ready for tasks
     holder: str = ""
     inode: int = 0  # tells the namespace from a later one at the same path
-    attachment: Attachment | None = None
+    attachment: CniAttachment | None = None
 
 
 class Records:

@@ -12,7 +12,7 @@ _LONGEST_PREFIX = 30  # leaves a gateway and one allocation
 
 
 class HostNetwork(msgspec.Struct, frozen=True, kw_only=True):
-    """Those of the machine's addresses that match both `cidr` and `interface`."""
+    """A `host_network` block: the machine's addresses that match `cidr` and `interface`."""
 
     cidr: str = ""
     interface: str = ""
@@ -56,7 +56,7 @@ class NetworkSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def bridge_gateway(self) -> str:
-        """The node's address on the bridge, which it has once a group has been wired to it."""
+        """The node's address on the bridge, which exists once a group has been attached."""
         return str(self.bridge_subnet[1])
 
     @property

@@ -1,4 +1,4 @@
-"""Which network modes a machine can offer, and what keeps the others from working."""
+"""Fingerprints the network modes that a node offers, and says why the others do not work."""
 
 import os
 from typing import NamedTuple
@@ -9,23 +9,26 @@ from steppe.network.programs import is_installed
 from steppe.network.settings import NetworkSettings
 
 
-class Survey(NamedTuple):
+class NetworkFingerprint(NamedTuple):
     modes: list[str]
     attributes: dict[str, str]
 
 
-def survey(settings: NetworkSettings) -> Survey:
-    """As in Nomad, a network that the operator has defined is offered even without its plugins:
-    the tasks that are placed on it then name the one that is missing."""
-    catalog = configs.read_catalog(settings)
-    found = Survey([], {})
+def survey(settings: NetworkSettings) -> NetworkFingerprint:
+    """The node's network modes and attributes.
+
+    As in Nomad, an operator's CNI network is offered even if a plugin is missing. The tasks that
+    are placed on it then fail with that plugin's name.
+    """
+    catalog = configs.read_configs(settings)
+    found = NetworkFingerprint([], {})
     for file, cause in catalog.unreadable.items():
         found.attributes[problem_attribute(configs.CNI_PREFIX + file.stem)] = cause
     known = {configs.BRIDGE: configs.bridge_config(settings)} | catalog.configs
     for mode, config in known.items():
-        if problem := lack_of_root() or lack_of_programs(mode, config, settings):
+        if problem := root_problem() or programs_problem(mode, config, settings):
             found.attributes[problem_attribute(mode)] = problem
-        if not (problem if mode == configs.BRIDGE else lack_of_root()):
+        if not (problem if mode == configs.BRIDGE else root_problem()):
             found.modes.append(mode)
     if configs.BRIDGE in found.modes:
         hairpin = str(settings.bridge_network_hairpin_mode).lower()
@@ -33,11 +36,11 @@ def survey(settings: NetworkSettings) -> Survey:
     return found
 
 
-def lack_of_root() -> str:
+def root_problem() -> str:
     return "" if os.geteuid() == 0 else "a group's own network needs an agent that runs as root"
 
 
-def lack_of_programs(mode: str, config: configs.Config, settings: NetworkSettings) -> str:
+def programs_problem(mode: str, config: configs.CniConfig, settings: NetworkSettings) -> str:
     problems = [configs.missing_plugins(config, settings.cni_path)]
     if mode == configs.BRIDGE and not is_installed("iptables"):
         problems.append("iptables is not installed")

@@ -1,4 +1,4 @@
-"""What a namespace's quota has left, as a plan takes from it and gives back."""
+"""Checks a plan's placements against the namespace's quota."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,8 +9,8 @@ from steppe.state.consumption import Charge, pool_of
 from steppe.state.tables import State
 
 
-class Budget:
-    """Without a quota it has no limits, and does no work."""
+class QuotaBudget:
+    """A quota's limits and usage while a plan is built. Without a quota, it does no work."""
 
     def __init__(self, state: State, namespace: str) -> None:
         self.quota = ""
@@ -22,32 +22,35 @@ class Budget:
             self._namespaces = {each.name for each in state.consumption.namespaces_of[self.quota]}
         self._used = {pool: state.consumption.charge(self.quota, pool) for pool in self._limits}
 
-    def hold(self, allocation: Allocation, times: int = 1) -> None:
+    def add_usage(self, allocation: Allocation, times: int = 1) -> None:
+        """Count the allocation against the quota. With `times=-1`, release it."""
         for pool, used in self._used.items():
             self._used[pool] = used.plus(self._total([allocation], pool), times)
 
-    def refusals(self, placed: Iterable[Allocation], freed: Iterable[Allocation]) -> list[str]:
-        """The limits that the exchange would break.
+    def violations(self, placed: Iterable[Allocation], freed: Iterable[Allocation]) -> list[str]:
+        """The limits that placing some allocations and freeing others would exceed.
 
-        What does not grow is never refused, so an update goes through at a limit, and above one.
+        Only a resource whose use grows is checked, so a job at or over its limit can be updated.
         """
         placed, freed = list(placed), list(freed)
         return [
-            refusal
+            violation
             for pool in self._limits
-            for refusal in self._exceeded(
+            for violation in self._exceeded(
                 pool, self._total(placed, pool).plus(self._total(freed, pool), -1)
             )
         ]
 
-    def forecast(self, charge: Charge, node_pool: str, freed: Iterable[Allocation]) -> list[str]:
-        """The same, for a copy that has not found a node."""
+    def forecast_violations(
+        self, charge: Charge, node_pool: str, freed: Iterable[Allocation]
+    ) -> list[str]:
+        """Like `violations`, for an allocation that has not found a node."""
         freed = list(freed)
         return [
-            refusal
+            violation
             for pool in self._limits
             if pool in (None, node_pool)
-            for refusal in self._exceeded(pool, charge.plus(self._total(freed, pool), -1))
+            for violation in self._exceeded(pool, charge.plus(self._total(freed, pool), -1))
         ]
 
     def _total(self, allocations: Iterable[Allocation], pool: str | None) -> Charge:
@@ -60,7 +63,7 @@ class Budget:
     def _exceeded(self, pool: str | None, growth: Charge) -> Iterator[str]:
         limit, needed = self._limits[pool], self._used[pool].plus(growth)
         where = "" if pool is None else f" in node pool {pool}"
-        # To allow no `memory_max` is to allow none above `memory`.
+        # A negative `memory_max` limit forbids only the part above `memory`.
         ceiling = "memory_max_mb" if limit.memory_max_mb > 0 else "spare_memory_mb"
         for name, most, field in (
             ("cpu", limit.cpu, "cpu"),
@@ -75,9 +78,11 @@ class Budget:
 
 
 def within_quota(state: State, namespace: str, plan: Plan) -> bool:
-    """Whether the plan keeps to the quota, now that other jobs may have taken from it."""
+    """Whether the plan still fits the quota, which other jobs may have used since it was made."""
     if not state.quota_of(namespace):
         return True
     stored = (state.allocations.get(each.id) for each in plan.changed if not each.is_live)
     freed = (each for each in stored if each and each.is_live)
-    return not Budget(state, namespace).refusals((e for e in plan.placed if e.is_live), freed)
+    return not QuotaBudget(state, namespace).violations(
+        (e for e in plan.placed if e.is_live), freed
+    )

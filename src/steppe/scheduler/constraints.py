@@ -1,4 +1,4 @@
-"""Reading a node's properties, and comparing them as constraints and affinities ask."""
+"""Evaluates constraints and affinities against a node's properties."""
 
 import operator
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _FIELDS = {
 
 @lru_cache(maxsize=1024)
 def reader(target: str) -> Reader:
-    """For a target such as `${meta.rack}`. Any other text stands for itself."""
+    """A function that reads a target such as `${meta.rack}` from a node. Other text is literal."""
     if not (target.startswith("${") and target.endswith("}")):
         return lambda _: target
     name = target[2:-1]
@@ -67,7 +67,7 @@ def compare(left: str | None, operand: str, right: str | None) -> bool:
 
 
 def _ordered(order: Callable[[Any, Any], bool], left: str, right: str) -> bool:
-    """As numbers if both are numbers, and otherwise as text."""
+    """Compare as numbers if both are numbers, and otherwise as text."""
     for number in (int, float):
         try:
             return order(number(left), number(right))

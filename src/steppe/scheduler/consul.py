@@ -1,4 +1,4 @@
-"""The constraints that follow from a group's use of Consul. They are never stored in the job."""
+"""The implicit constraints of a group that uses Consul. They are never stored in the job."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _XDS_PORT = Constraint(l_target="${attr.consul.grpc}", operand=">", r_target="0"
 
 
 def consul_constraints(group: TaskGroup, written: Iterable[Constraint]) -> list[Constraint]:
-    """A constraint that the job has on the same attribute takes the place of each."""
+    """The implicit constraints, less any on an attribute that the job constrains itself."""
     blocks = consul_blocks(group)
     implied = [_RECENT_CONSUL] if blocks or any(consul_services(group)) else []
     implied += [_XDS_PORT] if any(map(proxy_kind, consul_services(group))) else []

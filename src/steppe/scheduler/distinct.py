@@ -1,4 +1,4 @@
-"""`distinct_hosts` and `distinct_property`: the constraints that depend on the other copies."""
+"""Enforces `distinct_hosts` and `distinct_property`, which depend on the other allocations."""
 
 from collections import defaultdict
 from typing import NamedTuple, TypeAlias
@@ -8,7 +8,8 @@ from steppe.model.node import Node
 from steppe.model.placement import Constraint
 from steppe.scheduler.constraints import NODE_ID, group_constraints, reader
 
-Share: TypeAlias = tuple[int, str | None]  # a rule's position, and a node's value for it
+# A rule's index, and the node's value of its property.
+UsageKey: TypeAlias = tuple[int, str | None]
 
 _OFF = ("false", "f", "0")
 
@@ -19,46 +20,49 @@ class _Rule(NamedTuple):
     whole_job: bool
 
 
-class Refusal(NamedTuple):
-    share: Share  # it holds until a copy gives this up
+class DistinctViolation(NamedTuple):
+    key: UsageKey  # the violation lasts until an allocation with this key stops
     reason: str
 
 
-class Distinct:
+class DistinctConstraints:
+    """A group's distinct constraints, and how many allocations use each property value."""
+
     def __init__(self, job: Job, group: TaskGroup) -> None:
         self._group = group.name
         self._rules = [
             *(rule for each in job.constraints if (rule := _rule(each, whole_job=True))),
             *(rule for each in group_constraints(group) if (rule := _rule(each, whole_job=False))),
         ]
-        self._used: dict[Share, int] = defaultdict(int)
+        self._used: dict[UsageKey, int] = defaultdict(int)
 
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def shares(self, node: Node) -> list[Share]:
+    def usage_keys(self, node: Node) -> list[UsageKey]:
         return [(number, reader(rule.target)(node)) for number, rule in enumerate(self._rules)]
 
     def add(self, group: str, node: Node, times: int = 1) -> None:
-        """Count a copy of one of the job's groups. With `times=-1`, forget it."""
+        """Count an allocation of any of the job's groups. With `times=-1`, uncount it."""
         if not self._rules:
             return
-        for rule, share in zip(self._rules, self.shares(node), strict=True):
+        for rule, key in zip(self._rules, self.usage_keys(node), strict=True):
             if rule.whole_job or group == self._group:
-                self._used[share] += times
+                self._used[key] += times
 
-    def refusal(self, node: Node) -> Refusal | None:
+    def violation(self, node: Node) -> DistinctViolation | None:
+        """The constraint that one more allocation on the node would break, if any."""
         if not self._rules:
             return None
-        for rule, share in zip(self._rules, self.shares(node), strict=True):
-            value, used = share[1], self._used[share]
+        for rule, key in zip(self._rules, self.usage_keys(node), strict=True):
+            value, used = key[1], self._used[key]
             if value is None:
-                return Refusal(share, f'missing property "{rule.target}"')
+                return DistinctViolation(key, f'missing property "{rule.target}"')
             if used >= rule.limit and (rule.target, rule.limit) == (NODE_ID, 1):
-                return Refusal(share, "distinct_hosts")
+                return DistinctViolation(key, "distinct_hosts")
             if used >= rule.limit:
                 reason = f"distinct_property: {rule.target}={value} used by {used} allocs"
-                return Refusal(share, reason)
+                return DistinctViolation(key, reason)
         return None
 
 

@@ -1,4 +1,4 @@
-"""A plan in the making, and the cluster as it would be if that plan were committed."""
+"""Collects the scheduler's decisions for one evaluation, and turns them into a `Plan`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,20 +15,25 @@ from steppe.model.ids import new_id
 from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.model.time import SECOND, Instant, to_datetime
-from steppe.scheduler.budget import Budget
-from steppe.scheduler.feasibility import Feasibility, Survey
-from steppe.scheduler.pace import GLANCE, Pace
+from steppe.scheduler.budget import QuotaBudget
+from steppe.scheduler.feasibility import CandidateNodes, Feasibility
+from steppe.scheduler.pace import SCAN_COST, YieldPacer
 from steppe.scheduler.plan import DesiredUpdates, Plan
-from steppe.scheduler.settled import sift
+from steppe.scheduler.skipping import split_steady
 from steppe.state.counts import shift
 from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
 
-Kind: TypeAlias = Literal["place", "migrate", "canary", "destructive_update"]
+PlacementKind: TypeAlias = Literal["place", "migrate", "canary", "destructive_update"]
 
 
 class Draft:
+    """A plan under construction, and a view of the cluster as if that plan were committed.
+
+    Every stage of the scheduler reads and writes through it. It never changes the state.
+    """
+
     def __init__(
         self,
         state: State,
@@ -37,23 +42,23 @@ class Draft:
         now: Instant,
         rng: Random,
         *,
-        sifts: bool,
+        skip_steady: bool,
     ) -> None:
         self.state, self.job, self.evaluation, self.now, self.rng = state, job, evaluation, now, rng
-        self.per_node = job.type in ("system", "sysbatch")
-        self.runs_once = job.type in ("batch", "sysbatch")
-        # A purged namesake's are among the stored.
-        sifted = sift(state, job) if sifts else None
-        self.stored, self.settled = sifted or (list(state.allocations_of_job[job.key]), {})
+        self.is_system = job.type in ("system", "sysbatch")
+        self.is_batch = job.type in ("batch", "sysbatch")
+        # `stored` may include the allocations of a purged job with the same ID.
+        split = split_steady(state, job) if skip_steady else None
+        self.stored, self.skipped = split or (list(state.allocations_of_job[job.key]), {})
         self.deployment: Deployment | None = None  # of the job's current version
         self.cancelled: list[Deployment] = []
-        self.budget = Budget(state, job.namespace)
+        self.budget = QuotaBudget(state, job.namespace)
         self.edits = self.placements = 0  # in this round
-        self.pace = Pace()
+        self.pacer = YieldPacer()
 
-        # What remains undone. Each round finds it anew.
+        # What could not be done. Each round clears these and fills them again.
         self.failed: dict[str, AllocMetric] = {}
-        self.unplaced: dict[str, list[Kind]] = defaultdict(list)
+        self.unplaced: dict[str, list[PlacementKind]] = defaultdict(list)
         self.waiting: list[str] = []
 
         self._versions = {each.job_modify_index: each for each in state.versions_of_job[job.key]}
@@ -61,69 +66,75 @@ class Draft:
         self._groups: dict[str, dict[str, Allocation]] = defaultdict(dict)
         self._edited: dict[str, Allocation] = {}
         self._placed: dict[str, Allocation] = {}
-        self._placed_kinds: dict[str, list[Kind]] = defaultdict(list)
+        self._placed_kinds: dict[str, list[PlacementKind]] = defaultdict(list)
         self._preemptions: dict[str, int] = defaultdict(int)
         self._usage: dict[str, NodeUsage] = {}
         self._follow_ups: list[Evaluation] = []
-        self._alarms = {each.wait_until: each.id for each in state.pending_evaluations[job.key]}
+        self._follow_up_ids = {
+            each.wait_until: each.id for each in state.pending_evaluations[job.key]
+        }
         self._feasibility: dict[tuple[int, str], Feasibility] = {}
-        self._surveys: dict[tuple[int, str], Survey] = {}
-        self._differences: dict[tuple[int, str], bool] = {}
+        self._candidates: dict[tuple[int, str], CandidateNodes] = {}
+        self._needs_replacement: dict[tuple[int, str], bool] = {}
 
     def gather(self) -> Steps[None]:
-        """Before anything else."""
+        """Index the job's stored allocations by group. Call this first."""
         for part in slices(self.stored):
             for each in filter(self.owns, part):
                 self._groups[each.task_group][each.id] = each
-            yield from self.pace.spend(GLANCE * len(part))
+            yield from self.pacer.spend(SCAN_COST * len(part))
 
     def owns(self, allocation: Allocation) -> bool:
+        """Whether the allocation belongs to this job, and not to a purged one of the same ID."""
         job = self.job
         return allocation.job_create_index == job.create_index and allocation.job_key == job.key
 
-    def own(self) -> Iterator[Allocation]:
+    def own_allocations(self) -> Iterator[Allocation]:
         return (each for group in self._groups.values() for each in group.values())
 
     def copies(self, group: str) -> list[Allocation]:
-        """But for the settled ones."""
+        """The group's allocations in any status, except those in skipped slots."""
         return list(self._groups[group].values())
 
     def group_names(self) -> list[str]:
-        return list(self._groups | self.settled)
+        return list(self._groups | self.skipped)
 
     def live_by_node(self, group: str) -> dict[str, int]:
-        """How many copies each node has, settled ones included."""
-        settled = self.settled.get(group)
-        counts = settled.on_node.copy() if settled else {}
+        """How many live allocations of the group each node has, skipped slots included."""
+        skipped = self.skipped.get(group)
+        counts = skipped.on_node.copy() if skipped else {}
         for each in self._groups[group].values():
             if each.is_live:
                 shift(counts, each.node_id, 1)
         return counts
 
     def current(self, allocation: Allocation) -> Allocation:
+        """The allocation with this plan's edits applied."""
         return self._edited.get(allocation.id) or self._placed.get(allocation.id) or allocation
 
     def usage(self, node_id: str) -> NodeUsage:
         return self._usage.get(node_id) or self.state.usage[node_id]
 
     def touched_nodes(self) -> list[str]:
+        """The IDs of the nodes whose usage this plan changes."""
         return list(self._usage)
 
     def version_of(self, allocation: Allocation) -> Job:
         return self._versions[allocation.job_modify_index]
 
     def is_current(self, allocation: Allocation) -> bool:
+        """Whether the allocation runs the job's current version."""
         return allocation.job_modify_index == self.job.job_modify_index
 
-    def runs_other_tasks(self, allocation: Allocation) -> bool:
-        """Whether the job has since changed in a way that only a new allocation can follow."""
+    def must_replace(self, allocation: Allocation) -> bool:
+        """Whether the job has changed so much that the allocation must be replaced."""
         if self.is_current(allocation):
             return False
         key = allocation.job_modify_index, allocation.task_group
-        if key not in self._differences:
+        if key not in self._needs_replacement:
             old = self.version_of(allocation)
-            self._differences[key] = needs_replacement(old, self.job, allocation.task_group)
-        return self._differences[key]
+            self._needs_replacement[key] = needs_replacement(old, self.job, allocation.task_group)
+        return self._needs_replacement[key]
 
     def feasibility(self, job: Job, group: TaskGroup) -> Feasibility:
         key = job.job_modify_index, group.name
@@ -131,31 +142,32 @@ class Draft:
             self._feasibility[key] = Feasibility(job, group)
         return self._feasibility[key]
 
-    def take_survey(self, job: Job, group: TaskGroup) -> Steps[Survey]:
-        """Once for the whole plan."""
+    def find_candidates(self, job: Job, group: TaskGroup) -> Steps[CandidateNodes]:
+        """Find the group's feasible nodes. The result is reused for the whole plan."""
         key = job.job_modify_index, group.name
-        if key not in self._surveys:
+        if key not in self._candidates:
             feasibility = self.feasibility(job, group)
-            shortlist = feasibility.shortlist(self.state)
-            yield from shortlist.catch_up(self.state)
-            self._surveys[key] = feasibility.survey(shortlist)
-        return self._surveys[key]
+            node_cache = feasibility.node_cache(self.state)
+            yield from node_cache.refresh(self.state)
+            self._candidates[key] = feasibility.candidates(node_cache)
+        return self._candidates[key]
 
-    def survey(self, group: TaskGroup) -> Survey:
-        """Of a system job, whose surveys are taken at the start."""
-        return self._surveys[self.job.job_modify_index, group.name]
+    def candidates(self, group: TaskGroup) -> CandidateNodes:
+        """The feasible nodes of a system job's group, which `build_plan` finds at the start."""
+        return self._candidates[self.job.job_modify_index, group.name]
 
-    def place(self, allocation: Allocation, kind: Kind) -> None:
+    def place(self, allocation: Allocation, kind: PlacementKind) -> None:
         self._placed[allocation.id] = self._groups[allocation.task_group][allocation.id] = (
             allocation
         )
         self._placed_kinds[allocation.task_group].append(kind)
         if allocation.preempted_allocations:
             self._preemptions[allocation.task_group] += len(allocation.preempted_allocations)
-        self.hold(allocation)
+        self.add_usage(allocation)
         self.placements += 1
 
     def edit(self, allocation: Allocation, reason: str = "", **changes: object) -> None:
+        """Change fields of an allocation. `reason` is added to its decisions, for `job explain`."""
         old = self.current(allocation)
         new = replace(old, **changes)
         if reason:
@@ -167,11 +179,11 @@ class Draft:
         if self.owns(old):
             self._groups[old.task_group][old.id] = new
         if old.is_live and not new.is_live:
-            self.hold(old, -1)
+            self.add_usage(old, -1)
         self.edits += 1
 
     def stop(self, allocation: Allocation, description: str, reason: str) -> None:
-        """One that has ended needs no reason: it only gives up its claim to the slot."""
+        """Set the desired status to "stop". If it has already ended, `reason` is not recorded."""
         self.edit(
             allocation,
             "" if allocation.has_ended else reason,
@@ -180,19 +192,19 @@ class Draft:
             returning=False,
         )
 
-    def hold(self, allocation: Allocation, times: int = 1) -> None:
-        """Count its resources against its node and its quota. With `times=-1`, release them."""
+    def add_usage(self, allocation: Allocation, times: int = 1) -> None:
+        """Add the allocation to its node's and its quota's usage. With `times=-1`, subtract it."""
         node_id = allocation.node_id
         if node_id not in self._usage:
             self._usage[node_id] = self.state.usage[node_id].copy()
         self._usage[node_id].add(allocation.allocated_resources, times)
         if self.budget.quota:
-            self.budget.hold(allocation, times)
+            self.budget.add_usage(allocation, times)
 
     def follow_up(self, due: Instant) -> str:
-        """The ID of an evaluation for then. Those that fall in the same second are one."""
+        """The ID of a follow-up evaluation at `due`. Times within one second share one."""
         wait_until = to_datetime(-(-due // SECOND) * SECOND)
-        if wait_until not in self._alarms:
+        if wait_until not in self._follow_up_ids:
             follow_up = Evaluation(
                 id=new_id(self.rng),
                 namespace=self.job.namespace,
@@ -206,8 +218,8 @@ class Draft:
                 wait_until=wait_until,
             )
             self._follow_ups.append(follow_up)
-            self._alarms[wait_until] = follow_up.id
-        return self._alarms[wait_until]
+            self._follow_up_ids[wait_until] = follow_up.id
+        return self._follow_up_ids[wait_until]
 
     def begin_round(self) -> None:
         self.edits = self.placements = 0
@@ -216,11 +228,11 @@ class Draft:
         self.waiting.clear()
 
     @property
-    def may_go_further(self) -> bool:
-        """One round can open the way for another, as when it frees room that a group had lacked."""
+    def needs_another_round(self) -> bool:
+        """Whether another round could do more, as when this one freed room for another group."""
         return bool(self.edits or (self.placements and self.waiting))
 
-    def plan(self) -> Steps[Plan]:
+    def build(self) -> Steps[Plan]:
         updates = yield from self._updates()
         deployments, deployment = list(self.cancelled), self.deployment
         if deployment and deployment != self.state.deployments.get(deployment.id):
@@ -240,23 +252,24 @@ class Draft:
         )
 
     def _updates(self) -> Steps[dict[str, DesiredUpdates]]:
+        """Count each group's changes, for `job plan`."""
         counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for group in self.job.task_groups:
             name, of_group = group.name, counts[group.name]
             for kind in self._placed_kinds[name] + self.unplaced[name]:
                 of_group[kind] += 1
             of_group["preemptions"] = self._preemptions[name]
-        for name, settled in self.settled.items():
-            counts[name]["ignore"] = sum(settled.on_node.values())
+        for name, skipped in self.skipped.items():
+            counts[name]["ignore"] = sum(skipped.on_node.values())
         for part in slices(self.stored):
             for old in part:
-                if old.is_live and (fate := self._fate(old)):
-                    counts[old.task_group][fate] += 1
-            yield from self.pace.spend(GLANCE * len(part))
+                if old.is_live and (change := self._change_kind(old)):
+                    counts[old.task_group][change] += 1
+            yield from self.pacer.spend(SCAN_COST * len(part))
         return {name: DesiredUpdates(**count) for name, count in counts.items()}
 
-    def _fate(self, old: Allocation) -> str | None:
-        """None for one that is counted along with its replacement."""
+    def _change_kind(self, old: Allocation) -> str | None:
+        """The field of `DesiredUpdates` that counts it. None if its replacement is counted."""
         new = self.current(old)
         if new.is_live:
             return "ignore" if new.job_modify_index == old.job_modify_index else "in_place_update"

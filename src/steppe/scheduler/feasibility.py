@@ -1,4 +1,4 @@
-"""Which nodes could take a group, leaving aside how full they are."""
+"""Filters nodes by a group's constraints, drivers, volumes and networks, but not by free room."""
 
 from collections.abc import Hashable
 from fnmatch import fnmatchcase
@@ -17,8 +17,8 @@ from steppe.model.proxies import SERVES_CONSUL_JOBS, node_picks_driver
 from steppe.scheduler.constraints import DISTINCT, affinities, group_constraints, meets, reader
 from steppe.scheduler.consul import consul_constraints
 from steppe.scheduler.features import NodeFeatures
+from steppe.scheduler.node_cache import FeasibleNodeCache, FilterResult, get_cache
 from steppe.scheduler.ports import address_of, wanted_ports
-from steppe.scheduler.shortlist import Shortlist, Verdict, recall
 from steppe.scheduler.vault import vault_constraints
 from steppe.scheduler.volumes import MISSING_VOLUMES, has_volumes
 from steppe.state.tables import State
@@ -26,19 +26,23 @@ from steppe.state.tables import State
 _ON_EVERY_NODE = ("", "host", "none")  # network modes
 
 
-class Survey(NamedTuple):
+class CandidateNodes(NamedTuple):
+    """The nodes on which a group may be placed."""
+
     nodes: dict[str, Node]  # the feasible ones, by ID
     metric: AllocMetric  # why the others are not
-    shortlist: Shortlist
+    node_cache: FeasibleNodeCache
 
 
 class Feasibility:
+    """The node filters of one group in one version of a job."""
+
     def __init__(self, job: Job, group: TaskGroup) -> None:
         self._job = job
         constraints = [*job.constraints, *group_constraints(group), *vault_constraints(group)]
         self._constraints = [each for each in constraints if each.operand not in DISTINCT]
         self._group = group
-        self._of_consul = consul_constraints(group, constraints)
+        self._consul_constraints = consul_constraints(group, constraints)
         self._modes = [each.mode for each in group.networks if each.mode not in _ON_EVERY_NODE]
         self._ports = [wanted.port for wanted in wanted_ports(group)]
         self._volumes = list(group.volumes.values())
@@ -49,24 +53,30 @@ class Feasibility:
         self.blockers = list(blockers(job, group))
 
     def allows(self, node: Node) -> bool:
-        """Whether a copy may stay there. A sick driver or an ineligible node evicts nothing."""
+        """Whether an existing allocation may stay on the node.
+
+        This is looser than placement: an unhealthy driver or an ineligible node evicts nothing.
+        """
         return self._in_pool(node) and self._in_datacenters(node) and not self._unmet(node)
 
-    def shortlist(self, state: State, index: int | None = None) -> Shortlist:
-        """The copy with that index also needs its own `per_alloc` volumes."""
-        make = partial(Shortlist, partial(self._judge, index), self._traits)
-        return recall(state, self._kind(), make) if index is None else make()
+    def node_cache(self, state: State, index: int | None = None) -> FeasibleNodeCache:
+        """The cache of this group's feasible nodes. Call `refresh` on it before use.
 
-    def survey(self, shortlist: Shortlist) -> Survey:
-        metric = shortlist.metric(self._job.node_pool, self.blockers)
-        return Survey(shortlist.nodes, metric, shortlist)
+        With an allocation's `index`, it is a new one that also checks `per_alloc` volumes.
+        """
+        make = partial(FeasibleNodeCache, partial(self._filter, index), self._traits)
+        return get_cache(state, self._cache_key(), make) if index is None else make()
 
-    def _kind(self) -> bytes:
-        """All that `_judge` and `_traits` read of the job."""
+    def candidates(self, node_cache: FeasibleNodeCache) -> CandidateNodes:
+        metric = node_cache.metric(self._job.node_pool, self.blockers)
+        return CandidateNodes(node_cache.nodes, metric, node_cache)
+
+    def _cache_key(self) -> bytes:
+        """Encode all that `_filter` and `_traits` read of the job. Equal groups share a cache."""
         job, group = self._job, self._group
         has_proxy = any(service.connect for service in group.services)
         drivers = group if has_proxy else [task.driver for task in group.tasks]
-        place = job.node_pool, job.datacenters, self._constraints, self._of_consul
+        place = job.node_pool, job.datacenters, self._constraints, self._consul_constraints
         needs = (
             drivers,
             self._modes,
@@ -77,16 +87,18 @@ class Feasibility:
         )
         return msgspec.msgpack.encode((place, needs, self._affinities, self._spread_over))
 
-    def _judge(self, index: int | None, node: Node) -> Verdict | None:
+    def _filter(self, index: int | None, node: Node) -> FilterResult | None:
+        """None for a node that is outside the job's pool, not ready or ineligible."""
         if not (node.takes_work and self._in_pool(node)):
             return None
         if not self._in_datacenters(node):
-            return Verdict(None)
-        if self.blockers or (refusal := self._unmet(node) or self._lack(node, index)):
-            return Verdict(node.datacenter, tuple(self.blockers or [refusal]), node.node_class)
-        return Verdict(node.datacenter)
+            return FilterResult(None)
+        if self.blockers or (reason := self._unmet(node) or self._missing(node, index)):
+            return FilterResult(node.datacenter, tuple(self.blockers or [reason]), node.node_class)
+        return FilterResult(node.datacenter)
 
     def _traits(self, node: Node) -> Hashable:
+        """All that affects the node's score, apart from its capacity and usage."""
         cpu = node.node_resources.cpu
         met = [meets(node, each) for each in self._affinities]
         values = [reader(each)(node) for each in self._spread_over]
@@ -102,13 +114,15 @@ class Feasibility:
         return self._datacenters[name]
 
     def _unmet(self, node: Node) -> str:
+        """The first constraint or feature that the node does not satisfy, or ""."""
         for constraint in self._constraints:
             if not meets(node, constraint):
                 return str(constraint)
         return self._features.lack(node)
 
-    def _lack(self, node: Node, index: int | None) -> str:
-        for constraint in self._of_consul:
+    def _missing(self, node: Node, index: int | None) -> str:
+        """What the node lacks for a new allocation: Consul, a driver, a volume or a network."""
+        for constraint in self._consul_constraints:
             if SERVES_CONSUL_JOBS not in node.attributes and not meets(node, constraint):
                 return str(constraint)
         for task in self._group.tasks:

@@ -1,4 +1,4 @@
-"""The features that a node must have to run a group. A node of the older release lacks them."""
+"""Keeps a group off the nodes whose older release lacks a feature that the group uses."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ class NodeFeatures:
         self.needed = used(replace(job, task_groups=(group,)), FEATURES)
 
     def lack(self, node: Fingerprint) -> str:
-        """Why the node will not do. Empty if it will."""
+        """A message that names the first missing feature, or "" if the node has them all."""
         for feature in self.needed:
             if feature in missing_on(node):
                 version = node.attributes.get(VERSION_ATTRIBUTE, "on the node")

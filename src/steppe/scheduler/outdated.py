@@ -1,58 +1,61 @@
-"""Which live copies of an earlier version can follow the job in place, and which cannot."""
+"""Sorts the live allocations of earlier job versions into in-place and destructive updates."""
 
 from typing import NamedTuple
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
-from steppe.scheduler.distinct import Distinct
+from steppe.scheduler.distinct import DistinctConstraints
 from steppe.scheduler.draft import Draft
-from steppe.scheduler.pace import GLANCE
+from steppe.scheduler.pace import SCAN_COST
 from steppe.state.steps import Steps, slices
 
 
-class Outdated(NamedTuple):
+class OutdatedAllocs(NamedTuple):
     in_place: list[Allocation]
     destructive: list[Allocation]  # in the order in which to replace them
 
 
-def needs_destructive_update(draft: Draft, group: TaskGroup, allocation: Allocation) -> bool:
-    if draft.is_current(allocation):
+def needs_destructive_update(builder: Draft, group: TaskGroup, allocation: Allocation) -> bool:
+    if builder.is_current(allocation):
         return False
-    if draft.runs_other_tasks(allocation):
+    if builder.must_replace(allocation):
         return True
     feasibility, node = (
-        draft.feasibility(draft.job, group),
-        draft.state.nodes.get(allocation.node_id),
+        builder.feasibility(builder.job, group),
+        builder.state.nodes.get(allocation.node_id),
     )
     return node is None or not feasibility.allows(node) or bool(feasibility.blockers)
 
 
-def find_outdated(draft: Draft, group: TaskGroup) -> Steps[Outdated]:
+def find_outdated(builder: Draft, group: TaskGroup) -> Steps[OutdatedAllocs]:
     old: list[tuple[int, int, str, Allocation]] = []
-    for part in slices(draft.copies(group.name)):
-        stale = (each for each in part if not draft.is_current(each) and each.is_live)
+    for part in slices(builder.copies(group.name)):
+        stale = (each for each in part if not builder.is_current(each) and each.is_live)
         old += [(each.index, each.create_index, each.id, each) for each in stale]
-        yield from draft.pace.spend(GLANCE * len(part))
+        yield from builder.pacer.spend(SCAN_COST * len(part))
     if not old:
-        return Outdated([], [])
-    nodes, distinct = draft.state.nodes, Distinct(draft.job, group)
-    for each in draft.own() if distinct else ():
-        if _counts(each) and draft.is_current(each):
+        return OutdatedAllocs([], [])
+    nodes, distinct = builder.state.nodes, DistinctConstraints(builder.job, group)
+    for each in builder.own_allocations() if distinct else ():
+        if _counts_as_distinct(each) and builder.is_current(each):
             distinct.add(each.task_group, nodes[each.node_id])
     in_place: list[Allocation] = []
     idle: list[Allocation] = []
     serving: list[Allocation] = []
     for *_, each in sorted(old):
-        if needs_destructive_update(draft, group, each) or distinct.refusal(nodes[each.node_id]):
+        if needs_destructive_update(builder, group, each) or distinct.violation(
+            nodes[each.node_id]
+        ):
             (serving if each.client_status == "running" and each.healthy else idle).append(each)
         else:
             in_place.append(each)
-            distinct.add(group.name, nodes[each.node_id], int(_counts(each)))
-        if draft.pace.is_due(GLANCE):
+            distinct.add(group.name, nodes[each.node_id], int(_counts_as_distinct(each)))
+        if builder.pacer.should_yield(SCAN_COST):
             yield
-    return Outdated(in_place, idle + serving)  # replacing one that does not serve costs nothing
+    # Unhealthy ones first: replacing them costs no capacity.
+    return OutdatedAllocs(in_place, idle + serving)
 
 
-def _counts(allocation: Allocation) -> bool:
-    """A silent copy and its replacement are one."""
+def _counts_as_distinct(allocation: Allocation) -> bool:
+    """False for a replaced allocation on a disconnected node: only its replacement counts."""
     return allocation.is_live and not allocation.next_allocation

@@ -1,17 +1,20 @@
-"""When a plan has worked for long enough to let the event loop take a turn."""
+"""Decides when a long plan yields to the event loop. It counts work, so it needs no clock."""
 
 from collections.abc import Iterator
 
-# What each kind of work costs, in about as many microseconds.
-GLANCE, EDIT, ATTEMPT = 2, 10, 25
+# The rough cost in microseconds of looking at, editing and placing one allocation.
+SCAN_COST, EDIT_COST, ATTEMPT = 2, 10, 25
 STEP = 6250
 
 
-class Pace:
+class YieldPacer:
+    """Adds up the cost of the work done, and asks for a yield after each `COST_PER_YIELD`."""
+
     def __init__(self) -> None:
         self._spent = 0
 
-    def is_due(self, cost: int) -> bool:
+    def should_yield(self, cost: int) -> bool:
+        """Add the cost, and return whether the caller should yield now."""
         self._spent += cost
         if self._spent < STEP:
             return False
@@ -19,5 +22,5 @@ class Pace:
         return True
 
     def spend(self, cost: int) -> Iterator[None]:
-        if self.is_due(cost):
+        if self.should_yield(cost):
             yield

@@ -1,7 +1,8 @@
-"""Choosing nodes for one version of a group. Only a node whose load changes is scored again.
+"""Picks the best node for each allocation of a group, without scoring every node every time.
 
-Of a set of peers, one at a time is ranked, with the most that any of them could score. A node is
-scored for itself only when it comes to the top.
+Nodes that would score the same form a bucket (see `node_cache.py`). One node of each bucket is in
+the ranking at a time, under an upper bound of its score. It gets its exact score when it reaches
+the top, and is scored again only when its load changes.
 """
 
 from collections import Counter, defaultdict
@@ -16,110 +17,121 @@ from steppe.model.cluster import Algorithm, NodePoolScheduling
 from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.model.node import Node
-from steppe.scheduler.demand import Demand
-from steppe.scheduler.distinct import Distinct, Share
+from steppe.scheduler.distinct import DistinctConstraints, UsageKey
 from steppe.scheduler.draft import Draft
-from steppe.scheduler.feasibility import Survey
-from steppe.scheduler.preemption import find_victims, harm, may_preempt
+from steppe.scheduler.feasibility import CandidateNodes
+from steppe.scheduler.preemption import eviction_cost, find_victims, may_preempt
 from steppe.scheduler.ranking import Ranking
+from steppe.scheduler.resources import GroupResources
 from steppe.scheduler.scoring import RESCHEDULE_PENALTY, Scorer
-from steppe.scheduler.spread import Values
+from steppe.scheduler.spread import SpreadValues
 from steppe.state.tables import State
 
 
-class Pick(msgspec.Struct, frozen=True, gc=False):
+class NodeChoice(msgspec.Struct, frozen=True, gc=False):
+    """A chosen node, and the allocations to preempt there."""
+
     node: Node
     victims: Sequence[Allocation] = ()
 
 
 class _Queue(NamedTuple):
-    """Peers that wait behind the one of them that is ranked."""
+    """A bucket's remaining nodes. The next enters the ranking when the ranked one is scored."""
 
     node_ids: Iterator[str]
-    values: Values
-    ceiling: float
+    values: SpreadValues
+    upper_bound: float
 
 
-class Picker:
-    """While it is in use, it must hear through `count` of every copy that comes or goes."""
+class NodePicker:
+    """Picks nodes for one version of a group.
 
-    def __init__(self, draft: Draft, job: Job, group: TaskGroup, survey: Survey) -> None:
-        self._draft, self._group = draft, group.name
-        self._preempts = may_preempt(draft)
-        self.nodes, self.metric, self._shortlist = survey
-        algorithm, oversubscribe = _settings(draft.state, job)
-        self.demand = Demand(group, oversubscribe=oversubscribe)
-        samples = (self.nodes.get(each[0]) for each in self._shortlist.peers.values())
-        self.scorer = Scorer(job, group, self.demand, algorithm, filter(None, samples))
-        self._distinct = Distinct(job, group)
+    The caller must report to `count` every allocation that it places or stops meanwhile.
+    """
+
+    def __init__(
+        self, builder: Draft, job: Job, group: TaskGroup, candidates: CandidateNodes
+    ) -> None:
+        self._builder, self._group = builder, group.name
+        self._preempts = may_preempt(builder)
+        self.nodes, self.metric, self._node_cache = candidates
+        algorithm, oversubscribe = _settings(builder.state, job)
+        self.resources = GroupResources(group, oversubscribe=oversubscribe)
+        samples = (self.nodes.get(each[0]) for each in self._node_cache.buckets.values())
+        self.scorer = Scorer(job, group, self.resources, algorithm, filter(None, samples))
+        self._distinct = DistinctConstraints(job, group)
         self._with_room: Ranking | None = None  # each is built when it is first needed
         self._by_eviction: Ranking | None = None
-        self._refused: dict[Share, list[str]] = defaultdict(list)
-        self._queues: dict[str, _Queue] = {}  # by the node that stands for them
-        self._rated: set[str] = set()
-        self._unrated: dict[str, None] = {}  # whose load has changed since the last choice
-        for name in draft.group_names() if self._distinct else [group.name]:
-            for node_id, copies in draft.live_by_node(name).items():
+        self._blocked_nodes: dict[UsageKey, list[str]] = defaultdict(list)
+        self._queues: dict[str, _Queue] = {}  # by the ID of the bucket's ranked node
+        self._scored: set[str] = set()
+        self._stale: dict[str, None] = {}  # nodes whose load has changed since the last pick
+        for name in builder.group_names() if self._distinct else [group.name]:
+            for node_id, copies in builder.live_by_node(name).items():
                 self._add(name, node_id, copies)
 
     def count(self, allocation: Allocation, times: int = 1) -> None:
-        """With `times=-1`, forget it. The draft's usage must already be up to date."""
+        """Note a placed allocation, or with `times=-1` a stopped one.
+
+        The builder's usage must already include the change.
+        """
         if not (node := self._add(allocation.task_group, allocation.node_id, times)):
             return
-        self._unrated[node.id] = None
+        self._stale[node.id] = None
         if times < 0:
-            for share in self._distinct.shares(node):
-                for node_id in self._refused.pop(share, ()):
-                    self._rate(node_id)
+            for key in self._distinct.usage_keys(node):
+                for node_id in self._blocked_nodes.pop(key, ()):
+                    self._rescore(node_id)
             if self._with_room:
                 self._with_room.reconsider(self.scorer.spreads.values(node))
 
     def admits(self, node_id: str) -> bool:
-        """Whether the constraints allow another copy there."""
-        return node_id in self.nodes and not self._distinct.refusal(self.nodes[node_id])
+        """Whether the constraints allow another allocation on the node."""
+        return node_id in self.nodes and not self._distinct.violation(self.nodes[node_id])
 
     def has_room(self, node_id: str) -> bool:
-        return not self.demand.shortage(self.nodes[node_id], self._draft.usage(node_id))
+        return not self.resources.shortage(self.nodes[node_id], self._builder.usage(node_id))
 
-    def on(self, node_id: str) -> Pick | None:
+    def on(self, node_id: str) -> NodeChoice | None:
+        """Try this one node, with preemption if that is enabled."""
         if not self.admits(node_id):
             return None
         node = self.nodes[node_id]
         if self.has_room(node_id):
-            return Pick(node)
-        victims = find_victims(self._draft, node, self.demand) if self._preempts else []
-        return Pick(node, victims) if victims else None
+            return NodeChoice(node)
+        victims = find_victims(self._builder, node, self.resources) if self._preempts else []
+        return NodeChoice(node, victims) if victims else None
 
-    def best(self, shunned: Collection[str]) -> Pick | None:
-        """A shunned node is chosen only if it is the best in spite of its penalty."""
-        while self._unrated:
-            self._rate(self._unrated.popitem()[0])
-        while node_id := self._best_with_room(shunned):
+    def best(self, penalized: Collection[str]) -> NodeChoice | None:
+        """The best node with room, or else by preemption. Penalized nodes score lower."""
+        while self._stale:
+            self._rescore(self._stale.popitem()[0])
+        while node_id := self._best_with_room(penalized):
             if self.has_room(node_id):
-                return Pick(self.nodes[node_id])
-            self._rate(node_id)  # another plan has taken its room
+                return NodeChoice(self.nodes[node_id])
+            self._rescore(node_id)  # another plan has taken its room
         node_id = self._best_by_eviction()
         return self.on(node_id) if node_id else None
 
     def failure(self, pinned: Collection[str]) -> AllocMetric:
-        """Why none of these nodes would do, or with none named, why no node would."""
+        """Explain why the pinned nodes, or all nodes if none is pinned, were not chosen."""
         base = self.metric
         filtered, class_filtered = Counter(base.constraint_filtered), Counter(base.class_filtered)
         exhausted: Counter[str] = Counter()
         class_exhausted: Counter[str] = Counter()
-        refused = 0
+        violating = 0
         for node, alike in [(self.nodes[each], 1) for each in pinned] or self._samples():
-            if refusal := self._distinct.refusal(node):
-                refused += 1
-                filtered[refusal.reason] += 1
+            if violation := self._distinct.violation(node):
+                violating += 1
+                filtered[violation.reason] += 1
                 class_filtered[node.node_class] += 1
-            elif shortage := self.demand.shortage(node, self._draft.usage(node.id)):
+            elif shortage := self.resources.shortage(node, self._builder.usage(node.id)):
                 exhausted[shortage] += alike
                 class_exhausted[node.node_class] += alike
         del class_filtered[""], class_exhausted[""]
         return replace(
             base,
-            nodes_filtered=base.nodes_filtered + refused,
+            nodes_filtered=base.nodes_filtered + violating,
             constraint_filtered=dict(filtered),
             class_filtered=dict(class_filtered),
             nodes_exhausted=exhausted.total(),
@@ -128,57 +140,58 @@ class Picker:
         )
 
     def _samples(self) -> Iterator[tuple[Node, int]]:
-        """Each node and 1, but for peers that all lack CPU or memory: one, and their number."""
-        touched, cpu = set(self._draft.touched_nodes()), self.demand.least_cpu
+        """Yield each node with a weight of 1, but for a full bucket only one node and its size."""
+        touched, cpu = set(self._builder.touched_nodes()), self.resources.least_cpu
         is_plain = cpu and not self._distinct
-        for (spare_cpu, spare_memory_mb, _), peers in self._shortlist.peers.items():
-            are_full = spare_cpu < cpu or spare_memory_mb < self.demand.memory_mb
-            are_alike = is_plain and are_full and (not touched or touched.isdisjoint(peers))
-            for node in filter(None, map(self.nodes.get, peers[:1] if are_alike else peers)):
-                yield node, len(peers) if are_alike else 1
+        for (spare_cpu, spare_memory_mb, _), bucket in self._node_cache.buckets.items():
+            are_full = spare_cpu < cpu or spare_memory_mb < self.resources.memory_mb
+            are_alike = is_plain and are_full and (not touched or touched.isdisjoint(bucket))
+            for node in filter(None, map(self.nodes.get, bucket[:1] if are_alike else bucket)):
+                yield node, len(bucket) if are_alike else 1
 
     def _add(self, group: str, node_id: str, times: int) -> Node | None:
-        if node := self._draft.state.nodes.get(node_id):
+        if node := self._builder.state.nodes.get(node_id):
             self._distinct.add(group, node, times)
             if group == self._group:
                 self.scorer.add(node, times)
         return node
 
     def _rank_by_room(self) -> Ranking:
-        ranking, state = Ranking(self.scorer.spreads.score), self._draft.state
-        for _ in self._shortlist.catch_up(state):
-            pass  # it is behind only by what has changed during this plan
-        for node in filter(None, map(self.nodes.get, self._draft.touched_nodes())):
-            self._rate_room(ranking, node)
-        cpu, memory_mb = self.demand.least_cpu, self.demand.memory_mb
-        for (spare_cpu, spare_memory_mb, _), peers in self._shortlist.peers.items():
+        ranking, state = Ranking(self.scorer.spreads.score), self._builder.state
+        for _ in self._node_cache.refresh(state):
+            pass  # only the changes made during this plan are left, so do not yield
+        for node in filter(None, map(self.nodes.get, self._builder.touched_nodes())):
+            self._score_room(ranking, node)
+        cpu, memory_mb = self.resources.least_cpu, self.resources.memory_mb
+        for (spare_cpu, spare_memory_mb, _), bucket in self._node_cache.buckets.items():
             if spare_cpu >= cpu and spare_memory_mb >= memory_mb:
-                node = state.nodes[peers[0]]
-                ceiling = self.scorer.ceiling(node, state.usage[node.id])
+                node = state.nodes[bucket[0]]
+                upper_bound = self.scorer.upper_bound(node, state.usage[node.id])
                 values = self.scorer.spreads.values(node)
-                self._advance(ranking, _Queue(iter(peers.copy()), values, ceiling))
+                self._advance(ranking, _Queue(iter(bucket.copy()), values, upper_bound))
         return ranking
 
     def _advance(self, ranking: Ranking, queue: _Queue) -> None:
+        """Put the bucket's next unscored node into the ranking."""
         for node_id in queue.node_ids:
-            if node_id not in self._rated and node_id in self.nodes:
+            if node_id not in self._scored and node_id in self.nodes:
                 self._queues[node_id] = queue
-                ranking.put(node_id, queue.values, queue.ceiling)
+                ranking.put(node_id, queue.values, queue.upper_bound)
                 return
 
-    def _best_with_room(self, shunned: Collection[str]) -> str | None:
+    def _best_with_room(self, penalized: Collection[str]) -> str | None:
         if not self._with_room:
             self._with_room = self._rank_by_room()
-        if not shunned:
+        if not penalized:
             return self._first_admitted(self._with_room)
-        for node_id in shunned:
-            self._rate(node_id)
+        for node_id in penalized:
+            self._rescore(node_id)
             self._with_room.drop(node_id)
-        favourite = self._first_admitted(self._with_room)
-        for node_id in shunned:
-            self._rate(node_id)
-        penalties = {favourite: 0.0} if favourite else {}
-        for node_id in shunned:
+        best_unpenalized = self._first_admitted(self._with_room)
+        for node_id in penalized:
+            self._rescore(node_id)
+        penalties = {best_unpenalized: 0.0} if best_unpenalized else {}
+        for node_id in penalized:
             if self.admits(node_id) and self.has_room(node_id):
                 penalties[node_id] = RESCHEDULE_PENALTY
         return max(penalties, key=lambda each: self._score(each) + penalties[each], default=None)
@@ -189,49 +202,52 @@ class Picker:
         if not self._by_eviction:
             self._by_eviction = Ranking(lambda _: 0.0)
             for node in self.nodes.values():
-                self._rate_eviction(self._by_eviction, node)
+                self._score_eviction(self._by_eviction, node)
         return self._first_admitted(self._by_eviction)
 
     def _first_admitted(self, ranking: Ranking) -> str | None:
+        """The top node that breaks no distinct constraint. Bounds become exact on the way."""
         while node_id := ranking.best():
             if node_id in self._queues:
-                self._rate(node_id)
-            elif refusal := self._distinct.refusal(self.nodes[node_id]):
+                self._rescore(node_id)
+            elif violation := self._distinct.violation(self.nodes[node_id]):
                 ranking.drop(node_id)
-                self._refused[refusal.share].append(node_id)
+                self._blocked_nodes[violation.key].append(node_id)
             else:
                 break
         return node_id
 
     def _score(self, node_id: str) -> float:
-        return self.scorer.total(self.nodes[node_id], self._draft.usage(node_id))
+        return self.scorer.total(self.nodes[node_id], self._builder.usage(node_id))
 
-    def _rate(self, node_id: str) -> None:
+    def _rescore(self, node_id: str) -> None:
         if node := self.nodes.get(node_id):
             if self._with_room:
-                self._rate_room(self._with_room, node)
+                self._score_room(self._with_room, node)
             if self._by_eviction:
-                self._rate_eviction(self._by_eviction, node)
+                self._score_eviction(self._by_eviction, node)
 
-    def _rate_room(self, ranking: Ranking, node: Node) -> None:
-        self._rated.add(node.id)
+    def _score_room(self, ranking: Ranking, node: Node) -> None:
+        self._scored.add(node.id)
         if queue := self._queues.pop(node.id, None):
             self._advance(ranking, queue)
-        usage = self._draft.usage(node.id)
-        if self.demand.shortage(node, usage):
+        usage = self._builder.usage(node.id)
+        if self.resources.shortage(node, usage):
             ranking.drop(node.id)
         else:
-            ranking.put(node.id, self.scorer.spreads.values(node), self.scorer.own(node, usage))
+            ranking.put(
+                node.id, self.scorer.spreads.values(node), self.scorer.node_score(node, usage)
+            )
 
-    def _rate_eviction(self, ranking: Ranking, node: Node) -> None:
-        if victims := find_victims(self._draft, node, self.demand):
-            ranking.put(node.id, (), -harm(self._draft.state, victims))
+    def _score_eviction(self, ranking: Ranking, node: Node) -> None:
+        if victims := find_victims(self._builder, node, self.resources):
+            ranking.put(node.id, (), -eviction_cost(self._builder.state, victims))
         else:
             ranking.drop(node.id)
 
 
 def _settings(state: State, job: Job) -> tuple[Algorithm, bool]:
-    """The algorithm, and whether memory may be oversubscribed. The job's pool has the last word."""
+    """The algorithm, and whether memory may be oversubscribed. The pool overrides the cluster."""
     cluster, pool = state.scheduler_configuration, state.node_pools.get(job.node_pool)
     own = (pool.scheduler_configuration if pool else None) or NodePoolScheduling()
     oversubscribe = own.memory_oversubscription_enabled

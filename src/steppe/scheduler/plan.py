@@ -22,15 +22,15 @@ class DesiredUpdates(Record, frozen=True, kw_only=True):
 
 class Plan(Record, frozen=True, kw_only=True):
     placed: tuple[Allocation, ...] = ()
-    # Edits of stored allocations, each once, with the `modify_index` at which it was read.
-    # Those of other jobs are the preempted ones.
+    # Edited stored allocations, each once, with the `modify_index` at which it was read. Those that
+    # belong to other jobs have been preempted.
     changed: tuple[Allocation, ...] = ()
     deployments: tuple[Deployment, ...] = ()  # opened or cancelled
     follow_ups: tuple[Evaluation, ...] = ()  # new, each with its `wait_until`
     deployment_id: str = ""  # the active deployment, if any
 
-    failed: dict[str, AllocMetric] = {}  # by group: why no node would do
-    held_by_quota: str = ""  # its name, if it is among those reasons
+    failed: dict[str, AllocMetric] = {}  # by group: why placement failed
+    held_by_quota: str = ""  # the quota's name, if it caused a failure
     queued: dict[str, int] = {}  # by group: how many found no node
     updates: dict[str, DesiredUpdates] = {}
     waiting: tuple[str, ...] = ()  # sentences: what is held back, and for what

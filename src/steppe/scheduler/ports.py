@@ -1,4 +1,4 @@
-"""Finding a group's ports on a node."""
+"""Checks and assigns a group's static and dynamic ports on a node."""
 
 from collections.abc import Container, Iterator, Sequence
 from itertools import chain, islice
@@ -23,7 +23,7 @@ class WantedPort(NamedTuple):
 
 
 def wanted_ports(group: TaskGroup) -> list[WantedPort]:
-    """The static ones first, so that no dynamic one takes their number."""
+    """The group's ports, static ones first so that no dynamic one takes their number."""
     networks = [
         *((network, "") for network in group.networks),
         *((network, task.name) for task in group.tasks for network in task.resources.networks),
@@ -35,7 +35,7 @@ def wanted_ports(group: TaskGroup) -> list[WantedPort]:
 
 
 def address_of(node: Node, port: Port) -> str:
-    """Empty if the node lacks the port's host network."""
+    """The node's address on the port's host network, or "" if it has none."""
     alias = reader(port.host_network or "default")(node)
     for network in node.node_resources.node_networks:
         for each in network.addresses:
@@ -45,7 +45,7 @@ def address_of(node: Node, port: Port) -> str:
 
 
 def reserved_ports(node: Node, address: str) -> frozenset[int]:
-    """The node's own, and those of every host network that has the address."""
+    """The ports reserved on the whole node, and on any host network with this address."""
     lists = [node.reserved_resources.networks.reserved_host_ports]
     for network in node.node_resources.node_networks:
         lists += [each.reserved_ports for each in network.addresses if each.address == address]
@@ -53,6 +53,7 @@ def reserved_ports(node: Node, address: str) -> frozenset[int]:
 
 
 def port_shortage(node: Node, usage: NodeUsage, wanted: Sequence[WantedPort]) -> str | None:
+    """Why the ports cannot be assigned on the node, or None if they can."""
     static: set[tuple[str, int]] = set()
     dynamic: dict[str, int] = {}
     for port, is_static, _ in wanted:
@@ -76,7 +77,7 @@ def port_shortage(node: Node, usage: NodeUsage, wanted: Sequence[WantedPort]) ->
 def assign_ports(
     node: Node, usage: NodeUsage, wanted: Sequence[WantedPort], rng: Random
 ) -> tuple[AllocatedPort, ...]:
-    """Only for a node with no shortage."""
+    """Choose a number for each port. The node must have no `port_shortage`."""
     assigned = []
     own: set[tuple[str, int]] = set()
     for port, static, task in wanted:

@@ -1,7 +1,7 @@
-"""The best node, without scoring every node for every placement.
+"""A priority queue of nodes whose scores have a part that changes for many nodes at once.
 
-Nodes with the same spread values share a heap, ordered by their own scores. The heaps are ordered
-in turn by an upper bound, which is made exact only when it comes to the top.
+That part is the spread score. Nodes with the same spread values share a heap, ordered by their own
+scores. The heaps are ordered by an upper bound, which is made exact when it reaches the top.
 """
 
 from collections import defaultdict
@@ -9,21 +9,23 @@ from collections.abc import Callable
 from heapq import heappop, heappush, heapreplace
 from math import inf
 
-from steppe.scheduler.spread import Values
+from steppe.scheduler.spread import SpreadValues
 
 
 class Ranking:
-    """Scores are held negated, as costs, since `heapq` keeps the least at the top."""
+    """Finds the highest-scoring node. Scores are stored negated, since `heapq` is a min-heap."""
 
-    def __init__(self, shared_score: Callable[[Values], float]) -> None:
+    def __init__(self, shared_score: Callable[[SpreadValues], float]) -> None:
         self._shared_score = shared_score
         self._costs: dict[str, float] = {}  # by node; a heap entry that differs is stale
-        self._heaps: dict[Values, list[tuple[float, str]]] = defaultdict(list)
-        self._sharing: dict[tuple[int, str], list[Values]] = defaultdict(list)  # by each value
-        self._bounds: dict[Values, float] = {}  # likewise, for entries of `_order`
-        self._order: list[tuple[float, Values]] = []
+        self._heaps: dict[SpreadValues, list[tuple[float, str]]] = defaultdict(list)
+        self._sharing: dict[tuple[int, str], list[SpreadValues]] = defaultdict(
+            list
+        )  # by each value
+        self._bounds: dict[SpreadValues, float] = {}  # an entry of `_order` that differs is stale
+        self._order: list[tuple[float, SpreadValues]] = []
 
-    def put(self, node_id: str, values: Values, own_score: float) -> None:
+    def put(self, node_id: str, values: SpreadValues, own_score: float) -> None:
         self._costs[node_id] = -own_score
         if values not in self._heaps:
             for value in enumerate(values):
@@ -36,8 +38,8 @@ class Ranking:
     def drop(self, node_id: str) -> None:
         self._costs.pop(node_id, None)
 
-    def reconsider(self, risen: Values) -> None:
-        """Call this when the score of these values has risen. One that falls needs no call."""
+    def reconsider(self, risen: SpreadValues) -> None:
+        """Call this when the spread score of these values has risen. A fall needs no call."""
         for value in enumerate(risen):
             for values in self._sharing[value]:
                 self._reopen(values)
@@ -59,7 +61,7 @@ class Ranking:
                 return heap[0][1]
         return None
 
-    def _reopen(self, values: Values) -> None:
+    def _reopen(self, values: SpreadValues) -> None:
         if self._bounds.get(values) != -inf:
             self._bounds[values] = -inf
             heappush(self._order, (-inf, values))

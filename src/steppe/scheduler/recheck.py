@@ -1,10 +1,10 @@
-"""Whether a plan's placements still fit, now that the cluster may have moved on."""
+"""Checks before the commit that a plan's placements still fit, since the state may have changed."""
 
 from steppe.model.allocated import AllocatedResources
 from steppe.model.node import Node
-from steppe.scheduler.demand import usable_cores
 from steppe.scheduler.plan import Plan
 from steppe.scheduler.ports import reserved_ports
+from steppe.scheduler.resources import usable_cores
 from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage

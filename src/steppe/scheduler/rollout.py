@@ -1,4 +1,4 @@
-"""Opening and cancelling deployments, and what a deployment lets one group do."""
+"""Creates and cancels deployments, and works out how far one lets a group's update go."""
 
 from collections import Counter
 from functools import cached_property
@@ -16,36 +16,39 @@ from steppe.scheduler.slots import is_reachable
 from steppe.state.steps import Steps
 
 
-def cancel_superseded(draft: Draft) -> None:
-    """Also finds the deployment of the job's current version."""
-    job = draft.job
+def cancel_superseded(builder: Draft) -> None:
+    """Cancel the active deployments of earlier versions, and find the current version's."""
+    job = builder.job
     why = "because job is stopped" if job.stop else "due to newer version of job"
-    for each in draft.state.deployments_of_job[job.key]:
+    for each in builder.state.deployments_of_job[job.key]:
         if each.job_modify_index == job.job_modify_index:
-            draft.deployment = each
+            builder.deployment = each
         elif each.is_active:
             ended = replace(each, status="cancelled", paused_at=0)
-            draft.cancelled.append(replace(ended, status_description=f"Cancelled {why}"))
+            builder.cancelled.append(replace(ended, status_description=f"Cancelled {why}"))
 
 
-def open_deployment(draft: Draft) -> Steps[None]:
-    """Each version gets one at most, so a copy that turns up after its end starts no other."""
-    job = draft.job
-    if draft.deployment or draft.runs_once:
+def open_deployment(builder: Draft) -> Steps[None]:
+    """Create the current version's deployment, unless it has ever had one.
+
+    An allocation that turns up after the deployment has ended therefore starts no second one.
+    """
+    job = builder.job
+    if builder.deployment or builder.is_batch:
         return
     groups = {}
     for group in job.task_groups:
         if group.count and group.update and group.update.max_parallel:
             groups[group.name] = DeploymentState(
                 desired_total=group.count,
-                desired_canaries=(yield from _canaries(draft, group, group.update.canary)),
+                desired_canaries=(yield from _canaries(builder, group, group.update.canary)),
                 auto_revert=group.update.auto_revert,
                 auto_promote=group.update.auto_promote,
                 progress_deadline=group.update.progress_deadline,
             )
     if groups:
-        draft.deployment = Deployment(
-            id=new_id(draft.rng),
+        builder.deployment = Deployment(
+            id=new_id(builder.rng),
             namespace=job.namespace,
             job_id=job.id,
             job_version=job.version,
@@ -56,34 +59,34 @@ def open_deployment(draft: Draft) -> Steps[None]:
         )
 
 
-def follow_nodes(draft: Draft) -> None:
-    """A system job's deployment is as large as the set of nodes that run it, which changes."""
-    deployment = draft.deployment
-    if not (draft.per_node and deployment and deployment.is_active):
+def resize_system_deployment(builder: Draft) -> None:
+    """Resize a system job's deployment to the nodes that now run the job."""
+    deployment = builder.deployment
+    if not (builder.is_system and deployment and deployment.is_active):
         return
     groups = {
-        group.name: _resized(draft, group, deployment)
-        for group in draft.job.task_groups
+        group.name: _resized(builder, group, deployment)
+        for group in builder.job.task_groups
         if group.name in deployment.task_groups
     }
-    draft.deployment = replace(deployment, task_groups=groups)
+    builder.deployment = replace(deployment, task_groups=groups)
     if not deployment.create_index and not any(each.desired_total for each in groups.values()):
-        draft.deployment = None  # there is nothing to follow yet
+        builder.deployment = None  # no node runs the job yet, so do not create one
 
 
-def _canaries(draft: Draft, group: TaskGroup, setting: int) -> Steps[int]:
-    """In a system job the setting is a percentage of the nodes."""
-    if not setting or not (outdated := (yield from find_outdated(draft, group)).destructive):
+def _canaries(builder: Draft, group: TaskGroup, setting: int) -> Steps[int]:
+    """How many canaries the group needs. In a system job, `setting` is a percentage of nodes."""
+    if not setting or not (outdated := (yield from find_outdated(builder, group)).destructive):
         return 0
-    if not draft.per_node:
+    if not builder.is_system:
         return setting
-    nodes = draft.survey(group).nodes
+    nodes = builder.candidates(group).nodes
     return min(ceil(setting * len(nodes) / 100), sum(each.node_id in nodes for each in outdated))
 
 
-def _resized(draft: Draft, group: TaskGroup, deployment: Deployment) -> DeploymentState:
+def _resized(builder: Draft, group: TaskGroup, deployment: Deployment) -> DeploymentState:
     part = deployment.task_groups[group.name]
-    feasible = draft.survey(group).nodes
+    feasible = builder.candidates(group).nodes
 
     def takes_part(copy: Allocation) -> bool:
         if copy.node_id in feasible:
@@ -91,67 +94,73 @@ def _resized(draft: Draft, group: TaskGroup, deployment: Deployment) -> Deployme
         is_member = copy.deployment_id == deployment.id and copy.is_live
         return is_member and (is_reachable(copy) or bool(copy.healthy))
 
-    copies = list(filter(takes_part, draft.copies(group.name)))
-    # Losing every node proves nothing of the version, so it must not end the deployment.
+    copies = list(filter(takes_part, builder.copies(group.name)))
+    # Keep the total at 1 or more: losing every node must not complete the deployment.
     least = min(part.desired_total, 1) if deployment.create_index else 0
     part = replace(part, desired_total=max(len({each.node_id for each in copies}), least))
     if not part.awaits_promotion:
         return part
-    possible = {each.node_id for each in copies if each.is_canary or not draft.is_current(each)}
+    possible = {each.node_id for each in copies if each.is_canary or not builder.is_current(each)}
     return replace(part, desired_canaries=min(part.desired_canaries, max(len(possible), 1)))
 
 
 class Rollout:
     """One group's view of the deployment of the job's current version, if there is one."""
 
-    def __init__(self, draft: Draft, group: TaskGroup) -> None:
-        self._draft, self._group = draft, group
+    def __init__(self, builder: Draft, group: TaskGroup) -> None:
+        self._builder, self._group = builder, group
         self._id, self._status, self.canaries = "", "", 0
-        self.joins = ""  # the deployment that a copy of the current version becomes part of
-        deployment = draft.deployment
+        self.active_id = ""  # the active deployment, which new allocations join
+        deployment = builder.deployment
         if deployment and (part := deployment.task_groups.get(group.name)):
             self._id, self._status = deployment.id, deployment.status
             if deployment.is_active:
-                self.joins = deployment.id
+                self.active_id = deployment.id
                 self.canaries = 0 if part.promoted else part.desired_canaries
 
     @property
-    def halt(self) -> str | None:
-        """A clause that says why the rollout stands still."""
+    def halt_reason(self) -> str | None:
+        """A clause that says that the deployment is paused or has failed. Otherwise None."""
         status = {"paused": "is paused", "failed": "has failed"}.get(self._status)
         return status and f"deployment {short(self._id)} {status}"
 
     @property
-    def hold(self) -> str | None:
-        """A clause that says why the current version may not spread beyond its canaries."""
+    def hold_reason(self) -> str | None:
+        """A clause that says why the new version may not go beyond its canaries. Otherwise None."""
         unpromoted = f"deployment {short(self._id)} has not been promoted"
-        return self.halt or (unpromoted if self.canaries else None)
+        return self.halt_reason or (unpromoted if self.canaries else None)
 
     def is_unproven(self, allocation: Allocation) -> bool:
-        """A failed rollout holds nothing against a copy that it never judged."""
+        """Whether the allocation is in this deployment and has not become healthy.
+
+        Once the deployment has failed, only one that was marked unhealthy counts.
+        """
         verdicts = (False,) if self._status == "failed" else (False, None)
         is_member = bool(self._id) and allocation.deployment_id == self._id
         return is_member and allocation.healthy in verdicts
 
     def version_for(self, index: int, previous: Allocation | None) -> Job | None:
-        """What a regular slot is filled with: while the new version is held, what ran before."""
-        draft = self._draft
-        if not self.hold:
-            return draft.job
+        """The job version for a non-canary slot: the old one while the rollout is on hold.
+
+        None if the slot must stay empty for now.
+        """
+        builder = self._builder
+        if not self.hold_reason:
+            return builder.job
         if previous:
-            return draft.version_of(previous) if draft.runs_other_tasks(previous) else draft.job
-        if not (incumbent := self._incumbent):
-            return None if self._status == "paused" else draft.job
-        group = incumbent.group(self._group.name)
-        return incumbent if group and index < group.count else None
+            return builder.version_of(previous) if builder.must_replace(previous) else builder.job
+        if not (old_job := self._previous_version):
+            return None if self._status == "paused" else builder.job
+        group = old_job.group(self._group.name)
+        return old_job if group and index < group.count else None
 
     def allowance(self) -> int | None:
-        """How many more copies may be replaced now. None if there is no limit."""
-        if not (self.joins and self._group.update):
+        """How many more allocations `max_parallel` lets be replaced now. None for no limit."""
+        if not (self.active_id and self._group.update):
             return None
         members = [
             each
-            for each in self._draft.copies(self._group.name)
+            for each in self._builder.copies(self._group.name)
             if each.deployment_id == self._id and each.is_wanted and not each.next_allocation
         ]
         if any(each.healthy is False for each in members):
@@ -164,10 +173,10 @@ class Rollout:
         return max(allowance, 0)
 
     @cached_property
-    def _incumbent(self) -> Job | None:
-        """The earlier version that most of the group's copies run."""
-        draft = self._draft
-        old = [e for e in draft.copies(self._group.name) if e.is_live and draft.runs_other_tasks(e)]
+    def _previous_version(self) -> Job | None:
+        """The earlier version that most of the group's live allocations run."""
+        builder = self._builder
+        old = [e for e in builder.copies(self._group.name) if e.is_live and builder.must_replace(e)]
         votes = Counter(each.job_modify_index for each in old)
         top = max(old, key=lambda e: (votes[e.job_modify_index], e.job_modify_index), default=None)
-        return draft.version_of(top) if top else None
+        return builder.version_of(top) if top else None

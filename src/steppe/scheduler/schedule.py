@@ -1,4 +1,4 @@
-"""The scheduler: from the state and one job to a plan. It changes nothing itself."""
+"""The scheduler's entry point: makes a plan from the state and one job, and changes nothing."""
 
 from random import Random
 
@@ -8,9 +8,9 @@ from steppe.model.time import Instant
 from steppe.scheduler.draft import Draft
 from steppe.scheduler.plan import Plan
 from steppe.scheduler.reconcile import reconcile
-from steppe.scheduler.reconnect import settle_returning
-from steppe.scheduler.rollout import cancel_superseded, follow_nodes, open_deployment
-from steppe.scheduler.settled import TooMuchSetAside
+from steppe.scheduler.reconnect import reconcile_reconnected
+from steppe.scheduler.rollout import cancel_superseded, open_deployment, resize_system_deployment
+from steppe.scheduler.skipping import FullPassNeeded
 from steppe.scheduler.slots import stop_surplus
 from steppe.state.steps import Steps
 from steppe.state.tables import State
@@ -21,33 +21,34 @@ _MOST_ROUNDS = 16
 def schedule(
     state: State, job: Job | None, evaluation: Evaluation, now: Instant, rng: Random
 ) -> Steps[Plan]:
-    """Yields between the steps of a long plan. If the state changes then, check it with `fits`."""
+    """Make the plan. A long one yields: if the state changes meanwhile, check it with `fits`."""
     job = job or Job(namespace=evaluation.namespace, id=evaluation.job_id, stop=True)
     try:
-        return (yield from work_out(Draft(state, job, evaluation, now, rng, sifts=True)))
-    except TooMuchSetAside:
-        return (yield from work_out(Draft(state, job, evaluation, now, rng, sifts=False)))
+        return (yield from build_plan(Draft(state, job, evaluation, now, rng, skip_steady=True)))
+    except FullPassNeeded:
+        return (yield from build_plan(Draft(state, job, evaluation, now, rng, skip_steady=False)))
 
 
-def work_out(draft: Draft) -> Steps[Plan]:
-    job = draft.job
+def build_plan(builder: Draft) -> Steps[Plan]:
+    """Run the scheduler's stages in order."""
+    job = builder.job
     groups = () if job.stop or job.is_template else job.task_groups
-    yield from draft.gather()
-    for group in groups if draft.per_node else ():
-        yield from draft.take_survey(job, group)
+    yield from builder.gather()
+    for group in groups if builder.is_system else ():
+        yield from builder.find_candidates(job, group)
     for group in groups:
-        yield from settle_returning(draft, group)
-    cancel_superseded(draft)
-    yield from stop_surplus(draft)
+        yield from reconcile_reconnected(builder, group)
+    cancel_superseded(builder)
+    yield from stop_surplus(builder)
     if not groups:
-        return (yield from draft.plan())
+        return (yield from builder.build())
 
-    yield from open_deployment(draft)
+    yield from open_deployment(builder)
     for _ in range(_MOST_ROUNDS):
-        draft.begin_round()
+        builder.begin_round()
         for group in groups:
-            yield from reconcile(draft, group)
-        if not draft.may_go_further:
+            yield from reconcile(builder, group)
+        if not builder.needs_another_round:
             break
-    follow_nodes(draft)
-    return (yield from draft.plan())
+    resize_system_deployment(builder)
+    return (yield from builder.build())

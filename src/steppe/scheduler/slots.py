@@ -1,7 +1,7 @@
-"""The places that a group has to fill, and the allocations that have been in each.
+"""Slots: the positions that a group has to fill, each with the allocations that have filled it.
 
-A slot is an index below the group's count, and in a system job, on one node. A canary has a slot
-of its own beside the regular one of its index, until promotion merges the two.
+A slot is an index below the group's count. In a system job, it is an index on one node. A canary
+has its own slot beside the regular one of its index, until promotion merges the two.
 """
 
 from collections import defaultdict
@@ -12,44 +12,46 @@ import msgspec
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.scheduler.draft import Draft
-from steppe.scheduler.pace import EDIT, GLANCE
+from steppe.scheduler.pace import EDIT_COST, SCAN_COST
 from steppe.state.steps import Steps, slices
 
 NOT_NEEDED = "alloc not needed due to job update"
 
 
 class Slot(msgspec.Struct, frozen=True, gc=False):
+    """One position in a group, with its present and past allocations."""
+
     copies: Sequence[Allocation]  # in any state
     number: int = 0
     node_id: str = ""  # in a system job
     canary: bool = False
 
 
-def slot_key(draft: Draft, allocation: Allocation) -> tuple[str, str]:
-    """Equal for the allocations of one slot. A replacement keeps it, along the whole chain."""
-    if draft.per_node:
+def slot_key(builder: Draft, allocation: Allocation) -> tuple[str, str]:
+    """A key that is equal for all allocations of one slot, replacements included."""
+    if builder.is_system:
         return allocation.name, allocation.node_id
     return allocation.name, allocation.deployment_id if allocation.is_canary else ""
 
 
 def is_reachable(allocation: Allocation) -> bool:
-    """Wanted, unfinished, and on a node that answers."""
+    """Whether the allocation is live and its node is connected."""
     return allocation.is_live and allocation.client_status != "unknown"
 
 
-def regular_slots(draft: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
-    """But for those that are settled."""
+def regular_slots(builder: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
+    """The group's slots, except canary slots and skipped ones."""
     by_node: dict[str, dict[int, list[Allocation]]] = defaultdict(dict)
-    for part in slices(draft.copies(group.name)):
+    for part in slices(builder.copies(group.name)):
         for each in part:
-            if draft.per_node or not each.is_canary:
-                found = by_node[each.node_id if draft.per_node else ""]
+            if builder.is_system or not each.is_canary:
+                found = by_node[each.node_id if builder.is_system else ""]
                 found.setdefault(each.index, []).append(each)
-        yield from draft.pace.spend(GLANCE * len(part))
-    settled = draft.settled.get(group.name)
-    indexes = settled.open_indexes if settled else range(group.count)
+        yield from builder.pacer.spend(SCAN_COST * len(part))
+    skipped = builder.skipped.get(group.name)
+    indexes = skipped.open_indexes if skipped else range(group.count)
     # Sorted, since the first nodes may use up a quota or a `distinct_property`.
-    node_ids = sorted(draft.survey(group).nodes | by_node) if draft.per_node else [""]
+    node_ids = sorted(builder.candidates(group).nodes | by_node) if builder.is_system else [""]
     return (
         Slot(by_node[node_id].get(index, ()), index, node_id)
         for node_id in node_ids
@@ -58,46 +60,46 @@ def regular_slots(draft: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
 
 
 def canary_slots(
-    draft: Draft, group: TaskGroup, wanted: int, outdated: Iterable[Allocation]
+    builder: Draft, group: TaskGroup, wanted: int, outdated: Iterable[Allocation]
 ) -> list[Slot]:
-    """Those that have had a canary, and then new ones, beside outdated copies if possible."""
-    assert draft.deployment
-    own = draft.deployment.id
+    """The deployment's canary slots: existing ones, then the indexes of outdated allocations."""
+    assert builder.deployment
+    own = builder.deployment.id
     found = _by_index(
-        each for each in draft.copies(group.name) if each.is_canary and each.deployment_id == own
+        each for each in builder.copies(group.name) if each.is_canary and each.deployment_id == own
     )
     indexes = dict.fromkeys([*sorted(found), *(each.index for each in outdated), *range(wanted)])
     return [Slot(found.get(index, ()), index, canary=True) for index in list(indexes)[:wanted]]
 
 
-def stop_surplus(draft: Draft) -> Steps[None]:
+def stop_surplus(builder: Draft) -> Steps[None]:
     """Stop every allocation whose slot is gone."""
-    groups = {group.name: group for group in draft.job.task_groups}
-    for part in slices(draft.stored):
-        edits = draft.edits
-        for each in map(draft.current, part):
-            if each.is_wanted and (why := _why_surplus(draft, groups.get(each.task_group), each)):
-                draft.stop(each, NOT_NEEDED, f"It was stopped because {why}.")
-        yield from draft.pace.spend(GLANCE * len(part) + EDIT * (draft.edits - edits))
+    groups = {group.name: group for group in builder.job.task_groups}
+    for part in slices(builder.stored):
+        edits = builder.edits
+        for each in map(builder.current, part):
+            if each.is_wanted and (why := _why_surplus(builder, groups.get(each.task_group), each)):
+                builder.stop(each, NOT_NEEDED, f"It was stopped because {why}.")
+        yield from builder.pacer.spend(SCAN_COST * len(part) + EDIT_COST * (builder.edits - edits))
 
 
-def _why_surplus(draft: Draft, group: TaskGroup | None, allocation: Allocation) -> str | None:
-    if not draft.owns(allocation):
+def _why_surplus(builder: Draft, group: TaskGroup | None, allocation: Allocation) -> str | None:
+    if not builder.owns(allocation):
         return "its job was purged"
-    if draft.job.stop:
+    if builder.job.stop:
         return "its job was stopped"
     if not group:
-        return f"version {draft.job.version} of the job no longer has its group"
-    if allocation.is_canary and not draft.per_node:
-        deployment = draft.deployment
+        return f"version {builder.job.version} of the job no longer has its group"
+    if allocation.is_canary and not builder.is_system:
+        deployment = builder.deployment
         on_trial = deployment and deployment.is_active and deployment.id == allocation.deployment_id
         return None if on_trial else "its deployment ended before it was promoted from canary"
     if allocation.index >= group.count:
         return f"its group's count is now {group.count}"
-    if draft.per_node:
-        node = draft.state.nodes.get(allocation.node_id)
+    if builder.is_system:
+        node = builder.state.nodes.get(allocation.node_id)
         if not node or (
-            allocation.is_live and not draft.feasibility(draft.job, group).allows(node)
+            allocation.is_live and not builder.feasibility(builder.job, group).allows(node)
         ):
             return f"node {allocation.node_name} no longer meets the job's constraints"
     return None

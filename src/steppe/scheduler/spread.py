@@ -1,7 +1,7 @@
-"""How much a group's `spread` blocks want the next copy on a node with given values.
+"""Scores nodes by a group's `spread` blocks.
 
-A value's score depends only on the copies that it has, and falls with each. That is what lets a
-ranking look again at the best few values only.
+The score of an attribute value depends only on how many allocations have that value, and falls with
+each one. `Ranking` relies on this to re-examine only the best few values.
 """
 
 from collections import defaultdict
@@ -12,13 +12,15 @@ from steppe.model.node import Node
 from steppe.model.placement import Spread
 from steppe.scheduler.constraints import reader
 
-Values: TypeAlias = tuple[str, ...]  # one for each block; empty where the node has none
+SpreadValues: TypeAlias = tuple[str, ...]  # one for each block; empty where the node has none
 
 _OTHERS = "*"
-_STEP = 2.0  # for each copy in an even spread: more than fullness and crowding can outweigh
+_STEP = 2.0  # per allocation in an even spread; outweighs binpack and anti-affinity
 
 
 class _Block:
+    """One `spread` block, and how many allocations have each value of its attribute."""
+
     def __init__(self, spread: Spread, share: float, count: int, nodes: Iterable[Node]) -> None:
         self._read = reader(spread.attribute)
         self._share, self._count = share, count
@@ -44,17 +46,19 @@ class _Block:
 
 
 class Spreads:
+    """All the `spread` blocks of a group and its job."""
+
     def __init__(self, spreads: Sequence[Spread], count: int, nodes: Iterable[Node]) -> None:
-        """Between them, `nodes` have every value."""
+        """`nodes` is a sample that must include every value of the spread attributes."""
         samples = list(nodes) if spreads else []
         total = sum(each.weight for each in spreads) or 1
         self._blocks = [_Block(each, each.weight / total, count, samples) for each in spreads]
-        self._values: dict[str, Values] = {}  # by node
+        self._values: dict[str, SpreadValues] = {}  # by node
 
     def __bool__(self) -> bool:
         return bool(self._blocks)
 
-    def values(self, node: Node) -> Values:
+    def values(self, node: Node) -> SpreadValues:
         if not self._blocks:
             return ()
         if not (values := self._values.get(node.id)):
@@ -65,5 +69,5 @@ class Spreads:
         for block in self._blocks:
             block.used[block.value(node)] += times
 
-    def score(self, values: Values) -> float:
+    def score(self, values: SpreadValues) -> float:
         return sum(map(_Block.score, self._blocks, values)) if values else 0.0

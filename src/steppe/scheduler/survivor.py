@@ -1,4 +1,4 @@
-"""Which of several live copies of one slot stays, and why."""
+"""Chooses which allocation stays when a slot has several, and says why."""
 
 from collections.abc import Callable, Sequence
 from math import inf
@@ -12,15 +12,15 @@ from steppe.scheduler.outdated import needs_destructive_update
 
 
 class _Criterion(NamedTuple):
-    merit: Callable[[Allocation], float]
+    rank: Callable[[Allocation], float]
     why: str  # completes "because the survivor ..."
 
 
-class Contest:
-    """The first criterion on which two copies differ decides between them."""
+class SurvivorPicker:
+    """Compares allocations by a list of criteria. The first on which two differ decides."""
 
-    def __init__(self, draft: Draft, group: TaskGroup, strategy: str) -> None:
-        self._draft, self._group = draft, group
+    def __init__(self, builder: Draft, group: TaskGroup, strategy: str) -> None:
+        self._builder, self._group = builder, group
         rule = f'(reconcile = "{strategy}")'
         older = _Criterion(lambda each: -each.create_index, f"is the older copy {rule}")
         preferences = {
@@ -40,25 +40,25 @@ class Contest:
         self._criteria = [
             _Criterion(lambda each: not each.has_ended, "is alive and the other has ended"),
             _Criterion(_is_running, "is running and the other is not known to be"),
-            _Criterion(_answers, "is on a node that answers and the other is not"),
+            _Criterion(_is_connected, "is on a node that answers and the other is not"),
             _Criterion(self._may_stay, "can stay and the other is outdated or has to move"),
             *preferences[strategy],
         ]
 
-    def winner(self, copies: Sequence[Allocation]) -> Allocation:
-        return max(copies, key=lambda each: ([c.merit(each) for c in self._criteria], each.id))
+    def pick(self, copies: Sequence[Allocation]) -> Allocation:
+        return max(copies, key=lambda each: ([c.rank(each) for c in self._criteria], each.id))
 
     def why(self, winner: Allocation, loser: Allocation) -> str:
-        deciding = (c.why for c in self._criteria if c.merit(winner) != c.merit(loser))
+        deciding = (c.why for c in self._criteria if c.rank(winner) != c.rank(loser))
         return next(deciding, "is as good as the other")
 
     def _may_stay(self, allocation: Allocation) -> bool:
-        node = self._draft.state.nodes.get(allocation.node_id)
+        node = self._builder.state.nodes.get(allocation.node_id)
         leaving = allocation.desired_transition.migrate or not node or node.drain
-        return not leaving and not needs_destructive_update(self._draft, self._group, allocation)
+        return not leaving and not needs_destructive_update(self._builder, self._group, allocation)
 
     def _started(self, allocation: Allocation) -> float:
-        """When the leader last started, or else the main task that has been up the longest."""
+        """When the leader task last started, or else the longest-running main task."""
         tasks = self._group.tasks
         main = [task for task in tasks if task.leader] or [t for t in tasks if not t.lifecycle]
         states = [state for task in main if (state := allocation.task_states.get(task.name))]
@@ -74,7 +74,7 @@ def _is_running(allocation: Allocation) -> bool:
     return allocation.client_status == "running"
 
 
-def _answers(allocation: Allocation) -> bool:
+def _is_connected(allocation: Allocation) -> bool:
     return allocation.client_status != "unknown"
 
 

@@ -1,4 +1,4 @@
-"""The constraint that follows from a group's use of Vault. It is never stored in the job."""
+"""The implicit constraint of a group that uses Vault. It is never stored in the job."""
 
 from steppe.model.job import TaskGroup
 from steppe.model.placement import Constraint

@@ -18,7 +18,7 @@ def is_per_alloc(group: TaskGroup) -> bool:
 
 
 def has_volumes(node: Node, requests: Iterable[VolumeRequest], index: int | None) -> bool:
-    """For the copy with that index. With none, what depends on the index is left aside."""
+    """Whether the node has the volumes. Without an `index`, `per_alloc` ones are not checked."""
     for request in requests:
         name = _interpolated(request.source, node)
         if request.per_alloc:

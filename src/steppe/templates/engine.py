@@ -1,4 +1,4 @@
-"""Renders one template with gotpl, and makes up for where that library differs from Go."""
+"""Renders one template with the gotpl library, and corrects where gotpl differs from Go."""
 
 import fnmatch
 import re
@@ -7,17 +7,19 @@ from itertools import pairwise
 from typing import NoReturn
 
 import gotpl
-from gotpl.parse.lexer import lex
-from gotpl.parse.tokens import Token, TokenKind
-from gotpl.runtime.callables import (
-    TemplateCallArityError,
-    TemplateCallTypeError,
-    call_spec,
-    invoke_template_function,
-)
-from gotpl.runtime.values import INVALID, UNTYPED_NIL
 
 from steppe.templates.functions.catalog import all_functions
+from steppe.templates.gotpl_internals import (
+    INVALID,
+    UNTYPED_NIL,
+    TemplateCallArityError,
+    TemplateCallTypeError,
+    Token,
+    TokenKind,
+    call_spec,
+    invoke_template_function,
+    lex,
+)
 from steppe.templates.reads import Reads
 from steppe.templates.rendering import (
     MAX_BYTES,
@@ -27,7 +29,7 @@ from steppe.templates.rendering import (
     Outcome,
     Request,
 )
-from steppe.templates.values import Fault, Functions, to_bytes, unwrapped
+from steppe.templates.values import FunctionError, Functions, to_bytes, unwrapped
 
 _BUDGET = gotpl.ExecutionBudget(
     max_output_chars=MAX_BYTES, max_iterations=MAX_ITERATIONS, max_template_depth=MAX_DEPTH
@@ -37,7 +39,7 @@ _LONGEST_ERROR = 400
 
 
 class _NoData(int):
-    """The dot at the top: false, with nothing to range over, and with every field."""
+    """The top-level dot. Like Go's nil data, it is false and empty, and allows any field."""
 
     def __gotemplate_lookup__(self, name: str) -> object:
         return self
@@ -52,7 +54,7 @@ def render(request: Request) -> Outcome:
         data = None if request.error_on_missing_key else _NoData()
         output = to_bytes(parse(reads).render(data))
     except gotpl.TemplateError as error:
-        return reads.outcome(error=_explained(error)[:_LONGEST_ERROR])
+        return reads.outcome(error=_error_message(error)[:_LONGEST_ERROR])
     except RecursionError:
         return reads.outcome(error="it nests too deeply")
     except MemoryError:
@@ -63,7 +65,10 @@ def render(request: Request) -> Outcome:
 
 
 def parse(reads: Reads) -> gotpl.Template:
-    """Raises gotpl.TemplateSyntaxError."""
+    """Parse the request's template, with only the functions that it names.
+
+    Raises gotpl.TemplateSyntaxError.
+    """
     request = reads.request
     left, right = request.delimiters
     tokens = list(lex(request.source, left_delimiter=left, right_delimiter=right))
@@ -98,7 +103,7 @@ def _with_chains_bracketed(source: str, tokens: list[Token]) -> str:
 
 
 def _sandbox(tokens: list[Token], functions: Functions) -> gotpl.SandboxPolicy:
-    """Go's fields begin with a capital and Python's do not, so `.format` stays out of reach."""
+    """Allow only capitalised fields, as Go does. That keeps Python's, such as `.format`, hidden."""
     fields = {token.value[1:] for token in tokens if token.kind is TokenKind.FIELD}
     exported = {name for name in fields if name[0].isupper()}
     return gotpl.SandboxPolicy(
@@ -117,11 +122,11 @@ def _is_denied(name: str, request: Request) -> bool:
 
 
 def _denied(*arguments: object) -> NoReturn:
-    raise Fault("it is disabled by the node's client.template.function_denylist")
+    raise FunctionError("it is disabled by the node's client.template.function_denylist")
 
 
 def _guarded(name: str, function: Callable[..., object], request: Request) -> Callable[..., object]:
-    """Lets a variable's item stand for a string, and keeps values out of error messages."""
+    """Wrap a function to accept a variable's item as a string, and keep values out of errors."""
     spec = call_spec(function)
     texts = {n for n, kind in enumerate(spec.positional_annotations if spec else ()) if kind is str}
 
@@ -140,7 +145,7 @@ def _guarded(name: str, function: Callable[..., object], request: Request) -> Ca
             if name == "executeTemplate":
                 raise
             cause = _cause(error, arguments, request.source)
-        except (Fault, TemplateCallArityError, TemplateCallTypeError) as error:
+        except (FunctionError, TemplateCallArityError, TemplateCallTypeError) as error:
             cause = str(error)
         except MemoryError:
             cause = f"it needs more than {MAX_MEMORY >> 20} MiB of memory"
@@ -160,13 +165,16 @@ def _result(value: object) -> object:
 
 
 def _cause(error: Exception, arguments: list[object], source: str) -> str:
-    """A library's message may quote its input, which is safe only if the template spells it."""
+    """An error's message, if every argument is in the template.
+
+    Otherwise it could quote a secret.
+    """
     if all(isinstance(each, str | int | float) and str(each) in source for each in arguments):
         return str(error)
     return "it cannot use the values that it was given, which are not shown as they may be secret"
 
 
-def _explained(error: gotpl.TemplateError) -> str:
+def _error_message(error: gotpl.TemplateError) -> str:
     if isinstance(error, gotpl.TemplateSyntaxError):
         return f"line {error.line}: {str(error).partition(' ')[2]}"
     assert isinstance(error, gotpl.TemplateExecutionError)

@@ -1,4 +1,4 @@
-"""The output of a template with `env = true`: one `NAME=value` to a line, as Nomad reads it."""
+"""Parses the output of a template with `env = true`: one `NAME=value` a line, as in Nomad."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _PIECE = re.compile(r"""'([^']*)'|("(?:[^"\\]|\\.)*+")|([^'"#]+)|(#.*)|(.)""", r
 
 
 def parse_env(data: bytes) -> dict[str, str]:
-    """Raises Invalid, naming the line but nothing on it."""
+    """Raises Invalid with the line's number but not its text, which may be secret."""
     if len(data) > MAX_ENV_BYTES:
         raise Invalid(f"an environment holds at most {MAX_ENV_BYTES >> 20} MiB")
     try:
@@ -51,7 +51,7 @@ def _value(text: str) -> str:
             break
         trimmed = bare.rstrip(" \t")
         pieces += [padding, single, _unquoted(double) if double else trimmed]
-        padding = bare[len(trimmed) :]  # it counts only if more follows
+        padding = bare[len(trimmed) :]  # trailing blanks are kept only if more text follows
     return "".join(pieces)
 
 

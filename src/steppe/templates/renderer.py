@@ -1,4 +1,4 @@
-"""The agent's line to the process that renders, which runs only while there is work for it."""
+"""The agent's client for the template worker process."""
 
 import asyncio
 import signal
@@ -13,13 +13,15 @@ from steppe.templates.rendering import MAX_CPU_SECONDS, Outcome, Request
 
 
 class Renderer:
+    """Sends renders to the worker one at a time, and starts the worker whenever it is needed."""
+
     def __init__(self) -> None:
-        self._turns = ThreadPoolExecutor(1, "templates")
+        self._thread = ThreadPoolExecutor(1, "templates")
         self._worker: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     async def render(self, request: Request) -> Outcome:
-        """Raises Unavailable if the fault is not the template's."""
-        return await asyncio.wrap_future(self._turns.submit(self._render, request))
+        """A template's own errors are in the outcome. Raises Unavailable if the worker fails."""
+        return await asyncio.wrap_future(self._thread.submit(self._render, request))
 
     def _render(self, request: Request) -> Outcome:
         was_running = self._worker is not None
@@ -34,8 +36,9 @@ class Renderer:
             return outcome
         if (status := process.wait()) == -signal.SIGPROF:
             error = f"it takes more than {MAX_CPU_SECONDS} s of processor time"
-            return Outcome(error=error, questions=tuple(request.answers))  # other data may do
-        if was_running:  # it had most likely left for want of work
+            # Keep watching: other data may render in time.
+            return Outcome(error=error, questions=tuple(request.answers))
+        if was_running:  # it most likely exited because it was idle
             return self._render(request)
         raise Unavailable(f"the process that renders templates ended with status {status}")
 

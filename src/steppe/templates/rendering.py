@@ -1,7 +1,9 @@
-"""What a render is given and what it gives back, and its limits.
+"""The request and outcome of a render, and its limits.
 
-A render does no I/O. It asks questions, and is given the answers known so far. Its caller finds
-the rest, renders again, and does so whenever an answer changes.
+A render does no I/O. It lists the lookups that it needs (*questions*), and uses the answers known
+so far. The caller fetches the rest and renders again, as it does whenever an answer changes.
+
+These classes are pickled to the worker, also by the previous release: do not rename or move them.
 """
 
 from collections.abc import Hashable, Mapping
@@ -15,13 +17,13 @@ MAX_QUESTIONS = 2000
 MAX_CPU_SECONDS = 5
 MAX_MEMORY = 512 << 20
 
-Question: TypeAlias = Hashable  # each source knows its own kinds
+Question: TypeAlias = Hashable  # such as `ReadFile`, `ConsulQuery` or `VaultQuery`
 Answers: TypeAlias = Mapping[Question, object]
 
 
 @dataclass(frozen=True)
 class ReadFile:
-    """Answered with bytes, or with the reason why it cannot be read."""
+    """The question for a file. The answer is its bytes, or a string that says why not."""
 
     path: str
 
@@ -40,13 +42,14 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """Has either output, or an error, or something to wait for."""
+    """The result of a render: output, an error, or lookups to wait for."""
 
     output: bytes | None = None
     error: str = ""
-    unanswered: tuple[str, ...] = ()  # the names of what no source has spoken of yet
-    absent: tuple[str, ...] = ()  # and of what must exist, but does not
+    unanswered: tuple[str, ...] = ()  # the names of lookups that have no answer yet
+    absent: tuple[str, ...] = ()  # the names of required things that do not exist
     questions: tuple[Question, ...] = ()
-    # Digests of what it read. They tell a real change from a new timestamp or salt.
+    # Digests of the data and the environment that it read. They distinguish a real change from
+    # output that differs only by a timestamp or a salt.
     data: str = "none"
     env: str = "none"

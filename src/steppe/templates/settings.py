@@ -24,7 +24,7 @@ class WaitSettings(msgspec.Struct, frozen=True, kw_only=True):
         return least, most
 
 
-_USUAL_WAIT = WaitSettings(min="5s", max="4m")
+_DEFAULT_WAIT = WaitSettings(min="5s", max="4m")
 
 
 class TemplateSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,12 +34,14 @@ class TemplateSettings(msgspec.Struct, frozen=True, kw_only=True):
     wait_bounds: WaitSettings = WaitSettings()
 
     def quiet_period(self, asked: WaitConfig | None) -> tuple[Duration, Duration]:
-        """How long new data must stand still before it is written, and the longest delay."""
+        """How long data must be unchanged before a file is rewritten, and the longest delay."""
         if asked and (asked.min, asked.max) != (None, None):
             least, most = asked.min, asked.max
             floor, ceiling = self.wait_bounds.durations()
         else:
-            least, most = (self.wait if self.wait.min or self.wait.max else _USUAL_WAIT).durations()
+            least, most = (
+                self.wait if self.wait.min or self.wait.max else _DEFAULT_WAIT
+            ).durations()
             floor = ceiling = None
         least = max(least or 0, floor or 0)
         most = max(least, _MAX_PER_MIN * least if most is None else most)

@@ -1,20 +1,21 @@
-"""Go's values, where Python has nothing that prints and behaves the same."""
+"""Go-style values for templates, where Python's own types print or behave differently."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from gotpl import GoFormatSpec, TemplateExecutionError
-from gotpl.runtime.gofmt import sprintf
+
+from steppe.templates.gotpl_internals import sprintf
 
 Functions: TypeAlias = dict[str, Callable[..., object]]
 
 
-class Fault(Exception):
-    """Why a function failed, in words that hold none of the values that it was given."""
+class FunctionError(Exception):
+    """A template function failed. The message must not quote its arguments, which may be secret."""
 
 
 def to_bytes(text: str) -> bytes:
-    """A Go string may hold any bytes."""
+    """Encode text losslessly: a Go string may hold bytes that are not UTF-8."""
     return text.encode(errors="surrogateescape")
 
 
@@ -29,7 +30,7 @@ def directive(spec: GoFormatSpec) -> str:
 
 
 class Struct:
-    """A template sees its fields, and its properties and methods that begin with a capital."""
+    """A Go struct. Templates see its fields, and its capitalised properties and methods."""
 
     def __init__(self, **fields: Any) -> None:
         self.fields = fields
@@ -69,13 +70,13 @@ def unwrapped(value: object) -> object:
     return str(value) if isinstance(value, Item) else value
 
 
-def plain(value: object, open_up: Callable[[Struct], object]) -> object:
-    """Only dictionaries, lists and scalars, for an encoder."""
+def plain(value: object, to_dict: Callable[[Struct], object]) -> object:
+    """Convert to dictionaries, lists and scalars for an encoder. `to_dict` converts a struct."""
     match value:
         case Struct():
-            return plain(open_up(value), open_up)
+            return plain(to_dict(value), to_dict)
         case dict():
-            return {key: plain(each, open_up) for key, each in value.items()}
+            return {key: plain(each, to_dict) for key, each in value.items()}
         case list() if value:  # an empty one may be Go's nil
-            return [plain(each, open_up) for each in value]
+            return [plain(each, to_dict) for each in value]
     return value

@@ -1,4 +1,4 @@
-"""The process that renders. Here a template that runs away can be killed, and stalls nothing."""
+"""The template worker: a separate process, so that a runaway template cannot stall the agent."""
 
 import contextlib
 import resource
@@ -13,14 +13,14 @@ _IDLE_SECONDS = 30
 
 
 def serve(connection: Connection) -> None:
-    """Until it is idle, or the agent is gone."""
+    """Render requests until none has come for a while, or the agent has gone."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # the agent's own limit is lower still
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     with contextlib.suppress(EOFError, ConnectionError):
         while connection.poll(_IDLE_SECONDS):
             request = connection.recv()
-            signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # whose signal is fatal
+            signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # SIGPROF kills the process
             connection.send(render(request))
 
 

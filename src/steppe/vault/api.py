@@ -1,4 +1,4 @@
-"""Vault's HTTP API. Nothing that is sent to it appears in a message."""
+"""Vault's HTTP API. Tokens and request values are kept out of error messages."""
 
 import asyncio
 import os
@@ -21,23 +21,23 @@ T = TypeVar("T")
 
 _ANSWER_SECONDS = 30
 _LARGEST_ANSWER = 8 << 20
-_LONGEST_COMPLAINT = 300
+_LONGEST_MESSAGE = 300
 _SHORTEST_SECRET = 4
 _REDIRECTS = 3  # a standby sends its callers to the active server
 
 
 class Refused(Unavailable):
-    """Vault has turned the request down, as opposed to being unable to serve."""
+    """Vault rejected the request, as opposed to being sealed or out of reach."""
 
-    def __init__(self, status: int, complaint: str) -> None:
-        super().__init__(f"Vault answered {status}: {complaint}")
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"Vault answered {status}: {message}")
         self.status = status
-        self.blames_token = "invalid token" in complaint
+        self.blames_token = "invalid token" in message
 
 
 @dataclass(frozen=True)
 class VaultRequestAuth:
-    """On whose behalf a request is made."""
+    """The token and namespace with which a request is made."""
 
     token: str = field(default="", repr=False)
     namespace: str = ""
@@ -55,7 +55,7 @@ def decoded(body: bytes, kind: type[T]) -> T:
 
 
 class VaultApi:
-    """Every call may raise Unavailable. No connection is made before the first."""
+    """An HTTP client for Vault. It connects lazily, and raises Unavailable."""
 
     def __init__(self, settings: VaultSettings) -> None:
         self.settings = settings
@@ -81,10 +81,10 @@ class VaultApi:
             raise Unavailable(f"Vault at {address} cannot be reached: {cause}") from None
         if status < HTTPStatus.MULTIPLE_CHOICES:
             return data
-        complaint = _complaint(data, [visitor.token, *_texts(body)]) or "no reason given"
+        message = _error_message(data, [visitor.token, *_texts(body)]) or "no reason given"
         if status in (400, 403, 404, 405):
-            raise Refused(status, complaint)
-        raise Unavailable(f"Vault answered {status}: {complaint}")
+            raise Refused(status, message)
+        raise Unavailable(f"Vault answered {status}: {message}")
 
     async def close(self) -> None:
         if self._session:
@@ -123,7 +123,7 @@ def _headers(visitor: VaultRequestAuth) -> dict[str, str]:
 def _tls_context(settings: VaultSettings) -> ssl.SSLContext | bool:
     if not settings.address.startswith("https:"):
         return True
-    blamed = "ca_file or ca_path"
+    setting = "ca_file or ca_path"
     try:
         context = ssl.create_default_context(
             cafile=settings.ca_file or None, capath=settings.ca_path or None
@@ -132,10 +132,10 @@ def _tls_context(settings: VaultSettings) -> ssl.SSLContext | bool:
             if entry.is_file():  # OpenSSL itself finds only those that are named by their hash
                 context.load_verify_locations(entry.path)
         if settings.cert_file:
-            blamed = "cert_file and key_file"
+            setting = "cert_file and key_file"
             context.load_cert_chain(settings.cert_file, settings.key_file or None, password="")
     except OSError as error:
-        raise Unavailable(f"the vault block's {blamed} cannot be used: {error.strerror}") from None
+        raise Unavailable(f"the vault block's {setting} cannot be used: {error.strerror}") from None
     if settings.tls_skip_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
@@ -149,7 +149,7 @@ def _texts(body: Mapping[str, Any] | None) -> Iterable[str]:
             yield value
 
 
-def _complaint(body: bytes, secrets: Iterable[str]) -> str:
+def _error_message(body: bytes, secrets: Iterable[str]) -> str:
     try:
         text = "; ".join(msgspec.json.decode(body, type=_Errors).errors)
     except msgspec.DecodeError:
@@ -157,4 +157,4 @@ def _complaint(body: bytes, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")
-    return " ".join(text.split())[:_LONGEST_COMPLAINT]
+    return " ".join(text.split())[:_LONGEST_MESSAGE]

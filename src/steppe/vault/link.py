@@ -1,4 +1,4 @@
-"""A node's dealings with Vault that belong to no running task."""
+"""A node's background work with Vault: fingerprinting its version, and revoking unused tokens."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from steppe.vault.settings import VaultSettings
 
 log = logging.getLogger(__name__)
 
-_EXAMINE_SECONDS = 300
+_POLL_SECONDS = 300
 _RETRY_SECONDS = 5
 
 
@@ -26,53 +26,55 @@ class _Status(msgspec.Struct):
 
 
 class VaultLink:
+    """Owns the node's Vault client. `run` polls Vault's version and revokes queued tokens."""
+
     def __init__(
         self, settings: VaultSettings, clock: Clock, version: str, on_change: Callable[[str], None]
     ) -> None:
         self.api, self.version = VaultApi(settings), version
         self._clock, self._on_change = clock, on_change
-        self._unwanted: list[tokens.Token] = []
+        self._to_revoke: list[tokens.Token] = []
         self._wake = asyncio.Event()
-        self._trouble = ""
+        self._last_error = ""
 
     @property
     def attributes(self) -> dict[str, str]:
-        """They do not lapse in an outage, or it would take system jobs off the node."""
+        """Node attributes. They stay during an outage, or system jobs would leave the node."""
         return {VAULT_ENABLED: "true"} | ({VAULT_VERSION: self.version} if self.version else {})
 
     def revoke(self, unwanted: Iterable[tokens.Token]) -> None:
-        """As soon as Vault can be reached."""
-        self._unwanted += unwanted
+        """Queue the tokens, to be revoked as soon as Vault can be reached."""
+        self._to_revoke += unwanted
         self._wake.set()
 
     async def run(self) -> NoReturn:
         try:
             while True:
                 self._wake.clear()
-                await self._pass()
+                await self._sync()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(
-                        _RETRY_SECONDS if self._trouble else _EXAMINE_SECONDS
+                        _RETRY_SECONDS if self._last_error else _POLL_SECONDS
                     ):
                         await self._wake.wait()
         finally:
             await self.api.close()
 
-    async def _pass(self) -> None:
+    async def _sync(self) -> None:
         try:
-            while self._unwanted:
-                if not self._unwanted[0].has_expired(self._clock()):
-                    await tokens.revoke(self.api, self._unwanted[0])
-                del self._unwanted[0]
+            while self._to_revoke:
+                if not self._to_revoke[0].has_expired(self._clock()):
+                    await tokens.revoke(self.api, self._to_revoke[0])
+                del self._to_revoke[0]
             status = decoded(
                 await self.api.request("GET", "sys/seal-status", VaultRequestAuth()), _Status
             )
         except Unavailable as error:
-            if str(error) != self._trouble:
+            if str(error) != self._last_error:
                 log.warning("%s", error)
-            self._trouble = str(error)
+            self._last_error = str(error)
             return
-        self._trouble = ""
+        self._last_error = ""
         if status.version != self.version:
             self.version = status.version
             self._on_change(self.version)

@@ -1,4 +1,4 @@
-"""Reading, listing and writing secrets, and keeping their leases."""
+"""Reads, lists and writes Vault secrets, and renews their leases."""
 
 import uuid
 from http import HTTPStatus
@@ -20,20 +20,20 @@ _COUNTDOWN = "ttl"  # of a static role, to its next rotation
 
 class Secret(Record, frozen=True, kw_only=True):
     body: bytes  # as Vault gave it
-    version: str  # random, and kept for as long as the content is
-    due_at: Instant  # to be renewed if its term allows, or else fetched again
-    term: Term | None = None  # of its lease, which ends with the token that took it
+    version: str  # random; changes only when the content does
+    due_at: Instant  # when to renew its lease, or else to fetch it again
+    term: Term | None = None  # its lease, which also ends with the token that read it
 
     def __repr__(self) -> str:
         return f"Secret({self.version})"
 
 
-class _Envelope(msgspec.Struct):
+class _SecretResponse(msgspec.Struct):
     lease_id: str = ""
     lease_duration: int = 0
     renewable: bool = False
     data: dict[str, Any] | None = None
-    auth: tokens.Auth | None = None
+    auth: tokens.AuthBlock | None = None
 
 
 async def fetch(
@@ -43,15 +43,15 @@ async def fetch(
     earlier: Secret | None,
     now: Instant,
 ) -> Secret | None:
-    """None if there is no such secret."""
+    """Run the query. None if there is no such secret."""
     if (body := await _request(api, visitor, query)) is None:
         return None
-    envelope = decoded(body, _Envelope)
-    is_same = earlier and _content(decoded(earlier.body, _Envelope)) == _content(envelope)
+    envelope = decoded(body, _SecretResponse)
+    is_same = earlier and _content(decoded(earlier.body, _SecretResponse)) == _content(envelope)
     version = earlier.version if earlier and is_same else str(uuid.uuid4())
     lease = envelope.auth or (envelope if envelope.lease_id else None)
     term = Term.granted(lease.lease_duration, lease.renewable, now) if lease else None
-    pause = _freshness(envelope, query, api.settings.refresh_interval, now)
+    pause = _refresh_after(envelope, query, api.settings.refresh_interval, now)
     return Secret(
         body=body, version=version, term=term, due_at=term.due_at if term else now + pause
     )
@@ -60,10 +60,10 @@ async def fetch(
 async def renewed(
     api: VaultApi, visitor: VaultRequestAuth, secret: Secret, now: Instant
 ) -> Secret | None:
-    """None if it must be fetched again."""
+    """The secret with its lease renewed, or None if it must be fetched again."""
     if not (secret.term and secret.term.is_renewable):
         return None
-    envelope = decoded(secret.body, _Envelope)
+    envelope = decoded(secret.body, _SecretResponse)
     try:
         if envelope.auth:
             seconds = await tokens.extend(
@@ -72,7 +72,7 @@ async def renewed(
         else:
             lease = {"lease_id": envelope.lease_id}
             body = await api.request("PUT", "sys/leases/renew", visitor, lease)
-            seconds = decoded(body, _Envelope).lease_duration
+            seconds = decoded(body, _SecretResponse).lease_duration
     except Refused:
         return None
     term = secret.term.renewed(seconds, now)
@@ -90,8 +90,8 @@ async def _request(api: VaultApi, visitor: VaultRequestAuth, query: VaultQuery) 
     try:
         parameters = [("list", "true")] if is_list else query.parameters
         return await api.request("GET", path, visitor, parameters=parameters) or None
-    except Refused as refusal:
-        if refusal.status != HTTPStatus.NOT_FOUND:
+    except Refused as error:
+        if error.status != HTTPStatus.NOT_FOUND:
             raise
         return b"{}" if is_list else None
 
@@ -102,20 +102,20 @@ async def _versioned_mount(api: VaultApi, visitor: VaultRequestAuth, path: str) 
         body = await api.request("GET", f"sys/internal/ui/mounts/{path}", visitor)
     except Refused:
         return ""
-    mount = decoded(body, _Envelope).data or {}
+    mount = decoded(body, _SecretResponse).data or {}
     is_versioned = (mount.get("options") or {}).get("version") == "2"
     return str(mount.get("path", "")).strip("/") if is_versioned else ""
 
 
 def _within(mount: str, query: VaultQuery) -> str:
-    """A template may leave out `data/` or `metadata/`, as Vault's own `kv` commands do."""
+    """The path with `data/` or `metadata/` added, which templates may omit as `vault kv` does."""
     rest = query.path.removeprefix(mount).lstrip("/")
     if not query.path.startswith(mount) or rest.partition("/")[0] in _KV2_BRANCHES:
         return query.path
     return f"{mount}/{'metadata' if query.operation == 'list' else 'data'}/{rest}"
 
 
-def _content(envelope: _Envelope) -> object:
+def _content(envelope: _SecretResponse) -> object:
     data = envelope.data or {}
     steady = data | {_COUNTDOWN: 0} if _rotates(data) else data
     return steady, envelope.lease_id, envelope.auth
@@ -125,15 +125,17 @@ def _rotates(data: dict[str, Any]) -> bool:
     return "last_vault_rotation" in data and isinstance(data.get(_COUNTDOWN), int)
 
 
-def _freshness(envelope: _Envelope, query: VaultQuery, usual: Duration, now: Instant) -> Duration:
+def _refresh_after(
+    envelope: _SecretResponse, query: VaultQuery, default: Duration, now: Instant
+) -> Duration:
     """How long a secret without a lease is kept."""
     data = envelope.data or {}
     if _rotates(data):
-        return min(usual, (max(int(data[_COUNTDOWN]), 0) + 1) * SECOND)
+        return min(default, (max(int(data[_COUNTDOWN]), 0) + 1) * SECOND)
     if query.operation == "write":
         if "certificate" in data and isinstance(end := data.get("expiration"), int):
             return max((end * SECOND - now) * 85 // 100, SECOND)
         if isinstance(life := data.get("secret_id_ttl"), int) and life > 0:
             return life * SECOND * 85 // 100
     hint = envelope.lease_duration * SECOND * 85 // 100
-    return min(usual, hint) if hint > 0 else usual
+    return min(default, hint) if hint > 0 else default

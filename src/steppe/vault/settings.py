@@ -41,7 +41,7 @@ class VaultSettings(msgspec.Struct, frozen=True, kw_only=True):
 def _is_plain_url(address: str) -> bool:
     try:
         url = urlsplit(address)
-        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
         return False
-    return bool(is_sound) and address.isascii() and not any(odd in address for odd in " @{?#")
+    return bool(is_valid) and address.isascii() and not any(odd in address for odd in " @{?#")

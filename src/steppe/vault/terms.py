@@ -7,14 +7,16 @@ _SHORTEST_PAUSE = SECOND // 2
 
 
 class Term(Record, frozen=True, kw_only=True):
+    """The lifetime of a Vault token or secret."""
+
     length: Duration  # as first granted
     expires_at: Instant
     due_at: Instant
-    is_renewable: bool  # if not, what is due is a replacement
+    is_renewable: bool  # if not, it must be replaced at `due_at`
 
     @classmethod
     def granted(cls, seconds: int, is_renewable: bool, now: Instant) -> "Term | None":
-        """None for one that never ends. `now` is from before the request, to be safe."""
+        """A new lease, or None if it never expires. Take `now` before the request, to be safe."""
         if (length := seconds * SECOND) <= 0:
             return None
         pause = length // 2 if is_renewable else length * 85 // 100
@@ -23,7 +25,7 @@ class Term(Record, frozen=True, kw_only=True):
         )
 
     def renewed(self, seconds: int, now: Instant) -> "Term":
-        """Less than before means that the greatest age is near, so no renewal will add to it."""
+        """The lease after a renewal. A shortened one is near its maximum TTL: renew it no more."""
         left = seconds * SECOND
         is_renewable = left >= self.length
         pause = left // 2 if is_renewable else left - self.length // 4

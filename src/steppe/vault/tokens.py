@@ -12,14 +12,14 @@ from steppe.vault.api import Refused, VaultApi, VaultRequestAuth, decoded
 from steppe.vault.terms import Term
 
 
-class Auth(msgspec.Struct):
+class AuthBlock(msgspec.Struct):
     client_token: str
     lease_duration: int = 0
     renewable: bool = False
 
 
-class _Grant(msgspec.Struct):
-    auth: Auth
+class _AuthResponse(msgspec.Struct):
+    auth: AuthBlock
 
 
 class Token(Record, frozen=True, kw_only=True):
@@ -46,7 +46,7 @@ async def log_in(api: VaultApi, jwt: str, role: str, namespace: str, now: Instan
     body = await api.request(
         "PUT", path, VaultRequestAuth("", namespace), {"jwt": jwt, "role": role}
     )
-    auth = decoded(body, _Grant).auth
+    auth = decoded(body, _AuthResponse).auth
     if not (auth.client_token.isascii() and auth.client_token.isprintable()):
         raise Unavailable("the token from Vault's address is not one of Vault's")
     term = Term.granted(auth.lease_duration, auth.renewable, now)
@@ -56,7 +56,7 @@ async def log_in(api: VaultApi, jwt: str, role: str, namespace: str, now: Instan
 
 
 async def renewed(api: VaultApi, token: Token, now: Instant) -> Token | None:
-    """None if only a new one will do."""
+    """The token with its lease renewed, or None if a new login is needed."""
     if not (token.term and token.term.is_renewable):
         return None
     try:
@@ -66,12 +66,12 @@ async def renewed(api: VaultApi, token: Token, now: Instant) -> Token | None:
 
 
 async def extend(api: VaultApi, visitor: VaultRequestAuth) -> int:
-    """The seconds that the visitor's token now has left."""
+    """Renew a token, and return the seconds that it now has left."""
     body = await api.request("PUT", "auth/token/renew-self", visitor, {})
-    return decoded(body, _Grant).auth.lease_duration
+    return decoded(body, _AuthResponse).auth.lease_duration
 
 
 async def revoke(api: VaultApi, token: Token) -> None:
-    """Its leases end with it."""
-    with contextlib.suppress(Refused):  # it has ended already, or is of a kind that cannot
+    """Revoke the token, and with it the leases of its secrets."""
+    with contextlib.suppress(Refused):  # it has expired, or is of a kind that cannot be revoked
         await api.request("PUT", "auth/token/revoke-self", token.visitor, {})

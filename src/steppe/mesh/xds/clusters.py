@@ -1,4 +1,4 @@
-"""Where a proxy sends connections: to other services' proxies, and to its own service."""
+"""Envoy's clusters: other services' proxies, and the proxy's own service."""
 
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -15,7 +15,7 @@ from steppe.mesh.xds.parts import PUBLIC, Document, exposed_name, mutual_tls, so
 
 _NO_LIMIT = 2**20  # Envoy's own limits would fail requests that the job never asked to limit
 _LIMITS = ("max_connections", "max_pending_requests", "max_requests", "max_retries")
-# Only an instance that cannot be reached is set aside. What a service answers is its own affair.
+# Eject an instance only if it cannot be reached, never for the status codes that it returns.
 _OUTLIERS = {
     "split_external_local_origin_errors": True,
     "consecutive_local_origin_failure": 2,
@@ -39,12 +39,12 @@ _PROBING = {
 
 
 def clusters(
-    plan: ProxyPlan, known: MeshSnapshot, directory: PurePath, probe: str
+    plan: ProxyPlan, snapshot: MeshSnapshot, directory: PurePath, probe: str
 ) -> list[Document]:
-    """`probe` names a cluster that finds out whether the service accepts connections yet."""
-    found = [_local(exposed_name(place), each) for place, (_, each) in enumerate(plan.exposed)]
-    for name, (outlet, destination) in plan.routes.items():
-        found.append(_remote(name, outlet.protocol, destination, known, directory))
+    """All clusters. `probe`, if set, names one more that checks whether the service is up yet."""
+    found = [_local(exposed_name(index), each) for index, (_, each) in enumerate(plan.exposed)]
+    for name, (upstream, destination) in plan.routes.items():
+        found.append(_remote(name, upstream.protocol, destination, snapshot, directory))
     if plan.public:
         found.append(_local(PUBLIC, plan.public))
         if probe:
@@ -52,18 +52,18 @@ def clusters(
     return found
 
 
-def _local(name: str, inlet: InboundListener) -> Document:
-    return _cluster(name, inlet.protocol, [inlet.target], inlet.connect_timeout_ms)
+def _local(name: str, inbound: InboundListener) -> Document:
+    return _cluster(name, inbound.protocol, [inbound.target], inbound.connect_timeout_ms)
 
 
 def _remote(
-    name: str, protocol: AppProtocol, to: Destination, known: MeshSnapshot, directory: PurePath
+    name: str, protocol: AppProtocol, to: Destination, snapshot: MeshSnapshot, directory: PurePath
 ) -> Document:
-    peer = {"exact": to.service.spiffe_id(known.policy.trust_domain)}
-    return _cluster(name, protocol, known.endpoints[name], to.connect_timeout_ms) | {
+    peer = {"exact": to.service.spiffe_id(snapshot.policy.trust_domain)}
+    return _cluster(name, protocol, snapshot.endpoints[name], to.connect_timeout_ms) | {
         "transport_socket": mutual_tls("UpstreamTlsContext", directory, peer, max_session_keys=0),
         "outlier_detection": _OUTLIERS,
-        # When all have been set aside, and only then, all are tried.
+        # If every instance has been ejected, and only then, try them all.
         "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
     }
 

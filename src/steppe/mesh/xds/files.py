@@ -1,4 +1,4 @@
-"""The whole of a proxy's configuration, as files for one directory."""
+"""Renders a proxy's whole Envoy configuration, as the files of one directory."""
 
 import hashlib
 from pathlib import PurePath
@@ -16,10 +16,10 @@ WATCHED = (parts.TRUST, parts.IDENTITY, parts.INTENTIONS, parts.CLUSTERS, parts.
 
 
 class PublicListener(NamedTuple):
-    """The way in from the mesh."""
+    """Whether the listener for calls from the mesh is open, or waits for its service."""
 
     is_open: bool = False
-    probe: str = ""  # while it waits for the service to listen, a name for this wait
+    probe: str = ""  # while it waits: the name of the cluster that probes the service
 
 
 class _Versioned(msgspec.Struct):
@@ -42,12 +42,12 @@ def bootstrap(
 
 
 def render(
-    plan: ProxyPlan, known: MeshSnapshot, door: PublicListener, directory: PurePath
+    plan: ProxyPlan, snapshot: MeshSnapshot, public: PublicListener, directory: PurePath
 ) -> dict[str, bytes]:
-    """By name, in the order in which to write them: each comes after what it refers to."""
-    policy, credentials = known.policy, known.credentials
-    # The key has a file of its own, since Envoy's debug log repeats the others. Two names take
-    # turns, so that no certificate is ever seen beside the key of the next.
+    """The files by name, in the order to write them: each comes after those that it refers to."""
+    policy, credentials = snapshot.policy, snapshot.credentials
+    # The key has its own file, since Envoy's debug log prints the others. Two file names alternate,
+    # so that Envoy never pairs a certificate with the next one's key.
     key_file = f"key-{credentials.serial % 2}.pem"
     roots = {"inline_string": "\n".join(root.certificate for root in policy.roots)}
     certificate = {
@@ -60,14 +60,14 @@ def render(
     }
     if plan.public:
         resources[parts.INTENTIONS] = [intentions.rules(policy, plan.service, plan.public.protocol)]
-    resources[parts.CLUSTERS] = clusters(plan, known, directory, door.probe)
-    resources[parts.LISTENERS] = listeners(plan, policy.trust_domain, directory, door.is_open)
+    resources[parts.CLUSTERS] = clusters(plan, snapshot, directory, public.probe)
+    resources[parts.LISTENERS] = listeners(plan, policy.trust_domain, directory, public.is_open)
     responses = {f"{name}.json": _response(each) for name, each in resources.items()}
     return {key_file: credentials.key.encode()} | responses
 
 
 def version_of(response: bytes) -> str:
-    """What Envoy's statistics show once it has accepted the file."""
+    """The version that Envoy's statistics show once it has accepted this file."""
     return msgspec.json.decode(response, type=_Versioned).version_info
 
 

@@ -1,15 +1,15 @@
-"""Intentions as Envoy's access rules, which judge a caller by its certificate."""
+"""Translates intentions into Envoy RBAC rules, which identify a caller by its certificate."""
 
 from pathlib import PurePath
 
 from steppe.mesh.plan import AppProtocol
 from steppe.mesh.xds.parts import INTENTIONS, Document, source, type_url, typed
-from steppe.model.mesh import ANY, MeshPolicy, ServiceName, governing
+from steppe.model.mesh import ANY, MeshPolicy, ServiceName, intentions_for
 
 _EVERYONE = ServiceName(namespace=ANY, name=ANY)
 
 
-def guard(protocol: AppProtocol, directory: PurePath) -> Document:
+def rbac_filter(protocol: AppProtocol, directory: PurePath) -> Document:
     """The filter that applies the rules: to each connection for TCP, or else to each request."""
     discovery = {
         "config_source": source(directory, INTENTIONS),
@@ -19,16 +19,16 @@ def guard(protocol: AppProtocol, directory: PurePath) -> Document:
 
 
 def rules(policy: MeshPolicy, service: ServiceName, protocol: AppProtocol) -> Document:
-    """Envoy's rules have no order, so each that allows leaves out the denials ranked above it."""
-    ranked = [(each.source, each.action) for each in governing(policy.intentions, service)]
+    """The RBAC config. It is unordered, so each allow rule excludes the denials that outrank it."""
+    ranked = [(each.source, each.action) for each in intentions_for(policy.intentions, service)]
     denied: list[ServiceName] = []
     allowed: Document = {}
     for caller, action in (*ranked, (_EVERYONE, policy.default_action)):
         if action == "deny":
             denied.append(caller)
             continue
-        rivals = (each for each in denied if caller.covers(each) or each.covers(caller))
-        exceptions = [{"not_id": _principal(each, policy.trust_domain)} for each in rivals]
+        overlapping = (each for each in denied if caller.covers(each) or each.covers(caller))
+        exceptions = [{"not_id": _principal(each, policy.trust_domain)} for each in overlapping]
         principal = {"and_ids": {"ids": [_principal(caller, policy.trust_domain), *exceptions]}}
         allowed[str(len(allowed))] = {"permissions": [{"any": True}], "principals": [principal]}
     config = typed(_kind(protocol), rules={"action": "ALLOW", "policies": allowed})

@@ -1,7 +1,7 @@
-"""Where a proxy takes connections.
+"""Envoy's listeners: the public one, exposed paths and upstreams.
 
-Envoy drains a listener that changes, so these hold nothing that does: certificates, intentions
-and endpoints are all referred to by name.
+Envoy drains a listener whenever it changes. These therefore refer to certificates, intentions and
+endpoints only by name.
 """
 
 from pathlib import PurePath
@@ -29,7 +29,7 @@ from steppe.model.gateway import HeaderModifiers
 
 _ATTEMPTS = 6
 _ROUTER = extension("router", "filters.http.router.v3.Router")
-# Only what no service has received is sent again, so any method is safe.
+# Retry only requests that no service has received, which is safe for any method.
 _RETRIES = {
     "retry_on": "connect-failure,refused-stream,reset-before-request,retriable-headers",
     "retriable_headers": [{"name": UNDELIVERED, "present_match": True}],
@@ -49,21 +49,21 @@ _MARK_UNDELIVERED = {
 def listeners(
     plan: ProxyPlan, trust_domain: str, directory: PurePath, is_open: bool
 ) -> list[Document]:
-    found = [_outlet(place, outlet) for place, outlet in enumerate(plan.outlets)]
-    found += [_exposed(exposed_name(place), *each) for place, each in enumerate(plan.exposed)]
+    found = [_upstream(index, upstream) for index, upstream in enumerate(plan.outlets)]
+    found += [_exposed(exposed_name(index), *each) for index, each in enumerate(plan.exposed)]
     if plan.public and is_open:
         found.append(_public(plan.public, trust_domain, directory))
     return found
 
 
-def _public(inlet: InboundListener, trust_domain: str, directory: PurePath) -> Document:
-    guard = intentions.guard(inlet.protocol, directory)
-    if inlet.protocol == "tcp":
-        filters = [guard, _tcp(PUBLIC)]
+def _public(inbound: InboundListener, trust_domain: str, directory: PurePath) -> Document:
+    rbac = intentions.rbac_filter(inbound.protocol, directory)
+    if inbound.protocol == "tcp":
+        filters = [rbac, _tcp(PUBLIC)]
     else:
         host = _host(PUBLIC, ("*",), {"prefix": "/"})
         replies = {"mappers": [_MARK_UNDELIVERED]}
-        filters = [_http(PUBLIC, [host], guard, local_reply_config=replies)]
+        filters = [_http(PUBLIC, [host], rbac, local_reply_config=replies)]
     tls = mutual_tls(
         "DownstreamTlsContext",
         directory,
@@ -71,23 +71,23 @@ def _public(inlet: InboundListener, trust_domain: str, directory: PurePath) -> D
         require_client_certificate=True,
     )
     chain = {"filters": filters, "transport_socket": tls, "transport_socket_connect_timeout": "10s"}
-    return _listener(PUBLIC, (inlet.address,), chain) | {"drain_type": "DEFAULT"}
+    return _listener(PUBLIC, (inbound.address,), chain) | {"drain_type": "DEFAULT"}
 
 
-def _exposed(name: str, path: str, inlet: InboundListener) -> Document:
+def _exposed(name: str, path: str, inbound: InboundListener) -> Document:
     host = _host(name, ("*",), {"path": path})
-    return _listener(name, (inlet.address,), {"filters": [_http(name, [host])]})
+    return _listener(name, (inbound.address,), {"filters": [_http(name, [host])]})
 
 
-def _outlet(place: int, outlet: UpstreamListener) -> Document:
-    name = f"upstream-{place}"
-    if outlet.protocol == "tcp":
-        proxy = _tcp(route_name(place, 0), max_connect_attempts=_ATTEMPTS)
+def _upstream(index: int, upstream: UpstreamListener) -> Document:
+    name = f"upstream-{index}"
+    if upstream.protocol == "tcp":
+        proxy = _tcp(route_name(index, 0), max_connect_attempts=_ATTEMPTS)
     else:
-        numbered = enumerate(outlet.destinations)
-        hosts = [_remote_host(route_name(place, number), each) for number, each in numbered]
+        numbered = enumerate(upstream.destinations)
+        hosts = [_remote_host(route_name(index, number), each) for number, each in numbered]
         proxy = _http(name, hosts)
-    return _listener(name, outlet.addresses, {"filters": [proxy]})
+    return _listener(name, upstream.addresses, {"filters": [proxy]})
 
 
 def _listener(name: str, addresses: tuple[Address, ...], chain: Document) -> Document:
@@ -98,7 +98,7 @@ def _listener(name: str, addresses: tuple[Address, ...], chain: Document) -> Doc
         stat_prefix=name,
         address=first,
         additional_addresses=[{"address": each} for each in others],
-        enable_reuse_port=False,  # or two proxies could share a port without a word
+        enable_reuse_port=False,  # otherwise two proxies could silently share a port
         drain_type="MODIFY_ONLY",  # a service that is draining still makes calls
         filter_chains=[chain],
     )

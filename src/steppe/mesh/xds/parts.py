@@ -1,4 +1,4 @@
-"""What listeners and clusters have in common."""
+"""Names and builders that Envoy's listeners and clusters share."""
 
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -13,7 +13,8 @@ TRUST, IDENTITY, INTENTIONS = "trust", "identity", "intentions"
 CLUSTERS, LISTENERS = "clusters", "listeners"
 
 PUBLIC = "public"  # the listener for calls from the mesh, and the cluster that it leads to
-# On a reply that the service never had the request for, so that the caller tries another instance.
+# A header on a reply whose request never reached the service. The calling proxy then tries another
+# instance.
 UNDELIVERED = "x-steppe-undelivered"
 
 
@@ -38,12 +39,15 @@ def socket_address(address: Address) -> Document:
     return {"socket_address": {"address": address.ip, "port_value": address.port}}
 
 
-def exposed_name(place: int) -> str:
-    return f"exposed-{place}"
+def exposed_name(index: int) -> str:
+    return f"exposed-{index}"
 
 
 def mutual_tls(kind: str, directory: PurePath, peer: Document, **fields: object) -> Document:
-    """`peer` matches the SPIFFE IDs to accept. Certificates and roots change under it unseen."""
+    """A TLS transport socket that accepts the SPIFFE IDs that `peer` matches.
+
+    It refers to certificates and roots by name, so it does not change when they rotate.
+    """
     validation = {
         "default_validation_context": {
             "match_typed_subject_alt_names": [{"san_type": "URI", "matcher": peer}]

@@ -1,1 +1,1 @@
-"""What a template can call. `catalog` gathers them."""
+"""The functions that templates can call. `catalog.py` lists them all."""

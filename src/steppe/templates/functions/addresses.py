@@ -8,7 +8,7 @@ import gotpl
 import psutil
 
 from steppe.model.patterns import compile_pattern
-from steppe.templates.values import Fault, Functions
+from steppe.templates.values import FunctionError, Functions
 
 
 class _Address(NamedTuple):
@@ -30,7 +30,7 @@ def _all() -> list[_Address]:
 
 
 def _usable() -> list[_Address]:
-    """IPv4 first."""
+    """The forwardable addresses of the interfaces that are up, IPv4 first."""
     up = {name for name, stats in psutil.net_if_stats().items() if "up" in stats.flags.split(",")}
     found = (each for each in _all() if each.is_forwardable and each.name in up)
     return sorted(found, key=lambda each: each.ip.version)
@@ -53,7 +53,7 @@ def _is_selected(selector: str, wanted: str, address: _Address) -> bool:
             return any(address.ip in ipaddress.ip_network(each, strict=False) for each in choices)
         case "type":
             return any(each.lower() in ("ip", f"ipv{address.ip.version}") for each in choices)
-    raise Fault("include and exclude can select by name, address, network or type")
+    raise FunctionError("include and exclude can select by name, address, network or type")
 
 
 def _include(selector: str, wanted: str, addresses: list[_Address]) -> list[_Address]:
@@ -66,7 +66,7 @@ def _exclude(selector: str, unwanted: str, addresses: list[_Address]) -> list[_A
 
 def _join(attribute: str, separator: str, addresses: list[_Address]) -> str:
     if attribute not in ("name", "address"):
-        raise Fault('attr and join can give "name" or "address"')
+        raise FunctionError('attr and join can give "name" or "address"')
     return separator.join(each.name if attribute == "name" else str(each.ip) for each in addresses)
 
 
@@ -98,7 +98,7 @@ def _sockaddr(expression: str) -> str:
     except gotpl.TemplateError as error:
         cause = error.__cause__
         known = f"the expression is not valid: it may use {', '.join(_LANGUAGE)}"
-        raise Fault(str(cause) if isinstance(cause, Fault) else known) from None
+        raise FunctionError(str(cause) if isinstance(cause, FunctionError) else known) from None
 
 
 FUNCTIONS: Functions = {"sockaddr": _sockaddr}

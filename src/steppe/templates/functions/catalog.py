@@ -21,7 +21,7 @@ from steppe.templates.functions import (
     vault,
 )
 from steppe.templates.reads import Reads
-from steppe.templates.values import Fault, Functions
+from steppe.templates.values import FunctionError, Functions
 
 _CONSUL = "byMeta caLeaf caRoots exportedServices importedServices partitions peerings"
 _UNAVAILABLE = {
@@ -32,16 +32,16 @@ _UNAVAILABLE = {
 WHY_UNAVAILABLE = {name: why for names, why in _UNAVAILABLE.items() for name in names.split()}
 
 
-def _refusing(reason: str) -> Callable[..., object]:
-    def refuse(*arguments: object) -> NoReturn:
-        raise Fault(reason)
+def _unavailable(reason: str) -> Callable[..., object]:
+    def fail(*arguments: object) -> NoReturn:
+        raise FunctionError(reason)
 
-    return refuse
+    return fail
 
 
 _SPRIG = hermetic_text_func_map() | patterns.SPRIG | formats.SPRIG
 _PURE: Functions = {
-    **{name: _refusing(why) for name, why in WHY_UNAVAILABLE.items()},
+    **{name: _unavailable(why) for name, why in WHY_UNAVAILABLE.items()},
     **{f"sprig_{name}": function for name, function in _SPRIG.items()},
     **addresses.FUNCTIONS,
     **containers.FUNCTIONS,
@@ -51,7 +51,7 @@ _PURE: Functions = {
     **printing.FUNCTIONS,
     **text.FUNCTIONS,
 }
-# Each of these asks its own kinds of question, which a source in the client answers.
+# These functions look up outside data, which the node's template sources fetch.
 _READERS = (
     consul_catalog.functions,
     consul_keys.functions,

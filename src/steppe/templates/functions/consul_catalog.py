@@ -1,4 +1,4 @@
-"""`service`, `services`, `node`, `nodes` and their kin."""
+"""Consul's catalog functions: `service`, `services`, `connect`, `node`, `nodes`, `datacenters`."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from steppe.model.record import Record
 from steppe.protocol.lookups import ListInstances
 from steppe.templates.functions.consul_queries import ask, parse_target
 from steppe.templates.reads import Reads
-from steppe.templates.values import Fault, Functions, Struct, unwrapped
+from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _NAME = re.compile(r"[\w-]{1,256}", re.ASCII)
 _STATUSES = ("maintenance", "critical", "warning", "passing")  # the first that applies
@@ -71,7 +71,7 @@ class _Host(Record, frozen=True, kw_only=True):
 
 
 class _Instance(Struct):
-    """Its checks count only if they are read: their output changes all the time."""
+    """A service instance. Its checks change often, so they are a dependency only if read."""
 
     def __init__(self, of: _Health, reads: Reads) -> None:
         node, service = of.node, of.service
@@ -98,7 +98,7 @@ class _Instance(Struct):
     @property
     def Checks(self) -> list[Struct]:
         self._reads.depend_on(self._checks)
-        return [_shown(each) for each in self._checks]
+        return [_to_struct(each) for each in self._checks]
 
 
 def functions(reads: Reads) -> Functions:
@@ -119,7 +119,7 @@ def _of_services(reads: Reads) -> Functions:
         target, parameters = parse_target(written)
         (tag, _, service), statuses = target.rpartition("."), _statuses(filters)
         if not _NAME.fullmatch(service):
-            raise Fault('name a service as "NAME" or "TAG.NAME"')
+            raise FunctionError('name a service as "NAME" or "TAG.NAME"')
         name = f"health.{kind}({service})"
         if is_built_in and kind == "service":
             found = _as_in_consul(registered(service, name))
@@ -154,13 +154,13 @@ def _of_nodes(reads: Reads) -> Functions:
     def node(written: object = "") -> Struct:
         name, parameters = parse_target(written)
         if not (name := name or reads.env("attr.unique.consul.name") or ""):
-            raise Fault("this node has not found its Consul agent: name the node")
+            raise FunctionError("this node has not found its Consul agent: name the node")
         found = ask(reads, f"catalog/node/{name}", parameters, _Host, f"catalog.node({name})")
         reads.depend_on(found)
         offered = sorted(((found and found.services) or {}).items())
         return Struct(
-            Node=_shown(found.node) if found else None,
-            Services=[_shown(service) for _, service in offered],
+            Node=_to_struct(found.node) if found else None,
+            Services=[_to_struct(service) for _, service in offered],
         )
 
     def nodes(written: object = "") -> list[Struct]:
@@ -169,7 +169,7 @@ def _of_nodes(reads: Reads) -> Functions:
         if "near" not in parameters:
             found.sort(key=lambda each: (each.node, each.address))
         reads.depend_on(found)
-        return [_shown(each) for each in found]
+        return [_to_struct(each) for each in found]
 
     def datacenters() -> list[str]:
         found = sorted(
@@ -184,12 +184,12 @@ def _of_nodes(reads: Reads) -> Functions:
 def _statuses(written: str) -> set[str]:
     statuses = set(written.replace(",", " ").replace("|", " ").split()) or {"passing"}
     if not statuses <= {"any", *_STATUSES}:
-        raise Fault(f'a filter is "any", or some of {", ".join(_STATUSES)}')
+        raise FunctionError(f'a filter is "any", or some of {", ".join(_STATUSES)}')
     return set(_STATUSES) if "any" in statuses else statuses
 
 
 def _as_in_consul(instances: Sequence[ServiceRegistration]) -> list[_Health]:
-    """For a node that serves jobs written for Consul from Steppe's own discovery."""
+    """Present built-in service registrations as Consul's, for a node that stands in for Consul."""
     usable = {each.id for each in healthy(instances)}
     return [
         _Health(
@@ -208,7 +208,7 @@ def _as_in_consul(instances: Sequence[ServiceRegistration]) -> list[_Health]:
     ]
 
 
-def _shown(record: _Node | _Service | _Check) -> Struct:
+def _to_struct(record: _Node | _Service | _Check) -> Struct:
     fields = {
         each.encode_name: getattr(record, each.name) for each in msgspec.structs.fields(record)
     }

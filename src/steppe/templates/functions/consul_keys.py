@@ -1,4 +1,4 @@
-"""`key`, `ls`, `tree` and their kin."""
+"""Consul's key-value functions: `key`, `ls`, `tree` and their variants."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from steppe.templates.reads import Reads
 from steppe.templates.values import Functions, Struct, to_text
 
 
-class _Stored(Record, frozen=True, kw_only=True):
+class _KvPair(Record, frozen=True, kw_only=True):
     key: str
     value: bytes | None = None
     create_index: int = 0
@@ -29,7 +29,7 @@ def functions(reads: Reads) -> Functions:
         if not (path := path.removeprefix("/")):
             return None
         name = f"kv.{'block' if is_needed else 'get'}({path})"
-        found = ask(reads, f"kv/{path}", parameters, list[_Stored], name)
+        found = ask(reads, f"kv/{path}", parameters, list[_KvPair], name)
         text = found[0].text if found else None
         if text is None and is_needed:
             reads.wait_for(name)
@@ -52,7 +52,7 @@ def functions(reads: Reads) -> Functions:
         prefix, parameters = parse_target(written, is_key=True)
         prefix = prefix.removeprefix("/")
         name = f"kv.list({prefix})"
-        found = ask(reads, f"kv/{prefix}", parameters | {"recurse": ""}, list[_Stored], name)
+        found = ask(reads, f"kv/{prefix}", parameters | {"recurse": ""}, list[_KvPair], name)
         named = [(each.key.removeprefix(prefix).lstrip("/"), each) for each in found or ()]
         leaves = [(key, each) for key, each in named if key and not key.endswith("/")]
         pairs = [_pair(key, each) for key, each in leaves if is_deep or "/" not in key]
@@ -75,7 +75,7 @@ def functions(reads: Reads) -> Functions:
     }
 
 
-def _pair(key: str, of: _Stored) -> Struct:
+def _pair(key: str, of: _KvPair) -> Struct:
     return Struct(
         Path=of.key,
         Key=key,

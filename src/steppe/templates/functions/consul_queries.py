@@ -1,4 +1,4 @@
-"""How a template names something in Consul, and how it asks."""
+"""Parses the names in Consul's template functions, and looks up their answers."""
 
 import re
 from typing import NamedTuple, TypeVar
@@ -8,7 +8,7 @@ import msgspec
 
 from steppe.model.consul import ConsulAnswer, ConsulQuery
 from steppe.templates.reads import Reads
-from steppe.templates.values import Fault, unwrapped
+from steppe.templates.values import FunctionError, unwrapped
 
 T = TypeVar("T")
 
@@ -17,25 +17,27 @@ _TARGET = re.compile(r"([^?@~]*+)(?:\?([^@~]*+))?(?:@([\w.-]++))?(?:~([\w.-]++))
 _KEY = re.compile(r"([^?@]*+)(?:\?([^@]*+))?(?:@([\w.-]++))?()", re.ASCII)
 
 
-class Target(NamedTuple):
+class ConsulTarget(NamedTuple):
     name: str
     parameters: dict[str, str]
 
 
-def parse_target(written: object, *, is_key: bool = False) -> Target:
-    """From `NAME?OPTIONS@DATACENTER~NEAR`. In a key, `~` is a character like any other."""
+def parse_target(written: object, *, is_key: bool = False) -> ConsulTarget:
+    """Parse `NAME?OPTIONS@DATACENTER~NEAR`. In a key, `~` is an ordinary character."""
     text = unwrapped(written)
     if not isinstance(text, str) or not (match := (_KEY if is_key else _TARGET).fullmatch(text)):
-        raise Fault("write NAME or NAME@DATACENTER, as a string")
+        raise FunctionError("write NAME or NAME@DATACENTER, as a string")
     options = dict(parse_qsl(match[2] or ""))
     if not options.keys() <= set(_OPTIONS):
-        raise Fault(f'after "?" it takes only {", ".join(_OPTIONS)}')
+        raise FunctionError(f'after "?" it takes only {", ".join(_OPTIONS)}')
     places = {"dc": match[3], "near": match[4]}
-    return Target(match[1], options | {name: place for name, place in places.items() if place})
+    return ConsulTarget(
+        match[1], options | {name: place for name, place in places.items() if place}
+    )
 
 
 def ask(reads: Reads, path: str, parameters: dict[str, str], kind: type[T], name: str) -> T | None:
-    """None if there is no such thing, or no answer yet: then the render is not used."""
+    """The decoded answer. None if the thing does not exist, or if the render must wait for it."""
     query = ConsulQuery(path, tuple(sorted(parameters.items())))
     answer: ConsulAnswer | None = reads.ask(query, name)
     if not answer:
@@ -46,5 +48,5 @@ def ask(reads: Reads, path: str, parameters: dict[str, str], kind: type[T], name
     try:
         found: T | None = msgspec.json.decode(answer.body, type=kind | None)
     except msgspec.DecodeError:
-        raise Fault("Consul's answer cannot be read") from None
+        raise FunctionError("Consul's answer cannot be read") from None
     return found

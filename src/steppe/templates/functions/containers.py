@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from steppe.templates.functions.variables import Items
-from steppe.templates.values import Fault, Functions, Struct, to_bytes, unwrapped
+from steppe.templates.values import FunctionError, Functions, Struct, to_bytes, unwrapped
 
 
 class Scratch(Struct):
-    """Lasts for one render. A method that stores something prints nothing."""
+    """The `scratch` pad, which lasts for one render. Its setters print nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,9 +53,9 @@ def _holds(needle: object, haystack: object) -> bool:
     return _is_in(haystack, needle)
 
 
-def _contains(judge: Callable[[Iterable[bool]], bool]) -> Callable[..., object]:
+def _contains(combine: Callable[[Iterable[bool]], bool]) -> Callable[..., object]:
     def contains(needles: list[object], haystack: object) -> bool:
-        return judge(_is_in(haystack, each) for each in needles)
+        return combine(_is_in(haystack, each) for each in needles)
 
     return contains
 
@@ -67,7 +67,7 @@ def explode(flat: dict[str, object]) -> dict[str, Any]:
         branch = tree
         for name in parents:
             if not isinstance(branch := branch.setdefault(name, {}), dict):
-                raise Fault("a key has both a value and keys below it")
+                raise FunctionError("a key has both a value and keys below it")
         if leaf:
             branch[leaf] = flat[path]
     return tree
@@ -86,7 +86,7 @@ def _merger(*, override: bool) -> Callable[..., object]:
 
 
 def _index(value: object, *keys: object) -> object:
-    """A key that is missing gives a nil that can be piped on."""
+    """Go's `index`. A missing key gives a nil that can be piped on."""
     for key in map(unwrapped, keys):
         match value:
             case Items():
@@ -96,26 +96,26 @@ def _index(value: object, *keys: object) -> object:
             case list() | str():
                 items = to_bytes(value) if isinstance(value, str) else value
                 if type(key) is not int or not 0 <= key < len(items):
-                    raise Fault("index out of range")
+                    raise FunctionError("index out of range")
                 value = items[key]
             case _:
-                raise Fault("only a list, a map or a string can be indexed")
+                raise FunctionError("only a list, a map or a string can be indexed")
     return value
 
 
 def _length(value: object) -> int:
     if not isinstance(value := unwrapped(value), str | bytes | list | dict):
-        raise Fault("only a list, a map or a string has a length")
+        raise FunctionError("only a list, a map or a string has a length")
     return len(to_bytes(value) if isinstance(value, str) else value)
 
 
 def _is_same(left: object, right: object) -> bool:
-    """Anything can be compared with nil."""
+    """Go's equality: the types must match, except that anything can be compared with nil."""
     left, right = unwrapped(left), unwrapped(right)
     if left is None or right is None:
         return left is right
     if type(left) is not type(right) or isinstance(left, list | dict):
-        raise Fault("incompatible types for comparison")
+        raise FunctionError("incompatible types for comparison")
     return left == right
 
 

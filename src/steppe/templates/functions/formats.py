@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import yaml
-from gotpl.funcs.sprig import defaults
-from gotpl.runtime.gofmt import sprintf
+from gotpl.funcs.sprig import text_func_map
 
-from steppe.templates.values import Fault, Functions, plain
+from steppe.templates.gotpl_internals import sprintf
+from steppe.templates.values import FunctionError, Functions, plain
 
+_GOTPL_SPRIG = text_func_map()
 _TAG = "tag:yaml.org,2002:"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _DIGITS = re.compile(r"([0-9]+)")
@@ -31,7 +32,7 @@ def _json(encode: Callable[[object], object]) -> Callable[..., object]:
 
 def _unescaped_pretty_json(value: object) -> str:
     escapes = {r"\u003c": "<", r"\u003e": ">", r"\u0026": "&"}
-    pretty = defaults.to_pretty_json(value)
+    pretty = str(_GOTPL_SPRIG["toPrettyJson"](value))
     return re.sub(r"\\u00..|\\.", lambda escape: escapes.get(escape[0], escape[0]), pretty)
 
 
@@ -39,7 +40,7 @@ def _parse_json(text: str) -> object:
     try:
         return json.loads(text, parse_int=float) if text else {}
     except json.JSONDecodeError as error:
-        raise Fault(
+        raise FunctionError(
             f"the text is not valid JSON, at its line {error.lineno}: {error.msg}"
         ) from None
 
@@ -81,7 +82,7 @@ _Dumper.add_multi_representer(int, lambda dumper, value: dumper.represent_int(in
 
 
 def _natural_order(key: str) -> list[tuple[bool, int, str]]:
-    """Numbers by their value, and letters after all else."""
+    """A sort key that orders numbers by value, and puts letters after other characters."""
     order: list[tuple[bool, int, str]] = []
     for piece in _DIGITS.split(key):
         is_number = _DIGITS.fullmatch(piece)
@@ -94,7 +95,7 @@ def _parse_yaml(text: str) -> object:
         return next(yaml.load_all(text, _Loader), None) if text else {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Fault(f"the text is not valid YAML, at its line {line}") from None
+        raise FunctionError(f"the text is not valid YAML, at its line {line}") from None
 
 
 def _to_yaml(value: object) -> str:
@@ -136,24 +137,24 @@ def _toml_value(value: object) -> str:
             pairs = (f"{_toml_key(key)} = {_toml_value(value[key])}" for key in sorted(value))
             return "{" + ", ".join(pairs) + "}"
         case None:
-            raise Fault("TOML has no null")
+            raise FunctionError("TOML has no null")
     return json.dumps(value, ensure_ascii=False)
 
 
 FUNCTIONS: Functions = {
     "parseJSON": _parse_json,
     "parseYAML": _parse_yaml,
-    "toJSON": _json(defaults.must_to_json),
-    "toJSONPretty": _json(defaults.must_to_pretty_json),
+    "toJSON": _json(_GOTPL_SPRIG["mustToJson"]),
+    "toJSONPretty": _json(_GOTPL_SPRIG["mustToPrettyJson"]),
     "toTOML": _to_toml,
-    "toUnescapedJSON": _json(defaults.must_to_raw_json),
+    "toUnescapedJSON": _json(_GOTPL_SPRIG["mustToRawJson"]),
     "toUnescapedJSONPretty": _json(_unescaped_pretty_json),
     "toYAML": _to_yaml,
 }
 SPRIG: Functions = {
-    "toJson": _json(defaults.to_json),
-    "toPrettyJson": _json(defaults.to_pretty_json),
-    "toRawJson": _json(defaults.to_raw_json),
+    "toJson": _json(_GOTPL_SPRIG["toJson"]),
+    "toPrettyJson": _json(_GOTPL_SPRIG["toPrettyJson"]),
+    "toRawJson": _json(_GOTPL_SPRIG["toRawJson"]),
     "mustToJson": FUNCTIONS["toJSON"],
     "mustToPrettyJson": FUNCTIONS["toJSONPretty"],
     "mustToRawJson": FUNCTIONS["toUnescapedJSON"],

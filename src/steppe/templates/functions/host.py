@@ -1,14 +1,15 @@
-"""The task's environment and files, and the time."""
+"""Functions that read the task's environment, its files and the time."""
 
 import time
 from datetime import UTC, datetime
 
-from gotpl.funcs.sprig.dates import date_in_zone
+from gotpl.funcs.sprig import text_func_map
 
 from steppe.templates.reads import Reads
 from steppe.templates.rendering import ReadFile
-from steppe.templates.values import Fault, Functions, to_text
+from steppe.templates.values import FunctionError, Functions, to_text
 
+_date_in_zone = text_func_map()["dateInZone"]
 _RFC_3339 = "2006-01-02T15:04:05Z07:00"
 
 
@@ -22,12 +23,12 @@ def functions(reads: Reads) -> Functions:
     def must_env(name: str) -> str:
         if value := reads.env(name):
             return value
-        raise Fault(reads.redact(f"the environment variable {name} is empty or not set"))
+        raise FunctionError(reads.redact(f"the environment variable {name} is empty or not set"))
 
     def file(path: str) -> str:
         answer = reads.ask(ReadFile(path), f"file({path})") if path else None
         if isinstance(answer, str):
-            raise Fault(reads.redact(answer))
+            raise FunctionError(reads.redact(answer))
         reads.depend_on(path, answer)
         content = to_text(answer or b"")
         reads.keep_secret(content.strip())
@@ -45,4 +46,4 @@ def functions(reads: Reads) -> Functions:
 def _timestamp(layout: str = _RFC_3339) -> str:
     if layout == "unix":
         return str(int(time.time()))
-    return date_in_zone(layout, datetime.now(UTC), "UTC")
+    return str(_date_in_zone(layout, datetime.now(UTC), "UTC"))

@@ -1,4 +1,4 @@
-"""Numbers and truth values. The operand that is piped in comes last."""
+"""Functions on numbers and booleans. The operand that is piped in comes last."""
 
 import math
 import operator
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gotpl import GoSeq
 
-from steppe.templates.values import Fault, Functions, unwrapped
+from steppe.templates.values import FunctionError, Functions, unwrapped
 
 _WHOLE = re.compile(r"[-+]?0*[0-9]{1,20}")
 _TRUTHS = {
@@ -31,19 +31,19 @@ def _quotient(first: float, second: float) -> float:
     if isinstance(first, float) or isinstance(second, float):
         return first / second if second else first * math.copysign(math.inf, second)
     if not second:
-        raise Fault("division by zero")
+        raise FunctionError("division by zero")
     return abs(first) // abs(second) * (1 if (first < 0) == (second < 0) else -1)
 
 
 def _remainder(first: float, second: float) -> float:
     if isinstance(first, float) or isinstance(second, float):
-        raise Fault("it takes whole numbers")
+        raise FunctionError("it takes whole numbers")
     return first - second * _quotient(first, second)
 
 
 def _whole(text: str, allowed: range) -> int:
     if text and not (_WHOLE.fullmatch(text) and int(text) in allowed):
-        raise Fault("the text is not a whole number that fits in 64 bits")
+        raise FunctionError("the text is not a whole number that fits in 64 bits")
     return int(text or 0)
 
 
@@ -59,12 +59,12 @@ def _parse_float(text: str) -> float:
     try:
         return float(text or 0)
     except ValueError:
-        raise Fault("the text is not a number") from None
+        raise FunctionError("the text is not a number") from None
 
 
 def _parse_bool(text: str) -> bool:
     if text and text not in _TRUTHS:
-        raise Fault('the text is neither "true" nor "false"')
+        raise FunctionError('the text is neither "true" nor "false"')
     return _TRUTHS.get(text, False)
 
 
@@ -74,7 +74,7 @@ def _loop(*bounds: object) -> GoSeq[int]:
             return GoSeq(range(stop))
         case [int(start), int(stop)]:
             return GoSeq(range(start, stop))
-    raise Fault("it takes one or two whole numbers")
+    raise FunctionError("it takes one or two whole numbers")
 
 
 FUNCTIONS: Functions = {

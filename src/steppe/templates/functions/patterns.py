@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from steppe.model.patterns import BadPattern, compile_pattern
-from steppe.templates.values import Fault, Functions, to_bytes, to_text
+from steppe.templates.values import FunctionError, Functions, to_bytes, to_text
 
 _REFERENCE = re.compile(rb"\$(?:\$|(\w+)|\{(\w+)\})")
 
@@ -15,7 +15,7 @@ def _matches(pattern: str, data: bytes, count: int = -1) -> list[Any]:
         compiled = compile_pattern(to_bytes(pattern))
     except BadPattern as error:
         cause = str(error).partition(":")[0]  # the rest quotes the pattern
-        raise Fault(f"the regular expression is not valid: {cause}") from None
+        raise FunctionError(f"the regular expression is not valid: {cause}") from None
     found: list[Any] = []
     for match in compiled.finditer(data):
         start, end = match.span()
@@ -26,7 +26,7 @@ def _matches(pattern: str, data: bytes, count: int = -1) -> list[Any]:
 
 
 def _expanded(template: bytes, match: Any) -> bytes:
-    """`$1`, `${1}` or `$name`. A group that does not exist is empty."""
+    """Replace `$1`, `${1}` and `$name` by the match's groups. An unknown group is empty."""
 
     def group(reference: re.Match[bytes]) -> bytes:
         if not (name := reference[1] or reference[2]):

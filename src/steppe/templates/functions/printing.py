@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 from gotpl import GoFormatSpec
-from gotpl.runtime.gofmt import sprintf
 
+from steppe.templates.gotpl_internals import sprintf
 from steppe.templates.values import Functions, directive
 
 
@@ -29,7 +29,7 @@ def _printf(layout: str, *values: object) -> str:
 
 
 def _print(*values: object) -> str:
-    """With a space between two values of which neither is a string."""
+    """Go's `print`, which puts a space between two values if neither is a string."""
     return "".join(
         _printf("%v" if isinstance(before, str) or isinstance(value, str) else " %v", value)
         for before, value in pairwise(("", *values))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from steppe.model.discovery import ServiceRegistration, choose, healthy
 from steppe.protocol.lookups import ListInstances
 from steppe.templates.reads import Reads
-from steppe.templates.values import Fault, Functions, Struct, unwrapped
+from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _QUERY = re.compile(
     r"(?:(?P<tag>[^|]+)\.)?(?P<name>[\w-]{1,256})(?:@(?P<region>[\w.-]+))?(?P<healthy>\|healthy)?",
@@ -15,7 +15,7 @@ _QUERY = re.compile(
 
 
 class _Instance(Struct):
-    """Its health is not among its fields, so that it prints and encodes as it does in Nomad."""
+    """A service instance. `Health` is not a field, so it prints and encodes as it does in Nomad."""
 
     def __init__(self, of: ServiceRegistration, reads: Reads) -> None:
         super().__init__(
@@ -42,13 +42,15 @@ def functions(reads: Reads) -> Functions:
 
     def registered(service: str, region: str | None, name: str) -> Sequence[ServiceRegistration]:
         if region not in (None, "", request.region):
-            raise Fault("a template cannot look up the services of another region")
+            raise FunctionError("a template cannot look up the services of another region")
         found = reads.ask(ListInstances(namespace=request.namespace, service_name=service), name)
         return found.instances if found else ()
 
     def matching(query: str) -> Sequence[ServiceRegistration]:
         if not (match := _QUERY.fullmatch(query)):
-            raise Fault('name a service as "NAME" or "TAG.NAME", and add "|healthy" if you wish')
+            raise FunctionError(
+                'name a service as "NAME" or "TAG.NAME", and add "|healthy" if you wish'
+            )
         found = registered(match["name"], match["region"], f"nomad.service({match['name']})")
         tagged = [each for each in found if not match["tag"] or match["tag"] in each.tags]
         return healthy(tagged) if match["healthy"] else tagged
@@ -60,7 +62,7 @@ def functions(reads: Reads) -> Functions:
             case [int(count), str(key), str(query)] if count >= 0:
                 chosen = choose(matching(query), count, key)
             case _:
-                raise Fault("it takes a name, or else a count, a key and a name")
+                raise FunctionError("it takes a name, or else a count, a key and a name")
         instances = [_Instance(each, reads) for each in chosen]
         reads.depend_on([each.fields for each in instances])
         return instances

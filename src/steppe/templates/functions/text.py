@@ -5,10 +5,11 @@ import hashlib
 import hmac
 import re
 
-from gotpl.funcs.sprig import strings
+from gotpl.funcs.sprig import text_func_map
 
-from steppe.templates.values import Fault, Functions, to_bytes, to_text, unwrapped
+from steppe.templates.values import FunctionError, Functions, to_bytes, to_text, unwrapped
 
+_SPRIG = text_func_map()
 _LINE_WITH_TEXT = re.compile(r"^(?=[^\n])", re.MULTILINE)
 _WORD = re.compile(r"([^\W\d_])(\w*(?:['.:][^\W\d_]\w*)*)")
 _URL_ALPHABET = b"-_"
@@ -22,7 +23,7 @@ def _decode(text: str, alphabet: bytes | None = None) -> str:
     try:
         return to_text(base64.b64decode(re.sub("[\r\n]", "", text), alphabet, validate=True))
     except ValueError:
-        raise Fault("the text is not valid base64") from None
+        raise FunctionError("the text is not valid base64") from None
 
 
 def _url_encode(text: str) -> str:
@@ -47,7 +48,7 @@ def _hmac_sha256(message: str, key: str) -> str:
 
 def _indent(width: int, text: str) -> str:
     if width < 0:
-        raise Fault("the number of spaces cannot be negative")
+        raise FunctionError("the number of spaces cannot be negative")
     return _LINE_WITH_TEXT.sub(" " * width, text)
 
 
@@ -58,7 +59,7 @@ def _title(text: str) -> str:
 def _join(separator: str, items: list[object] | None) -> str:
     texts = [unwrapped(each) for each in items or ()]
     if not all(isinstance(each, str) for each in texts):
-        raise Fault("it takes a list of strings")
+        raise FunctionError("it takes a list of strings")
     return separator.join(map(str, texts))
 
 
@@ -81,15 +82,15 @@ FUNCTIONS: Functions = {
     "indent": _indent,
     "join": _join,
     "md5sum": _md5,
-    "replaceAll": strings.replace,
+    "replaceAll": _SPRIG["replace"],
     "sha256Hex": _sha256,
     "split": _split,
     "splitToMap": _split_to_map,
-    "toLower": strings.lower,
+    "toLower": _SPRIG["lower"],
     "toTitle": _title,
-    "toUpper": strings.upper,
-    "trim": strings.trim_all,
-    "trimPrefix": strings.trim_prefix,
-    "trimSpace": strings.trim,
-    "trimSuffix": strings.trim_suffix,
+    "toUpper": _SPRIG["upper"],
+    "trim": _SPRIG["trimAll"],
+    "trimPrefix": _SPRIG["trimPrefix"],
+    "trimSpace": _SPRIG["trim"],
+    "trimSuffix": _SPRIG["trimSuffix"],
 }

@@ -1,4 +1,4 @@
-"""`nomadVar` and its kin."""
+"""`nomadVar`, `nomadVarExists`, `nomadVarList` and `nomadVarListSafe`."""
 
 import re
 from datetime import datetime
@@ -10,7 +10,7 @@ from steppe.model.variable import Variable, VariableMetadata
 from steppe.protocol.lookups import Found, ListVariables, Lookup, ReadVariable
 from steppe.templates.reads import Reads
 from steppe.templates.rendering import Request
-from steppe.templates.values import Fault, Functions, Item, Struct
+from steppe.templates.values import FunctionError, Functions, Item, Struct
 
 _QUERY = re.compile(r"([\w~/-]{0,256})(?:@([\w-]{1,128})(?:\.([\w-]{1,128}))?)?", re.ASCII)
 
@@ -47,7 +47,10 @@ class _Metadata(Struct):
 
 
 class Items(dict[str, Item]):
-    """A variable. A method hides an item of the same name, which `index` still reaches."""
+    """A variable's items.
+
+    A method such as `Keys` hides an item of that name, except from `index`.
+    """
 
     def __init__(self, variable: Variable, is_strict: bool) -> None:
         super().__init__({key: Item(key, text) for key, text in sorted(variable.items.items())})
@@ -78,9 +81,11 @@ class Items(dict[str, Item]):
 def _locate(request: Request, query: str, kind: str) -> tuple[str, str, str]:
     """The namespace, the path, and the name by which Nomad's users know the lookup."""
     if not (match := _QUERY.fullmatch(query.strip())):
-        raise Fault('write PATH or PATH@NAMESPACE, with letters, digits, "-", "_", "~" and "/"')
+        raise FunctionError(
+            'write PATH or PATH@NAMESPACE, with letters, digits, "-", "_", "~" and "/"'
+        )
     if match[3] not in (None, request.region):
-        raise Fault("a template cannot read the variables of another region")
+        raise FunctionError("a template cannot read the variables of another region")
     namespace, path = match[2] or request.namespace, match[1].strip("/")
     return namespace, path, f"nomad.var.{kind}({path}@{namespace}.{request.region})"
 
@@ -89,7 +94,7 @@ def functions(reads: Reads) -> Functions:
     request = reads.request
 
     def ask(lookup: Lookup, name: str) -> Found | None:
-        """A refusal is waited out, since a policy may yet be attached."""
+        """The lookup's result. If access is denied, wait: a policy may yet be attached."""
         found: Found | None = reads.ask(lookup, name)
         if found and found.refusal:
             reads.wait_for(name, found.refusal)

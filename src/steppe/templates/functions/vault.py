@@ -8,7 +8,7 @@ import msgspec
 
 from steppe.model.vault import VaultAnswer, VaultQuery
 from steppe.templates.reads import Reads
-from steppe.templates.values import Fault, Functions, Struct, unwrapped
+from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _LONGEST_PATH = 2048
 
@@ -16,17 +16,19 @@ _LONGEST_PATH = 2048
 def _query(target: str, pairs: tuple[object, ...]) -> VaultQuery:
     path, _, parameters = target.strip().partition("?")
     if len(target) > _LONGEST_PATH or not path.strip("/") or ".." in path.split("/"):
-        raise Fault(f'write a path of up to {_LONGEST_PATH} characters, with no ".." in it')
+        raise FunctionError(f'write a path of up to {_LONGEST_PATH} characters, with no ".." in it')
     values = {}
     for pair in (unwrapped(each) for each in pairs if each != ""):
         if not isinstance(pair, str) or "=" not in pair:
-            raise Fault('write each value after the path as "KEY=VALUE"')
+            raise FunctionError('write each value after the path as "KEY=VALUE"')
         key, _, value = pair.partition("=")
         values[key.strip()] = value.strip()
     try:
         msgspec.json.encode([target, values])
     except UnicodeEncodeError:
-        raise Fault("Vault takes only UTF-8 text: pass bytes through base64Encode") from None
+        raise FunctionError(
+            "Vault takes only UTF-8 text: pass bytes through base64Encode"
+        ) from None
     return VaultQuery(
         operation="write" if pairs else "read",
         path=path.strip("/"),
@@ -74,7 +76,7 @@ def functions(reads: Reads) -> Functions:
         if answer is None:
             return None
         if answer.is_final:
-            raise Fault(answer.problem)
+            raise FunctionError(answer.problem)
         if answer.body is None:
             reads.wait_for(f"{name} ({answer.problem})" if answer.problem else name)
             return None

@@ -1,4 +1,4 @@
-"""The modes that a node offers, and what it says of the others."""
+"""The network modes that a node offers, and the problems that it reports for the others."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Taking a namespace through a network's plugins, so that a crash at any point can be undone."""
+"""Runs a network's chain of CNI plugins on a namespace, so that a crash can always be undone."""
 
 import contextlib
 import socket
@@ -13,28 +13,34 @@ from steppe.model.errors import Unavailable
 from steppe.model.network import NetworkStatus
 from steppe.model.resources import DNSConfig
 from steppe.network import cni, iptables, namespaces
-from steppe.network.programs import Turn
-from steppe.network.records import Attachment
+from steppe.network.programs import NetworkLock
+from steppe.network.records import CniAttachment
 
 
 def attach(
-    turn: Turn, request: cni.Request, namespace: Path, save: Callable[[Attachment], object]
-) -> Attachment:
-    """Each result is saved before the next plugin runs, since that one's DEL will need it."""
-    attachment = Attachment(request=request)
+    lock: NetworkLock,
+    request: cni.CniRequest,
+    namespace: Path,
+    save: Callable[[CniAttachment], object],
+) -> CniAttachment:
+    """Run ADD on each plugin. Each result is saved first, since the next plugin's DEL needs it."""
+    attachment = CniAttachment(request=request)
     for plugin in request.config.plugins:
         save(attachment)
-        result = cni.call(turn, "ADD", request, plugin, namespace, attachment.result)
+        result = cni.call(lock, "ADD", request, plugin, namespace, attachment.result)
         attachment = replace(attachment, added=attachment.added + 1, result=result)
     return replace(attachment, status=_status(namespace, attachment.result))
 
 
-def rules_of(turn: Turn, attachment: Attachment) -> tuple[iptables.Rule, ...]:
-    return iptables.rules_of(turn, attachment.request.container_id, ipv6=_has_ipv6(attachment))
+def rules_of(lock: NetworkLock, attachment: CniAttachment) -> tuple[iptables.IptablesRule, ...]:
+    return iptables.rules_of(lock, attachment.request.container_id, ipv6=_has_ipv6(attachment))
 
 
-def is_intact(turn: Turn, attachment: Attachment, namespace: Path) -> bool:
-    """Not by CHECK: portmap's fails on a sound network that has no IPv6, as of release 1.1."""
+def is_intact(lock: NetworkLock, attachment: CniAttachment, namespace: Path) -> bool:
+    """Whether the address, interfaces and iptables rules are still in place.
+
+    CNI's CHECK is not used: as of release 1.1, portmap's fails on a working network without IPv6.
+    """
     if not (status := attachment.status):
         return False
     inside = namespaces.addresses(namespace).get(status.interface_name, ())
@@ -43,29 +49,30 @@ def is_intact(turn: Turn, attachment: Attachment, namespace: Path) -> bool:
     return (
         (not status.address or status.address in inside)
         and outside <= {name for _, name in socket.if_nameindex()}
-        and set(attachment.rules) <= set(rules_of(turn, attachment))
+        and set(attachment.rules) <= set(rules_of(lock, attachment))
     )
 
 
-def detach(turn: Turn, attachment: Attachment, namespace: Path | None) -> None:
+def detach(lock: NetworkLock, attachment: CniAttachment, namespace: Path | None) -> None:
     request, added = attachment.request, attachment.added
     plugins = request.config.plugins
     try:
         for plugin in plugins[added : added + 1]:
-            with contextlib.suppress(Unavailable):  # what made its ADD fail may never pass
-                cni.call(turn, "DEL", request, plugin, namespace, attachment.result)
+            # Its ADD failed, and its DEL may always fail too.
+            with contextlib.suppress(Unavailable):
+                cni.call(lock, "DEL", request, plugin, namespace, attachment.result)
         for plugin in reversed(plugins[:added]):
-            cni.call(turn, "DEL", request, plugin, namespace, attachment.result)
+            cni.call(lock, "DEL", request, plugin, namespace, attachment.result)
     finally:
-        iptables.scrub(turn, request.container_id, ipv6=_has_ipv6(attachment))
+        iptables.delete_rules(lock, request.container_id, ipv6=_has_ipv6(attachment))
 
 
-def _has_ipv6(attachment: Attachment) -> bool:
+def _has_ipv6(attachment: CniAttachment) -> bool:
     return any(":" in each["address"] for each in attachment.result.get("ips") or ())
 
 
 def _status(namespace: Path, result: dict[str, Any]) -> NetworkStatus:
-    """Addresses are read from the namespace: results differ from version to version."""
+    """Read the addresses from the namespace, since the result's format varies by CNI version."""
     usable = {
         name: [each for each in map(ip_address, held) if not each.is_link_local]
         for name, held in namespaces.addresses(namespace).items()

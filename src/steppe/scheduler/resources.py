@@ -1,4 +1,4 @@
-"""What one copy of a group needs of a node, and the share that it is given."""
+"""Checks whether a group's CPU, memory, disk and ports fit on a node, and assigns them."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -19,7 +19,9 @@ from steppe.scheduler.ports import assign_ports, port_shortage, wanted_ports
 from steppe.state.usage import NodeUsage
 
 
-class Demand:
+class GroupResources:
+    """The resources that one allocation of a group asks for."""
+
     def __init__(self, group: TaskGroup, *, oversubscribe: bool) -> None:
         self._tasks, self._oversubscribe = group.tasks, oversubscribe
         self._disk_mb = group.ephemeral_disk.size_mb
@@ -27,20 +29,21 @@ class Demand:
         self._ports = wanted_ports(group)
         self._cpu = _peak(group.tasks, lambda asked: asked.cpu)
         self.memory_mb = _peak(group.tasks, lambda asked: asked.memory_mb + asked.secrets_mb)
-        self._common: AllocatedResources | None = None  # if no copy has anything of its own
+        self._common: AllocatedResources | None = None  # shared, if there are no cores or ports
 
     @property
     def least_cpu(self) -> int:
+        """A lower bound on `cpu_on` that holds for every node."""
         return 0 if self._cores else self._cpu
 
     def cpu_on(self, node: Node) -> int:
-        """In MHz, which for whole cores depends on the node."""
+        """The CPU needed, in MHz. For reserved cores, it depends on the node's clock speed."""
         if not self._cores:
             return self._cpu
         return _peak(self._tasks, lambda asked: _shares(asked, node))
 
     def shortage(self, node: Node, usage: NodeUsage) -> str | None:
-        """The dimension in which the node has too little left."""
+        """The first resource of which the node has too little left, or None if the group fits."""
         if self._cores and len(_free_cores(node, usage)) < self._cores:
             return "cores"
         if usage.cpu + self.cpu_on(node) > node.usable_cpu:
@@ -52,7 +55,7 @@ class Demand:
         return port_shortage(node, usage, self._ports) if self._ports else None
 
     def assign(self, node: Node, usage: NodeUsage, rng: Random) -> AllocatedResources:
-        """Only for a node with no shortage."""
+        """Choose the allocation's cores and ports. The node must have no `shortage`."""
         if self._cores or self._ports:
             return self._assign(node, usage, rng)
         self._common = self._common or self._assign(node, usage, rng)
@@ -97,6 +100,7 @@ def _shares(asked: Resources, node: Node) -> int:
 
 
 def _peak(tasks: Iterable[Task], amount: Callable[[Resources], int]) -> int:
+    """The most that the tasks need at once. Prestart, main and poststop tasks never overlap."""
     totals = {"throughout": 0, "prestart": 0, "main": 0, "poststop": 0}
     for task in tasks:
         totals[_phase(task)] += amount(task.resources)
