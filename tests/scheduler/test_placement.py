@@ -323,8 +323,8 @@ def test_a_long_plan_yields_and_scores_only_the_nodes_that_change(monkeypatch):
         fields = {"id": f"n{number}", "name": "n", "datacenter": f"dc{number % 5}"}
         node = Node(**fields, drivers=template.drivers, node_resources=template.node_resources)
         cluster.state.nodes.set(node.id, node)
-    scored, own = [], Scorer.own
-    monkeypatch.setattr(Scorer, "own", lambda *args: scored.append(1) or own(*args))
+    scored, node_score = [], Scorer.node_score
+    monkeypatch.setattr(Scorer, "node_score", lambda *args: scored.append(1) or node_score(*args))
     spec = job(group(count=2000, spreads=(Spread(attribute="${node.datacenter}"),)))
     evaluation = cluster.do(jobs.release, replace(spec, type="batch"), "job-register").evaluation
     assert len(list(cluster.plan_for(evaluation))) == 9  # mostly to place, 250 at a time

@@ -147,9 +147,9 @@ class Draft:
         key = job.job_modify_index, group.name
         if key not in self._candidates:
             feasibility = self.feasibility(job, group)
-            node_cache = feasibility.node_cache(self.state)
-            yield from node_cache.refresh(self.state)
-            self._candidates[key] = feasibility.candidates(node_cache)
+            node_cache = feasibility.shortlist(self.state)
+            yield from node_cache.catch_up(self.state)
+            self._candidates[key] = feasibility.survey(node_cache)
         return self._candidates[key]
 
     def candidates(self, group: TaskGroup) -> CandidateNodes:

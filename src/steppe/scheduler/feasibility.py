@@ -59,15 +59,15 @@ class Feasibility:
         """
         return self._in_pool(node) and self._in_datacenters(node) and not self._unmet(node)
 
-    def node_cache(self, state: State, index: int | None = None) -> FeasibleNodeCache:
-        """The cache of this group's feasible nodes. Call `refresh` on it before use.
+    def shortlist(self, state: State, index: int | None = None) -> FeasibleNodeCache:
+        """The cache of this group's feasible nodes. Call `catch_up` on it before use.
 
         With an allocation's `index`, it is a new one that also checks `per_alloc` volumes.
         """
         make = partial(FeasibleNodeCache, partial(self._filter, index), self._traits)
         return get_cache(state, self._cache_key(), make) if index is None else make()
 
-    def candidates(self, node_cache: FeasibleNodeCache) -> CandidateNodes:
+    def survey(self, node_cache: FeasibleNodeCache) -> CandidateNodes:
         metric = node_cache.metric(self._job.node_pool, self.blockers)
         return CandidateNodes(node_cache.nodes, metric, node_cache)
 

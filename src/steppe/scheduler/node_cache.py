@@ -47,7 +47,7 @@ class FeasibleNodeCache:
         self._bucket_keys: dict[str, BucketKey] = {}
         self.buckets: dict[BucketKey, list[str]] = {}  # the feasible nodes' IDs, sorted
 
-    def refresh(self, state: State) -> Iterator[None]:
+    def catch_up(self, state: State) -> Iterator[None]:
         """Apply the nodes' changes. If the caller stops at a yield, the next call resumes."""
         while True:
             changed, self._revision = state.usage.changed_since(self._revision)
@@ -63,7 +63,7 @@ class FeasibleNodeCache:
 
     @property
     def nodes(self) -> dict[str, Node]:
-        """The feasible nodes by ID. Later refreshes do not change the returned dictionary."""
+        """The feasible nodes by ID. Later updates do not change the returned dictionary."""
         if self._snapshot is None:
             self._snapshot = self._feasible.copy()
         return self._snapshot

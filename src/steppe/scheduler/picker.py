@@ -158,7 +158,7 @@ class NodePicker:
 
     def _rank_by_room(self) -> Ranking:
         ranking, state = Ranking(self.scorer.spreads.score), self._builder.state
-        for _ in self._node_cache.refresh(state):
+        for _ in self._node_cache.catch_up(state):
             pass  # only the changes made during this plan are left, so do not yield
         for node in filter(None, map(self.nodes.get, self._builder.touched_nodes())):
             self._score_room(ranking, node)

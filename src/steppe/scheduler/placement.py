@@ -113,11 +113,9 @@ class _Placer:
     def _reset_picker(self, request: PlacementRequest) -> Steps[None]:
         """Build a picker for this request: with `per_alloc` volumes, each index has its nodes."""
         builder, feasibility = self._builder, self._builder.feasibility(self._job, self._group)
-        node_cache = feasibility.node_cache(builder.state, request.slot.number)
-        yield from node_cache.refresh(builder.state)
-        self._picker = NodePicker(
-            builder, self._job, self._group, feasibility.candidates(node_cache)
-        )
+        node_cache = feasibility.shortlist(builder.state, request.slot.number)
+        yield from node_cache.catch_up(builder.state)
+        self._picker = NodePicker(builder, self._job, self._group, feasibility.survey(node_cache))
         yield from builder.pacer.spend(
             ATTEMPT * len(builder.state.nodes) + SCAN_COST * builder.placements
         )
