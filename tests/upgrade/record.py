@@ -17,7 +17,7 @@ import msgspec
 
 from tests.acceptance.docker_host import IMAGE, docker_host
 from tests.acceptance.harness import Lab, wait_for
-from tests.acceptance.security.test_vault import Vault
+from tests.acceptance.vault_server import Vault
 from tests.acceptance.wired import private_leases
 from tests.upgrade.fixtures import FIXTURES
 

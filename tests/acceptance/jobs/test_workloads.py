@@ -1,7 +1,6 @@
 """What jobs rely on once placed: templates, services, artifacts, volumes and isolation."""
 
 import hashlib
-import json
 import tarfile
 import threading
 from functools import partial
@@ -11,52 +10,23 @@ from pathlib import Path
 import pytest
 
 from tests.acceptance.harness import holds, need, need_root, wait_for
+from tests.acceptance.job_builders import (
+    BUSYBOX,
+    IDLE,
+    OUT,
+    QUICK,
+    block,
+    colour_of,
+    job,
+    needs_busybox,
+    once,
+    paint,
+    shows,
+    task,
+    template,
+)
 
-IDLE = "while :; do sleep 0.2; done"
-OUT = "$NOMAD_ALLOC_DIR/out"
-QUICK = 'update { min_healthy_time = "200ms" }'
-BUSYBOX = "/bin/busybox"  # static, so it is all that an exec task's chroot needs
-
-
-pytestmark = pytest.mark.skipif(not Path(BUSYBOX).exists(), reason=f"needs a static {BUSYBOX}")
-
-
-def block(header, *nested, **arguments):
-    body = [f"{key} = {json.dumps(value)}" for key, value in arguments.items()]
-    return "\n".join([header + " {", *body, *nested, "}"])
-
-
-def task(script, *nested, driver="raw_exec"):
-    config = block("config", command=BUSYBOX, args=["sh", "-c", script])
-    return block('task "main"', config, *nested, driver=driver)
-
-
-def job(name, *in_group, count=1, **arguments):
-    return block(f'job "{name}"', block('group "app"', *in_group, count=count), **arguments)
-
-
-def once(name, *in_group):
-    no_retries = block("restart", attempts=0, mode="fail"), block("reschedule", attempts=0)
-    return job(name, *no_retries, *in_group, type="batch")
-
-
-def template(data, *nested, destination="local/conf", **arguments):
-    promptly = block("wait", min="100ms", max="1s")
-    return block(
-        "template", promptly, *nested, data=data, destination=destination, splay="0s", **arguments
-    )
-
-
-def colour_of(name):
-    return '{{ with nomadVar "nomad/jobs/' + name + '" }}{{ .colour }}{{ end }}'
-
-
-def paint(agent, name, colour):
-    agent.cli("var", "put", "-force", f"nomad/jobs/{name}", f"colour={colour}")
-
-
-def shows(agent, alloc, *expected, path="alloc/out"):
-    wait_for(lambda: agent.read(alloc, path).split() == list(expected), f"{expected} in {path}")
+pytestmark = needs_busybox
 
 
 def state(agent, alloc):

@@ -6,12 +6,13 @@ $RELEASED is the last release's `steppe`, installed apart from the one under tes
 import pytest
 
 from tests.acceptance.harness import AGENT, holds, is_reference, wait_for
-from tests.acceptance.jobs.test_workloads import (
+from tests.acceptance.job_builders import (
     OUT,
     QUICK,
     block,
     colour_of,
     job,
+    needs_busybox,
     paint,
     shows,
     task,
@@ -19,7 +20,7 @@ from tests.acceptance.jobs.test_workloads import (
 )
 from tests.acceptance.upgrade_work import released, switch
 
-pytestmark = pytest.mark.skipif(is_reference(), reason="Steppe's own releases")
+pytestmark = [needs_busybox, pytest.mark.skipif(is_reference(), reason="Steppe's own releases")]
 TICK = f"echo $$ >> {OUT}; while :; do echo tick; sleep 0.2; done"
 
 
