@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from steppe.api.access import guards
-from steppe.api.router import PLACEHOLDER, Route
+from steppe.api.router import PLACEHOLDER, Route, nobody
 from steppe.api.table import LACKING, ROUTES
 from steppe.auth.caller import Caller
 from steppe.model.allocation import Allocation
@@ -117,8 +117,8 @@ def requests_about_blue(cluster, routes):
 
 def test_the_public_routes_are_those_written_here():
     assert {name_of(each) for each in ROUTES if each.guard is guards.public} == PUBLIC
-    assert Route("GET", "new", None).guard is guards.nobody
-    assert [name_of(each) for each in ROUTES if each.guard is guards.nobody] == []
+    assert Route("GET", "new", None).guard is nobody
+    assert [name_of(each) for each in ROUTES if each.guard is nobody] == []
 
 
 @pytest.mark.parametrize("bearer", ["none", "unknown", "accessor", "malformed", "foreign"])

@@ -28,7 +28,6 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 Word = TypeVar("Word", bound=str)
 
-ALL_NAMESPACES = "*"
 DEFAULT_WAIT = 5 * MINUTE
 MAX_WAIT = 10 * MINUTE
 

@@ -14,16 +14,21 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from steppe.api.access.guards import Guard, nobody
 from steppe.api.errors import WrongMethod
 from steppe.api.request import Request
 from steppe.model.errors import NotFound
 
 Handler: TypeAlias = Callable[[Request], Awaitable[web.StreamResponse]]
+Guard: TypeAlias = Callable[[Request], bool]  # whether the caller may use a route
 Method: TypeAlias = Literal["GET", "PUT", "DELETE"]  # POST is taken as PUT
 
 PREFIX = "/v1/"
 PLACEHOLDER = re.compile(r"\{(\w+)(\*?)\}")
+
+
+def nobody(_: Request) -> bool:
+    """The default guard, so that a route whose guard was forgotten is closed."""
+    return False
 
 
 @dataclass(frozen=True, slots=True)

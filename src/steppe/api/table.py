@@ -15,6 +15,7 @@ from steppe.api.access.guards import (
     namespace,
     node_pool,
     public,
+    readable,
     some_namespace,
     variable,
 )
@@ -50,6 +51,7 @@ from steppe.api.routes import (
 )
 from steppe.api.routes.identities import IDENTITY_ROUTES
 from steppe.api.routes.lacking import lacking
+from steppe.server.kinds.catalog import NODE_POOLS, VARIABLES
 
 _READ_JOB = namespace("read-job")
 _READ_NODES = cluster("node", "read")
@@ -159,7 +161,7 @@ ROUTES = (
     Route("PUT", "node/{id}/evaluate", nodes.evaluate, _WRITE_NODES),
     Route("PUT", "node/{id}/purge", nodes.purge, _WRITE_NODES),
     #
-    Route("GET", "node/pools", node_pools.list_all, node_pool("read")),
+    Route("GET", "node/pools", node_pools.list_all, readable(NODE_POOLS)),
     Route("PUT", "node/pools", node_pools.put, node_pool("write")),
     Route("GET", "node/pool/{name}", node_pools.read, node_pool("read")),
     Route("PUT", "node/pool/{name}", node_pools.put, node_pool("write")),
@@ -181,7 +183,7 @@ ROUTES = (
     Route("PUT", "namespace/{name}", namespaces.put, management),
     Route("DELETE", "namespace/{name}", namespaces.delete, management),
     #
-    Route("GET", "vars", variables.list_all, guards.variables_listed),
+    Route("GET", "vars", variables.list_all, readable(VARIABLES)),
     Route("GET", "var/{path*}", variables.read, variable("read")),
     Route("PUT", "var/{path*}", variables.put, guards.variable_written),
     Route("DELETE", "var/{path*}", variables.delete, variable("destroy")),
@@ -210,7 +212,7 @@ ROUTES = (
     Route("PUT", "system/reconcile/summaries", operator.recount_summaries, management),
     Route("PUT", "search", search.by_prefix, search.may_search),
     Route("PUT", "search/fuzzy", search.fuzzy, search.may_search),
-    Route("GET", "event/stream", events.stream, guards.events_followed),
+    Route("GET", "event/stream", events.stream, events.may_follow),
 )
 
 LACKING = (

@@ -3,27 +3,15 @@
 import asyncio
 from bisect import bisect_left
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from steppe.model.allocation import Allocation
-from steppe.model.cluster import NodePool
-from steppe.model.deployment import Deployment
-from steppe.model.discovery import ServiceRegistration
 from steppe.model.errors import Unavailable
-from steppe.model.evaluation import Evaluation
-from steppe.model.job import Job
-from steppe.model.mesh import ANY, Intention
-from steppe.model.node import Node
 from steppe.model.record import Record
+from steppe.server.kinds.catalog import BY_TOPIC
 from steppe.state.store import Store
 from steppe.state.transaction import Change, Commit
-
-TOPICS = (
-    "Job", "Allocation", "Evaluation", "Deployment", "Node", "NodePool", "Service", "Intention",
-    "ACLToken", "ACLPolicy", "ACLRole", "ACLAuthMethod", "ACLBindingRule",
-)  # fmt: skip
 
 CHANGES_KEPT = 10_000
 # Large plans come faster than anyone reads them, so the last few commits are kept up to more.
@@ -31,6 +19,7 @@ COMMITS_KEPT = 100
 MAX_CHANGES_KEPT = 100_000
 
 _SLICE = 64
+_KIND_OF_TABLE = {kind.table: kind for kind in BY_TOPIC.values()}
 
 
 class Event(NamedTuple):
@@ -92,7 +81,7 @@ class Events:
         return bisect_left(self._commits, index, key=attrgetter("number"))
 
     def _append(self, commit: Commit) -> None:
-        if not (told := [each for each in commit.changes if each.table.name in _TELLERS]):
+        if not (told := [each for each in commit.changes if each.table.name in _KIND_OF_TABLE]):
             return
         self._commits.append(_Kept(commit.index, told))
         self._changes += len(told)
@@ -109,116 +98,18 @@ class Events:
 
 
 def _events(changes: Sequence[Change]) -> list[Event]:
-    told = (_TELLERS[t.name](old, new) for t, _, old, new in changes)
-    return [event for event in told if event]
+    return [event for event in map(_event, changes) if event]
 
 
-def _job(old: Job | None, new: Job | None) -> Event | None:
-    job = new or old
-    if not job or (old and new and old.job_modify_index == new.job_modify_index):
+def _event(change: Change) -> Event | None:
+    table, _, old, new = change
+    kind = _KIND_OF_TABLE[table.name]
+    if not (record := new or old):
         return None
-    kind = "JobRegistered" if new and not new.stop else "JobDeregistered"
-    return Event("Job", kind, job.id, job, job.namespace)
-
-
-def _allocation(old: Allocation | None, new: Allocation | None) -> Event | None:
-    if not new:
+    if not kind.event_type:
+        event_type = kind.topic + ("Upserted" if new else "Deleted")
+    elif not (event_type := kind.event_type(old, new) or ""):
         return None
-    if not old or (old.desired_status, old.job_version) != (new.desired_status, new.job_version):
-        kind = "PlanResult"
-    elif old.desired_transition != new.desired_transition:
-        kind = "AllocationUpdateDesiredStatus"
-    else:
-        kind = "AllocationUpdated"
-    keys = tuple(filter(None, (new.job_id, new.deployment_id)))
-    return Event("Allocation", kind, new.id, new, new.namespace, keys)
-
-
-def _evaluation(_: Evaluation | None, new: Evaluation | None) -> Event | None:
-    if not new:
-        return None
-    keys = tuple(filter(None, (new.job_id, new.deployment_id)))
-    return Event("Evaluation", "EvaluationUpdated", new.id, new, new.namespace, keys)
-
-
-def _deployment(old: Deployment | None, new: Deployment | None) -> Event | None:
-    if not new:
-        return None
-    if not old:
-        kind = "PlanResult"
-    elif old.status != new.status:
-        kind = "DeploymentStatusUpdate"
-    elif _promoted(old) != _promoted(new):
-        kind = "DeploymentPromotion"
-    else:
-        kind = "DeploymentAllocHealth"
-    return Event("Deployment", kind, new.id, new, new.namespace, (new.job_id,))
-
-
-def _promoted(deployment: Deployment) -> int:
-    return sum(group.promoted for group in deployment.task_groups.values())
-
-
-def _node(old: Node | None, new: Node | None) -> Event | None:
-    if not new:
-        return Event("Node", "NodeDeregistration", old.id, old) if old else None
-    kind = "NodeRegistration"
-    if old and old.drain_strategy != new.drain_strategy:
-        kind = "NodeDrain"
-    elif old and old.scheduling_eligibility != new.scheduling_eligibility:
-        kind = "NodeEligibility"
-    elif old and old.status != new.status:
-        kind = "NodeStreamEvent"
-    return Event("Node", kind, new.id, new)
-
-
-def _node_pool(old: NodePool | None, new: NodePool | None) -> Event | None:
-    pool = new or old
-    kind = "NodePoolUpserted" if new else "NodePoolDeleted"
-    return Event("NodePool", kind, pool.name, pool) if pool else None
-
-
-def _service(old: ServiceRegistration | None, new: ServiceRegistration | None) -> Event | None:
-    if not (instance := new or old):
-        return None
-    kind = "ServiceRegistration" if new else "ServiceDeregistration"
-    keys = instance.job_id, instance.service_name
-    return Event("Service", kind, instance.id, instance, instance.namespace, keys)
-
-
-def _intention(old: Intention | None, new: Intention | None) -> Event | None:
-    if not (intention := new or old):
-        return None
-    kind = "IntentionUpserted" if new else "IntentionDeleted"
-    to = intention.destination
-    namespace = "" if to.namespace == ANY else to.namespace
-    return Event("Intention", kind, to.name, intention, namespace, (intention.source.name,))
-
-
-def _access(topic: str, key: str) -> Callable[[Any, Any], Event]:
-    """These records hold no secrets."""
-
-    def tell(old: Record | None, new: Record | None) -> Event:
-        record = new or old
-        assert record
-        kind = topic + ("Upserted" if new else "Deleted")
-        return Event(topic, kind, getattr(record, key), record)
-
-    return tell
-
-
-_TELLERS: dict[str, Callable[[Any, Any], Event | None]] = {
-    "jobs": _job,
-    "allocations": _allocation,
-    "evaluations": _evaluation,
-    "deployments": _deployment,
-    "nodes": _node,
-    "node_pools": _node_pool,
-    "registrations": _service,
-    "intentions": _intention,
-    "tokens": _access("ACLToken", "accessor_id"),
-    "policies": _access("ACLPolicy", "name"),
-    "roles": _access("ACLRole", "id"),
-    "auth_methods": _access("ACLAuthMethod", "name"),
-    "binding_rules": _access("ACLBindingRule", "id"),
-}
+    namespace = kind.namespace_of(record) if kind.namespace_of else ""
+    filter_keys = tuple(filter(None, kind.filter_keys(record)))
+    return Event(kind.topic, event_type, kind.key_of(record), record, namespace, filter_keys)

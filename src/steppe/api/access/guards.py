@@ -4,10 +4,8 @@ A guard is asked before the handler, and again whenever rights change while a re
 cannot see the body: where that decides, the handler goes on to `require` the rest.
 """
 
-from collections.abc import Callable
-from typing import TypeAlias
-
-from steppe.api.request import ALL_NAMESPACES, Request
+from steppe.api.request import Request
+from steppe.api.router import Guard
 from steppe.auth.capabilities import ClusterRule
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOL
@@ -15,8 +13,8 @@ from steppe.model.deployment import Deployment
 from steppe.model.errors import Forbidden
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
-
-Guard: TypeAlias = Callable[[Request], bool]
+from steppe.server.kinds import read_rules
+from steppe.server.kinds.kind import StoredKind
 
 DENIED = "Permission denied"  # always these words and no more, so that they teach nothing
 
@@ -26,10 +24,6 @@ _ISOLATING_DRIVERS = ("exec", "docker")
 def require(allowed: bool) -> None:
     if not allowed:
         raise Forbidden(DENIED)
-
-
-def nobody(_: Request) -> bool:
-    return False
 
 
 def public(_: Request) -> bool:
@@ -59,7 +53,16 @@ def cluster(rule: ClusterRule, capability: str) -> Guard:
 
 def namespace(capability: str) -> Guard:
     """In the namespace of the query. For `*` any will do, and the handler leaves out the rest."""
-    return lambda r: any(r.may.namespace(each, capability) for each in _namespaces(r))
+    return _admitting(read_rules.in_namespace(capability))
+
+
+def readable(kind: StoredKind) -> Guard:
+    """The caller may read some records of the kind. The handler leaves out the others."""
+    return _admitting(kind.read)
+
+
+def _admitting(rule: read_rules.ReadRule) -> Guard:
+    return lambda request: rule.allows_some(request.may, request.state, request.namespace)
 
 
 def some_namespace(capability: str) -> Guard:
@@ -77,18 +80,13 @@ def node_pool(capability: str) -> Guard:
     def guard(request: Request) -> bool:
         if "name" in request.path:
             return request.may.node_pool(request.path["name"], capability)
-        rules = (each for each in request.may.rules if each.kind == "node_pool")
-        return request.may.management or any(capability in each.capabilities for each in rules)
+        return read_rules.in_some_node_pool(request.may, capability)
 
     return guard
 
 
 def variable(capability: str) -> Guard:
     return lambda r: r.may.variable(r.namespace, r.path["path"], capability)
-
-
-def variables_listed(request: Request) -> bool:
-    return any(request.may.some_variable(each, "list") for each in _namespaces(request))
 
 
 def variable_written(request: Request) -> bool:
@@ -100,22 +98,6 @@ def variable_written(request: Request) -> bool:
 def job_stopped(request: Request) -> bool:
     capability = "purge-job" if request.flag("purge") else "deregister-job"
     return request.may.namespace(request.namespace, capability)
-
-
-def events_followed(request: Request) -> bool:
-    """Each topic that is asked for by name must be readable, and so must one of `*`."""
-    in_jobs = namespace("read-job")
-    known = {
-        "Node": cluster("node", "read"),
-        "NodePool": node_pool("read"),
-        "Service": namespace("read-services"),
-    }
-    known["*"] = either(in_jobs, *known.values())
-    topics = (each.partition(":")[0] for each in request.query.getall("topic", ["*"]))
-    return all(
-        known.get(each, management if each.startswith("ACL") else in_jobs)(request)
-        for each in topics
-    )
 
 
 def allocation(capability: str) -> Guard:
@@ -185,9 +167,3 @@ def _owner_allows(
     if record is None:
         return everywhere(request, capability)
     return request.may.namespace(record.namespace, capability)
-
-
-def _namespaces(request: Request) -> list[str]:
-    if request.namespace == ALL_NAMESPACES:
-        return [each.name for each in request.state.namespaces]
-    return [request.namespace]

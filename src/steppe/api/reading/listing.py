@@ -12,11 +12,12 @@ from steppe.api.reading.catalog import BLOCK_SIZE, Block, Catalog, between, bloc
 from steppe.api.reading.paging import BY_AGE, BY_ID, Order
 from steppe.api.reading.rows import View, pieces
 from steppe.api.replies import headers_of, reply
-from steppe.api.request import ALL_NAMESPACES as ALL_NAMESPACES
 from steppe.api.request import Request
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
 from steppe.model.record import Record
+from steppe.server.kinds.kind import StoredKind
+from steppe.server.kinds.read_rules import ALL_NAMESPACES
 from steppe.state.table import Table
 
 R = TypeVar("R", bound=Record)
@@ -138,6 +139,14 @@ def of_present_job(request: Request, records: Iterable[Owned]) -> list[Owned]:
     if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
         return list(records)
     return [each for each in records if each.job_create_index == job.create_index]
+
+
+def visible(request: Request, kind: StoredKind, records: Iterable[R]) -> Iterable[R]:
+    """The records that are in the request's namespace, if they have one, and readable."""
+    may, namespace, allows = request.may, request.namespace, kind.read.allows
+    if (namespace_of := kind.namespace_of) and namespace != ALL_NAMESPACES:
+        records = [each for each in records if namespace_of(each) == namespace]
+    return records if may.management else [each for each in records if allows(may, each)]
 
 
 def in_namespace(

@@ -4,22 +4,37 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from steppe.api.reading.listing import ALL_NAMESPACES
+from steppe.api.access import guards
 from steppe.api.reading.views import allocation_view
 from steppe.api.replies import JSON, encode, stream_of, streaming
 from steppe.api.request import Request
-from steppe.api.routes import intentions
-from steppe.auth.permissions import Permissions
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
-from steppe.model.mesh import Intention
-from steppe.server.events import TOPICS, Event
+from steppe.server.events import Event
+from steppe.server.kinds.catalog import BY_TOPIC
+from steppe.server.kinds.read_rules import ALL_NAMESPACES
 from steppe.state.tables import State
 
 _HEARTBEAT_SECONDS = 10
 _ANY = "*"
 # Nomad's, for what Steppe lacks. Tools ask for them along with the rest.
 _SILENT_TOPICS = ("CSIVolume", "CSIPlugin", "HostVolume", "Operator")
+
+
+def may_follow(request: Request) -> bool:
+    """The caller must be able to read every topic that it names. For `*`, any one topic will do."""
+
+    def is_readable(topic: str) -> bool:
+        if topic == _ANY:
+            return any(map(is_readable, BY_TOPIC))
+        if kind := BY_TOPIC.get(topic):
+            return guards.readable(kind)(request)
+        fallback = guards.management if topic.startswith("ACL") else guards.namespace("read-job")
+        return fallback(request)
+
+    return all(
+        is_readable(each.partition(":")[0]) for each in request.query.getall("topic", [_ANY])
+    )
 
 
 async def stream(request: Request) -> web.StreamResponse:
@@ -54,8 +69,8 @@ def _topic_and_key(text: str) -> tuple[str, str]:
     topic, *keys = text.split(":")
     if not topic or len(keys) > 1 or "" in keys:
         raise Invalid(f'parameter "topic" must be like "Job" or "Job:web", not "{text}"')
-    if topic not in (_ANY, *TOPICS, *_SILENT_TOPICS):
-        raise Invalid(f'parameter "topic": "{topic}" is not * or one of {", ".join(TOPICS)}')
+    if topic not in (_ANY, *BY_TOPIC, *_SILENT_TOPICS):
+        raise Invalid(f'parameter "topic": "{topic}" is not * or one of {", ".join(BY_TOPIC)}')
     return topic, keys[0] if keys else _ANY
 
 
@@ -68,24 +83,9 @@ def _selection(request: Request) -> Callable[[Event], bool]:
             return False
         keys = _ANY, event.key, *event.filter_keys
         is_asked_for = any((topic, key) in pairs for topic in (_ANY, event.topic) for key in keys)
-        return is_asked_for and _may_see(request.may, event)
+        return is_asked_for and BY_TOPIC[event.topic].read.allows(request.may, event.record)
 
     return is_wanted
-
-
-def _may_see(may: Permissions, event: Event) -> bool:
-    if isinstance(event.record, Intention):
-        return intentions.sees(may, event.record.destination)
-    match event.topic:
-        case "Job" | "Allocation" | "Evaluation" | "Deployment":
-            return may.namespace(event.namespace, "read-job")
-        case "Service":
-            return may.namespace(event.namespace, "read-services")
-        case "Node":
-            return may.cluster("node", "read")
-        case "NodePool":
-            return may.node_pool(event.key, "read")
-    return may.management
 
 
 def _view(state: State, event: Event, index: int) -> dict[str, object]:

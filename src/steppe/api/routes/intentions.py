@@ -5,12 +5,17 @@ from aiohttp import web
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
-from steppe.api.request import ALL_NAMESPACES, Request
-from steppe.auth.permissions import Permissions, matches
+from steppe.api.request import Request
+from steppe.auth.permissions import matches
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
 from steppe.model.mesh import ANY, Action, Intention, ServiceName
 from steppe.model.record import Record
+from steppe.server.kinds.read_rules import (
+    ALL_NAMESPACES,
+    expand_namespace,
+    may_read_intentions_into,
+)
 from steppe.server.mesh import intentions
 
 
@@ -24,8 +29,7 @@ class Verdict(Record, frozen=True, kw_only=True):
 
 
 def may_list(request: Request) -> bool:
-    may, asked = request.may, request.namespace
-    names = [each.name for each in request.state.namespaces] if asked == ALL_NAMESPACES else [asked]
+    may, names = request.may, expand_namespace(request.state, request.namespace)
     rules = [each for each in may.rules if each.kind == "intention" and "read" in each.capabilities]
     return any(
         may.namespace(name, "read-job") or any(matches(rule.patterns[0], name) for rule in rules)
@@ -35,19 +39,15 @@ def may_list(request: Request) -> bool:
 
 def may_read(request: Request) -> bool:
     destination = _pair(request)[1]
-    return may_list(request) if destination.namespace == ANY else sees(request.may, destination)
+    if destination.namespace == ANY:
+        return may_list(request)
+    return may_read_intentions_into(request.may, destination)
 
 
 def may_write(request: Request) -> bool:
     """Only management speaks for namespaces that are yet to be made."""
     may, to = request.may, _pair(request)[1]
     return may.management if to.namespace == ANY else may.intention(to.namespace, to.name, "write")
-
-
-def sees(may: Permissions, destination: ServiceName) -> bool:
-    """An intention about every namespace concerns every reader."""
-    namespace = destination.namespace
-    return namespace == ANY or may.intention(namespace, destination.name, "read")
 
 
 async def list_all(request: Request) -> web.Response:
@@ -94,7 +94,7 @@ def visible(request: Request) -> list[Intention]:
     """Those about calls into the request's namespace, the strongest first."""
     state, namespace = request.state, request.namespace
     found = state.intentions if namespace == ALL_NAMESPACES else intentions.into(state, namespace)
-    seen = (each for each in found if sees(request.may, each.destination))
+    seen = (each for each in found if may_read_intentions_into(request.may, each.destination))
     by_name = sorted(seen, key=lambda each: (str(each.destination), str(each.source)))
     return sorted(by_name, key=lambda each: each.precedence, reverse=True)
 

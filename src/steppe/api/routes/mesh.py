@@ -6,10 +6,11 @@ from aiohttp import web
 
 from steppe.api.reading.blocking import watch_tables
 from steppe.api.replies import reply
-from steppe.api.request import ALL_NAMESPACES, Request
+from steppe.api.request import Request
 from steppe.api.routes import intentions
 from steppe.model.discovery import healthy
 from steppe.model.mesh import ServiceName, StoredRoot
+from steppe.server.kinds.read_rules import ALL_NAMESPACES, may_read_intentions_into
 from steppe.server.mesh.members import Member, all_members
 from steppe.server.mesh.survey import survey
 
@@ -73,7 +74,7 @@ def _service(request: Request, name: ServiceName, members: list[Member]) -> dict
 
 
 def _call(request: Request, source: ServiceName, destination: ServiceName) -> dict[str, object]:
-    is_seen = intentions.sees(request.may, destination)
+    is_seen = may_read_intentions_into(request.may, destination)
     verdict = intentions.verdict(request, source, destination) if is_seen else None
     return {"Source": source, "Destination": destination, "Verdict": verdict}
 

@@ -5,7 +5,7 @@ from typing import Any
 from aiohttp import web
 
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
+from steppe.api.reading.listing import Listing, visible
 from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
@@ -13,6 +13,7 @@ from steppe.api.request import Request
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Invalid
 from steppe.server import cluster
+from steppe.server.kinds.catalog import NAMESPACES
 
 
 class NamespaceRequest(Namespace, frozen=True, kw_only=True):
@@ -26,8 +27,7 @@ class NamespaceRequest(Namespace, frozen=True, kw_only=True):
 async def list_all(request: Request) -> web.Response:
     listing: Listing[Namespace] = Listing(request, BY_NAME, Namespace)
     index = await watch_tables(request, request.state.namespaces)
-    seen = [each for each in request.state.namespaces if request.may.see_namespace(each.name)]
-    return await listing.reply(seen, index)
+    return await listing.reply(visible(request, NAMESPACES, request.state.namespaces), index)
 
 
 async def read(request: Request) -> web.Response:

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from steppe.api.access.guards import require
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
+from steppe.api.reading.listing import Listing, visible
 from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
@@ -12,6 +12,7 @@ from steppe.api.request import Request
 from steppe.model.cluster import NodePool
 from steppe.model.errors import Invalid
 from steppe.server import cluster
+from steppe.server.kinds.catalog import NODE_POOLS
 
 
 class NodePoolRequest(NodePool, frozen=True, kw_only=True):
@@ -21,8 +22,7 @@ class NodePoolRequest(NodePool, frozen=True, kw_only=True):
 async def list_all(request: Request) -> web.Response:
     listing: Listing[NodePool] = Listing(request, BY_NAME, NodePool)
     index = await watch_tables(request, request.state.node_pools)
-    seen = [each for each in request.state.node_pools if request.may.node_pool(each.name, "read")]
-    return await listing.reply(seen, index)
+    return await listing.reply(visible(request, NODE_POOLS, request.state.node_pools), index)
 
 
 async def read(request: Request) -> web.Response:

@@ -1,28 +1,21 @@
-"""Finding things by the start of their IDs, or by part of their names."""
+"""Prefix search by ID and fuzzy search by name, over the kinds that have a search context."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Iterable
+from itertools import chain
 
 from aiohttp import web
 
 from steppe.api.access import guards
 from steppe.api.reading.catalog import between
-from steppe.api.reading.listing import LAST_CHARACTER, in_namespace, in_order
+from steppe.api.reading.listing import LAST_CHARACTER, in_order, visible
 from steppe.api.reading.paging import BY_ID
 from steppe.api.replies import reply
 from steppe.api.request import Request
-from steppe.api.routes import variables
-from steppe.api.routes.scaling import policies
-from steppe.model.cluster import Namespace, NodePool
 from steppe.model.errors import Invalid
-from steppe.model.job import Job
 from steppe.model.record import Record
-from steppe.state.table import Table
-from steppe.state.tables import State
-
-T = TypeVar("T")
+from steppe.server.kinds.catalog import BY_SEARCH_CONTEXT
+from steppe.server.kinds.kind import SearchName, StoredKind
 
 MOST_BY_PREFIX = 20  # in each context
 MOST_FUZZY = 100
@@ -35,71 +28,14 @@ class SearchRequest(Record, frozen=True, kw_only=True):
     context: str = ""
 
 
-class _Name(NamedTuple):
-    context: str
-    name: str
-    scope: tuple[str, ...] = ()  # the IDs that lead to it
-
-
-_Source: TypeAlias = tuple[Iterable[Any], Callable[[Sequence[Any]], Iterable[T]]]
-
-# Large tables of random IDs, which are searched in their order.
-_TABLES: dict[str, Callable[[State], Table[str, Any]]] = {
-    "evals": attrgetter("evaluations"),
-    "allocs": attrgetter("allocations"),
-    "deployment": attrgetter("deployments"),
-}
-# The records of a context, and what to take from a few of them at a time.
-_IDS: dict[str, Callable[[Request], _Source[str]]] = {
-    "jobs": lambda r: (r.state.jobs, lambda some: (each.id for each in in_namespace(r, some))),
-    "scaling_policy": lambda r: (
-        r.state.jobs,
-        lambda some: (each.id for each in policies(in_namespace(r, some, "list-scaling-policies"))),
-    ),
-    "nodes": lambda r: (r.state.nodes, lambda some: (each.id for each in some)),
-    "node_pools": lambda r: (_pools(r), lambda some: (each.name for each in some)),
-    "namespaces": lambda r: (_namespaces(r), lambda some: (each.name for each in some)),
-    "vars": lambda r: (variables.listed(r), lambda some: (each.path for each in some)),
-}
-_NAMES: dict[str, Callable[[Request], _Source[_Name]]] = {
-    "jobs": lambda r: (
-        r.state.jobs,
-        lambda some: (name for job in in_namespace(r, some) for name in _names_in(job)),
-    ),
-    "allocs": lambda r: (
-        r.state.allocations,
-        lambda some: (_Name("allocs", a.name, (a.namespace, a.id)) for a in in_namespace(r, some)),
-    ),
-    "nodes": lambda r: (
-        r.state.nodes,
-        lambda some: (_Name("nodes", n.name, (n.id,)) for n in some),
-    ),
-    "node_pools": lambda r: (_pools(r), lambda some: (_Name("node_pools", p.name) for p in some)),
-    "namespaces": lambda r: (
-        _namespaces(r),
-        lambda some: (_Name("namespaces", each.name) for each in some),
-    ),
-    "vars": lambda r: (
-        variables.listed(r),
-        lambda some: (_Name("vars", each.path, (each.namespace, each.path)) for each in some),
-    ),
-}
-_GUARDS: dict[str, guards.Guard] = {
-    **dict.fromkeys(["jobs", "evals", "allocs", "deployment"], guards.namespace("read-job")),
-    "scaling_policy": guards.namespace("list-scaling-policies"),
-    "nodes": guards.cluster("node", "read"),
-    "node_pools": guards.node_pool("read"),
-    "namespaces": lambda r: any(r.namespace in ("*", each.name) for each in _namespaces(r)),
-    "vars": guards.variables_listed,
-}
-
-may_search = guards.either(*_GUARDS.values())
+may_search = guards.either(*map(guards.readable, BY_SEARCH_CONTEXT.values()))
 
 
 async def by_prefix(request: Request) -> web.Response:
     body = await request.body(SearchRequest)
     found = {
-        each: await _starting_with(request, each, body.prefix) for each in _contexts(request, body)
+        kind.search_context: await _prefix_matches(request, kind, body.prefix)
+        for kind in _kinds(request, body.context)
     }
     answer = {
         "Matches": {each: ids[:MOST_BY_PREFIX] or None for each, ids in found.items()},
@@ -109,90 +45,74 @@ async def by_prefix(request: Request) -> web.Response:
 
 
 async def fuzzy(request: Request) -> web.Response:
-    """What has no name is found by the start of its ID."""
+    """A kind without names is searched by the prefix of its IDs instead."""
     body = await request.body(SearchRequest)
     if len(body.text) < SHORTEST_TEXT:
         raise Invalid(f"Text must have at least {SHORTEST_TEXT} characters")
     text, matches, truncations = body.text.lower(), defaultdict(list), {}
-    for context in _contexts(request, body):
-        if context in _NAMES:
-            found, most = await _holding(request, context, text), MOST_FUZZY
+    for kind in _kinds(request, body.context):
+        context = kind.search_context
+        if kind.search_names:
+            found, most = await _fuzzy_matches(request, kind, text), MOST_FUZZY
         else:
-            found = [_Name(context, each) for each in await _starting_with(request, context, text)]
-            most = MOST_BY_PREFIX
+            ids = await _prefix_matches(request, kind, text)
+            found, most = [SearchName(context, each) for each in ids], MOST_BY_PREFIX
         truncations[context] = len(found) > most
         for each in found[:most]:
             matches[each.context].append({"ID": each.name, "Scope": each.scope or None})
     return reply(request, {"Matches": matches, "Truncations": truncations}, request.state.index)
 
 
-def _contexts(request: Request, body: SearchRequest) -> list[str]:
-    def is_allowed(context: str) -> bool:
-        return request.may.management or _GUARDS.get(context, guards.nobody)(request)
+def _kinds(request: Request, context: str) -> list[StoredKind]:
+    """The kinds to search. "all" stands for those that the caller may read."""
 
-    if body.context == "all":
-        return list(filter(is_allowed, _GUARDS))
-    if body.context not in _GUARDS:
-        known = ", ".join(_GUARDS)
-        raise Invalid(f'Context must be "all" or one of {known}, not "{body.context}"')
-    guards.require(is_allowed(body.context))
-    return [body.context]
+    def is_allowed(kind: StoredKind) -> bool:
+        return request.may.management or guards.readable(kind)(request)
 
-
-def _pools(request: Request) -> Iterator[NodePool]:
-    return (each for each in request.state.node_pools if request.may.node_pool(each.name, "read"))
+    if context == "all":
+        return list(filter(is_allowed, BY_SEARCH_CONTEXT.values()))
+    if not (kind := BY_SEARCH_CONTEXT.get(context)):
+        known = ", ".join(BY_SEARCH_CONTEXT)
+        raise Invalid(f'Context must be "all" or one of {known}, not "{context}"')
+    guards.require(is_allowed(kind))
+    return [kind]
 
 
-def _namespaces(request: Request) -> Iterator[Namespace]:
-    return (each for each in request.state.namespaces if request.may.see_namespace(each.name))
-
-
-async def _starting_with(request: Request, context: str, prefix: str) -> list[str]:
-    """One more than is shown, to tell whether there are more."""
+async def _prefix_matches(request: Request, kind: StoredKind, prefix: str) -> list[str]:
+    """The first IDs with the prefix: one more than is shown, to detect truncation."""
     found: list[str] = []
-    if context in _TABLES:
-        blocks = await in_order(request, _TABLES[context](request.state), BY_ID)
+    if kind.is_large:
+        blocks = await in_order(request, request.state.tables[kind.table], BY_ID)
         for block in between(blocks, BY_ID, prefix, prefix + LAST_CHARACTER):
-            found += (each.id for each in in_namespace(request, block.records))
+            found += _ids(kind, visible(request, kind, block.records))
             if len(found) > MOST_BY_PREFIX:
                 break
             await request.context.pacer.pace()
     else:
-        async for ids in _gently(request, _IDS[context](request)):
-            found += (each for each in ids if each.startswith(prefix))
+        async for records in _scan(request, kind):
+            found += (each for each in _ids(kind, records) if each.startswith(prefix))
             found = sorted(found)[: MOST_BY_PREFIX + 1]
     return found[: MOST_BY_PREFIX + 1]
 
 
-async def _holding(request: Request, context: str, text: str) -> list[_Name]:
-    """The earliest matches in the shortest names, and again one more than is shown."""
-    best: list[tuple[int, int, _Name]] = []
-    async for names in _gently(request, _NAMES[context](request)):
+async def _fuzzy_matches(request: Request, kind: StoredKind, text: str) -> list[SearchName]:
+    """Names that contain the text, earliest match and shortest first. One more than is shown."""
+    assert kind.search_names
+    best: list[tuple[int, int, SearchName]] = []
+    async for records in _scan(request, kind):
+        names = chain.from_iterable(map(kind.search_names, records))
         ranked = ((each.name.lower().find(text), len(each.name), each) for each in names)
         best = sorted([*best, *(each for each in ranked if each[0] >= 0)])[: MOST_FUZZY + 1]
     return [name for _, _, name in best]
 
 
-async def _gently(request: Request, source: _Source[T]) -> AsyncIterator[Iterable[T]]:
-    records, take = source
-    async for some in request.context.pacer.slices(records):
-        yield take(some)
+def _ids(kind: StoredKind, records: Iterable[Record]) -> Iterable[str]:
+    if kind.search_ids:
+        return chain.from_iterable(map(kind.search_ids, records))
+    return map(kind.key_of, records)
 
 
-def _names_in(job: Job) -> Iterator[_Name]:
-    yield _Name("jobs", job.name, job.key)
-    for group in job.task_groups:
-        yield _Name("groups", group.name, job.key)
-        in_group = (*job.key, group.name)
-        yield from (_Name("services", each.name, in_group) for each in group.services)
-        for task in group.tasks:
-            yield _Name("tasks", task.name, in_group)
-            in_task = (*in_group, task.name)
-            yield from (_Name("services", each.name, in_task) for each in task.services)
-            for context, key in (
-                ("images", "image"),
-                ("commands", "command"),
-                ("classes", "class"),
-            ):
-                if isinstance(value := task.config.get(key), str):
-                    yield _Name(context, value, in_task)
+async def _scan(request: Request, kind: StoredKind) -> AsyncIterator[Iterable[Record]]:
+    """The records that the caller may see, in batches between which other requests run."""
+    async for batch in request.context.pacer.slices(request.state.tables[kind.table]):
+        yield visible(request, kind, batch)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from aiohttp import web
 
 from steppe.api.reading.blocking import watch_records, watch_tables
-from steppe.api.reading.listing import ALL_NAMESPACES, Listing, in_namespace, permitted
+from steppe.api.reading.listing import Listing, in_namespace, permitted
 from steppe.api.reading.paging import BY_NAMESPACE
 from steppe.api.relaying.node_calls import ask, node_of_allocation
 from steppe.api.replies import reply
@@ -16,6 +16,7 @@ from steppe.model.discovery import ServiceRegistration, choose, healthy
 from steppe.model.errors import Invalid, NotFound
 from steppe.protocol import calls
 from steppe.server import services
+from steppe.server.kinds.read_rules import expand_namespace
 
 _CHOICE = re.compile(r"([0-9]{1,9})\|(.+)", re.DOTALL)
 
@@ -43,9 +44,7 @@ async def read(request: Request) -> web.Response:
     state, name = request.state, request.path["name"]
 
     def instances() -> list[ServiceRegistration]:
-        namespaces = [request.namespace]
-        if request.namespace == ALL_NAMESPACES:
-            namespaces = [each.name for each in state.namespaces]
+        namespaces = expand_namespace(state, request.namespace)
         found = [each for space in namespaces for each in state.instances_of_service[space, name]]
         return list(permitted(request, found, "read-services"))
 

@@ -9,16 +9,17 @@ from msgspec.structs import replace
 from steppe.api.access.guards import require
 from steppe.api.errors import Unsupported
 from steppe.api.reading.blocking import watch_record, watch_records
-from steppe.api.reading.listing import Listing
+from steppe.api.reading.listing import Listing, visible
 from steppe.api.reading.paging import Order
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
-from steppe.api.request import ALL_NAMESPACES, Request
+from steppe.api.request import Request
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
 from steppe.model.variable import SealedVariable, Variable, VariableMetadata
 from steppe.server import variables
+from steppe.server.kinds.catalog import VARIABLES
 
 _BY_PATH = Order("namespace", "path")
 _LOCK_OPERATIONS = ("lock-acquire", "lock-release", "lock-renew")
@@ -33,22 +34,12 @@ class VariableRequest(Record, frozen=True, kw_only=True):
     lock: dict[str, Any] = {}
 
 
-def listed(request: Request) -> list[SealedVariable]:
-    namespace, may = request.namespace, request.may
-    return [
-        each
-        for each in request.state.variables
-        if namespace in (ALL_NAMESPACES, each.namespace)
-        and may.variable(each.namespace, each.path, "list")
-    ]
-
-
 async def list_all(request: Request) -> web.Response:
     listing: Listing[SealedVariable] = Listing(request, _BY_PATH, VariableMetadata)
     table, prefix = request.state.variables, request.query.get("prefix", "")
 
     def matching() -> list[SealedVariable]:
-        return [each for each in listed(request) if each.path.startswith(prefix)]
+        return [each for each in visible(request, VARIABLES, table) if each.path.startswith(prefix)]
 
     index = await watch_records(request, matching, table)
     return await listing.reply(matching(), index, variables.metadata)

@@ -1,0 +1,63 @@
+"""Nomad's event type for a change to a record, or None if the change has no event.
+
+`old` is None for a record that was created, and `new` for one that was deleted.
+"""
+
+from steppe.model.allocation import Allocation
+from steppe.model.deployment import Deployment
+from steppe.model.discovery import ServiceRegistration
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job
+from steppe.model.node import Node
+
+
+def job(old: Job | None, new: Job | None) -> str | None:
+    if old and new and old.job_modify_index == new.job_modify_index:
+        return None
+    return "JobRegistered" if new and not new.stop else "JobDeregistered"
+
+
+def allocation(old: Allocation | None, new: Allocation | None) -> str | None:
+    if not new:
+        return None
+    if not old or (old.desired_status, old.job_version) != (new.desired_status, new.job_version):
+        return "PlanResult"
+    if old.desired_transition != new.desired_transition:
+        return "AllocationUpdateDesiredStatus"
+    return "AllocationUpdated"
+
+
+def evaluation(_: Evaluation | None, new: Evaluation | None) -> str | None:
+    return "EvaluationUpdated" if new else None
+
+
+def deployment(old: Deployment | None, new: Deployment | None) -> str | None:
+    if not new:
+        return None
+    if not old:
+        return "PlanResult"
+    if old.status != new.status:
+        return "DeploymentStatusUpdate"
+    if _promoted_groups(old) != _promoted_groups(new):
+        return "DeploymentPromotion"
+    return "DeploymentAllocHealth"
+
+
+def _promoted_groups(record: Deployment) -> int:
+    return sum(group.promoted for group in record.task_groups.values())
+
+
+def node(old: Node | None, new: Node | None) -> str:
+    if not new:
+        return "NodeDeregistration"
+    if old and old.drain_strategy != new.drain_strategy:
+        return "NodeDrain"
+    if old and old.scheduling_eligibility != new.scheduling_eligibility:
+        return "NodeEligibility"
+    if old and old.status != new.status:
+        return "NodeStreamEvent"
+    return "NodeRegistration"
+
+
+def service(_: ServiceRegistration | None, new: ServiceRegistration | None) -> str:
+    return "ServiceRegistration" if new else "ServiceDeregistration"
