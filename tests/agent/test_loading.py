@@ -1,11 +1,13 @@
 """What an agent leaves undone at its start, and that it is done when it is needed."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from steppe.agent import loading
 from steppe.cli.main import run
 
 LOAD = """
@@ -55,3 +57,40 @@ def test_the_systems_authorities_decide_the_first_connection(
     monkeypatch.chdir(tmp_path)
     assert run(["tls", "ca", "create"]) == run(["tls", "cert", "create", "-server"]) == 0
     assert python(CALL_ITSELF, SSL_CERT_FILE=authorities) == [outcome]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl program")
+@pytest.mark.parametrize(
+    ("in_bundle", "in_directory", "is_skipped", "outcome"),
+    [
+        (["ours", "other"], ["ours", "other"], True, "404"),
+        (["other"], ["other"], True, "untrusted"),
+        (["ours", "other"], ["other"], False, "404"),
+        (["other"], ["ours"], False, "404"),
+    ],
+)
+def test_the_bundle_is_skipped_only_if_the_hashed_directory_has_all_of_it(
+    tmp_path, monkeypatch, in_bundle, in_directory, is_skipped, outcome
+):
+    monkeypatch.chdir(tmp_path)
+    assert run(["tls", "ca", "create"]) == run(["tls", "cert", "create", "-server"]) == 0
+    assert run(["tls", "ca", "create", "-domain=other"]) == 0
+    files = {"ours": tmp_path / "nomad-agent-ca.pem", "other": tmp_path / "other-agent-ca.pem"}
+    bundle, directory = tmp_path / "bundle.pem", tmp_path / "hashed"
+    bundle.write_text("".join(f"# {name}\n{files[name].read_text()}" for name in in_bundle))
+    directory.mkdir()
+    for name in in_directory:
+        shutil.copy(files[name], directory)
+    subprocess.run(["openssl", "rehash", directory], check=True)
+    shutil.copy(files["ours"], directory / "unhashed.pem")  # which OpenSSL never finds
+
+    assert loading._is_redundant(bundle, str(directory)) == is_skipped
+    code = f"{CALL_ITSELF}import os; os.system('echo $SSL_CERT_FILE')"
+    printed = python(code, SSL_CERT_FILE=str(bundle), SSL_CERT_DIR=str(directory))
+    assert sorted(printed) == sorted([outcome, str(bundle)])
+
+
+def test_loading_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    code = f"import os; before = dict(os.environ){LOAD}print(before == dict(os.environ))"
+    assert python(code) == ["True"]

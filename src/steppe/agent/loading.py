@@ -1,43 +1,62 @@
-"""Importing the agent, which is most of the time that it takes to start."""
+"""Speeds up importing the agent, which is most of its start-up time."""
 
 import contextlib
 import gc
+import importlib
+import os
+import re
 import ssl
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
-_read_authorities = ssl.SSLContext.set_default_verify_paths
+_HASHED_NAME = re.compile(r"[0-9a-f]{8}\.[0-9]+")  # as `openssl rehash` names a certificate
 
 
 @contextlib.contextmanager
 def quickly() -> Iterator[None]:
-    """For the imports. All that they make stays, so the collector need never look at it."""
+    """Wrap the agent's imports in this. What they create lives for ever, so the GC can skip it."""
     gc.disable()
     try:
-        with authorities_deferred():
-            yield
+        _import_aiohttp()
+        yield
     finally:
         gc.freeze()
         gc.enable()
 
 
-@contextlib.contextmanager
-def authorities_deferred() -> Iterator[None]:
-    """A TLS context made meanwhile reads the system's authorities at its first connection.
+def _import_aiohttp() -> None:
+    """Import aiohttp without its parsing the system's CA bundle twice, which takes about 0.1 s.
 
-    On import, aiohttp reads them twice. That takes a tenth of a second, and few agents use them.
+    OpenSSL trusts both the bundle and a directory, in which it looks a CA up only on demand.
+    Where the directory has all that the bundle has, skipping the bundle leaves the same CAs.
     """
-    ssl.SSLContext.set_default_verify_paths = _defer  # type: ignore[method-assign, assignment]
+    paths = ssl.get_default_verify_paths()
+    if not (paths.cafile and paths.capath and _is_redundant(Path(paths.cafile), paths.capath)):
+        return
+    variable = paths.openssl_cafile_env
+    original = os.environ.get(variable)
+    os.environ[variable] = os.devnull
     try:
-        yield
-    finally:
-        del ssl.SSLContext.set_default_verify_paths  # which uncovers that of its base class
+        importlib.import_module("aiohttp")
+    finally:  # tasks and later TLS contexts must see the environment as it was
+        if original is None:
+            del os.environ[variable]
+        else:
+            os.environ[variable] = original
 
 
-def _defer(context: ssl.SSLContext) -> None:
-    def wrap_bio(*arguments: Any, **options: Any) -> ssl.SSLObject:
-        del context.wrap_bio
-        _read_authorities(context)
-        return context.wrap_bio(*arguments, **options)
+def _is_redundant(bundle: Path, directory: str) -> bool:
+    """Whether the directory has every certificate of the bundle, under a hashed name."""
+    try:
+        missing = set(_pem_blocks(bundle))
+        for entry in os.scandir(directory):
+            if _HASHED_NAME.fullmatch(entry.name) and entry.is_file():
+                missing.difference_update(_pem_blocks(Path(entry.path))[:1])
+    except OSError:
+        return False
+    return not missing
 
-    context.wrap_bio = wrap_bio  # type: ignore[method-assign]
+
+def _pem_blocks(file: Path) -> list[bytes]:
+    """The label and the Base64 text of each block, without the comments between blocks."""
+    return [each.partition(b"-----END")[0] for each in file.read_bytes().split(b"-----BEGIN")[1:]]
