@@ -7,6 +7,7 @@ import inspect
 import socket
 import tempfile
 import uuid
+from unittest import mock
 
 import aiohttp
 import uvloop
@@ -17,7 +18,8 @@ from steppe.agent.serving import serving
 from steppe.agent.settings import Settings
 from steppe.api.app import build_app
 from steppe.api.context import AgentInfo, Context
-from steppe.api.port import HttpRunner
+from steppe.api.port import http_port
+from steppe.base import loops
 from steppe.model.allocation import Allocation
 
 
@@ -77,14 +79,14 @@ async def until(condition):
 @contextlib.asynccontextmanager
 async def _started(per_client):
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(mock.patch.dict(loops._faults, clear=True))  # other tests' faults
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         flags = {("data_dir",): directory, ("server", "enabled"): True}
         info = AgentInfo("n1", "global", "dc1", "localhost:1", "localhost:2", 3, directory, False)
         context = Context(None, None, info)
         await stack.enter_async_context(serving(read_config(Settings.load([], {}, flags)), context))
-        runner = HttpRunner(build_app(context), per_client, shutdown_timeout=0.1)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
+        port = http_port(build_app(context), per_client, shutdown_seconds=0.1)
+        runner = await stack.enter_async_context(port)
         listening = socket.create_server(("127.0.0.1", 0))
         listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
         await web.SockSite(runner, listening).start()

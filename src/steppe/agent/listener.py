@@ -17,7 +17,6 @@ from steppe.protocol.websocket import REFUSAL_HEADER
 
 log = logging.getLogger(__name__)
 
-_SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold a shutdown for minutes
 _SILENCE_SECONDS = 10
 _BACKLOG = 1024  # in a longer line, nodes would give up before their turn
 _ACCEPTS_PER_TURN = 4  # a crowd must not hold up the rest of the agent, nor wait long behind it
@@ -40,36 +39,32 @@ def bind(address: Address, name: str) -> socket.socket:
 
 
 class Listener:
+    """Accepts a port's connections, and hands each to an aiohttp server with or without TLS."""
+
     def __init__(
         self,
-        app: web.Application,
+        runner: contextlib.AbstractAsyncContextManager[web.BaseRunner],
         port: socket.socket,
         entrance: Callable[[], Entrance],
-        runner: Callable[..., web.AppRunner] = web.AppRunner,
     ) -> None:
-        self._port, self._entrance = port, entrance
-        self._runner = runner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
-        )
+        self._runner, self._port, self._entrance = runner, port, entrance
+        self._server: web.Server | None = None
         self._signpost = web.Server(_point_to_tls, access_log=None)
         self._last_complaint = ""
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        await self._runner.setup()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                accepting = tasks.create_task(self._accept())
-                yield
-                accepting.cancel()
-        finally:
-            self._port.close()
-            await self._runner.cleanup()
+        async with self._runner as runner:
+            self._server = runner.server
+            with self._port:
+                async with asyncio.TaskGroup() as tasks:
+                    accepting = tasks.create_task(self._accept())
+                    yield
+                    accepting.cancel()
 
     def hang_up(self) -> None:
-        """Make every caller come in again, under the rules that now hold."""
-        assert self._runner.server
-        for connection in self._runner.server.connections:
+        """Drop every connection, so that callers reconnect under the current TLS settings."""
+        for connection in self._server.connections if self._server else ():
             if connection.transport:
                 connection.transport.abort()
 
@@ -90,7 +85,7 @@ class Listener:
                     await asyncio.sleep(0)
 
     async def _admit(self, connection: socket.socket, host: str) -> None:
-        server, (tls, admits_plain) = self._runner.server, self._entrance()
+        server, (tls, admits_plain) = self._server, self._entrance()
         assert server
         connection.setblocking(False)
         if tls and (first := await _first_byte(connection)) != _TLS_HANDSHAKE:

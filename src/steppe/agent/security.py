@@ -5,19 +5,21 @@ import logging
 import socket
 import stat
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
 from steppe.agent.config import AgentConfig
 from steppe.agent.listener import Entrance, Listener
-from steppe.api.port import HttpRunner
+from steppe.api.app import app_runner
+from steppe.api.port import http_port
 from steppe.model.errors import Invalid, SteppeError
 from steppe.protocol.certificates import Certificates, TlsSettings
 from steppe.protocol.transport import Transport
 
 log = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold up a shutdown for minutes
 
 
 class Security:
@@ -29,13 +31,14 @@ class Security:
     def serving_http(
         self, app: web.Application, port: socket.socket
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        runner = partial(HttpRunner, per_client=self._config.connections_per_client)
-        return self._serving(Listener(app, port, self._http_entrance, runner))
+        runner = http_port(app, self._config.connections_per_client, _SHUTDOWN_SECONDS)
+        return self._serving(Listener(runner, port, self._http_entrance))
 
     def serving_rpc(
         self, app: web.Application, port: socket.socket
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._serving(Listener(app, port, self._rpc_entrance))
+        runner = app_runner(app, _SHUTDOWN_SECONDS)
+        return self._serving(Listener(runner, port, self._rpc_entrance))
 
     def reload(self) -> None:
         """All of the new `tls` block comes into force, or none of it."""

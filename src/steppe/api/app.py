@@ -1,7 +1,8 @@
 """The aiohttp application: one handler that routes, forwards and refuses."""
 
+import contextlib
 import logging
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from functools import partial
 from typing import Any
 
@@ -80,6 +81,21 @@ def build_app(context: Context) -> web.Application:
     app[API] = api
     app.on_cleanup.append(stop_workers)
     return app
+
+
+@contextlib.asynccontextmanager
+async def app_runner(
+    app: web.Application, shutdown_seconds: float
+) -> AsyncIterator[web.BaseRunner]:
+    """Start the application without a socket. The caller hands connections to `runner.server`."""
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_seconds
+    )
+    await runner.setup()
+    try:
+        yield runner
+    finally:
+        await runner.cleanup()
 
 
 def _answer(request: Request, route: Route) -> Awaitable[web.StreamResponse]:

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from steppe.api.access.bearers import TOKEN_HEADER, bearer_of
 from steppe.api.access.guards import require
-from steppe.api.app import build_app
+from steppe.api.app import app_runner, build_app
 from steppe.api.context import Context
 from steppe.api.errors import refuse
 from steppe.api.request import Request
@@ -37,15 +37,9 @@ async def task_api(context: Context) -> AsyncIterator[web.Server]:
 
     app = build_app(context)
     app.middlewares.append(authenticate)
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
-    )
-    await runner.setup()
-    try:
+    async with app_runner(app, _SHUTDOWN_SECONDS) as runner:
         assert runner.server
         yield runner.server
-    finally:
-        await runner.cleanup()
 
 
 async def _is_known(context: Context, bearer: str) -> bool:
