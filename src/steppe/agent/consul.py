@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from steppe.agent.addresses import Address
 from steppe.agent.config import AgentConfig
+from steppe.base.loops import retry_forever
 from steppe.consul.api import ConsulApi
 from steppe.consul.entries import Entry, check_id, network_check
 from steppe.consul.sync import Sync
@@ -26,13 +27,17 @@ async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
     """They are withdrawn when it is cancelled."""
     entries = {entry.id: entry for entry in _entries(config)}
     sync = Sync(api, entries.__contains__)
-    try:
+
+    async def resync() -> NoReturn:
         while True:
             try:
                 await sync.converge(lambda: entries)
-            except Unavailable as error:
+            except Unavailable as error:  # routine, as many agents have no Consul
                 log.debug("cannot advertise the agent: %s", error)
             await asyncio.sleep(_RESYNC_SECONDS)
+
+    try:
+        await retry_forever("Consul advertising", resync)
     finally:
         if sync.present:
             with contextlib.suppress(Unavailable, TimeoutError):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import uuid
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -15,10 +14,9 @@ from steppe.api.access.guards import DENIED, public, require
 from steppe.api.errors import refuse
 from steppe.api.request import NeedsServer, Request
 from steppe.api.router import PREFIX, Route
+from steppe.base.loops import report_fault
 from steppe.model.errors import Forbidden, SteppeError
 from steppe.model.time import MILLISECOND, SECOND
-
-log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 512  # in the audit log, which anyone can add to
 _HUNG_UP = 499  # as proxies log it
@@ -63,8 +61,8 @@ def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterato
         try:
             request.caller = server.access.identify(bearer)
             allowed = route.guard(request)
-        except Exception:  # this runs in the store's writer, which must go on
-            log.exception("cannot judge an open request to %s", route.pattern)
+        except Exception as error:  # this runs in the store's writer, which must go on
+            report_fault("authorization of open requests", error, route.pattern)
             allowed = False
         if not (allowed or scope.expired()):
             scope.reschedule(0)

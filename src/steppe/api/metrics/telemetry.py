@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from steppe.base import meters
+from steppe.base.loops import retry_forever
 from steppe.model.stats import AllocUsage, HostStats
 from steppe.model.time import SECOND, Duration
 
@@ -54,10 +55,7 @@ class Telemetry:
     async def run(self) -> NoReturn:
         gc.callbacks.append(self._time_collection)
         try:
-            while True:
-                due = time.monotonic() + _LAG_PROBE_SECONDS
-                await asyncio.sleep(_LAG_PROBE_SECONDS)
-                meters.sample("steppe.loop.lag_ms", max(time.monotonic() - due, 0) * 1000)
+            await retry_forever("telemetry", _sample_lag)
         finally:
             gc.callbacks.remove(self._time_collection)
 
@@ -66,3 +64,11 @@ class Telemetry:
             self._gc_began = time.monotonic_ns()
         else:
             self.gc_pause_ns += time.monotonic_ns() - self._gc_began
+
+
+async def _sample_lag() -> NoReturn:
+    """Record how late a timer fires, which shows how busy the event loop is."""
+    while True:
+        due = time.monotonic() + _LAG_PROBE_SECONDS
+        await asyncio.sleep(_LAG_PROBE_SECONDS)
+        meters.sample("steppe.loop.lag_ms", max(time.monotonic() - due, 0) * 1000)

@@ -7,6 +7,7 @@ from steppe.api.context import Context
 from steppe.api.reading.views import split_address
 from steppe.api.replies import reply
 from steppe.api.request import Request
+from steppe.base import loops
 from steppe.model.errors import Unavailable
 from steppe.server.leadership import PATIENCE_SECONDS, Leadership, find_leader
 from steppe.state.etcd.member import Member
@@ -19,12 +20,15 @@ async def describe(request: Request) -> web.Response:
 
 
 async def health(request: Request) -> web.Response:
+    """503 if a role that is asked about is unwell, or a background loop keeps failing."""
     context, wanted = request.context, request.query.getall("type", ("client", "server"))
     faults = {}
     if (context.server or context.server_awaits) and "server" in wanted:
         faults["server"] = _server_fault(context)
     if context.client and "client" in wanted:
         faults["client"] = "" if context.client.server_address else "not connected to a server"
+    if failing := loops.failing():
+        faults["loops"] = "; ".join(failing)
     answer = {role: {"ok": not fault, "message": fault or "ok"} for role, fault in faults.items()}
     response = reply(request, answer)
     if any(faults.values()):
