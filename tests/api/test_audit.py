@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from steppe.api.access.audit import AuditLog, Auth, Operation
+from steppe.api.audit import AuditLog, Auth, Operation
 from steppe.auth.settings import AuditSettings, AuditSink
 from steppe.model.errors import Unavailable
 from tests.api.jobs import template_file

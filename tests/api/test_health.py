@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from steppe.api.metrics import telemetry
+from steppe.api import telemetry
 from steppe.base import loops
 from steppe.model.errors import Unavailable
 from tests.api.inside import inside, until

@@ -7,8 +7,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from steppe.api.reading import catalog, listing, pacing, paging, rows
-from steppe.api.reading.job_texts import JobTexts
+from steppe.api.job_cache import JobTexts
+from steppe.api.lists import pacing, paging, rows, sorted_table
+from steppe.api.reading import listing
 from steppe.model.job import Job
 from tests.api.inside import allocations, inside, until
 
@@ -16,9 +17,9 @@ from tests.api.inside import allocations, inside, until
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few records take every path that a million would."""
-    for module in (catalog, listing):
+    for module in (sorted_table, listing):
         monkeypatch.setattr(module, "BLOCK_SIZE", 4)
-    monkeypatch.setattr(catalog, "LEAST_BACKLOG", 50)
+    monkeypatch.setattr(sorted_table, "LEAST_BACKLOG", 50)
     monkeypatch.setattr(paging, "_SORTED_AT_ONCE", 16)
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0002)
 
@@ -68,7 +69,9 @@ async def test_a_list_is_of_one_moment_however_slowly_it_is_read(agent):
 
 @inside()
 async def test_a_reader_that_leaves_midway_spoils_nothing(agent, small_blocks):
-    kept = catalog.Catalog(agent.store, agent.state.allocations, paging.BY_ID, agent.context.pacer)
+    kept = sorted_table.Catalog(
+        agent.store, agent.state.allocations, paging.BY_ID, agent.context.pacer
+    )
     for seed in range(3):
         await agent.write(allocations(45 if seed else 400, Random(seed)))
         reading = asyncio.create_task(kept.snapshot())

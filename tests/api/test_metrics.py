@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from steppe.agent.config import read_config
 from steppe.agent.settings import Settings
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 from steppe.base.meters import Meter
 from steppe.model.errors import Invalid
 from tests.api.locked import Locked

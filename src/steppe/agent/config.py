@@ -13,7 +13,7 @@ from steppe.agent.server_config import read_etcd, read_server
 from steppe.agent.settings import Settings, number, port, text, texts
 from steppe.agent.telemetry import read_telemetry
 from steppe.api.load import CONNECTIONS_PER_CLIENT
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 from steppe.auth.settings import AclSettings, AuditSettings
 from steppe.client.config import ClientConfig
 from steppe.consul.settings import ConsulSettings

@@ -3,7 +3,7 @@
 from typing import Any
 
 from steppe.agent.settings import Settings, boolean, duration, texts
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 
 
 def read_telemetry(block: Settings) -> TelemetrySettings:

@@ -4,17 +4,17 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from steppe.api.access.audit import AuditLog
+from steppe.api.audit import AuditLog
+from steppe.api.job_cache import JobTexts
+from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.rows import RowCache
 from steppe.api.load import Load
-from steppe.api.metrics.telemetry import Telemetry
-from steppe.api.reading.job_texts import JobTexts
-from steppe.api.reading.pacing import Pacer
-from steppe.api.reading.rows import RowCache
+from steppe.api.telemetry import Telemetry
 from steppe.consul.api import ConsulApi
 from steppe.protocol.transport import Transport
 
 if TYPE_CHECKING:
-    from steppe.api.reading.catalog import Catalog
+    from steppe.api.lists.sorted_table import Catalog
     from steppe.client.client import Client
     from steppe.server.server import Server
 

@@ -8,9 +8,9 @@ from http import HTTPStatus
 
 from aiohttp import WSCloseCode, web
 
-from steppe.api.access.audit import AuditLog, Auth, Operation
 from steppe.api.access.bearers import bearer_of, identify
 from steppe.api.access.guards import DENIED, public, require
+from steppe.api.audit import AuditLog, Auth, Operation
 from steppe.api.errors import refuse
 from steppe.api.request import NeedsServer, Request
 from steppe.api.router import PREFIX, Route

@@ -7,7 +7,7 @@ from itertools import product
 from msgspec.structs import asdict
 
 from steppe.api.metrics.readings import Reader, Reading, job_labels
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
 from steppe.model.job_status import GroupSummary

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from steppe.api.metrics.readings import Labels, Reader, Reading, job_labels
-from steppe.api.metrics.telemetry import Measurement, Telemetry, TelemetrySettings
+from steppe.api.telemetry import Measurement, Telemetry, TelemetrySettings
 from steppe.client.client import Client
 from steppe.client.context.usage import measure_tasks
 from steppe.client.node.host_stats import measure_host

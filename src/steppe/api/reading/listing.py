@@ -8,9 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from aiohttp import web
 
 from steppe.api.filter.compiler import compile_filter
-from steppe.api.reading.catalog import BLOCK_SIZE, Block, Catalog, between, blocks_of
-from steppe.api.reading.paging import BY_AGE, BY_ID, Order
-from steppe.api.reading.rows import View, pieces
+from steppe.api.lists.paging import BY_AGE, BY_ID, Order
+from steppe.api.lists.rows import View, pieces
+from steppe.api.lists.sorted_table import BLOCK_SIZE, Block, Catalog, between, blocks_of
 from steppe.api.replies import headers_of, reply
 from steppe.api.request import Request
 from steppe.model.allocation import Allocation

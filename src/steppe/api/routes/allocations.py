@@ -5,6 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
+from steppe.api.lists.rows import View
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
 from steppe.api.reading.listing import (
     Listing,
@@ -13,7 +14,6 @@ from steppe.api.reading.listing import (
     order_of_ids,
     permitted,
 )
-from steppe.api.reading.rows import View
 from steppe.api.reading.views import AllocationView, allocation_stub, allocation_view
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply

@@ -6,9 +6,9 @@ from operator import attrgetter
 
 from aiohttp import web
 
+from steppe.api.lists.rows import View
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
 from steppe.api.reading.listing import Listing, in_namespace, of_present_job, order_of_ids
-from steppe.api.reading.rows import View
 from steppe.api.receipts import receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

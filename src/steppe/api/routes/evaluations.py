@@ -6,9 +6,9 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import asdict
 
+from steppe.api.lists.rows import View
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
 from steppe.api.reading.listing import Listing, in_namespace, order_of_ids
-from steppe.api.reading.rows import View
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.evaluation import Evaluation

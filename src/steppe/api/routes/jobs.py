@@ -6,10 +6,10 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
+from steppe.api.lists.paging import BY_NAMESPACE
+from steppe.api.lists.rows import View
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import Listing, in_namespace
-from steppe.api.reading.paging import BY_NAMESPACE
-from steppe.api.reading.rows import View
 from steppe.api.reading.views import job_stub
 from steppe.api.receipts import checked_priority, job_receipt, receipt
 from steppe.api.replies import reply

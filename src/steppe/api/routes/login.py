@@ -12,9 +12,9 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from steppe.api.lists.paging import BY_ID, BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import Listing
-from steppe.api.reading.paging import BY_ID, BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

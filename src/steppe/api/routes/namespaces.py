@@ -4,9 +4,9 @@ from typing import Any
 
 from aiohttp import web
 
+from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import Listing, visible
-from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

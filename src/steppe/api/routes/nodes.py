@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from steppe.api.lists.paging import BY_ID
+from steppe.api.lists.rows import View
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import Listing
-from steppe.api.reading.paging import BY_ID
-from steppe.api.reading.rows import View
 from steppe.api.reading.views import node_stub
 from steppe.api.replies import reply
 from steppe.api.request import Request

@@ -9,9 +9,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from steppe.api.errors import Missing
+from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import Listing
-from steppe.api.reading.paging import BY_NAME
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import encode, reply
 from steppe.api.request import Request

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from steppe.api.access.guards import everywhere
 from steppe.api.errors import Missing
+from steppe.api.lists.paging import BY_ID
 from steppe.api.reading.blocking import watch_records, watch_tables
 from steppe.api.reading.listing import Listing, in_namespace, permitted
-from steppe.api.reading.paging import BY_ID
 from steppe.api.receipts import job_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

@@ -7,9 +7,9 @@ from itertools import chain
 from aiohttp import web
 
 from steppe.api.access import guards
-from steppe.api.reading.catalog import between
+from steppe.api.lists.paging import BY_ID
+from steppe.api.lists.sorted_table import between
 from steppe.api.reading.listing import LAST_CHARACTER, in_order, visible
-from steppe.api.reading.paging import BY_ID
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.errors import Invalid

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 
 from aiohttp import web
 
+from steppe.api.lists.paging import BY_NAMESPACE
 from steppe.api.reading.blocking import watch_records, watch_tables
 from steppe.api.reading.listing import Listing, in_namespace, permitted
-from steppe.api.reading.paging import BY_NAMESPACE
 from steppe.api.relaying.node_calls import ask, node_of_allocation
 from steppe.api.replies import reply
 from steppe.api.request import Request

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from steppe.api.access.guards import require
 from steppe.api.errors import Unsupported
+from steppe.api.lists.paging import Order
 from steppe.api.reading.blocking import watch_record, watch_records
 from steppe.api.reading.listing import Listing, visible
-from steppe.api.reading.paging import Order
 from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from steppe.api.reading.pacing import Pacer
-from steppe.api.reading.paging import Order
+from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.paging import Order
 from steppe.model.record import Record
 from steppe.state.store import Store
 from steppe.state.table import Table

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from steppe.api.reading.pacing import Pacer
+from steppe.api.lists.pacing import Pacer
 from steppe.model.errors import Invalid
 
 R = TypeVar("R")

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from steppe.api.reading.catalog import Block
-from steppe.api.reading.pacing import Pacer
+from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.sorted_table import Block
 from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)

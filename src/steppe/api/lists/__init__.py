@@ -1,0 +1,1 @@
+"""Sorting, paging and encoding long lists without blocking the event loop."""
