@@ -44,8 +44,8 @@ def rendered(agent, allocation):
 
 
 def denials(agent, name):
-    told = (e["DisplayMessage"] for each in agent.allocs(name) for e in events(agent, each))
-    return [each for each in told if "permission denied" in each]
+    logged = (e["DisplayMessage"] for each in agent.allocs(name) for e in events(agent, each))
+    return [each for each in logged if "permission denied" in each]
 
 
 def test_a_task_reads_and_lists_the_paths_of_its_job_group_and_self(locked):

@@ -12,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from steppe.agent.config import read_config
-from steppe.agent.security import exposures
+from steppe.agent.security import security_warnings
 from steppe.agent.settings import Settings
 from steppe.cli.main import run
 from steppe.model.errors import Invalid
@@ -242,7 +242,7 @@ def test_warnings_name_what_is_left_open(flags, tls, remedies):
     base = {("data_dir",): "/data", ("server", "enabled"): True}
     files = dict.fromkeys(("ca_file", "cert_file", "key_file"), "absent.pem")
     config = read_config(Settings.load([], base, flags))
-    warnings = exposures(config, TlsSettings(**files, **tls))
+    warnings = security_warnings(config, TlsSettings(**files, **tls))
     assert all(remedy in each for remedy, each in zip(remedies, warnings, strict=True))
 
 

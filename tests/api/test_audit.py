@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from steppe.api.audit import AuditLog, Auth, Operation
+from steppe.api.audit import AuditAuth, AuditLog, AuditOperation
 from steppe.auth.settings import AuditSettings, AuditSink
 from steppe.model.errors import Unavailable
 from tests.api.jobs import template_file
@@ -17,8 +17,8 @@ AUDIT = """audit {
   }
 }
 """
-AUTH = Auth(accessor_id="", name="anyone", policies=[])
-OPERATION = Operation(
+AUTH = AuditAuth(accessor_id="", name="anyone", policies=[])
+OPERATION = AuditOperation(
     id="1", operation="PUT", endpoint="/", namespace="", subject={}, remote_address="", agent=""
 )
 
@@ -38,11 +38,11 @@ def test_the_log_says_who_changed_what_and_holds_no_secret(tmp_path):
         assert path.stat().st_mode & 0o777 == 0o600
         entries = [json.loads(line)["payload"] for line in text.splitlines()]
         assert {each["stage"] for each in entries[::2]} == {"OperationReceived"}
-        told = [
+        logged = [
             (each["auth"]["name"], each["request"]["endpoint"], each["response"]["status_code"])
             for each in entries[1::2]
         ]
-        assert told[2:] == [
+        assert logged[2:] == [
             ("Bootstrap Token", "/v1/acl/token", 200),
             ("ci", "/v1/jobs", 200),
             ("ci", "/v1/var/db", 403),

@@ -93,5 +93,5 @@ def test_long_text_counts_as_more_work():
 def test_any_text_gives_a_verdict_or_a_refusal(text):
     try:
         assert compile_filter(text, Job)(JOB) in (True, False)
-    except Invalid as refusal:
-        assert str(refusal).startswith("invalid filter")
+    except Invalid as error:
+        assert str(error).startswith("invalid filter")

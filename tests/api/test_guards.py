@@ -88,7 +88,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(params=["server", "node"])
-def door(request, cluster):
+def entry_agent(request, cluster):
     return getattr(cluster, request.param)
 
 
@@ -122,7 +122,7 @@ def test_the_public_routes_are_those_written_here():
 
 
 @pytest.mark.parametrize("bearer", ["none", "unknown", "accessor", "malformed", "foreign"])
-def test_every_route_denies(cluster, door, bearer):
+def test_every_route_denies(cluster, entry_agent, bearer):
     secret = {
         "none": "",
         "unknown": NO_SUCH_ID,
@@ -133,37 +133,39 @@ def test_every_route_denies(cluster, door, bearer):
     skipped = PUBLIC | (PERSONAL if bearer == "foreign" else set())
     routes = [each for each in (*ROUTES, *LACKING) if name_of(each) not in skipped]
     answers = {
-        name_of(r): door.ask(secret, *ask) for r, ask in requests_about_blue(cluster, routes)
+        name_of(r): entry_agent.ask(secret, *ask) for r, ask in requests_about_blue(cluster, routes)
     }
     assert {name: answer for name, answer in answers.items() if answer != DENIED} == {}
 
 
-def test_personal_routes_and_lists_of_all_namespaces_show_nothing_foreign(cluster, door):
+def test_personal_routes_and_lists_of_all_namespaces_show_nothing_foreign(cluster, entry_agent):
     personal = [each for each in ROUTES if name_of(each) in PERSONAL]
     for _, ask in requests_about_blue(cluster, personal):
-        status, text = door.ask(cluster.red_user, *ask)
-        assert status == 200 and "blue" not in text and door.secret not in text, ask
+        status, text = entry_agent.ask(cluster.red_user, *ask)
+        assert status == 200 and "blue" not in text and entry_agent.secret not in text, ask
     user = cluster.server.user(
         owner_of("red") + 'node { policy = "read" }\nnode_pool "*" { policy = "read" }'
     )
     lists = "jobs allocations evaluations deployments services vars scaling/policies"
     more = f"node/pool/all/jobs node/{cluster.red['NodeID']}/allocations"
     for path in f"{lists} {more}".split():
-        text = door.ask(user, "GET", f"{path}?namespace=*")[1]
+        text = entry_agent.ask(user, "GET", f"{path}?namespace=*")[1]
         assert '"red"' in text and "blue" not in text, path
-    assert door.ask(user, "GET", "service/blue?namespace=*") == (200, "[]")
+    assert entry_agent.ask(user, "GET", "service/blue?namespace=*") == (200, "[]")
     for path, key in [("search", "Prefix"), ("search/fuzzy", "Text")]:
         for name in ("red", "blue"):
-            text = door.ask(user, "PUT", f"{path}?namespace=*", {key: name, "Context": "all"})[1]
+            text = entry_agent.ask(
+                user, "PUT", f"{path}?namespace=*", {key: name, "Context": "all"}
+            )[1]
             assert (f'"{name}"' in text) == (name == "red"), text
 
 
-def test_a_foreign_id_is_answered_like_one_that_names_nothing(cluster, door):
+def test_a_foreign_id_is_answered_like_one_that_names_nothing(cluster, entry_agent):
     routes = [each for each in ROUTES if "{id}" in each.pattern]
     for route, (method, _, body) in requests_about_blue(cluster, routes):
         path = PLACEHOLDER.sub(NO_SUCH_ID, route.pattern)
-        assert door.ask(cluster.red_user, method, path, body) == DENIED, path
-    assert door.ask(door.secret, "GET", f"allocation/{NO_SUCH_ID}")[0] == 404
+        assert entry_agent.ask(cluster.red_user, method, path, body) == DENIED, path
+    assert entry_agent.ask(entry_agent.secret, "GET", f"allocation/{NO_SUCH_ID}")[0] == 404
 
 
 def test_a_body_cannot_carry_a_write_into_another_namespace(cluster):
@@ -231,11 +233,11 @@ def test_submission_needs_the_volumes_and_pools_of_the_job(cluster):
     assert server.ask(dispatcher, "PUT", "job/store/scale", scale) == DENIED
 
 
-def test_a_command_without_isolation_needs_alloc_node_exec(cluster, door):
+def test_a_command_without_isolation_needs_alloc_node_exec(cluster, entry_agent):
     argv = "alloc", "exec", "-namespace=red", "-i=false", cluster.red["ID"], "echo", "inside"
-    assert door.run(STEPPE, *argv, secret=cluster.red_user) == "inside\n"
+    assert entry_agent.run(STEPPE, *argv, secret=cluster.red_user) == "inside\n"
     writer = cluster.server.user('namespace "red" { policy = "write" }')
-    assert "Permission denied" in door.run(STEPPE, *argv, secret=writer, check=False)
+    assert "Permission denied" in entry_agent.run(STEPPE, *argv, secret=writer, check=False)
 
 
 def test_a_team_works_with_no_rights_beyond_its_namespace(cluster):
@@ -262,11 +264,11 @@ def test_only_the_node_of_a_live_successor_may_take_a_disk():
         job_id="web",
         task_group="app",
     )
-    heirs = {"a2": ("n2", "run"), "a3": ("n3", "stop")}
+    successors = {"a2": ("n2", "run"), "a3": ("n3", "stop")}
     state.allocations.set(first.id, first)
-    for name, (node, desired) in heirs.items():
-        heir = replace(first, id=name, node_id=node, previous_allocation="a1")
-        state.allocations.set(name, replace(heir, desired_status=desired))
+    for name, (node, desired) in successors.items():
+        successor = replace(first, id=name, node_id=node, previous_allocation="a1")
+        state.allocations.set(name, replace(successor, desired_status=desired))
 
     def may_take(node_id):
         caller = Caller("node", node_id=node_id)
@@ -310,13 +312,13 @@ async def until_it_ends(http, path, opened):
 
 
 @pytest.mark.parametrize("end", ["expiry", "deletion", "policy"])
-async def test_what_is_open_ends_with_its_right(cluster, door, end):
+async def test_what_is_open_ends_with_its_right(cluster, entry_agent, end):
     server, paths, opened = cluster.server, stream_paths(cluster), asyncio.Semaphore(0)
     token = server.token(owner_of("red"), ExpirationTTL="5s" if end == "expiry" else "1h")
     headers = {"Authorization": f"Bearer {token['SecretID']}"}
     async with (
         asyncio.timeout(60),
-        aiohttp.ClientSession(door.address, headers=headers) as http,
+        aiohttp.ClientSession(entry_agent.address, headers=headers) as http,
         asyncio.TaskGroup() as tasks,
     ):
         streams = [tasks.create_task(until_it_ends(http, each, opened)) for each in paths]

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from steppe.api.job_cache import JobTexts
+from steppe.api.job_cache import JobJsonCache
 from steppe.api.lists import pacing, paging, rows, sorted_table
 from steppe.api.reading import listing
 from steppe.model.job import Job
@@ -114,7 +114,7 @@ async def test_a_stalled_list_holds_one_block_and_is_then_cut_off(agent, monkeyp
 
 
 def test_the_texts_of_jobs_are_bounded_and_never_stale():
-    texts = JobTexts()
+    texts = JobJsonCache()
     for version in range(20):
         job = Job(id="web", version=version, meta={"pad": "x" * 2**20})
         assert json.loads(bytes(texts.of(job)))["Version"] == version

@@ -192,7 +192,7 @@ def test_a_meter_gives_the_last_whole_interval_and_forgets_old_values():
 )
 def test_the_longest_prefix_decides(rules, default, admitted):
     settings = TelemetrySettings(prefix_filter=rules, filter_default=default)
-    assert settings.admits("nomad.client.uptime") is admitted
+    assert settings.publishes("nomad.client.uptime") is admitted
 
 
 def test_the_rest_of_the_block_is_listed_and_a_bad_filter_is_refused(tmp_path):

@@ -31,9 +31,9 @@ async def refusal(agent, method, path, **options):
 @inside()
 async def test_waiting_readers_are_bounded(agent, allowance, path, words):
     limited = getattr(agent.context.load, allowance)
-    limited.most = 3
+    limited.maximum = 3
     waiting = [await agent.open(path) for _ in range(3)]
-    await until(lambda: limited.taken == 3)
+    await until(lambda: limited.used == 3)
     status, text = await refusal(agent, "GET", path)
     assert status == 503
     assert words in text
@@ -41,16 +41,16 @@ async def test_waiting_readers_are_bounded(agent, allowance, path, words):
     await agent.get("agent/health")
     for _, writer in waiting:
         writer.close()
-    await until(lambda: limited.taken == 0)
+    await until(lambda: limited.used == 0)
 
 
 @inside()
 async def test_a_write_past_the_limit_is_refused_and_the_others_are_made(agent):
     writes = agent.context.load.writes
-    writes.most = 2
+    writes.maximum = 2
     async with agent.store._writing:  # as a slow disk would
         waiting = [asyncio.create_task(agent.http.put(f"/v1/namespace/{n}", json={})) for n in "ab"]
-        await until(lambda: writes.taken == 2)
+        await until(lambda: writes.used == 2)
         assert (await refusal(agent, "PUT", "namespace/c", json={}))[0] == 503
         await agent.get("agent/health")
     assert [each.status for each in await asyncio.gather(*waiting)] == [200, 200]
@@ -60,18 +60,18 @@ async def test_a_write_past_the_limit_is_refused_and_the_others_are_made(agent):
 @inside()
 async def test_large_bodies_share_an_allowance_that_small_ones_do_not_need(agent):
     memory = agent.context.load.body_bytes
-    memory.most = 300_000
+    memory.maximum = 300_000
     _, slow = await agent.open()
     slow.write(b"PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n\r\n")
     slow.write(b" " * 300_000)
-    await until(lambda: memory.taken == 300_000)
+    await until(lambda: memory.used == 300_000)
     large = b" " * 100_000 + b"{}"
     assert (await refusal(agent, "PUT", "namespace/a", data=large))[0] == 503
     assert (await agent.http.put("/v1/namespace/a", json={})).status == 200
     slow.close()
-    await until(lambda: memory.taken == 0)
+    await until(lambda: memory.used == 0)
     assert (await agent.http.put("/v1/namespace/a", data=large)).status == 200
-    assert memory.taken == 0
+    assert memory.used == 0
 
 
 @pytest.mark.parametrize("text", ['a,"b":[{', "\\", '\\",', "\\\\,"])
@@ -97,12 +97,12 @@ async def test_a_client_has_only_so_many_connections_but_health_is_always_answer
 
 
 @pytest.fixture
-def four_seats(monkeypatch):
+def four_connections(monkeypatch):
     monkeypatch.setattr(port, "MAX_CONNECTIONS", 4)
 
 
 @inside()
-async def test_silent_connections_past_the_limit_cannot_pile_up(agent, four_seats):
+async def test_silent_connections_past_the_limit_cannot_pile_up(agent, four_connections):
     silent = [await agent.open() for _ in range(12)]
     for reader, _ in silent[4:10]:
         assert await reader.read() == b""

@@ -13,7 +13,7 @@ DEFAULT_PORTS = {"http": 4646, "rpc": 4647, "serf": 4648}
 _TEMPLATE = re.compile(r'\{\{\s*(?:Get(Private|Public)IP|GetInterfaceIP\s+["`]([^"`]+)["`])\s*\}\}')
 
 
-class Address(NamedTuple):
+class HostPort(NamedTuple):
     host: str
     port: int
 
@@ -24,28 +24,28 @@ class Address(NamedTuple):
     def is_loopback(self) -> bool:
         return self.host in ("localhost", "::1") or self.host.startswith("127.")
 
-    def reachable(self) -> "Address":
+    def reachable(self) -> "HostPort":
         """What this machine dials to reach a listener that is bound here."""
         return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
 
-    def advertised(self) -> "Address":
+    def advertised(self) -> "HostPort":
         """What other machines dial, when the configuration does not say."""
         if self == self.reachable():
             return self
         return self._replace(host=_own_address("Private") or self.reachable().host)
 
 
-def parse_address(text: str, default_port: int) -> Address:
+def parse_address(text: str, default_port: int) -> HostPort:
     """Read `host`, `host:port` or `[v6]:port`, with templates. Raises ValueError."""
     text = expand_templates(text)
     if len(text.split()) > 1 and "=" not in text:
         raise ValueError('give one address, or "0.0.0.0" for all of them')
     if text.count(":") > 1 and not text.startswith("["):
-        return Address(str(ipaddress.IPv6Address(text)), default_port)
+        return HostPort(str(ipaddress.IPv6Address(text)), default_port)
     parts = urlsplit(f"//{text}")
     if not parts.hostname or parts.netloc != text or re.search(r"[\s@=]", text):
         raise ValueError(f'"{text}" is not an address such as "10.0.0.5" or "host:{default_port}"')
-    return Address(parts.hostname, parts.port or default_port)
+    return HostPort(parts.hostname, parts.port or default_port)
 
 
 def expand_templates(text: str) -> str:

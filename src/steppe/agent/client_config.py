@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from steppe.agent.addresses import DEFAULT_PORTS, Address, expand_templates, parse_address
+from steppe.agent.addresses import DEFAULT_PORTS, HostPort, expand_templates, parse_address
 from steppe.agent.settings import (
     Settings,
     duration,
@@ -40,7 +40,7 @@ _OPTIONS = (
 )
 
 
-class Placement(NamedTuple):
+class CommonConfig(NamedTuple):
     """What an agent's server and node have in common."""
 
     name: str
@@ -50,7 +50,7 @@ class Placement(NamedTuple):
 
 
 def read_client(
-    settings: Settings, placement: Placement, http: Address, own_server: Address | None
+    settings: Settings, common: CommonConfig, http: HostPort, own_server: HostPort | None
 ) -> ClientConfig | None:
     """None unless it is enabled. The blocks are checked either way."""
     block = settings["client"]
@@ -61,11 +61,11 @@ def read_client(
     ]
     servers = [own_server] if own_server else [each for some in listed for each in some]
     config = ClientConfig(
-        name=placement.name,
-        region=placement.region,
-        datacenter=placement.datacenter,
-        data_dir=placement.data_dir / NODE_DIRECTORY,
-        alloc_dir=block.get("alloc_dir", placement.data_dir / "alloc", _path),
+        name=common.name,
+        region=common.region,
+        datacenter=common.datacenter,
+        data_dir=common.data_dir / NODE_DIRECTORY,
+        alloc_dir=block.get("alloc_dir", common.data_dir / "alloc", _path),
         servers=tuple(dict.fromkeys(map(str, servers))),
         http_address=str(http),
         meta=block["meta"].strings(),
@@ -145,7 +145,7 @@ def _volume(volumes: Settings, name: str) -> HostVolume:
     return HostVolume(name=name, path=path, read_only=volumes[name].get("read_only", False))
 
 
-def _servers(value: Any) -> list[Address]:
+def _servers(value: Any) -> list[HostPort]:
     return [parse_address(each, DEFAULT_PORTS["rpc"]) for each in texts(value)]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from steppe.agent.addresses import DEFAULT_PORTS, Address, parse_address
-from steppe.agent.client_config import Placement, read_client, read_consul
+from steppe.agent.addresses import DEFAULT_PORTS, HostPort, parse_address
+from steppe.agent.client_config import CommonConfig, read_client, read_consul
 from steppe.agent.identities import read_identities
 from steppe.agent.server_config import read_etcd, read_server
 from steppe.agent.settings import Settings, number, port, text, texts
@@ -42,10 +42,10 @@ class AgentConfig:
     datacenter: str
     data_dir: Path
     log_level: int
-    http: Address
-    rpc: Address
-    advertised_http: Address
-    advertised_rpc: Address
+    http: HostPort
+    rpc: HostPort
+    advertised_http: HostPort
+    advertised_rpc: HostPort
     serf_port: int  # only reported: servers do not gossip
     consul: ConsulSettings
     dns: DnsSettings
@@ -75,7 +75,7 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
         raise Invalid("no data directory: set data_dir in the configuration, or pass -data-dir")
     http, advertised_http = _listener(settings, "http")
     rpc, advertised_rpc = _listener(settings, "rpc")
-    placement = Placement(
+    common = CommonConfig(
         name=settings.get("name", "") or socket.gethostname(),
         region=settings.get("region", "global"),
         datacenter=settings.get("datacenter", "dc1"),
@@ -83,14 +83,14 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
     )
     acl = settings["acl"].record(AclSettings)
     mesh = settings["mesh"].record(MeshSettings)
-    server = read_server(settings["server"], placement.region, acl, mesh)
+    server = read_server(settings["server"], common.region, acl, mesh)
     identities = read_identities(settings)
     server = server and replace(server, identities=identities)
-    client = read_client(settings, placement, advertised_http, rpc.reachable() if server else None)
+    client = read_client(settings, common, advertised_http, rpc.reachable() if server else None)
     if not (server or client):
         raise Invalid("the agent has no role: enable its server, its client or both, or pass -dev")
     return AgentConfig(
-        **placement._asdict(),
+        **common._asdict(),
         log_level=settings.get("log_level", logging.INFO, _log_level),
         http=http,
         rpc=rpc,
@@ -116,16 +116,16 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
     )
 
 
-def _listener(settings: Settings, name: str) -> tuple[Address, Address]:
+def _listener(settings: Settings, name: str) -> tuple[HostPort, HostPort]:
     """Where it binds, and where others are told to find it."""
     port_number = settings["ports"].get(name, DEFAULT_PORTS[name], port)
 
-    def address(value: Any) -> Address:
+    def address(value: Any) -> HostPort:
         if "{{" not in (written := text(value)) and len(written.split()) > 1:
             raise ValueError('give one address. "0.0.0.0" listens on all of IPv4, and "::" of IPv6')
         return parse_address(written, port_number)
 
-    everything = settings.get("bind_addr", Address("127.0.0.1", port_number), address)
+    everything = settings.get("bind_addr", HostPort("127.0.0.1", port_number), address)
     bound = settings["addresses"].get(name, everything, address)
     return bound, settings["advertise"].get(name, bound.advertised(), address)
 

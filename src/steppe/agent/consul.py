@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from typing import NoReturn
 
-from steppe.agent.addresses import Address
+from steppe.agent.addresses import HostPort
 from steppe.agent.config import AgentConfig
 from steppe.base.loops import retry_forever
 from steppe.consul.api import ConsulApi
@@ -19,7 +19,7 @@ from steppe.model.time import SECOND
 log = logging.getLogger(__name__)
 
 _RESYNC_SECONDS = 15
-_FAREWELL_SECONDS = 1
+_DEREGISTER_SECONDS = 1
 _INTERVAL, _TIMEOUT = 10 * SECOND, 5 * SECOND
 
 
@@ -41,7 +41,7 @@ async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
     finally:
         if sync.present:
             with contextlib.suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
+                async with asyncio.timeout(_DEREGISTER_SECONDS):
                     await sync.converge(dict)
 
 
@@ -74,7 +74,7 @@ def _http_check(config: AgentConfig, role: str, name: str) -> ServiceCheck:
 
 
 def _entry(config: AgentConfig, role: str, name: str, listener: str, check: ServiceCheck) -> Entry:
-    bound: Address = config.http if listener == "http" else config.rpc
+    bound: HostPort = config.http if listener == "http" else config.rpc
     advertised = config.advertised_http if listener == "http" else config.advertised_rpc
     key = f"_steppe-{role}-{config.name}-{listener}"
     service = {

@@ -8,21 +8,21 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-_WIDTH = 64
-_LONGEST_STAY_SECONDS = 1  # then a slow node carries on, but keeps no other out
+_JOINING_AT_ONCE = 64
+_MAX_HOLD_SECONDS = 1  # then a slow node carries on, but keeps no other out
 
 
 class Door:
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(_WIDTH)
+        self._slots = asyncio.Semaphore(_JOINING_AT_ONCE)
 
     @contextlib.asynccontextmanager
     async def passage(self) -> AsyncIterator[Callable[[], None]]:
         """Gives what to call once the node is through."""
-        await self._room.acquire()
-        with contextlib.ExitStack() as stay:
-            stay.callback(self._room.release)
-            stay.callback(
-                asyncio.get_running_loop().call_later(_LONGEST_STAY_SECONDS, stay.close).cancel
+        await self._slots.acquire()
+        with contextlib.ExitStack() as held:
+            held.callback(self._slots.release)
+            held.callback(
+                asyncio.get_running_loop().call_later(_MAX_HOLD_SECONDS, held.close).cancel
             )
-            yield stay.close
+            yield held.close

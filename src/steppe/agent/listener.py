@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from steppe.agent.addresses import Address
+from steppe.agent.addresses import HostPort
 from steppe.model.errors import Unavailable
 from steppe.protocol.websocket import REFUSAL_HEADER
 
@@ -24,12 +24,12 @@ _TLS_HANDSHAKE = b"\x16"  # the first byte of one
 _USE_TLS = "this port speaks TLS: use https://, or set tls.rpc on the node"
 
 
-class Entrance(NamedTuple):
+class TlsPolicy(NamedTuple):
     tls: ssl.SSLContext | None
-    admits_plain: bool
+    allows_plaintext: bool
 
 
-def bind(address: Address, name: str) -> socket.socket:
+def bind(address: HostPort, name: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         return socket.create_server(address, family=family, backlog=_BACKLOG)
@@ -38,19 +38,19 @@ def bind(address: Address, name: str) -> socket.socket:
         raise Unavailable(f"cannot listen for {name} on {address}: {cause}") from None
 
 
-class Listener:
+class PortListener:
     """Accepts a port's connections, and hands each to an aiohttp server with or without TLS."""
 
     def __init__(
         self,
         runner: contextlib.AbstractAsyncContextManager[web.BaseRunner],
         port: socket.socket,
-        entrance: Callable[[], Entrance],
+        tls_policy: Callable[[], TlsPolicy],
     ) -> None:
-        self._runner, self._port, self._entrance = runner, port, entrance
+        self._runner, self._port, self._tls_policy = runner, port, tls_policy
         self._server: web.Server | None = None
-        self._signpost = web.Server(_point_to_tls, access_log=None)
-        self._last_complaint = ""
+        self._tls_required = web.Server(_demand_tls, access_log=None)
+        self._last_warning = ""
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -62,7 +62,7 @@ class Listener:
                     yield
                     accepting.cancel()
 
-    def hang_up(self) -> None:
+    def drop_connections(self) -> None:
         """Drop every connection, so that callers reconnect under the current TLS settings."""
         for connection in self._server.connections if self._server else ():
             if connection.transport:
@@ -70,44 +70,44 @@ class Listener:
 
     async def _accept(self) -> None:
         self._port.setblocking(False)
-        async with asyncio.TaskGroup() as arrivals:
+        async with asyncio.TaskGroup() as handshakes:
             for attempt in itertools.count(1):
                 try:
                     connection, (host, *_) = self._port.accept()
                 except BlockingIOError:
                     await _readable(self._port)
                 except OSError as error:  # such as too many open files
-                    self._complain(f"cannot accept a connection: {error}")
+                    self._warn_once(f"cannot accept a connection: {error}")
                     await asyncio.sleep(0.1)
                 else:
-                    arrivals.create_task(self._admit(connection, host))
+                    handshakes.create_task(self._hand_over(connection, host))
                 if attempt % _ACCEPTS_PER_TURN == 0:
                     await asyncio.sleep(0)
 
-    async def _admit(self, connection: socket.socket, host: str) -> None:
-        server, (tls, admits_plain) = self._server, self._entrance()
+    async def _hand_over(self, connection: socket.socket, host: str) -> None:
+        server, (tls, allows_plaintext) = self._server, self._tls_policy()
         assert server
         connection.setblocking(False)
         if tls and (first := await _first_byte(connection)) != _TLS_HANDSHAKE:
             if not first:
                 connection.close()
                 return
-            tls, server = None, server if admits_plain else self._signpost
+            tls, server = None, server if allows_plaintext else self._tls_required
         try:
             await asyncio.get_running_loop().connect_accepted_socket(server, connection, ssl=tls)
         except ssl.SSLError as error:
-            self._complain(f"TLS with {host} failed: {error}")
+            self._warn_once(f"TLS with {host} failed: {error}")
         except OSError as error:
             log.debug("%s left as it came: %r", host, error)
 
-    def _complain(self, message: str) -> None:
+    def _warn_once(self, message: str) -> None:
         """A node that is turned away tries again every few seconds."""
-        if message != self._last_complaint:
+        if message != self._last_warning:
             log.warning("%s", message)
-        self._last_complaint = message
+        self._last_warning = message
 
 
-async def _point_to_tls(_: web.BaseRequest) -> web.Response:
+async def _demand_tls(_: web.BaseRequest) -> web.Response:
     response = web.Response(status=400, text=_USE_TLS, headers={REFUSAL_HEADER: _USE_TLS})
     response.force_close()
     return response

@@ -22,14 +22,14 @@ _ELECTION_SECONDS = 2  # a node that is kept waiting cannot try another server
 
 
 def rpc_app(context: Context) -> web.Application:
-    dialer, door = websocket.WebSocketDialer(context.transport), Door()
+    dialer, limiter = websocket.WebSocketDialer(context.transport), Door()
 
     async def session(request: web.Request) -> web.StreamResponse:
         if not (sessions := await _own_sessions(context)):
             return await _relay(context, dialer, request)
-        async with door.passage() as through:
+        async with limiter.passage() as release:
             response, channel = await websocket.accept_session(request)
-            await sessions.serve(channel, on_joined=through)
+            await sessions.serve(channel, on_joined=release)
         return response
 
     async def call(request: web.Request) -> web.StreamResponse:
@@ -40,13 +40,13 @@ def rpc_app(context: Context) -> web.Application:
         return response
 
     @web.middleware
-    async def by_role(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if reason := _objection(request, context.transport.certificates):
+    async def check_role(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if reason := _role_error(request, context.transport.certificates):
             raise web.HTTPForbidden(text=reason, headers={websocket.REFUSAL_HEADER: reason})
         return await handler(request)
 
     app = build_app(context)
-    app.middlewares.append(by_role)
+    app.middlewares.append(check_role)
     app.router.add_get(websocket.SESSION_PATH, session)
     app.router.add_get(websocket.CALL_PATH, call)
     return app
@@ -55,7 +55,7 @@ def rpc_app(context: Context) -> web.Application:
 async def _own_sessions(context: Context) -> Sessions | None:
     """None if another server leads."""
     if not (server := context.server):
-        raise _refusal(context.server_awaits)
+        raise _unavailable(context.server_awaits)
     leadership = server.leadership
     if not leadership.is_leader:
         with contextlib.suppress(TimeoutError):
@@ -71,12 +71,12 @@ async def _relay(
     assert context.server
     leadership = context.server.leadership
     if not (leader := _other(leadership)) or websocket.RELAYED_HEADER in request.headers:
-        raise _refusal(leadership.why_not_leader())
+        raise _unavailable(leadership.why_not_leader())
     try:
         async with while_led(leadership, by=leader):
             return await dialer.relay(leader.rpc_address, request)
     except ChannelClosed as error:
-        raise _refusal(f"it cannot relay to the leader, {leader.name}: {error}") from None
+        raise _unavailable(f"it cannot relay to the leader, {leader.name}: {error}") from None
     except Interrupted:
         if request.transport:
             request.transport.close()
@@ -88,12 +88,12 @@ def _other(leadership: Leadership) -> Member | None:
     return leader if leader and leader.name != leadership.me.name else None
 
 
-def _refusal(reason: str) -> web.HTTPException:
+def _unavailable(reason: str) -> web.HTTPException:
     one_line = " ".join(reason.split())
     return web.HTTPServiceUnavailable(text=reason, headers={websocket.REFUSAL_HEADER: one_line})
 
 
-def _objection(request: web.Request, certificates: Certificates) -> str | None:
+def _role_error(request: web.Request, certificates: Certificates) -> str | None:
     if not certificates.rpc:
         return None
     is_reserved = request.path.startswith(_SERVERS_ONLY)

@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from steppe.agent.config import AgentConfig
-from steppe.agent.listener import Entrance, Listener
+from steppe.agent.listener import PortListener, TlsPolicy
 from steppe.api.app import app_runner
 from steppe.api.port import http_port
 from steppe.model.errors import Invalid, SteppeError
@@ -25,20 +25,20 @@ _SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold up a shutdown
 class Security:
     def __init__(self, config: AgentConfig, configure: Callable[[], AgentConfig]) -> None:
         self._config, self._configure = config, configure
-        self._listeners: list[Listener] = []
+        self._listeners: list[PortListener] = []
         self.transport = Transport(Certificates(config.tls, config.region))
 
     def serving_http(
         self, app: web.Application, port: socket.socket
     ) -> contextlib.AbstractAsyncContextManager[None]:
         runner = http_port(app, self._config.connections_per_client, _SHUTDOWN_SECONDS)
-        return self._serving(Listener(runner, port, self._http_entrance))
+        return self._serving(PortListener(runner, port, self._http_tls_policy))
 
     def serving_rpc(
         self, app: web.Application, port: socket.socket
     ) -> contextlib.AbstractAsyncContextManager[None]:
         runner = app_runner(app, _SHUTDOWN_SECONDS)
-        return self._serving(Listener(runner, port, self._rpc_entrance))
+        return self._serving(PortListener(runner, port, self._rpc_tls_policy))
 
     def reload(self) -> None:
         """All of the new `tls` block comes into force, or none of it."""
@@ -46,39 +46,39 @@ class Security:
             fresh = Certificates(self._configure().tls, self._config.region)
             if fault := self._fault(fresh):
                 raise Invalid(fault)
-        except SteppeError as refusal:
-            log.error("SIGHUP: nothing is reloaded, and TLS stays as it was: %s", refusal)
+        except SteppeError as error:
+            log.error("SIGHUP: nothing is reloaded, and TLS stays as it was: %s", error)
             return
         earlier, self.transport.certificates = self.transport.certificates, fresh
         if fresh.admission != earlier.admission:
             for listener in self._listeners:
-                listener.hang_up()
+                listener.drop_connections()
         log.info("SIGHUP: the tls block is reloaded. Other settings change only with a restart")
         self.warn()
 
     def warn(self) -> None:
         """A faulty certificate does not stop a start: a node must still bring its tasks back."""
         certificates = self.transport.certificates
-        found = self._fault(certificates), *exposures(self._config, certificates.settings)
+        found = self._fault(certificates), *security_warnings(self._config, certificates.settings)
         for warning in filter(None, found):
             log.warning("%s", warning)
 
     def _fault(self, certificates: Certificates) -> str | None:
         return certificates.fault(["server"] if self._config.server else ["client", "server"])
 
-    def _serving(self, listener: Listener) -> contextlib.AbstractAsyncContextManager[None]:
+    def _serving(self, listener: PortListener) -> contextlib.AbstractAsyncContextManager[None]:
         self._listeners.append(listener)
         return listener.serving()
 
-    def _http_entrance(self) -> Entrance:
-        return Entrance(self.transport.certificates.http, admits_plain=False)
+    def _http_tls_policy(self) -> TlsPolicy:
+        return TlsPolicy(self.transport.certificates.http, allows_plaintext=False)
 
-    def _rpc_entrance(self) -> Entrance:
+    def _rpc_tls_policy(self) -> TlsPolicy:
         certificates = self.transport.certificates
-        return Entrance(certificates.rpc, certificates.settings.rpc_upgrade_mode)
+        return TlsPolicy(certificates.rpc, certificates.settings.rpc_upgrade_mode)
 
 
-def exposures(config: AgentConfig, tls: TlsSettings) -> Iterator[str]:
+def security_warnings(config: AgentConfig, tls: TlsSettings) -> Iterator[str]:
     http_is_open = not config.http.is_loopback
     rpc_is_open = bool(config.server) and not config.rpc.is_loopback
     if (http_is_open or rpc_is_open) and not config.acl.enabled:

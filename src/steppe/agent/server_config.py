@@ -16,7 +16,7 @@ def read_server(
     """None unless it is enabled. The block is checked either way."""
     enabled = block.get("enabled", False)
     if block.get("bootstrap_expect", 1, number) > 1 and enabled and not any(block["etcd"]):
-        raise block.refuse(
+        raise block.invalid(
             "bootstrap_expect",
             "several servers share their state through etcd: add an etcd block with endpoints "
             "and key_file to the server block, or set this to 1 for one server",

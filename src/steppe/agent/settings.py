@@ -74,7 +74,7 @@ class Settings:
             try:
                 values.append(parse(each.value))
             except ValueError as error:
-                raise self._refusal(key, each, str(error)) from None
+                raise self._error(key, each, str(error)) from None
         return values
 
     def pick(self, **parsers: Callable[[Any], Any]) -> dict[str, Any]:
@@ -107,9 +107,9 @@ class Settings:
             return self[name].strings() or None
         return {label: self[name][label].record(member) for label in self[name]} or None
 
-    def refuse(self, name: str, cause: str) -> Invalid:
+    def invalid(self, name: str, cause: str) -> Invalid:
         key = (*self._block, name)
-        return self._refusal(key, self._written[key][-1], cause)
+        return self._error(key, self._written[key][-1], cause)
 
     def unread(self) -> list[str]:
         """A block of which nothing was read is named once, and not setting by setting."""
@@ -135,7 +135,7 @@ class Settings:
         return [key[depth:] for key in self._written if key[:depth] == self._block and key[depth:]]
 
     @staticmethod
-    def _refusal(key: Key, written: _Written, cause: str) -> Invalid:
+    def _error(key: Key, written: _Written, cause: str) -> Invalid:
         message = f"{'.'.join(key)}: {cause}"
         return HclError(written.span, message) if written.span else Invalid(message)
 

@@ -5,31 +5,31 @@ from functools import wraps
 
 from aiohttp import web
 
-from steppe.api.access.guards import either, holder, management, public
-from steppe.api.request import Request
+from steppe.api.access.guards import any_of, has_token_or_rule, management, public
+from steppe.api.request import ApiRequest
 from steppe.api.router import Route
 from steppe.api.routes import login, policies, tokens
 from steppe.model.errors import Invalid
 
 _ROUTES = (
     Route("PUT", "acl/bootstrap", tokens.bootstrap, public),
-    Route("GET", "acl/permissions", tokens.permissions, holder),
+    Route("GET", "acl/permissions", tokens.permissions, has_token_or_rule),
     Route("GET", "acl/tokens", tokens.list_all, management),
     Route("PUT", "acl/token", tokens.put, management),
     Route("GET", "acl/token/self", tokens.read_own, tokens.has_token),
-    Route("GET", "acl/token/{accessor}", tokens.read, either(management, tokens.is_own)),
+    Route("GET", "acl/token/{accessor}", tokens.read, any_of(management, tokens.is_own)),
     Route("PUT", "acl/token/{accessor}", tokens.put, management),
     Route("DELETE", "acl/token/{accessor}", tokens.delete, management),
     Route("PUT", "acl/token/onetime", tokens.make_one_time, tokens.has_token),
     Route("PUT", "acl/token/onetime/exchange", tokens.exchange, public),
     #
-    Route("GET", "acl/policies", policies.list_policies, holder),
-    Route("GET", "acl/policy/self", policies.own_policies, holder),
+    Route("GET", "acl/policies", policies.list_policies, has_token_or_rule),
+    Route("GET", "acl/policy/self", policies.own_policies, has_token_or_rule),
     Route("GET", "acl/policy/{name}", policies.read_policy, policies.may_read_policy),
     Route("PUT", "acl/policy/{name}", policies.put_policy, management),
     Route("DELETE", "acl/policy/{name}", policies.delete_policy, management),
     #
-    Route("GET", "acl/roles", policies.list_roles, holder),
+    Route("GET", "acl/roles", policies.list_roles, has_token_or_rule),
     Route("PUT", "acl/role", policies.put_role, management),
     Route("GET", "acl/role/{id}", policies.read_role, policies.may_read_role),
     Route("GET", "acl/role/name/{name}", policies.read_role_by_name, policies.may_read_role),
@@ -56,7 +56,7 @@ _ROUTES = (
 
 def _while_enabled(route: Route) -> Route:
     @wraps(route.handler)
-    async def handle(request: Request) -> web.StreamResponse:
+    async def handle(request: ApiRequest) -> web.StreamResponse:
         if not request.context.checks_tokens:
             raise Invalid("ACL support disabled")  # Nomad's clients know these words
         return await route.handler(request)

@@ -10,12 +10,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from steppe.api.access.authorization import authorized
-from steppe.api.access.browsers import PageGuard
+from steppe.api.access.authorization import handle_authorized
+from steppe.api.access.browsers import BrowserGuard
 from steppe.api.context import Context
-from steppe.api.errors import refuse
-from steppe.api.relaying.steering import steer
-from steppe.api.request import Request
+from steppe.api.errors import error_response
+from steppe.api.relaying.selection import answer_or_forward
+from steppe.api.request import ApiRequest
 from steppe.api.router import PREFIX, Route, Router
 from steppe.api.table import LACKING, ROUTES
 from steppe.model.errors import Invalid, SteppeError
@@ -44,22 +44,22 @@ CONNECTION_OPTIONS: dict[str, Any] = {
 class Api:
     def __init__(self, context: Context) -> None:
         self._context, self._router = context, Router([*ROUTES, *LACKING])
-        self.objection = PageGuard(context).objection
+        self.rejection = BrowserGuard(context).rejection
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        """For a request to which there is no `objection`."""
+        """For a request to which there is no `rejection`."""
         try:
             if not http.raw_path.isprintable():
                 raise Invalid("the URL is not printable UTF-8: percent-encode it")
             route, path = self._router.resolve(http.method, http.rel_url.raw_path)
-            request = Request(http, self._context, path)
+            request = ApiRequest(http, self._context, path)
             try:
                 _check_region(request)
-                return await steer(request, route, partial(_answer, request, route))
+                return await answer_or_forward(request, route, partial(_answer, request, route))
             finally:
                 request.release()
-        except SteppeError as refusal:
-            return refuse(refusal)
+        except SteppeError as error:
+            return error_response(error)
 
 
 API = web.AppKey("api", Api)
@@ -69,13 +69,15 @@ def build_app(context: Context) -> web.Application:
     api = Api(context)
 
     @web.middleware
-    async def refuse_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
-        return refuse(refusal) if (refusal := api.objection(request)) else await handler(request)
+    async def check_browser(request: web.Request, handler: Handler) -> web.StreamResponse:
+        return (
+            error_response(error) if (error := api.rejection(request)) else await handler(request)
+        )
 
     async def stop_workers(_: web.Application) -> None:
         context.workers.shutdown(wait=False, cancel_futures=True)
 
-    app = web.Application(middlewares=[refuse_pages], handler_args=CONNECTION_OPTIONS)
+    app = web.Application(middlewares=[check_browser], handler_args=CONNECTION_OPTIONS)
     app.router.add_route("*", PREFIX + r"{path:[\s\S]*}", api.handle)
     app.router.add_route("*", "/.well-known/{name}", api.handle)
     app[API] = api
@@ -98,13 +100,13 @@ async def app_runner(
         await runner.cleanup()
 
 
-def _answer(request: Request, route: Route) -> Awaitable[web.StreamResponse]:
+def _answer(request: ApiRequest, route: Route) -> Awaitable[web.StreamResponse]:
     if request.context.checks_tokens or request.context.audit:
-        return authorized(request, route)
+        return handle_authorized(request, route)
     return route.handler(request)
 
 
-def _check_region(request: Request) -> None:
+def _check_region(request: ApiRequest) -> None:
     own = request.context.agent.region
     if (region := request.query.get("region") or own) != own:
         raise Invalid(f'No path to region "{region}": this cluster is the region "{own}"')

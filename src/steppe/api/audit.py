@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 Stage: TypeAlias = Literal["OperationReceived", "OperationComplete"]
 
 
-class Auth(msgspec.Struct, frozen=True, kw_only=True):
+class AuditAuth(msgspec.Struct, frozen=True, kw_only=True):
     accessor_id: str
     name: str
     policies: list[str]
 
 
-class Operation(msgspec.Struct, frozen=True, kw_only=True):
+class AuditOperation(msgspec.Struct, frozen=True, kw_only=True):
     """Nothing of the query or the body, where secrets travel, but the names in `subject`."""
 
     id: str
@@ -52,9 +52,11 @@ class AuditLog:
         except OSError as error:
             raise Unavailable(f"cannot write the audit log {self._path}: {error}") from None
 
-    async def record(self, stage: Stage, auth: Auth, request: Operation, status: int = 0) -> None:
+    async def record(
+        self, stage: Stage, auth: AuditAuth, request: AuditOperation, status: int = 0
+    ) -> None:
         """Raises Unavailable if a change that has not yet been made must not go ahead."""
-        if any(_leaves_out(each, stage, request) for each in self._filters):
+        if any(_excludes(each, stage, request) for each in self._filters):
             return
         now = datetime.now(UTC)
         payload: dict[str, object] = {
@@ -107,7 +109,7 @@ class AuditLog:
                     each.unlink()
 
 
-def _leaves_out(rule: AuditFilter, stage: Stage, request: Operation) -> bool:
+def _excludes(rule: AuditFilter, stage: Stage, request: AuditOperation) -> bool:
     lists = rule.endpoints, rule.stages, rule.operations
     values = request.endpoint, stage, request.operation
     return all(

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from steppe.api.errors import TooLarge
-from steppe.api.load import Allowance
+from steppe.api.errors import BodyTooLarge
+from steppe.api.load import LoadLimit
 from steppe.jobspec.limits import MAX_VALUES
 from steppe.jobspec.wire import Document
 from steppe.model.errors import Invalid
@@ -20,13 +20,13 @@ STALL_SECONDS = 60
 _COUNTED_AT_ONCE = 2**17
 
 
-class Body:
+class RequestBody:
     """A large one draws on the allowance until it is released."""
 
-    __slots__ = ("_allowance", "_content", "_http", "_taken")
+    __slots__ = ("_acquired", "_content", "_http", "_limit")
 
-    def __init__(self, http: web.BaseRequest, allowance: Allowance) -> None:
-        self._http, self._allowance, self._taken = http, allowance, 0
+    def __init__(self, http: web.BaseRequest, limit: LoadLimit) -> None:
+        self._http, self._limit, self._acquired = http, limit, 0
         self._content: bytes | None = None
 
     async def read(self) -> bytes:
@@ -40,8 +40,8 @@ class Body:
         return self._content
 
     def release(self) -> None:
-        self._allowance.give_back(self._taken)
-        self._taken, self._content = 0, b""
+        self._limit.release(self._acquired)
+        self._acquired, self._content = 0, b""
 
     async def _receive(self) -> bytes:
         stream, parts, size = self._http.content, [], 0
@@ -53,14 +53,16 @@ class Body:
             parts.append(part)
             _check_size(size := size + len(part))  # chunked or compressed, it shows only now
             if size > SMALL_BODY_BYTES:
-                self._allowance.take(size - self._taken)
-                self._taken = size
+                self._limit.acquire(size - self._acquired)
+                self._acquired = size
         return b"".join(parts)
 
 
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
-        raise TooLarge(f"the request body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+        raise BodyTooLarge(
+            f"the request body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
+        )
 
 
 def json_object(content: bytes) -> Document:

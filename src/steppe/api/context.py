@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from steppe.api.audit import AuditLog
-from steppe.api.job_cache import JobTexts
+from steppe.api.job_cache import JobJsonCache
 from steppe.api.lists.pacing import Pacer
 from steppe.api.lists.rows import RowCache
-from steppe.api.load import Load
+from steppe.api.load import LoadLimits
 from steppe.api.telemetry import Telemetry
 from steppe.consul.api import ConsulApi
 from steppe.protocol.transport import Transport
@@ -47,11 +47,11 @@ class Context:
     consul: ConsulApi | None = None  # judges submitters' tokens
     telemetry: Telemetry = field(default_factory=Telemetry)
     server_awaits: str = ""  # what keeps the agent's server from starting, while something does
-    load: Load = field(default_factory=Load)
+    load: LoadLimits = field(default_factory=LoadLimits)
     pacer: Pacer = field(default_factory=Pacer)
     workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
-    catalogs: "dict[object, Catalog[Any]]" = field(default_factory=dict)  # by table and order
-    job_texts: JobTexts = field(default_factory=JobTexts)
+    sorted_tables: "dict[object, Catalog[Any]]" = field(default_factory=dict)  # by table and order
+    job_cache: JobJsonCache = field(default_factory=JobJsonCache)
     row_cache: RowCache = field(default_factory=RowCache)
 
     @property

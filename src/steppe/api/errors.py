@@ -6,7 +6,7 @@ from steppe.base import meters
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, SteppeError, Unavailable
 
 
-class TooLarge(Invalid):
+class BodyTooLarge(Invalid):
     """The request body is past the limit."""
 
 
@@ -14,7 +14,7 @@ class Overloaded(Unavailable):
     """The agent has as much of this kind of work as it takes."""
 
 
-class TooMany(Overloaded):
+class TooManyConnections(Overloaded):
     """This one caller has more than its share."""
 
 
@@ -28,7 +28,7 @@ class Unsupported(NotFound):
     """The route is Nomad's, for a capability that Steppe does not have."""
 
 
-class Missing(NotFound):
+class RecordMissing(NotFound):
     """A record that a blocking query may go on to wait for, from this index."""
 
     def __init__(self, message: str, index: int) -> None:
@@ -42,25 +42,25 @@ _STATUSES: dict[type, int] = {
     NotFound: 404,
     WrongMethod: 405,
     Conflict: 409,
-    TooLarge: 413,
-    TooMany: 429,
+    BodyTooLarge: 413,
+    TooManyConnections: 429,
     Unsupported: 501,
     Unavailable: 503,
     SteppeError: 400,
 }
 
 
-def refuse(refusal: SteppeError) -> web.Response:
+def error_response(error: SteppeError) -> web.Response:
     response = web.Response(
-        status=next(_STATUSES[kind] for kind in type(refusal).__mro__ if kind in _STATUSES),
-        body=str(refusal).encode(errors="replace"),
+        status=next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES),
+        body=str(error).encode(errors="replace"),
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"},
     )
     meters.count("steppe.api.refusals", status=str(response.status))
-    if isinstance(refusal, WrongMethod):
-        response.headers["Allow"] = refusal.allowed
-    elif isinstance(refusal, Overloaded):
+    if isinstance(error, WrongMethod):
+        response.headers["Allow"] = error.allowed
+    elif isinstance(error, Overloaded):
         response.headers["Retry-After"] = "1"
-    elif isinstance(refusal, Missing):
-        response.headers["X-Nomad-Index"] = str(max(refusal.index, 1))
+    elif isinstance(error, RecordMissing):
+        response.headers["X-Nomad-Index"] = str(max(error.index, 1))
     return response

@@ -9,20 +9,20 @@ from steppe.model.job import Job
 CACHE_BYTES = 16 * 2**20
 
 
-class JobTexts:
+class JobJsonCache:
     """By identity: a record never changes, and while it is held here no other has its `id`."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[int, tuple[Job, msgspec.Raw]] = OrderedDict()
+        self._cached: OrderedDict[int, tuple[Job, msgspec.Raw]] = OrderedDict()
         self._bytes = 0
 
     def of(self, job: Job) -> msgspec.Raw:
-        if kept := self._kept.get(id(job)):
-            return kept[1]
+        if cached := self._cached.get(id(job)):
+            return cached[1]
         text = msgspec.Raw(msgspec.json.encode(job))
-        self._kept[id(job)] = job, text
+        self._cached[id(job)] = job, text
         self._bytes += len(text)
         while self._bytes > CACHE_BYTES:
-            _, (_, oldest) = self._kept.popitem(last=False)
+            _, (_, oldest) = self._cached.popitem(last=False)
             self._bytes -= len(oldest)
         return text

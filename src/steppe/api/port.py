@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable
 from aiohttp import web
 
 from steppe.api.app import API, CONNECTION_OPTIONS, Api, app_runner
-from steppe.api.errors import Overloaded, TooMany, refuse
+from steppe.api.errors import Overloaded, TooManyConnections, error_response
 from steppe.api.load import MAX_CONNECTIONS
 from steppe.api.router import PREFIX
 from steppe.model.errors import SteppeError
@@ -62,7 +62,7 @@ class ConnectionLimiter:
         if (client := self._waiting.get(connection)) is None:
             return Overloaded("the connection was closed, to make room for others")
         if 0 < self._per_client <= self._of_client[client]:
-            return TooMany(
+            return TooManyConnections(
                 f"{client} already has {self._per_client} connections to this agent: "
                 "reuse or close some, or raise limits.http_max_conns_per_client"
             )
@@ -102,15 +102,15 @@ class _PortServer(web.Server):
 
     def _serve(self, http: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         limiter, connection = self._limiter, http.protocol
-        if connection not in limiter.admitted and (refusal := limiter.try_admit(connection)):
-            return self._reject(http, refusal)
+        if connection not in limiter.admitted and (error := limiter.try_admit(connection)):
+            return self._reject(http, error)
         is_plain = http.raw_path.startswith(PREFIX) and "Expect" not in http.headers
-        if is_plain and not self._api.objection(http):
+        if is_plain and not self._api.rejection(http):
             return self._api.handle(http)
         return self._app(http)
 
-    async def _reject(self, http: web.BaseRequest, refusal: SteppeError) -> web.StreamResponse:
+    async def _reject(self, http: web.BaseRequest, error: SteppeError) -> web.StreamResponse:
         """A busy agent must not be taken for a dead one."""
-        response = await self._app(http) if http.path in _ALWAYS_ANSWERED else refuse(refusal)
+        response = await self._app(http) if http.path in _ALWAYS_ANSWERED else error_response(error)
         response.force_close()
         return response

@@ -13,7 +13,7 @@ from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import SteppeError
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _OK = (
 _INDEX_HEADERS = b"X-Nomad-Index: %d\r\nX-Nomad-KnownLeader: true\r\nX-Nomad-LastContact: 0\r\n"
 
 
-class _Whole(web.Response):
+class _FastResponse(web.Response):
     """A 200 in one write. aiohttp's general way of sending costs as much as the rest of a read.
 
     That way is still taken as soon as anyone touches the status or the headers, or the connection
@@ -79,14 +79,14 @@ def _date(second: int) -> bytes:
 
 
 def reply(
-    request: Request, value: object, index: int | None = None, next_token: str = ""
+    request: ApiRequest, value: object, index: int | None = None, next_token: str = ""
 ) -> web.Response:
     body = encode(value)
     if request.is_pretty:
         body = msgspec.json.format(body, indent=4) + b"\n"
     if next_token:
         return web.Response(body=body, headers=headers_of(index, next_token))
-    return _Whole(body, index)
+    return _FastResponse(body, index)
 
 
 def headers_of(index: int | None, next_token: str = "") -> dict[str, str]:
@@ -100,7 +100,7 @@ def headers_of(index: int | None, next_token: str = "") -> dict[str, str]:
     return headers
 
 
-def stream_of(content_type: str) -> web.StreamResponse:
+def stream_response(content_type: str) -> web.StreamResponse:
     return web.StreamResponse(
         headers={"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
     )
@@ -108,40 +108,42 @@ def stream_of(content_type: str) -> web.StreamResponse:
 
 @contextlib.asynccontextmanager
 async def streaming(
-    request: Request, response: web.StreamResponse, heartbeat: bytes = b"", every: float = 1
+    request: ApiRequest, response: web.StreamResponse, heartbeat: bytes = b"", every: float = 1
 ) -> AsyncIterator[asyncio.Lock]:
     """Send the headers, then the heartbeat, if any, between whatever the block writes.
 
     Writes that belong together hold the lock. A write waits for a slow reader. It is too late for
     a status, so a refusal cuts the connection: the reader must not take a part for the whole.
     """
-    beating, unbroken = None, asyncio.Lock()
+    heartbeats, write_lock = None, asyncio.Lock()
     try:
         await response.prepare(request.http)
-        request.begun = response
+        request.started_response = response
         if heartbeat:
-            beating = asyncio.create_task(_beat(request, response, heartbeat, every, unbroken))
-        yield unbroken
+            heartbeats = asyncio.create_task(
+                _send_heartbeats(request, response, heartbeat, every, write_lock)
+            )
+        yield write_lock
     except (SteppeError, ConnectionError) as error:
         log.debug("the stream of %s ended early: %s", request.http.rel_url.raw_path, error)
         if transport := request.http.transport:
             transport.close()
     finally:
-        if beating:
-            beating.cancel()
+        if heartbeats:
+            heartbeats.cancel()
 
 
-async def _beat(
-    request: Request,
+async def _send_heartbeats(
+    request: ApiRequest,
     response: web.StreamResponse,
     heartbeat: bytes,
     every: float,
-    unbroken: asyncio.Lock,
+    write_lock: asyncio.Lock,
 ) -> None:
     with contextlib.suppress(ConnectionError):
         while True:
             await asyncio.sleep(every)
             if (transport := request.http.transport) and transport.get_write_buffer_size():
                 continue  # for a reader that has stalled they would pile up, for hours
-            async with unbroken:
+            async with write_lock:
                 await response.write(heartbeat)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from aiohttp import web
 from yarl import URL
 
-from steppe.api.bodies import SMALL_BODY_BYTES, Body, json_object
+from steppe.api.bodies import SMALL_BODY_BYTES, RequestBody, json_object
 from steppe.api.context import Context
 from steppe.auth.caller import ANYONE, STRANGER
 from steppe.auth.permissions import Permissions
@@ -40,17 +40,21 @@ class NeedsServer(Exception):
     """Only a server can answer, or only the leader: the request is forwarded."""
 
 
-class Request:
-    __slots__ = ("_body", "begun", "caller", "context", "http", "noted", "path", "query")
+class ApiRequest:
+    __slots__ = (
+        "_body", "audit_details", "caller", "context", "http", "path", "query", "started_response",
+    )  # fmt: skip
 
     def __init__(self, http: web.BaseRequest, context: Context, path: dict[str, str]) -> None:
         self.http, self.context = http, context
         self.query = http.query if "?" in http.raw_path else _NO_QUERY
         self.path = path  # the values of the route's {names}
         self.caller = STRANGER if context.checks_tokens else ANYONE
-        self.begun: web.StreamResponse | None = None  # an answer whose headers have been sent
-        self.noted: dict[str, str] = {}  # for the audit log: what the path does not name
-        self._body: Body | None = None
+        self.started_response: web.StreamResponse | None = (
+            None  # an answer whose headers have been sent
+        )
+        self.audit_details: dict[str, str] = {}  # for the audit log: what the path does not name
+        self._body: RequestBody | None = None
 
     @property
     def may(self) -> Permissions:
@@ -129,13 +133,13 @@ class Request:
             if value and value != (named := self.path.get(placeholder, value)):
                 raise Invalid(f'the body\'s {field} "{value}" does not match "{named}" in the path')
 
-    def hang_up(self) -> None:
+    def abort_connection(self) -> None:
         """With no clean end, so that the reader cannot take a part for the whole."""
         if transport := self.http.transport:
             transport.abort()
 
     async def content(self) -> bytes:
-        self._body = self._body or Body(self.http, self.context.load.body_bytes)
+        self._body = self._body or RequestBody(self.http, self.context.load.body_bytes)
         return await self._body.read()
 
     def release(self) -> None:
@@ -156,7 +160,7 @@ class Request:
         """Do work whose cost grows with the body: a large one must not hold up heartbeats."""
         if len(await self.content()) < SMALL_BODY_BYTES:
             return work()
-        return await self.compute_aside(work)
+        return await self.compute_in_thread(work)
 
-    async def compute_aside(self, work: Callable[[], T]) -> T:
+    async def compute_in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.context.workers, work)

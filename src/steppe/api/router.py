@@ -15,18 +15,18 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from steppe.api.errors import WrongMethod
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import NotFound
 
-Handler: TypeAlias = Callable[[Request], Awaitable[web.StreamResponse]]
-Guard: TypeAlias = Callable[[Request], bool]  # whether the caller may use a route
+Handler: TypeAlias = Callable[[ApiRequest], Awaitable[web.StreamResponse]]
+Guard: TypeAlias = Callable[[ApiRequest], bool]  # whether the caller may use a route
 Method: TypeAlias = Literal["GET", "PUT", "DELETE"]  # POST is taken as PUT
 
 PREFIX = "/v1/"
 PLACEHOLDER = re.compile(r"\{(\w+)(\*?)\}")
 
 
-def nobody(_: Request) -> bool:
+def nobody(_: ApiRequest) -> bool:
     """The default guard, so that a route whose guard was forgotten is closed."""
     return False
 
@@ -40,7 +40,7 @@ class Route:
     local: bool = False  # an agent without a server tries it, rather than forwarding at once
     audited: bool = False  # a read that the audit log records, as it does every write
     # Reads what the request would store, if that may use a feature which an older leader lacks.
-    record: Callable[[Request], Awaitable[object]] | None = None
+    record: Callable[[ApiRequest], Awaitable[object]] | None = None
 
 
 _Path: TypeAlias = tuple[str, dict[str, Route]]

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from steppe.api.access import guards
 from steppe.api.access.guards import (
+    all_of,
     allocation,
+    any_of,
     cluster,
     deployment,
-    either,
     evaluation,
-    every,
-    holder,
+    has_token_or_rule,
     management,
     namespace,
     node_pool,
@@ -25,18 +25,18 @@ from steppe.api.router import Route
 from steppe.api.routes import (
     agent,
     allocations,
+    child_jobs,
     client,
-    commands,
     deployments,
     disks,
     evaluations,
     events,
+    exec_sessions,
     files,
-    history,
-    job_files,
+    job_submission,
+    job_versions,
     jobs,
     keyring,
-    launches,
     metrics,
     namespaces,
     node_pools,
@@ -50,7 +50,7 @@ from steppe.api.routes import (
     variables,
 )
 from steppe.api.routes.identities import IDENTITY_ROUTES
-from steppe.api.routes.lacking import lacking
+from steppe.api.routes.unsupported import unsupported
 from steppe.server.kinds.catalog import NODE_POOLS, VARIABLES
 
 _READ_JOB = namespace("read-job")
@@ -62,11 +62,11 @@ _GC = allocation("gc-allocation")
 _READ_FILES = allocation("read-fs")
 _REGISTER = some_namespace("register-job")
 _PLAN = some_namespace("plan-job")
-_VALIDATE = either(some_namespace("read-job"), _REGISTER)
+_VALIDATE = any_of(some_namespace("read-job"), _REGISTER)
 _SET_HEALTH = deployment("set-alloc-health-deployment")
-_LIST_POOL_JOBS = every(node_pool("read"), namespace("list-jobs"))
+_LIST_POOL_JOBS = all_of(node_pool("read"), namespace("list-jobs"))
 _DELETE_SERVICE = namespace("delete-service-registration")
-_TAKE_DISK = either(guards.successor_node, management)
+_TAKE_DISK = any_of(guards.successor_node, management)
 _WRITE_QUOTAS = cluster("quota", "write")
 _SAVE_SNAPSHOT = cluster("operator", "snapshot-save")
 _READ_OPERATOR = cluster("operator", "read")
@@ -86,7 +86,13 @@ _LOCAL = (
     Route("PUT", "client/allocation/{id}/restart", client.restart, _CONTROL_ALLOC),
     Route("GET", "client/allocation/{id}/gc", client.collect_allocation, _GC, audited=True),
     Route("PUT", "client/allocation/{id}/gc", client.collect_allocation, _GC),
-    Route("GET", "client/allocation/{id}/exec", commands.execute, guards.command, audited=True),
+    Route(
+        "GET",
+        "client/allocation/{id}/exec",
+        exec_sessions.execute,
+        guards.exec_in_task,
+        audited=True,
+    ),
     Route("GET", "client/allocation/{id}/snapshot", disks.export, _TAKE_DISK),
     Route("GET", "client/fs/ls/{id}", files.list_files, _READ_FILES),
     Route("GET", "client/fs/stat/{id}", files.stat, _READ_FILES),
@@ -107,37 +113,39 @@ ROUTES = (
     *MESH_ROUTES,
     #
     Route("GET", "jobs", jobs.list_all, namespace("list-jobs")),
-    Route("PUT", "jobs", job_files.register, _REGISTER, record=job_files.submitted),
-    Route("PUT", "jobs/parse", job_files.parse, namespace("parse-job")),
-    Route("PUT", "validate/job", job_files.validate, _VALIDATE),
+    Route("PUT", "jobs", job_submission.register, _REGISTER, record=job_submission.submitted),
+    Route("PUT", "jobs/parse", job_submission.parse, namespace("parse-job")),
+    Route("PUT", "validate/job", job_submission.validate, _VALIDATE),
     Route("GET", "job/{job*}", jobs.read, _READ_JOB),
-    Route("PUT", "job/{job*}", job_files.register, _REGISTER, record=job_files.submitted),
-    Route("DELETE", "job/{job*}", jobs.deregister, guards.job_stopped),
-    Route("PUT", "job/{job*}/plan", job_files.plan, _PLAN, record=job_files.submitted),
+    Route("PUT", "job/{job*}", job_submission.register, _REGISTER, record=job_submission.submitted),
+    Route("DELETE", "job/{job*}", jobs.deregister, guards.stop_job),
+    Route("PUT", "job/{job*}/plan", job_submission.plan, _PLAN, record=job_submission.submitted),
     Route("PUT", "job/{job*}/evaluate", jobs.evaluate, namespace("evaluate-job")),
     Route("GET", "job/{job*}/summary", jobs.summary, _READ_JOB),
     Route("GET", "job/{job*}/explain", jobs.explanation, _READ_JOB),
     Route("GET", "job/{job*}/actions", jobs.actions, _READ_JOB),
-    Route("GET", "job/{job*}/action", commands.run_action, guards.command, audited=True),
+    Route("GET", "job/{job*}/action", exec_sessions.run_action, guards.exec_in_task, audited=True),
     Route("GET", "job/{job*}/allocations", allocations.of_job, _READ_JOB),
     Route("GET", "job/{job*}/evaluations", evaluations.of_job, _READ_JOB),
     Route("GET", "job/{job*}/deployments", deployments.of_job, _READ_JOB),
     Route("GET", "job/{job*}/deployment", deployments.latest_of_job, _READ_JOB),
-    Route("GET", "job/{job*}/versions", history.list_versions, _READ_JOB),
-    Route("GET", "job/{job*}/submission", history.submission, _READ_JOB),
-    Route("PUT", "job/{job*}/revert", history.revert, namespace("revert-job")),
-    Route("PUT", "job/{job*}/stable", history.set_stable, namespace("stable-job")),
-    Route("PUT", "job/{job*}/versions/{tag}/tag", history.tag, namespace("tag-job-version")),
-    Route("DELETE", "job/{job*}/versions/{tag}/tag", history.untag, namespace("tag-job-version")),
-    Route("PUT", "job/{job*}/dispatch", launches.dispatch, namespace("dispatch-job")),
-    Route("PUT", "job/{job*}/periodic/force", launches.force, namespace("force-periodic-job")),
+    Route("GET", "job/{job*}/versions", job_versions.list_versions, _READ_JOB),
+    Route("GET", "job/{job*}/submission", job_versions.submission, _READ_JOB),
+    Route("PUT", "job/{job*}/revert", job_versions.revert, namespace("revert-job")),
+    Route("PUT", "job/{job*}/stable", job_versions.set_stable, namespace("stable-job")),
+    Route("PUT", "job/{job*}/versions/{tag}/tag", job_versions.tag, namespace("tag-job-version")),
+    Route(
+        "DELETE", "job/{job*}/versions/{tag}/tag", job_versions.untag, namespace("tag-job-version")
+    ),
+    Route("PUT", "job/{job*}/dispatch", child_jobs.dispatch, namespace("dispatch-job")),
+    Route("PUT", "job/{job*}/periodic/force", child_jobs.force, namespace("force-periodic-job")),
     Route("GET", "job/{job*}/scale", scaling.status, namespace("read-job-scaling")),
     Route("PUT", "job/{job*}/scale", scaling.scale, namespace("scale-job")),
     Route("GET", "scaling/policies", scaling.list_policies, namespace("list-scaling-policies")),
     Route("GET", "scaling/policy/{id}", scaling.read_policy, scaling.may_read_policy),
     #
     Route("GET", "allocations", allocations.list_all, _READ_JOB),
-    Route("GET", "allocation/{id}", allocations.read, either(_READ_ALLOC, guards.successor_node)),
+    Route("GET", "allocation/{id}", allocations.read, any_of(_READ_ALLOC, guards.successor_node)),
     Route("PUT", "allocation/{id}/stop", allocations.stop, _CONTROL_ALLOC),
     #
     Route("GET", "evaluations", evaluations.list_all, _READ_JOB),
@@ -166,18 +174,18 @@ ROUTES = (
     Route("GET", "node/pool/{name}", node_pools.read, node_pool("read")),
     Route("PUT", "node/pool/{name}", node_pools.put, node_pool("write")),
     Route("DELETE", "node/pool/{name}", node_pools.delete, node_pool("delete")),
-    Route("GET", "node/pool/{name}/nodes", nodes.of_pool, every(node_pool("read"), _READ_NODES)),
+    Route("GET", "node/pool/{name}/nodes", nodes.of_pool, all_of(node_pool("read"), _READ_NODES)),
     Route("GET", "node/pool/{name}/jobs", jobs.of_pool, _LIST_POOL_JOBS),
     #
-    Route("GET", "quotas", quotas.list_all, holder),
-    Route("GET", "quota-usages", quotas.list_usages, holder),
+    Route("GET", "quotas", quotas.list_all, has_token_or_rule),
+    Route("GET", "quota-usages", quotas.list_usages, has_token_or_rule),
     Route("PUT", "quota", quotas.put, _WRITE_QUOTAS),
     Route("GET", "quota/{name}", quotas.read, quotas.may_read),
     Route("PUT", "quota/{name}", quotas.put, _WRITE_QUOTAS),
     Route("DELETE", "quota/{name}", quotas.delete, _WRITE_QUOTAS),
     Route("GET", "quota/usage/{name}", quotas.read_usage, quotas.may_read),
     #
-    Route("GET", "namespaces", namespaces.list_all, holder),
+    Route("GET", "namespaces", namespaces.list_all, has_token_or_rule),
     Route("PUT", "namespace", namespaces.put, management),
     Route("GET", "namespace/{name}", namespaces.read, guards.named_namespace),
     Route("PUT", "namespace/{name}", namespaces.put, management),
@@ -185,7 +193,7 @@ ROUTES = (
     #
     Route("GET", "vars", variables.list_all, readable(VARIABLES)),
     Route("GET", "var/{path*}", variables.read, variable("read")),
-    Route("PUT", "var/{path*}", variables.put, guards.variable_written),
+    Route("PUT", "var/{path*}", variables.put, guards.write_variable),
     Route("DELETE", "var/{path*}", variables.delete, variable("destroy")),
     #
     Route("GET", "services", services.list_all, namespace("read-services")),
@@ -203,7 +211,7 @@ ROUTES = (
     Route("GET", "operator/scheduler/configuration", operator.read_scheduler, _READ_OPERATOR),
     Route("PUT", "operator/scheduler/configuration", operator.put_scheduler, _WRITE_OPERATOR),
     Route("GET", "operator/raft/configuration", operator.list_peers, _READ_OPERATOR),
-    Route("GET", "operator/upgrade", operator.upgrade_status, every(_READ_OPERATOR, _READ_NODES)),
+    Route("GET", "operator/upgrade", operator.upgrade_status, all_of(_READ_OPERATOR, _READ_NODES)),
     Route("GET", "operator/snapshot", snapshots.save, _SAVE_SNAPSHOT, audited=True),
     Route("PUT", "operator/snapshot", snapshots.restore, management),
     Route("GET", "operator/keyring/keys", keyring.list_keys, cluster("operator", "keyring-read")),
@@ -216,25 +224,25 @@ ROUTES = (
 )
 
 LACKING = (
-    *lacking("node identities", "acl/identity/{rest*}"),
-    *lacking("CSI and dynamic host volumes", "volumes", "volumes/{rest*}", "volume/{rest*}"),
-    *lacking("CSI plugins", "plugins", "plugin/{rest*}"),
-    *lacking("Sentinel policies", "sentinel/{rest*}"),
-    *lacking("sizing recommendations", "recommendations", "recommendations/{rest*}"),
-    *lacking("sizing recommendations", "recommendation", "recommendation/{rest*}"),
-    *lacking("multi-region deployments", "deployment/unblock/{id}"),
-    *lacking("task schedules", "client/allocation/{id}/pause"),
-    *lacking("node identities", "client/identity", "client/identity/{rest*}"),
-    *lacking("removing keys from the keyring", "operator/keyring/key/{id}"),
-    *lacking(
+    *unsupported("node identities", "acl/identity/{rest*}"),
+    *unsupported("CSI and dynamic host volumes", "volumes", "volumes/{rest*}", "volume/{rest*}"),
+    *unsupported("CSI plugins", "plugins", "plugin/{rest*}"),
+    *unsupported("Sentinel policies", "sentinel/{rest*}"),
+    *unsupported("sizing recommendations", "recommendations", "recommendations/{rest*}"),
+    *unsupported("sizing recommendations", "recommendation", "recommendation/{rest*}"),
+    *unsupported("multi-region deployments", "deployment/unblock/{id}"),
+    *unsupported("task schedules", "client/allocation/{id}/pause"),
+    *unsupported("node identities", "client/identity", "client/identity/{rest*}"),
+    *unsupported("removing keys from the keyring", "operator/keyring/key/{id}"),
+    *unsupported(
         "changing Raft peers, or autopilot", "operator/raft/{rest*}", "operator/autopilot/{rest*}"
     ),
-    *lacking("licenses and usage reports", "operator/license", "operator/utilization"),
-    *lacking("gossip", "agent/join", "agent/keyring/{rest*}"),
-    *lacking("streaming an agent's log", "agent/monitor", "agent/monitor/{rest*}"),
-    *lacking("profiles and host dumps", "agent/pprof/{rest*}", "agent/host"),
-    *lacking("scheduler workers", "agent/schedulers", "agent/schedulers/{rest*}"),
-    *lacking("the job statuses of Nomad's web UI", "jobs/statuses"),
-    *lacking("changing a running node's servers", "agent/servers", methods=["PUT"]),
-    *lacking("deleting evaluations", "evaluations", methods=["DELETE"]),
+    *unsupported("licenses and usage reports", "operator/license", "operator/utilization"),
+    *unsupported("gossip", "agent/join", "agent/keyring/{rest*}"),
+    *unsupported("streaming an agent's log", "agent/monitor", "agent/monitor/{rest*}"),
+    *unsupported("profiles and host dumps", "agent/pprof/{rest*}", "agent/host"),
+    *unsupported("scheduler workers", "agent/schedulers", "agent/schedulers/{rest*}"),
+    *unsupported("the job statuses of Nomad's web UI", "jobs/statuses"),
+    *unsupported("changing a running node's servers", "agent/servers", methods=["PUT"]),
+    *unsupported("deleting evaluations", "evaluations", methods=["DELETE"]),
 )

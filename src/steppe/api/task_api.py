@@ -13,10 +13,10 @@ from steppe.api.access.bearers import TOKEN_HEADER, bearer_of
 from steppe.api.access.guards import require
 from steppe.api.app import app_runner, build_app
 from steppe.api.context import Context
-from steppe.api.errors import refuse
-from steppe.api.request import Request
+from steppe.api.errors import error_response
+from steppe.api.request import ApiRequest
 from steppe.api.router import PREFIX
-from steppe.api.routes.identities import PROOF_PATTERN, is_authenticated
+from steppe.api.routes.identities import AUTHENTICATED_PATTERN, is_authenticated
 from steppe.model.errors import SteppeError, Unavailable
 
 _ANSWER_SECONDS = 10
@@ -30,9 +30,9 @@ async def task_api(context: Context) -> AsyncIterator[web.Server]:
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            require(await _is_known(context, bearer_of(Request(request, context, {}))))
-        except SteppeError as refusal:
-            return refuse(refusal)
+            require(await _is_known(context, bearer_of(ApiRequest(request, context, {}))))
+        except SteppeError as error:
+            return error_response(error)
         return await handler(request)
 
     app = build_app(context)
@@ -53,7 +53,7 @@ async def _is_known(context: Context, bearer: str) -> bool:
         async with (
             asyncio.timeout(_ANSWER_SECONDS),
             context.transport.connect(address, {TOKEN_HEADER: bearer}) as http,
-            http.get(PREFIX + PROOF_PATTERN) as answer,
+            http.get(PREFIX + AUTHENTICATED_PATTERN) as answer,
         ):
             if answer.status in (HTTPStatus.OK, HTTPStatus.FORBIDDEN):
                 return answer.ok

@@ -28,7 +28,7 @@ class TelemetrySettings:
     filter_default: bool = True
     prefix_filter: tuple[str, ...] = ()  # each begins with + or -
 
-    def admits(self, name: str) -> bool:
+    def publishes(self, name: str) -> bool:
         """The longest prefix that fits decides, and "-" wins a tie."""
         fitting = (each for each in self.prefix_filter if name.startswith(each[1:]))
         rule = max(fitting, key=lambda each: (len(each), each[0] == "-"), default=None)
@@ -36,7 +36,7 @@ class TelemetrySettings:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class NodeMeasurement:
     """What takes a node a while to find out."""
 
     host: HostStats | None
@@ -49,7 +49,7 @@ class Telemetry:
         self.settings = settings or TelemetrySettings()
         self.gc_pause_ns = 0
         self.measuring = asyncio.Lock()
-        self.measurement: Measurement | None = None
+        self.measurement: NodeMeasurement | None = None
         self._gc_began = 0
 
     async def run(self) -> NoReturn:

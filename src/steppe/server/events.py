@@ -31,7 +31,7 @@ class Event(NamedTuple):
     filter_keys: tuple[str, ...] = ()
 
 
-class _Kept(NamedTuple):
+class _BufferedCommit(NamedTuple):
     """Only what events tell of: a variable or a job's source is large, and nobody hears of it."""
 
     number: int  # the commit's index
@@ -43,7 +43,7 @@ class Events:
 
     def __init__(self, store: Store) -> None:
         self._state = store.state
-        self._commits: deque[_Kept] = deque()
+        self._commits: deque[_BufferedCommit] = deque()
         self._changes = 0
         self._dropped = 0  # the newest index that has left the buffer
         self._grown = asyncio.Event()
@@ -81,18 +81,18 @@ class Events:
         return bisect_left(self._commits, index, key=attrgetter("number"))
 
     def _append(self, commit: Commit) -> None:
-        if not (told := [each for each in commit.changes if each.table.name in _KIND_OF_TABLE]):
+        if not (changes := [each for each in commit.changes if each.table.name in _KIND_OF_TABLE]):
             return
-        self._commits.append(_Kept(commit.index, told))
-        self._changes += len(told)
-        while self._can_spare_oldest():
+        self._commits.append(_BufferedCommit(commit.index, changes))
+        self._changes += len(changes)
+        while self._can_drop_oldest():
             oldest = self._commits.popleft()
             self._changes -= len(oldest.changes)
             self._dropped = oldest.number
         self._grown.set()
         self._grown = asyncio.Event()
 
-    def _can_spare_oldest(self) -> bool:
+    def _can_drop_oldest(self) -> bool:
         rest = self._changes - len(self._commits[0].changes)
         return rest >= (CHANGES_KEPT if len(self._commits) > COMMITS_KEPT else MAX_CHANGES_KEPT)
 

@@ -48,8 +48,8 @@ class _File(NamedTuple):
 
 def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
     routes = {
-        "/": _enter,
-        "/ui": _enter,
+        "/": _redirect,
+        "/ui": _redirect,
         "/ui/static/{name:.*}": _asset,
         r"/ui/{page:[\s\S]*}": _page,
     }
@@ -58,7 +58,7 @@ def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
     return app
 
 
-async def _enter(request: web.Request) -> web.Response:
+async def _redirect(request: web.Request) -> web.Response:
     query = request.rel_url.raw_query_string
     return web.Response(status=307, headers={"Location": f"/ui/?{query}" if query else "/ui/"})
 

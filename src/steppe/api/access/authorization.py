@@ -10,19 +10,19 @@ from aiohttp import WSCloseCode, web
 
 from steppe.api.access.bearers import bearer_of, identify
 from steppe.api.access.guards import DENIED, public, require
-from steppe.api.audit import AuditLog, Auth, Operation
-from steppe.api.errors import refuse
-from steppe.api.request import NeedsServer, Request
+from steppe.api.audit import AuditAuth, AuditLog, AuditOperation
+from steppe.api.errors import error_response
+from steppe.api.request import ApiRequest, NeedsServer
 from steppe.api.router import PREFIX, Route
 from steppe.base.loops import report_fault
 from steppe.model.errors import Forbidden, SteppeError
 from steppe.model.time import MILLISECOND, SECOND
 
 _LONGEST_NAME = 512  # in the audit log, which anyone can add to
-_HUNG_UP = 499  # as proxies log it
+_CLIENT_CLOSED = 499  # as proxies log it
 
 
-async def authorized(request: Request, route: Route) -> web.StreamResponse:
+async def handle_authorized(request: ApiRequest, route: Route) -> web.StreamResponse:
     """Raises NeedsServer if only a server can judge the request, or answer it."""
     allowed = True
     if request.context.checks_tokens and route.guard is not public:
@@ -33,7 +33,7 @@ async def authorized(request: Request, route: Route) -> web.StreamResponse:
     return await _handle(request, route, allowed)
 
 
-async def _handle(request: Request, route: Route, allowed: bool) -> web.StreamResponse:
+async def _handle(request: ApiRequest, route: Route, allowed: bool) -> web.StreamResponse:
     require(allowed)
     context = request.context
     is_guarded_read = context.checks_tokens and route.method == "GET" and route.guard is not public
@@ -41,18 +41,20 @@ async def _handle(request: Request, route: Route, allowed: bool) -> web.StreamRe
         return await route.handler(request)
     try:
         async with asyncio.timeout(None) as scope:
-            with _watching(request, route, scope):
+            with _rechecking(request, route, scope):
                 response = await route.handler(request)
     except TimeoutError:
         if not scope.expired():
             raise
         return await _cut_off(request)
-    require(scope.when() is None or request.begun is not None)  # lost in the same instant
+    require(
+        scope.when() is None or request.started_response is not None
+    )  # lost in the same instant
     return response
 
 
 @contextlib.contextmanager
-def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
+def _rechecking(request: ApiRequest, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
     """Keep `request.caller` current, and end the scope once the guard would turn it away."""
     server, bearer = request.server, bearer_of(request)
     timer: asyncio.TimerHandle | None = None
@@ -86,8 +88,8 @@ def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterato
             timer.cancel()
 
 
-async def _cut_off(request: Request) -> web.StreamResponse:
-    if (response := request.begun) is None:
+async def _cut_off(request: ApiRequest) -> web.StreamResponse:
+    if (response := request.started_response) is None:
         raise Forbidden(DENIED)
     if isinstance(response, web.WebSocketResponse):
         await response.close(code=WSCloseCode.POLICY_VIOLATION, message=DENIED.encode())
@@ -97,19 +99,19 @@ async def _cut_off(request: Request) -> web.StreamResponse:
 
 
 async def _audited(
-    request: Request, route: Route, allowed: bool, audit: AuditLog
+    request: ApiRequest, route: Route, allowed: bool, audit: AuditLog
 ) -> web.StreamResponse:
     caller, entry_id = request.caller, str(uuid.uuid4())
     accessor_id = caller.token.accessor_id if caller.token else ""
-    auth = Auth(accessor_id=accessor_id, name=caller.name, policies=sorted(caller.policies))
+    auth = AuditAuth(accessor_id=accessor_id, name=caller.name, policies=sorted(caller.policies))
     await audit.record("OperationReceived", auth, _operation(request, route, entry_id))
-    status = _HUNG_UP
+    status = _CLIENT_CLOSED
     try:
         response = await _handle(request, route, allowed)
         status = response.status
         return response
-    except SteppeError as refusal:
-        status = refuse(refusal).status
+    except SteppeError as error:
+        status = error_response(error).status
         raise
     except NeedsServer:
         status = HTTPStatus.TEMPORARY_REDIRECT  # the server's own log has the outcome
@@ -121,16 +123,18 @@ async def _audited(
         await audit.record("OperationComplete", auth, _operation(request, route, entry_id), status)
 
 
-def _operation(request: Request, route: Route, entry_id: str) -> Operation:
+def _operation(request: ApiRequest, route: Route, entry_id: str) -> AuditOperation:
     http = request.http
     # People put a token's secret where its accessor belongs. The handler notes a true accessor.
     endpoint = PREFIX + route.pattern if "accessor" in request.path else http.rel_url.raw_path
-    return Operation(
+    return AuditOperation(
         id=entry_id,
         operation=http.method,
         endpoint=endpoint[:_LONGEST_NAME],
-        namespace=request.noted.get("namespace", request.namespace)[:_LONGEST_NAME],
-        subject={k: v[:_LONGEST_NAME] for k, v in request.noted.items() if k != "namespace"},
+        namespace=request.audit_details.get("namespace", request.namespace)[:_LONGEST_NAME],
+        subject={
+            k: v[:_LONGEST_NAME] for k, v in request.audit_details.items() if k != "namespace"
+        },
         remote_address=http.remote or "",
         agent=request.context.agent.name,
     )

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import msgspec
 
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.auth.caller import STRANGER, Caller
 from steppe.auth.permissions import Permissions, Rule
 from steppe.model.acl import Token
@@ -27,25 +27,25 @@ class Standing(Record, frozen=True, kw_only=True):
     token: Token | None
 
 
-def bearer_of(request: Request) -> str:
+def bearer_of(request: ApiRequest) -> str:
     headers = request.http.headers
     scheme, _, credentials = headers.get("Authorization", "").partition(" ")
     return (headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")).strip()
 
 
-async def identify(request: Request) -> Caller:
+async def identify(request: ApiRequest) -> Caller:
     bearer = bearer_of(request)
     if server := request.context.server:
         return server.access.identify(bearer)
     if not (bearer.isascii() and bearer.isprintable()):
         return STRANGER
-    if not (told := await _ask_server(request, bearer)):
+    if not (resolved := await _ask_server(request, bearer)):
         return STRANGER
-    may = Permissions(told.rules, management=told.management)
-    return Caller(told.name, may, told.policies, token=told.token)
+    may = Permissions(resolved.rules, management=resolved.management)
+    return Caller(resolved.name, may, resolved.policies, token=resolved.token)
 
 
-async def _ask_server(request: Request, bearer: str) -> Standing | None:
+async def _ask_server(request: ApiRequest, bearer: str) -> Standing | None:
     """Every time: an answer that was kept would outlive its token."""
     client, transport = request.context.client, request.context.transport
     if not (address := client.server_address if client else None):

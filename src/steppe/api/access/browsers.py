@@ -11,13 +11,13 @@ from steppe.api.router import PREFIX
 from steppe.model.errors import Forbidden
 
 
-class PageGuard:
+class BrowserGuard:
     def __init__(self, context: Context) -> None:
         agent = context.agent
         own = ("localhost", socket.gethostname(), agent.http_address, agent.rpc_address)
         self._names = frozenset(map(_name_in, (*own, *context.allowed_hosts)))
 
-    def objection(self, http: web.BaseRequest) -> Forbidden | None:
+    def rejection(self, http: web.BaseRequest) -> Forbidden | None:
         if _is_from_another_site(http):
             return Forbidden("a page of another site may not call this agent")
         if _may_be_rebound(http, self._names):

@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec.structs import replace
 
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.consul.permission import check_permitted
 from steppe.model.consul import consul_services
 from steppe.model.errors import Invalid
@@ -44,7 +44,7 @@ def without_token(submission: JobSubmission | None, token: str, job: Job) -> Job
     )
 
 
-def guarded_services(request: Request, job: Job) -> set[str]:
+def guarded_services(request: ApiRequest, job: Job) -> set[str]:
     """The names of those that the submitter's token must permit."""
     consul = request.context.consul
     if not consul or consul.settings.allow_unauthenticated:
@@ -52,6 +52,6 @@ def guarded_services(request: Request, job: Job) -> set[str]:
     return {service.name for group in job.task_groups for service in consul_services(group)}
 
 
-async def check_token(request: Request, job: Job, token: str) -> None:
+async def check_token(request: ApiRequest, job: Job, token: str) -> None:
     if request.context.consul and (services := guarded_services(request, job)):
         await check_permitted(request.context.consul, token, services)

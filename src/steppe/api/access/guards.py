@@ -4,7 +4,7 @@ A guard is asked before the handler, and again whenever rights change while a re
 cannot see the body: where that decides, the handler goes on to `require` the rest.
 """
 
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.api.router import Guard
 from steppe.auth.capabilities import ClusterRule
 from steppe.model.allocation import Allocation
@@ -26,24 +26,24 @@ def require(allowed: bool) -> None:
         raise Forbidden(DENIED)
 
 
-def public(_: Request) -> bool:
+def public(_: ApiRequest) -> bool:
     return True
 
 
-def management(request: Request) -> bool:
+def management(request: ApiRequest) -> bool:
     return request.may.management
 
 
-def holder(request: Request) -> bool:
+def has_token_or_rule(request: ApiRequest) -> bool:
     """Anyone with a token or a rule. The handler shows only what is theirs."""
     return bool(request.caller.token or request.may.rules)
 
 
-def either(*guards: Guard) -> Guard:
+def any_of(*guards: Guard) -> Guard:
     return lambda request: any(guard(request) for guard in guards)
 
 
-def every(*guards: Guard) -> Guard:
+def all_of(*guards: Guard) -> Guard:
     return lambda request: all(guard(request) for guard in guards)
 
 
@@ -70,14 +70,14 @@ def some_namespace(capability: str) -> Guard:
     return lambda r: any(r.may.namespace(each.name, capability) for each in r.state.namespaces)
 
 
-def named_namespace(request: Request) -> bool:
+def named_namespace(request: ApiRequest) -> bool:
     return request.may.see_namespace(request.path["name"])
 
 
 def node_pool(capability: str) -> Guard:
     """The pool in the path. Without one the handler checks each pool, and any rule will do."""
 
-    def guard(request: Request) -> bool:
+    def guard(request: ApiRequest) -> bool:
         if "name" in request.path:
             return request.may.node_pool(request.path["name"], capability)
         return read_rules.in_some_node_pool(request.may, capability)
@@ -89,13 +89,13 @@ def variable(capability: str) -> Guard:
     return lambda r: r.may.variable(r.namespace, r.path["path"], capability)
 
 
-def variable_written(request: Request) -> bool:
+def write_variable(request: ApiRequest) -> bool:
     """The body may name the namespace."""
     path, spaces = request.path["path"], request.state.namespaces
     return any(request.may.variable(each.name, path, "write") for each in spaces)
 
 
-def job_stopped(request: Request) -> bool:
+def stop_job(request: ApiRequest) -> bool:
     capability = "purge-job" if request.flag("purge") else "deregister-job"
     return request.may.namespace(request.namespace, capability)
 
@@ -112,7 +112,7 @@ def deployment(capability: str) -> Guard:
     return lambda r: _owner_allows(r, r.state.deployments.get(r.path["id"]), capability)
 
 
-def command(request: Request) -> bool:
+def exec_in_task(request: ApiRequest) -> bool:
     """A command in a task that is not isolated is a command on its node."""
     found = request.state.allocations.get(request.path.get("id", request.query.get("allocID", "")))
     group = request.state.job_of(found).group(found.task_group) if found else None
@@ -123,13 +123,13 @@ def command(request: Request) -> bool:
     return all(_owner_allows(request, found, each) for each in needed)
 
 
-def successor_node(request: Request) -> bool:
+def successor_node(request: ApiRequest) -> bool:
     """The node that is to run a replacement of this allocation, or of one of its replacements."""
     if not (node_id := request.caller.node_id):
         return False
     state, seen = request.state, set()
-    for heir in (each for each in state.allocations_on_node[node_id] if each.is_live):
-        earlier = heir.previous_allocation
+    for successor in (each for each in state.allocations_on_node[node_id] if each.is_live):
+        earlier = successor.previous_allocation
         while earlier not in seen and (found := state.allocations.get(earlier)):
             seen.add(earlier)
             earlier = found.previous_allocation
@@ -137,7 +137,7 @@ def successor_node(request: Request) -> bool:
     return request.path["id"] in seen
 
 
-def may_run(request: Request, job: Job, capability: str) -> bool:
+def may_run(request: ApiRequest, job: Job, capability: str) -> bool:
     """A host volume must be granted. A node pool is open unless a rule denies it."""
     may = request.may
     if may.management:
@@ -156,14 +156,14 @@ def may_run(request: Request, job: Job, capability: str) -> bool:
     )
 
 
-def everywhere(request: Request, capability: str) -> bool:
+def in_every_namespace(request: ApiRequest, capability: str) -> bool:
     return all(request.may.namespace(each.name, capability) for each in request.state.namespaces)
 
 
 def _owner_allows(
-    request: Request, record: Allocation | Evaluation | Deployment | None, capability: str
+    request: ApiRequest, record: Allocation | Evaluation | Deployment | None, capability: str
 ) -> bool:
     """Only a caller from whom nothing is hidden learns that an ID names nothing."""
     if record is None:
-        return everywhere(request, capability)
+        return in_every_namespace(request, capability)
     return request.may.namespace(record.namespace, capability)

@@ -10,7 +10,7 @@ MAX_STEPS_ON_A_RECORD = 30_000
 _CHARACTERS_PER_STEP = 64
 
 
-class Budget:
+class FilterBudget:
     """Grows with the records seen, so that only a long list can take long."""
 
     def __init__(self) -> None:

@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 from msgspec import inspect
 
-from steppe.api.filter.budget import Budget
+from steppe.api.filter.budget import FilterBudget
 from steppe.api.filter.operators import build_test
 from steppe.api.filter.selectors import SEQUENCES, follow, present, shape_of
 from steppe.api.filter.syntax import Expression, Junction, Not, Quantifier, Selector, parse
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
 
-_STEPS_PER_TURN = 3  # of `any` or `all`
+_STEPS_PER_ITEM = 3  # of `any` or `all`
 _RECORD = ""  # the name under which the record itself is bound; no filter can bind it
 
 _Values: TypeAlias = dict[str, Any]
@@ -22,7 +22,7 @@ _Predicate: TypeAlias = Callable[[_Values], bool]
 
 def compile_filter(text: str, kind: type[Record]) -> Callable[[Record], bool]:
     """Raises Invalid, as does the function once it has done too much work."""
-    budget = Budget()
+    budget = FilterBudget()
     predicate = _Compiler(budget).compile(parse(text), {_RECORD: shape_of(kind)})
 
     def matches(record: Record) -> bool:
@@ -33,7 +33,7 @@ def compile_filter(text: str, kind: type[Record]) -> Callable[[Record], bool]:
 
 
 class _Compiler:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: FilterBudget) -> None:
         self._budget = budget
 
     def compile(self, expression: Expression, shapes: _Shapes) -> _Predicate:
@@ -57,12 +57,12 @@ class _Compiler:
         bound = _bound_shapes(present(shape), ".".join(quantifier.selector), len(names))
         body = self.compile(quantifier.body, shapes | dict(zip(names, bound, strict=True)))
 
-        def verdicts(values: _Values) -> Iterable[bool]:
+        def results(values: _Values) -> Iterable[bool]:
             for each in _bindings(select(values), len(names)):
-                self._budget.spend(_STEPS_PER_TURN)
+                self._budget.spend(_STEPS_PER_ITEM)
                 yield body(values | dict(zip(names, each, strict=True)))
 
-        return lambda values: combine(verdicts(values))
+        return lambda values: combine(results(values))
 
     def _selector(
         self, selector: Selector, shapes: _Shapes

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from msgspec import inspect
 
-from steppe.api.filter.budget import Budget
+from steppe.api.filter.budget import FilterBudget
 from steppe.api.filter.selectors import SEQUENCES, present
 from steppe.model.errors import Invalid
 from steppe.model.patterns import BadPattern, compile_pattern
@@ -28,7 +28,9 @@ _STEPS_PER_INSTRUCTION = 4
 _STEPS_PER_SEARCH = 5
 
 
-def build_test(operator: str, literal: str, shape: inspect.Type, name: str, budget: Budget) -> Test:
+def build_test(
+    operator: str, literal: str, shape: inspect.Type, name: str, budget: FilterBudget
+) -> Test:
     optional, shape = isinstance(shape, inspect.UnionType), present(shape)
     if operator == "==":
         return _equals(literal, shape, name)
@@ -77,7 +79,7 @@ def _contains(literal: str, is_item: Test) -> Test:
     return test
 
 
-def _matches(pattern: str, budget: Budget) -> Test:
+def _matches(pattern: str, budget: FilterBudget) -> Test:
     budget.spend(len(pattern) * _STEPS_PER_CHARACTER)
     try:
         compiled = compile_pattern(pattern, _PATTERN_MEMORY)

@@ -47,7 +47,7 @@ _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{
 _ESCAPED = dict(zip('abfnrtv\\"', '\a\b\f\n\r\t\v\\"', strict=True))
 
 
-class _Token(NamedTuple):
+class _FilterToken(NamedTuple):
     kind: str | None
     text: str
     offset: int
@@ -61,8 +61,10 @@ def parse(text: str) -> Expression:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        found = [_Token(each.lastgroup, each[0], each.start()) for each in _TOKEN.finditer(text)]
-        self._tokens = [_Token("end", "", len(text)), *reversed(found)]  # the next is last
+        found = [
+            _FilterToken(each.lastgroup, each[0], each.start()) for each in _TOKEN.finditer(text)
+        ]
+        self._tokens = [_FilterToken("end", "", len(text)), *reversed(found)]  # the next is last
         self._depth = 0
 
     def whole(self) -> Expression:
@@ -128,7 +130,7 @@ class _Parser:
             match = Match(_selector(left), operator, _literal(right))
         return Not(match) if negated else match
 
-    def _operand(self) -> _Token:
+    def _operand(self) -> _FilterToken:
         if self._tokens[-1].kind not in ("string", "number", "word"):
             self._fail("a selector or a value")
         return self._tokens.pop()
@@ -152,7 +154,7 @@ class _Parser:
         )
 
 
-def _selector(token: _Token) -> Selector:
+def _selector(token: _FilterToken) -> Selector:
     if token.kind == "word":
         head = re.split(r"[.\[]", token.text, maxsplit=1)[0]
         steps = _STEP.findall(token.text, len(head))
@@ -163,7 +165,7 @@ def _selector(token: _Token) -> Selector:
     raise Invalid(f"invalid filter: column {token.offset + 1}: {token.text} is not a selector")
 
 
-def _literal(token: _Token) -> str:
+def _literal(token: _FilterToken) -> str:
     return _unquote(token.text) if token.kind == "string" else token.text
 
 

@@ -19,7 +19,7 @@ _SORTED_AT_ONCE = 4096
 _MERGED_AT_ONCE = 512
 
 
-class Order:
+class SortOrder:
     def __init__(self, *fields: str) -> None:
         """Fields that tell any two records apart. Only the last may hold a dot."""
         self.fields = fields
@@ -58,7 +58,7 @@ class Order:
         return records
 
 
-BY_ID = Order("id")
-BY_NAME = Order("name")
-BY_NAMESPACE = Order("namespace", "id")
-BY_AGE = Order("create_index", "id")
+BY_ID = SortOrder("id")
+BY_NAME = SortOrder("name")
+BY_NAMESPACE = SortOrder("namespace", "id")
+BY_AGE = SortOrder("create_index", "id")

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from steppe.api.lists.pacing import Pacer
-from steppe.api.lists.sorted_table import Block
+from steppe.api.lists.sorted_table import RecordBlock
 from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -17,7 +17,7 @@ CACHE_BYTES = 32 * 2**20
 STALL_SECONDS = 60
 
 
-class View(NamedTuple, Generic[R]):
+class RowFormat(NamedTuple, Generic[R]):
     """How records become rows."""
 
     row: Callable[[R], object] | None = None
@@ -28,7 +28,7 @@ class View(NamedTuple, Generic[R]):
         return list(map(self.row, records)) if self.row else records
 
 
-class _Kept(NamedTuple):
+class _CachedRows(NamedTuple):
     inputs: object
     text: bytes
 
@@ -37,44 +37,44 @@ class RowCache:
     """A block never changes, so its text is good until the block is gone or the inputs differ."""
 
     def __init__(self) -> None:
-        self._kept: WeakKeyDictionary[Block[Any], _Kept] = WeakKeyDictionary()
+        self._cached: WeakKeyDictionary[RecordBlock[Any], _CachedRows] = WeakKeyDictionary()
 
-    def text(self, block: Block[R], view: View[R]) -> bytes:
+    def text(self, block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
         """The rows, each after a comma."""
-        if not view.inputs:
-            return _text(block, view)
-        inputs = view.inputs(block.records)
-        if (kept := self._kept.get(block)) and kept.inputs == inputs:
-            return kept.text
-        text = _text(block, view)
-        self._kept.pop(block, None)
-        if len(text) + sum(len(each.text) for each in self._kept.values()) <= CACHE_BYTES:
-            self._kept[block] = _Kept(inputs, text)
+        if not row_format.inputs:
+            return _text(block, row_format)
+        inputs = row_format.inputs(block.records)
+        if (cached := self._cached.get(block)) and cached.inputs == inputs:
+            return cached.text
+        text = _text(block, row_format)
+        self._cached.pop(block, None)
+        if len(text) + sum(len(each.text) for each in self._cached.values()) <= CACHE_BYTES:
+            self._cached[block] = _CachedRows(inputs, text)
         return text
 
 
-def _text(block: Block[R], view: View[R]) -> bytes:
-    return b"," + memoryview(msgspec.json.encode(view.rows(block.records)))[1:-1]
+def _text(block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
+    return b"," + memoryview(msgspec.json.encode(row_format.rows(block.records)))[1:-1]
 
 
 def _indented(text: bytes) -> bytes:
     return b"," + msgspec.json.format(b"[%b]" % text[1:], indent=4)[1:-2]
 
 
-async def pieces(
-    blocks: Sequence[Block[R]],
-    text_of: Callable[[Block[R]], bytes],
+async def json_chunks(
+    blocks: Sequence[RecordBlock[R]],
+    text_of: Callable[[RecordBlock[R]], bytes],
     *,
     is_pretty: bool,
     pacer: Pacer,
-    hang_up: Callable[[], None],
+    abort_connection: Callable[[], None],
 ) -> AsyncIterator[bytes]:
     """A reader that stalls is cut off, since it keeps outdated records alive."""
     loop = asyncio.get_running_loop()
     for block in blocks:
         await pacer.pace()
         text = _indented(text_of(block)) if is_pretty else text_of(block)
-        watchdog = loop.call_later(STALL_SECONDS, hang_up)
+        watchdog = loop.call_later(STALL_SECONDS, abort_connection)
         try:
             yield b"[" + text[1:] if block is blocks[0] else text
         finally:

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from steppe.api.lists.pacing import Pacer
-from steppe.api.lists.paging import Order
+from steppe.api.lists.paging import SortOrder
 from steppe.model.record import Record
 from steppe.state.store import Store
 from steppe.state.table import Table
@@ -26,24 +26,26 @@ LEAST_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh so
 _start = attrgetter("start")
 
 
-class Block(Generic[R]):
+class RecordBlock(Generic[R]):
     """Neighbours in a list, at least one. Once a reader has it, it never changes."""
 
     __slots__ = ("__weakref__", "records", "start")
 
-    def __init__(self, records: list[R], order: Order) -> None:
+    def __init__(self, records: list[R], order: SortOrder) -> None:
         self.records, self.start = records, order.position(records[0])
 
 
-def blocks_of(ordered: list[R], order: Order) -> Iterator[Block[R]]:
+def blocks_of(ordered: list[R], order: SortOrder) -> Iterator[RecordBlock[R]]:
     for start in range(0, len(ordered), BLOCK_SIZE):
-        yield Block(ordered[start : start + BLOCK_SIZE], order)
+        yield RecordBlock(ordered[start : start + BLOCK_SIZE], order)
 
 
-def between(blocks: Sequence[Block[R]], order: Order, low: Any, high: Any) -> list[Block[R]]:
+def between(
+    blocks: Sequence[RecordBlock[R]], order: SortOrder, low: Any, high: Any
+) -> list[RecordBlock[R]]:
     """The records from one position to another, both included. None leaves that end open."""
-    first = 0 if low is None else _place(blocks, low)
-    found = list(blocks[first : None if high is None else _place(blocks, high) + 1])
+    first = 0 if low is None else _block_number(blocks, low)
+    found = list(blocks[first : None if high is None else _block_number(blocks, high) + 1])
     if found and low is not None:
         records = found[0].records
         found[:1] = blocks_of(records[bisect_left(records, low, key=order.position) :], order)
@@ -53,45 +55,45 @@ def between(blocks: Sequence[Block[R]], order: Order, low: Any, high: Any) -> li
     return found
 
 
-def _place(blocks: Sequence[Block[R]], position: Any) -> int:
+def _block_number(blocks: Sequence[RecordBlock[R]], position: Any) -> int:
     """Of the block in which the position belongs. The first takes all that comes before it."""
     return bisect_right(blocks, position, lo=1, key=_start) - 1
 
 
 class Catalog(Generic[R]):
-    def __init__(self, store: Store, table: Table[Any, R], order: Order, pacer: Pacer) -> None:
+    def __init__(self, store: Store, table: Table[Any, R], order: SortOrder, pacer: Pacer) -> None:
         self._table, self._order, self._pacer = table, order, pacer
-        self._blocks: list[Block[R]] = []
+        self._blocks: list[RecordBlock[R]] = []
         self._is_sorted = False
-        self._unshared: set[Block[R]] = set()  # which no reader has, so they may be edited
+        self._unshared: set[RecordBlock[R]] = set()  # which no reader has, so they may be edited
         self._backlog: deque[list[Change]] = deque()
         self._backlog_changes = 0
         self._updating = asyncio.Lock()
-        store.subscribe(self._note)
+        store.subscribe(self._queue_changes)
 
-    async def snapshot(self) -> list[Block[R]]:
+    async def snapshot(self) -> list[RecordBlock[R]]:
         """The table as it was after one commit: the latest at the call, or a later one."""
         async with self._updating:
             await (self._catch_up() if self._is_sorted else self._sort())
             self._unshared.clear()
             return self._blocks.copy()
 
-    def _note(self, commit: Commit) -> None:
+    def _queue_changes(self, commit: Commit) -> None:
         is_in_use = self._updating.locked()
         if not ((self._is_sorted or is_in_use) and (changes := commit.by_table.get(self._table))):
             return
         self._backlog.append(changes)
         self._backlog_changes += len(changes)
         if not is_in_use and self._backlog_changes > max(LEAST_BACKLOG, len(self._table) // 4):
-            self._forget()
+            self._discard()
 
-    def _forget(self) -> None:
+    def _discard(self) -> None:
         self._blocks, self._is_sorted, self._backlog_changes = [], False, 0
         self._backlog.clear()
         self._unshared.clear()
 
     async def _sort(self) -> None:
-        self._forget()
+        self._discard()
         for block in blocks_of(await self._order.sort(self._table, self._pacer), self._order):
             self._blocks.append(block)
             await self._pacer.pace()
@@ -119,9 +121,9 @@ class Catalog(Generic[R]):
         if not blocks:
             blocks += blocks_of(wanted, order)
             return
-        place = _place(blocks, position)
+        place = _block_number(blocks, position)
         if (block := blocks[place]) not in self._unshared:
-            block = blocks[place] = Block(block.records.copy(), order)
+            block = blocks[place] = RecordBlock(block.records.copy(), order)
             self._unshared.add(block)
         records = block.records
         at = bisect_left(records, position, key=order.position)

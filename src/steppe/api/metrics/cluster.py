@@ -6,7 +6,7 @@ from itertools import product
 
 from msgspec.structs import asdict
 
-from steppe.api.metrics.readings import Reader, Reading, job_labels
+from steppe.api.metrics.points import JobVisibility, MetricPoint, job_labels
 from steppe.api.telemetry import TelemetrySettings
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
@@ -19,25 +19,27 @@ _SUMMARY = {column: f"nomad.nomad.job_summary.{column}" for column in asdict(Gro
 _JOB_TYPES = "service", "batch", "system", "sysbatch"
 
 
-def of_any_server(server: Server) -> Iterator[Reading]:
+def of_any_server(server: Server) -> Iterator[MetricPoint]:
     leadership = server.leadership
-    yield Reading("steppe.server.leader", int(leadership.is_leader))
-    yield Reading("steppe.server.peers", sum(each.is_alive for each in leadership.members))
-    yield Reading("steppe.state.index", server.state.index)
+    yield MetricPoint("steppe.server.leader", int(leadership.is_leader))
+    yield MetricPoint("steppe.server.peers", sum(each.is_alive for each in leadership.members))
+    yield MetricPoint("steppe.state.index", server.state.index)
     for name, table in server.state.tables.items():
-        yield Reading("steppe.state.records", len(table), {"table": name})
+        yield MetricPoint("steppe.state.records", len(table), {"table": name})
 
 
-class Cluster:
+class LeaderMetrics:
     """What only the leader reports. Records are frozen, so another thread may read this copy."""
 
-    def __init__(self, server: Server, settings: TelemetrySettings, reader: Reader) -> None:
+    def __init__(
+        self, server: Server, settings: TelemetrySettings, visibility: JobVisibility
+    ) -> None:
         state = server.state
-        self._settings, self._reader = settings, reader
+        self._settings, self._visibility = settings, visibility
         self._now = to_datetime(server.store.clock())
         self._jobs, self._summaries = list(state.jobs), list(state.summaries)
         self._nodes = list(state.nodes)
-        self._begun = server.evaluator.long_plans if server.evaluator else set()
+        self._in_progress = server.evaluator.long_plans if server.evaluator else set()
         self._queue_depth = server.store.waiting
         pending, blocked = state.pending_evaluations, state.blocked_evaluations
         self._pending = [each for key in pending.groups() for each in pending[key]]
@@ -45,39 +47,39 @@ class Cluster:
             (each, state.jobs.get(key)) for key in blocked.groups() for each in blocked[key]
         ]
 
-    def __iter__(self) -> Iterator[Reading]:
+    def __iter__(self) -> Iterator[MetricPoint]:
         yield from self._statuses()
         yield from self._broker()
         yield from self._blocked_evaluations()
-        if any(map(self._settings.admits, _SUMMARY.values())):
+        if any(map(self._settings.publishes, _SUMMARY.values())):
             yield from self._job_summaries()
 
-    def _statuses(self) -> Iterator[Reading]:
+    def _statuses(self) -> Iterator[MetricPoint]:
         jobs = Counter(job.status for job in self._jobs)
         for status in ("pending", "running", "dead"):
-            yield Reading(f"nomad.nomad.job_status.{status}", jobs[status])
+            yield MetricPoint(f"nomad.nomad.job_status.{status}", jobs[status])
         nodes = Counter[str](node.status for node in self._nodes)
-        yield Reading("nomad.nomad.heartbeat.active", nodes["ready"])
+        yield MetricPoint("nomad.nomad.heartbeat.active", nodes["ready"])
         for status in ("ready", "disconnected", "down"):
-            yield Reading("steppe.nodes", nodes[status], {"status": status})
+            yield MetricPoint("steppe.nodes", nodes[status], {"status": status})
 
-    def _broker(self) -> Iterator[Reading]:
+    def _broker(self) -> Iterator[MetricPoint]:
         due = [each for each in self._pending if (each.wait_until or self._now) <= self._now]
         types = {each.job_key: each.type for each in due}  # a job has one turn at a time
-        ready = Counter(kind for key, kind in types.items() if key not in self._begun)
-        yield Reading("nomad.nomad.plan.queue_depth", self._queue_depth)
-        yield Reading("nomad.nomad.broker.total_unacked", len(self._begun))
-        yield Reading("nomad.nomad.broker.total_ready", ready.total())
-        yield Reading("nomad.nomad.broker.total_pending", len(due) - len(types))
-        yield Reading("nomad.nomad.broker.total_waiting", len(self._pending) - len(due))
+        ready = Counter(kind for key, kind in types.items() if key not in self._in_progress)
+        yield MetricPoint("nomad.nomad.plan.queue_depth", self._queue_depth)
+        yield MetricPoint("nomad.nomad.broker.total_unacked", len(self._in_progress))
+        yield MetricPoint("nomad.nomad.broker.total_ready", ready.total())
+        yield MetricPoint("nomad.nomad.broker.total_pending", len(due) - len(types))
+        yield MetricPoint("nomad.nomad.broker.total_waiting", len(self._pending) - len(due))
         for kind in _JOB_TYPES:
-            yield Reading(f"nomad.nomad.broker.{kind}.ready", ready[kind])
+            yield MetricPoint(f"nomad.nomad.broker.{kind}.ready", ready[kind])
 
-    def _blocked_evaluations(self) -> Iterator[Reading]:
+    def _blocked_evaluations(self) -> Iterator[MetricPoint]:
         prefix = "nomad.nomad.blocked_evals"
         by_quota = sum(bool(each.quota_limit_reached) for each, _ in self._blocked)
-        yield Reading(f"{prefix}.total_blocked", len(self._blocked))
-        yield Reading(f"{prefix}.total_quota_limit", by_quota)
+        yield MetricPoint(f"{prefix}.total_blocked", len(self._blocked))
+        yield MetricPoint(f"{prefix}.total_quota_limit", by_quota)
         by_place: Counter[tuple[str, str, str, str]] = Counter()
         for evaluation, job in self._blocked:
             if job is None:
@@ -87,24 +89,24 @@ class Cluster:
                 of_job[resource] += amount
                 for place in product(found.nodes_available, found.class_exhausted or [""]):
                     by_place[resource, job.node_pool, *place] += amount
-            if self._reader.sees(job):
+            if self._visibility.allows(job):
                 labels = {"namespace": job.namespace, "job": job.id}
-                yield from (Reading(f"{prefix}.job.{k}", n, labels) for k, n in of_job.items())
+                yield from (MetricPoint(f"{prefix}.job.{k}", n, labels) for k, n in of_job.items())
         for (resource, pool, datacenter, node_class), amount in by_place.items():
             labels = {"node_pool": pool, "datacenter": datacenter, "node_class": node_class}
-            yield Reading(f"{prefix}.{resource}", amount, labels)
+            yield MetricPoint(f"{prefix}.{resource}", amount, labels)
 
-    def _job_summaries(self) -> Iterator[Reading]:
+    def _job_summaries(self) -> Iterator[MetricPoint]:
         jobs = {job.key: job for job in self._jobs}
         skips_dispatched = self._settings.disable_dispatched_job_summary_metrics
         for summary in self._summaries:
             job = jobs.get((summary.namespace, summary.job_id))
-            if not job or (job.dispatched and skips_dispatched) or not self._reader.sees(job):
+            if not job or (job.dispatched and skips_dispatched) or not self._visibility.allows(job):
                 continue
             for group, row in summary.summary.items():
                 labels = job_labels(job) | {"job": job.id, "task_group": group}
                 for column, name in _SUMMARY.items():
-                    yield Reading(name, getattr(row, column), labels)
+                    yield MetricPoint(name, getattr(row, column), labels)
 
 
 def _shortfalls(evaluation: Evaluation, job: Job) -> Iterator[tuple[AllocMetric, str, int]]:

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from steppe.api.metrics.readings import Labels, Reader, Reading, job_labels
-from steppe.api.telemetry import Measurement, Telemetry, TelemetrySettings
+from steppe.api.metrics.points import JobVisibility, Labels, MetricPoint, job_labels
+from steppe.api.telemetry import NodeMeasurement, Telemetry, TelemetrySettings
 from steppe.client.client import Client
 from steppe.client.context.usage import measure_tasks
 from steppe.client.node.host_stats import measure_host
@@ -24,7 +24,7 @@ _MEASURED_AT_ONCE = 100  # allocations
 _MIB = 2**20
 
 
-async def measure(client: Client, telemetry: Telemetry) -> Measurement:
+async def measure(client: Client, telemetry: Telemetry) -> NodeMeasurement:
     """However many ask, the machine is watched once in each `collection_interval` at most."""
     settings = telemetry.settings
     async with telemetry.measuring:
@@ -33,7 +33,7 @@ async def measure(client: Client, telemetry: Telemetry) -> Measurement:
             return last
         runners = client.runners if settings.publish_allocation_metrics else []
         host, usages = await asyncio.gather(_host(client, settings), _usages(runners))
-        telemetry.measurement = Measurement(host, usages, time.monotonic())
+        telemetry.measurement = NodeMeasurement(host, usages, time.monotonic())
         return telemetry.measurement
 
 
@@ -57,16 +57,20 @@ async def _usages(runners: Sequence[AllocRunner]) -> dict[str, AllocUsage]:
     return usages
 
 
-class ThisNode:
+class NodeMetrics:
     """Records are frozen, so another thread may read this copy."""
 
     def __init__(
-        self, client: Client, measured: Measurement, settings: TelemetrySettings, reader: Reader
+        self,
+        client: Client,
+        measured: NodeMeasurement,
+        settings: TelemetrySettings,
+        visibility: JobVisibility,
     ) -> None:
-        self._measured, self._settings, self._reader = measured, settings, reader
+        self._measured, self._settings, self._visibility = measured, settings, visibility
         self._node = node = client.node.fingerprint
         self._is_connected = bool(client.server_address)
-        self._held = [(each.alloc.desired, each.alloc.state) for each in client.runners]
+        self._allocs = [(each.alloc.desired, each.alloc.state) for each in client.runners]
         self._labels = {
             "node_id": node.id,
             "datacenter": node.datacenter,
@@ -75,21 +79,21 @@ class ThisNode:
             "node_status": "ready" if self._is_connected else "disconnected",
         }
 
-    def __iter__(self) -> Iterator[Reading]:
-        yield Reading("steppe.client.connected", int(self._is_connected))
-        for name, value in (self._shares() | self._counts()).items():
-            yield Reading(f"nomad.client.{name}", value, self._labels)
+    def __iter__(self) -> Iterator[MetricPoint]:
+        yield MetricPoint("steppe.client.connected", int(self._is_connected))
+        for name, value in (self._allocated() | self._counts()).items():
+            yield MetricPoint(f"nomad.client.{name}", value, self._labels)
         if host := self._measured.host:
             yield from self._of_host(host)
         if self._settings.publish_allocation_metrics:
-            for desired, state in self._held:
-                if self._reader.sees(desired.job):
+            for desired, state in self._allocs:
+                if self._visibility.allows(desired.job):
                     yield from self._of_tasks(desired, state)
 
-    def _shares(self) -> dict[str, int]:
+    def _allocated(self) -> dict[str, int]:
         held = [
             desired.allocation.allocated_resources
-            for desired, state in self._held
+            for desired, state in self._allocs
             if desired.allocation.is_wanted and not state.has_ended
         ]
         cpu, memory = sum(h.peak_cpu for h in held), sum(h.peak_memory_mb for h in held)
@@ -109,7 +113,7 @@ class ThisNode:
     def _counts(self) -> dict[str, int]:
         counts = {f"allocations.{name}": 0 for name in ("pending", "running", "terminal")}
         counts |= {f"tasks.{name}": 0 for name in ("pending", "running", "dead")}
-        for _, state in self._held:
+        for _, state in self._allocs:
             tasks = Counter[str](record.state.state for record in state.tasks.values())
             live = "running" if tasks["running"] else "pending"
             counts[f"allocations.{'terminal' if state.has_ended else live}"] += 1
@@ -117,36 +121,36 @@ class ThisNode:
                 counts[f"tasks.{status}"] += number
         return counts
 
-    def _of_host(self, host: HostStats) -> Iterator[Reading]:
+    def _of_host(self, host: HostStats) -> Iterator[MetricPoint]:
         prefix, cpus = "nomad.client.host", self._node.node_resources.cpu
-        yield Reading("nomad.client.uptime", host.uptime, self._labels)
+        yield MetricPoint("nomad.client.uptime", host.uptime, self._labels)
         for name in ("total", "available", "used", "free"):
-            yield Reading(f"{prefix}.memory.{name}", getattr(host.memory, name), self._labels)
+            yield MetricPoint(f"{prefix}.memory.{name}", getattr(host.memory, name), self._labels)
         for cpu in host.cpu:
             labels = self._labels | {"cpu": cpu.cpu}
             for name in ("user", "system", "idle", "total_percent"):
-                yield Reading(f"{prefix}.cpu.{name}", getattr(cpu, name), labels)
+                yield MetricPoint(f"{prefix}.cpu.{name}", getattr(cpu, name), labels)
             ticks = cpu.total_percent / 100 * cpus.cpu_shares / max(cpus.total_cores, 1)
-            yield Reading(f"{prefix}.cpu.total", cpu.total_percent, labels)
-            yield Reading(f"{prefix}.cpu.total_ticks", ticks, labels)
+            yield MetricPoint(f"{prefix}.cpu.total", cpu.total_percent, labels)
+            yield MetricPoint(f"{prefix}.cpu.total_ticks", ticks, labels)
         for disk in {each.device: each for each in host.disk_stats}.values():  # mounted twice
             labels = self._labels | {"disk": disk.device}
             for name in ("size", "used", "available", "used_percent"):
-                yield Reading(f"{prefix}.disk.{name}", getattr(disk, name), labels)
-            yield Reading(f"{prefix}.disk.inodes_percent", disk.inodes_used_percent, labels)
+                yield MetricPoint(f"{prefix}.disk.{name}", getattr(disk, name), labels)
+            yield MetricPoint(f"{prefix}.disk.inodes_percent", disk.inodes_used_percent, labels)
 
-    def _of_tasks(self, desired: DesiredAlloc, state: AllocState) -> Iterator[Reading]:
+    def _of_tasks(self, desired: DesiredAlloc, state: AllocState) -> Iterator[MetricPoint]:
         allocation = desired.allocation
         shared = job_labels(desired.job) | {"task_group": desired.group.name}
         usage = self._measured.allocations.get(allocation.id)
         for task, record in state.tasks.items():
             labels = self._meta(desired, task) | shared | {"alloc_id": allocation.id, "task": task}
             for name, number in _outcomes(record.state).items():
-                yield Reading(f"nomad.client.allocs.{name}", number, labels, only_rises=True)
+                yield MetricPoint(f"nomad.client.allocs.{name}", number, labels, is_cumulative=True)
             if usage and task in usage.tasks:
                 given = allocation.allocated_resources.tasks[task]
                 for name, value in _use(usage.tasks[task].resource_usage, given).items():
-                    yield Reading(f"nomad.client.allocs.{name}", value, labels)
+                    yield MetricPoint(f"nomad.client.allocs.{name}", value, labels)
 
     def _meta(self, desired: DesiredAlloc, task: str) -> Labels:
         if not self._settings.include_alloc_metadata_in_metrics:

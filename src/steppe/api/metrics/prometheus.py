@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 
-from steppe.api.metrics.readings import Labels
-from steppe.api.metrics.scrape import Metered, Scrape
+from steppe.api.metrics.points import Labels
+from steppe.api.metrics.scrape import MeterSnapshot, Scrape
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -15,9 +15,9 @@ _QUANTILES = 0.5, 0.9, 0.99
 
 def exposition(scrape: Scrape) -> bytes:
     families = _Families()
-    for name, value, labels, only_rises in scrape.readings:
+    for name, value, labels, is_cumulative in scrape.points:
         # As a counter its name would end in "_total", which dashboards for Nomad do not expect.
-        families.add(name, "unknown" if only_rises else "gauge", labels, value)
+        families.add(name, "unknown" if is_cumulative else "gauge", labels, value)
     for meter in scrape.counters:
         families.add(meter.name, "counter", meter.labels, meter.sum, "_total")
     for meter in scrape.samples:
@@ -42,5 +42,5 @@ class _Families:
         return [*self._by_name.values(), *PROCESS_COLLECTOR.collect()]
 
 
-def _quantile(meter: Metered, quantile: float) -> float:
+def _quantile(meter: MeterSnapshot, quantile: float) -> float:
     return meter.recent[int(quantile * len(meter.recent))] if meter.recent else math.nan

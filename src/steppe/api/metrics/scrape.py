@@ -10,13 +10,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from steppe.api.context import Context
-from steppe.api.metrics.cluster import Cluster, of_any_server
+from steppe.api.metrics.cluster import LeaderMetrics, of_any_server
+from steppe.api.metrics.points import JobVisibility, Labels, MetricPoint
 from steppe.api.metrics.process import of_process
-from steppe.api.metrics.readings import Labels, Reader, Reading
 from steppe.base import meters
 
 
-class Metered(NamedTuple):
+class MeterSnapshot(NamedTuple):
     name: str
     labels: Labels
     number: int  # of values since the agent started
@@ -26,42 +26,47 @@ class Metered(NamedTuple):
 
 
 class Scrape(NamedTuple):
-    readings: Iterator[Reading]  # computed as they are read
-    counters: list[Metered]
-    samples: list[Metered]
+    points: Iterator[MetricPoint]  # computed as they are read
+    counters: list[MeterSnapshot]
+    samples: list[MeterSnapshot]
 
 
-async def scrape(context: Context, reader: Reader) -> Scrape:
+async def scrape(context: Context, visibility: JobVisibility) -> Scrape:
     telemetry, settings = context.telemetry, context.telemetry.settings
-    sources: list[Iterable[Reading]] = [of_process(telemetry.gc_pause_ns, len(asyncio.all_tasks()))]
+    sources: list[Iterable[MetricPoint]] = [
+        of_process(telemetry.gc_pause_ns, len(asyncio.all_tasks()))
+    ]
     if client := context.client:
-        from steppe.api.metrics.node import ThisNode, measure  # a server alone has no use for it
+        from steppe.api.metrics.node import NodeMetrics, measure  # a server alone has no use for it
 
-        sources.append(ThisNode(client, await measure(client, telemetry), settings, reader))
+        sources.append(NodeMetrics(client, await measure(client, telemetry), settings, visibility))
     if server := context.server:
         sources.append(list(of_any_server(server)))
         if server.leadership.is_leader:
-            sources.append(Cluster(server, settings, reader))
+            sources.append(LeaderMetrics(server, settings, visibility))
 
     host = context.agent.name if settings.use_node_name else socket.gethostname()
-    common, admits = {} if settings.disable_hostname else {"host": host}, cache(settings.admits)
-    readings = (
-        Reading(name, value, labels | common, only_rises)
-        for name, value, labels, only_rises in chain(*sources, _withheld(reader))
-        if admits(name)
+    common, publishes = (
+        {} if settings.disable_hostname else {"host": host},
+        cache(settings.publishes),
+    )
+    points = (
+        MetricPoint(name, value, labels | common, is_cumulative)
+        for name, value, labels, is_cumulative in chain(*sources, _withheld(visibility))
+        if publishes(name)
     )
     counters, samples = (
-        [_metered(key, meter, common) for key, meter in each.items() if admits(key[0])]
+        [_snapshot(key, meter, common) for key, meter in each.items() if publishes(key[0])]
         for each in (meters.counters, meters.samples)
     )
-    return Scrape(readings, counters, samples)
+    return Scrape(points, counters, samples)
 
 
-def _withheld(reader: Reader) -> Iterator[Reading]:
-    yield Reading("steppe.metrics.jobs_withheld", len(reader.withheld))
+def _withheld(visibility: JobVisibility) -> Iterator[MetricPoint]:
+    yield MetricPoint("steppe.metrics.jobs_withheld", len(visibility.withheld))
 
 
-def _metered(key: meters.Key, meter: meters.Meter, common: Labels) -> Metered:
+def _snapshot(key: meters.Key, meter: meters.Meter, common: Labels) -> MeterSnapshot:
     (name, labels), now = key, time.monotonic()
     interval, recent = copy.copy(meter.interval(now)), meter.recent(now)
-    return Metered(name, dict(labels) | common, meter.count, meter.sum, interval, recent)
+    return MeterSnapshot(name, dict(labels) | common, meter.count, meter.sum, interval, recent)

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterable
 from operator import itemgetter
 
-from steppe.api.metrics.scrape import Metered, Scrape
+from steppe.api.metrics.scrape import MeterSnapshot, Scrape
 from steppe.base.meters import INTERVAL_SECONDS
 
 
 def summary(scrape: Scrape) -> dict[str, object]:
-    readings = sorted(scrape.readings, key=itemgetter(0))
+    points = sorted(scrape.points, key=itemgetter(0))
     return {
         "Timestamp": time.strftime("%Y-%m-%d %H:%M:%S +0000 UTC", time.gmtime()),
-        "Gauges": [{"Name": r.name, "Value": r.value, "Labels": r.labels} for r in readings],
+        "Gauges": [{"Name": r.name, "Value": r.value, "Labels": r.labels} for r in points],
         "PrecisionGauges": [],
         "Points": [],
         "Counters": _intervals(scrape.counters),
@@ -20,7 +20,7 @@ def summary(scrape: Scrape) -> dict[str, object]:
     }
 
 
-def _intervals(meters: Iterable[Metered]) -> list[dict[str, object]]:
+def _intervals(meters: Iterable[MeterSnapshot]) -> list[dict[str, object]]:
     return [
         {
             "Name": meter.name,

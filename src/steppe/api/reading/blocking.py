@@ -7,8 +7,8 @@ from operator import attrgetter
 from time import thread_time
 from typing import Any, TypeVar
 
-from steppe.api.errors import Missing
-from steppe.api.request import Request
+from steppe.api.errors import RecordMissing
+from steppe.api.request import ApiRequest
 from steppe.model.record import Record
 from steppe.state.table import Table
 
@@ -21,7 +21,7 @@ _REST_FACTOR = 20
 _modify_index: Callable[[Any], int] = attrgetter("modify_index")
 
 
-async def watch_tables(request: Request, *tables: Table[Any, Any]) -> int:
+async def watch_tables(request: ApiRequest, *tables: Table[Any, Any]) -> int:
     """Wait for any change to the tables, and return their index."""
 
     def index() -> int:
@@ -31,43 +31,43 @@ async def watch_tables(request: Request, *tables: Table[Any, Any]) -> int:
 
 
 async def watch_records(
-    request: Request, records: Callable[[], Collection[Record]], *tables: Table[Any, Any]
+    request: ApiRequest, records: Callable[[], Collection[Record]], *tables: Table[Any, Any]
 ) -> int:
     """Wait for a change among some records of the tables.
 
     The index is that of the tables: the records' own would fall when the newest is deleted.
     """
 
-    def mark() -> tuple[int, int]:
+    def fingerprint() -> tuple[int, int]:
         found = records()
         return len(found), max(map(_modify_index, found), default=0)
 
-    return await _watch(request, tables, lambda: max(table.index for table in tables), mark)
+    return await _watch(request, tables, lambda: max(table.index for table in tables), fingerprint)
 
 
-async def watch_record(request: Request, table: Table[K, R], key: K, noun: str) -> tuple[R, int]:
+async def watch_record(request: ApiRequest, table: Table[K, R], key: K, noun: str) -> tuple[R, int]:
     """Wait for a change to one record, and return it with its index."""
 
     if not request.query and (record := table.get(key)):
         return record, _modify_index(record)
 
-    def mark() -> int:
+    def fingerprint() -> int:
         record = table.get(key)
         return 0 if record is None else _modify_index(record)
 
-    index = await _watch(request, (table,), lambda: mark() or table.index, mark)
+    index = await _watch(request, (table,), lambda: fingerprint() or table.index, fingerprint)
     if (record := table.get(key)) is None:
-        raise Missing(f"{noun} not found", index)
+        raise RecordMissing(f"{noun} not found", index)
     return record, index
 
 
 async def _watch(
-    request: Request,
+    request: ApiRequest,
     tables: Sequence[Table[Any, Any]],
     index: Callable[[], int],
-    mark: Callable[[], object],
+    fingerprint: Callable[[], object],
 ) -> int:
-    """`mark` changes whenever the answer does; `index` may also rise without that."""
+    """`fingerprint` changes whenever the answer does; `index` may also rise without that."""
     if not request.query:
         return index()
     seen, seconds = request.integer("index"), request.wait_seconds
@@ -75,14 +75,14 @@ async def _watch(
     if seen and index() <= seen:
         with request.context.load.blocking_queries, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await _wait(request, tables, mark, lambda: index() > seen)
+                await _wait(request, tables, fingerprint, lambda: index() > seen)
     return index()
 
 
 async def _wait(
-    request: Request,
+    request: ApiRequest,
     tables: Sequence[Table[Any, Any]],
-    mark: Callable[[], object],
+    fingerprint: Callable[[], object],
     is_newer: Callable[[], bool],
 ) -> None:
     """A mark over many records is slow to take, so it is taken less often."""
@@ -93,12 +93,12 @@ async def _wait(
     def has_moved() -> bool:
         return indexes() != looked_at
 
-    before, looked_at = mark(), indexes()
+    before, looked_at = fingerprint(), indexes()
     while True:
         await request.server.store.wait_for(tables, has_moved)
         await request.context.pacer.pace()
         looked_at, began = indexes(), thread_time()
-        if mark() != before and is_newer():
+        if fingerprint() != before and is_newer():
             return
         if (cost := thread_time() - began) > _COSTLY_SECONDS:
             await asyncio.sleep(cost * _REST_FACTOR)

@@ -8,11 +8,11 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from aiohttp import web
 
 from steppe.api.filter.compiler import compile_filter
-from steppe.api.lists.paging import BY_AGE, BY_ID, Order
-from steppe.api.lists.rows import View, pieces
-from steppe.api.lists.sorted_table import BLOCK_SIZE, Block, Catalog, between, blocks_of
+from steppe.api.lists.paging import BY_AGE, BY_ID, SortOrder
+from steppe.api.lists.rows import RowFormat, json_chunks
+from steppe.api.lists.sorted_table import BLOCK_SIZE, Catalog, RecordBlock, between, blocks_of
 from steppe.api.replies import headers_of, reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
 from steppe.model.record import Record
@@ -27,19 +27,19 @@ Narrow: TypeAlias = Callable[[Sequence[R]], Iterable[R]]  # leaves records out, 
 LAST_CHARACTER = chr(0x10FFFF)
 
 
-class Page(NamedTuple, Generic[R]):
-    blocks: list[Block[R]]
+class ListPage(NamedTuple, Generic[R]):
+    blocks: list[RecordBlock[R]]
     size: int
     next_token: str
 
 
-class Listing(Generic[R]):
+class ListQuery(Generic[R]):
     """Make it before blocking, so that a mistake in the options is refused at once."""
 
     def __init__(
         self,
-        request: Request,
-        order: Order,
+        request: ApiRequest,
+        order: SortOrder,
         kind: type[Record],
         whole: Callable[[R], Record] | None = None,
     ) -> None:
@@ -58,28 +58,28 @@ class Listing(Generic[R]):
     ) -> web.Response:
         """For some of a table's records, or a table that is always small."""
         blocks = list(blocks_of(await self._order.sort(records, self._pacer), self._order))
-        return self.send(await self._page(blocks, iter), index, View(row))
+        return self.send(await self._page(blocks, iter), index, RowFormat(row))
 
-    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> Page[R]:
+    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> ListPage[R]:
         return await self._page(await in_order(self._request, table, self._order), narrow)
 
-    def send(self, page: Page[R], index: int, view: View[R]) -> web.Response:
+    def send(self, page: ListPage[R], index: int, row_format: RowFormat[R]) -> web.Response:
         request = self._request
         if page.size <= BLOCK_SIZE:
             records = list(chain.from_iterable(block.records for block in page.blocks))
-            return reply(request, view.rows(records), index, page.next_token)
-        body = pieces(
+            return reply(request, row_format.rows(records), index, page.next_token)
+        body = json_chunks(
             page.blocks,
-            partial(request.context.row_cache.text, view=view),
+            partial(request.context.row_cache.text, row_format=row_format),
             is_pretty=request.is_pretty,
             pacer=self._pacer,
-            hang_up=request.hang_up,
+            abort_connection=request.abort_connection,
         )
         return web.Response(body=body, headers=headers_of(index, page.next_token))
 
-    async def _page(self, blocks: list[Block[R]], narrow: Narrow[R]) -> Page[R]:
+    async def _page(self, blocks: list[RecordBlock[R]], narrow: Narrow[R]) -> ListPage[R]:
         """All of it is chosen before any is sent, since a filter may yet be refused."""
-        chosen: list[Block[R]] = []
+        chosen: list[RecordBlock[R]] = []
         size = 0
         for block in self._reachable(blocks):
             records, token = await self._kept(block, narrow), ""
@@ -88,21 +88,21 @@ class Listing(Generic[R]):
             if len(records) == len(block.records) and not self._reverse:
                 chosen.append(block)  # the very one, whose text may be in the cache
             elif records:
-                chosen.append(Block(records, self._order))
+                chosen.append(RecordBlock(records, self._order))
             size += len(records)
             if token:
-                return Page(chosen, size, token)
+                return ListPage(chosen, size, token)
             await self._pacer.pace()
-        return Page(chosen, size, "")
+        return ListPage(chosen, size, "")
 
-    def _reachable(self, blocks: list[Block[R]]) -> list[Block[R]]:
+    def _reachable(self, blocks: list[RecordBlock[R]]) -> list[RecordBlock[R]]:
         if self._prefix and len(self._order.fields) == 1:
             blocks = between(blocks, self._order, self._prefix, self._prefix + LAST_CHARACTER)
         if self._reverse:
             return between(blocks, self._order, None, self._start)[::-1]
         return between(blocks, self._order, self._start, None)
 
-    async def _kept(self, block: Block[R], narrow: Narrow[R]) -> list[R]:
+    async def _kept(self, block: RecordBlock[R], narrow: Narrow[R]) -> list[R]:
         records = list(narrow(block.records[::-1] if self._reverse else block.records))
         if prefix := self._prefix:
             name = self._order.fields[-1]
@@ -121,27 +121,29 @@ class Listing(Generic[R]):
         return kept
 
 
-async def in_order(request: Request, table: Table[Any, R], order: Order) -> list[Block[R]]:
+async def in_order(
+    request: ApiRequest, table: Table[Any, R], order: SortOrder
+) -> list[RecordBlock[R]]:
     context = request.context
-    if not (catalog := context.catalogs.get((table, order))):
-        catalog = Catalog(request.server.store, table, order, context.pacer)
-        context.catalogs[table, order] = catalog
-    return await catalog.snapshot()
+    if not (sorted_table := context.sorted_tables.get((table, order))):
+        sorted_table = Catalog(request.server.store, table, order, context.pacer)
+        context.sorted_tables[table, order] = sorted_table
+    return await sorted_table.snapshot()
 
 
-def order_of_ids(request: Request) -> Order:
+def order_of_ids(request: ApiRequest) -> SortOrder:
     """For records whose IDs are random."""
     return BY_ID if request.query.get("prefix") else BY_AGE
 
 
-def of_present_job(request: Request, records: Iterable[Owned]) -> list[Owned]:
+def of_current_job(request: ApiRequest, records: Iterable[Owned]) -> list[Owned]:
     """Without those of a purged job of the same name, unless `all` asks for them."""
     if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
         return list(records)
     return [each for each in records if each.job_create_index == job.create_index]
 
 
-def visible(request: Request, kind: StoredKind, records: Iterable[R]) -> Iterable[R]:
+def visible(request: ApiRequest, kind: StoredKind, records: Iterable[R]) -> Iterable[R]:
     """The records that are in the request's namespace, if they have one, and readable."""
     may, namespace, allows = request.may, request.namespace, kind.read.allows
     if (namespace_of := kind.namespace_of) and namespace != ALL_NAMESPACES:
@@ -150,7 +152,7 @@ def visible(request: Request, kind: StoredKind, records: Iterable[R]) -> Iterabl
 
 
 def in_namespace(
-    request: Request, records: Iterable[R], capability: str = "read-job"
+    request: ApiRequest, records: Iterable[R], capability: str = "read-job"
 ) -> Iterable[R]:
     candidates: Iterable[Any] = records
     if (namespace := request.namespace) != ALL_NAMESPACES:
@@ -158,7 +160,9 @@ def in_namespace(
     return permitted(request, candidates, capability)
 
 
-def permitted(request: Request, records: Iterable[R], capability: str = "read-job") -> Iterable[R]:
+def permitted(
+    request: ApiRequest, records: Iterable[R], capability: str = "read-job"
+) -> Iterable[R]:
     if (may := request.may).management:
         return records
     candidates: Iterable[Any] = records

@@ -12,7 +12,7 @@ from aiohttp import web
 from yarl import URL
 
 from steppe.api.replies import streaming
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import Unavailable
 from steppe.protocol.relay import splice
 from steppe.server.leadership import Interrupted, Leadership, while_led
@@ -24,14 +24,14 @@ UNTOUCHED_HEADER = "X-Steppe-Untouched"  # on the refusal of a server that was t
 MAX_HOPS = 3
 
 _ANSWER_SECONDS = 60  # until the answer begins, beyond what a blocking query may wait
-_PASSED_ON = (
+_FORWARDED_HEADERS = (
     "allow", "authorization", "content-type", "digest", "retry-after", "x-content-type-options",
 )  # fmt: skip
 _UPLOAD = "/v1/operator/snapshot"  # too large to be held, so it can be sent only once
 _UNSENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 
 
-async def to_any_server(request: Request, *, is_read: bool) -> web.StreamResponse:
+async def to_any_server(request: ApiRequest, *, is_read: bool) -> web.StreamResponse:
     """That of the node's session. Between sessions, any of several will know more than it does."""
     client = request.context.client
     known = (client.server_address,) if client and client.server_address else ()
@@ -47,7 +47,7 @@ async def to_any_server(request: Request, *, is_read: bool) -> web.StreamRespons
 
 
 async def to_leader(
-    request: Request, leadership: Leadership, *, is_read: bool
+    request: ApiRequest, leadership: Leadership, *, is_read: bool
 ) -> web.StreamResponse:
     leader = leadership.leader
     if (
@@ -63,12 +63,12 @@ async def to_leader(
         raise _failure(f"server {leader.name} at {leader.rpc_address}", error, is_read) from error
 
 
-def is_spent(request: Request) -> bool:
+def is_body_consumed(request: ApiRequest) -> bool:
     """Whether its body is gone, so that it cannot be tried again."""
     return _is_upload(request) and request.http.content.at_eof()
 
 
-def _is_upload(request: Request) -> bool:
+def _is_upload(request: ApiRequest) -> bool:
     return request.http.method != "GET" and request.http.path.startswith(_UPLOAD)
 
 
@@ -79,9 +79,15 @@ def _failure(server: str, error: Exception, is_read: bool) -> Unavailable:
     return Unavailable(f"the write may or may not have been made: {server} gave no answer: {cause}")
 
 
-async def _forward(request: Request, address: str, marks: dict[str, str]) -> web.StreamResponse:
+async def _forward(
+    request: ApiRequest, address: str, extra_headers: dict[str, str]
+) -> web.StreamResponse:
     url = URL(request.http.rel_url.raw_path_qs, encoded=True)
-    headers = _passed_on(request.http.headers) | marks | {HOPS_HEADER: str(_hops(request) + 1)}
+    headers = (
+        _forwarded_headers(request.http.headers)
+        | extra_headers
+        | {HOPS_HEADER: str(_hops(request) + 1)}
+    )
     async with request.context.transport.connect(address, headers) as session:
         if web.WebSocketResponse().can_prepare(request.http):
             try:
@@ -93,22 +99,24 @@ async def _forward(request: Request, address: str, marks: dict[str, str]) -> web
         return await _relay(request, session, url)
 
 
-def _hops(request: Request) -> int:
+def _hops(request: ApiRequest) -> int:
     hops = request.http.headers.get(HOPS_HEADER, "0")
     if hops not in map(str, range(MAX_HOPS)):
         raise Unavailable(f"the request was forwarded {MAX_HOPS} times and reached no server")
     return int(hops)
 
 
-def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:
+def _forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in headers.items()
-        if name.lower().startswith("x-nomad-") or name.lower() in _PASSED_ON
+        if name.lower().startswith("x-nomad-") or name.lower() in _FORWARDED_HEADERS
     }
 
 
-async def _relay(request: Request, session: aiohttp.ClientSession, url: URL) -> web.StreamResponse:
+async def _relay(
+    request: ApiRequest, session: aiohttp.ClientSession, url: URL
+) -> web.StreamResponse:
     content = request.http.content if _is_upload(request) else await request.content()
     async with asyncio.timeout(_ANSWER_SECONDS + request.wait_seconds * ("index" in request.query)):
         answer = await session.request(
@@ -117,7 +125,9 @@ async def _relay(request: Request, session: aiohttp.ClientSession, url: URL) -> 
     async with answer:
         if UNTOUCHED_HEADER in answer.headers:
             raise (Unavailable if _is_upload(request) else NotLeader)(await answer.text())
-        response = web.StreamResponse(status=answer.status, headers=_passed_on(answer.headers))
+        response = web.StreamResponse(
+            status=answer.status, headers=_forwarded_headers(answer.headers)
+        )
         response.content_length = answer.content_length
         async with streaming(request, response):
             try:
@@ -129,12 +139,12 @@ async def _relay(request: Request, session: aiohttp.ClientSession, url: URL) -> 
 
 
 async def _relay_socket(
-    request: Request, session: aiohttp.ClientSession, url: URL
+    request: ApiRequest, session: aiohttp.ClientSession, url: URL
 ) -> web.StreamResponse:
     async with asyncio.timeout(_ANSWER_SECONDS):
         server = await session.ws_connect(url)
     caller = web.WebSocketResponse()
     await caller.prepare(request.http)
-    request.begun = caller
+    request.started_response = caller
     await splice(caller, server)
     return caller

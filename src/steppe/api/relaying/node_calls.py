@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, TypeVar
 
-from steppe.api.request import NeedsServer, Request
+from steppe.api.request import ApiRequest, NeedsServer
 from steppe.model.errors import Invalid, NotFound, Unavailable
 from steppe.protocol.calls import Answer, Answering, Call, Calling, Failure
 from steppe.protocol.channel import ChannelClosed, local_pair
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound=Answer)
 
 
-def node_of_allocation(request: Request, alloc_id: str) -> str:
+def node_of_allocation(request: ApiRequest, alloc_id: str) -> str:
     client = request.context.client
     if client and client.has_allocation(alloc_id):
         return client.node_id
@@ -25,7 +25,7 @@ def node_of_allocation(request: Request, alloc_id: str) -> str:
     return allocation.node_id
 
 
-def chosen_node(request: Request, node_id: str = "") -> str:
+def chosen_node(request: ApiRequest, node_id: str = "") -> str:
     """The node that the request names, or else this agent's own."""
     node_id = node_id or request.query.get("node_id", "")
     client = request.context.client
@@ -40,13 +40,13 @@ def chosen_node(request: Request, node_id: str = "") -> str:
     return node_id
 
 
-async def ask(request: Request, node_id: str, call: Call, kind: type[A]) -> A:
-    async with calling(request, node_id, call) as channel:
+async def call_node(request: ApiRequest, node_id: str, call: Call, kind: type[A]) -> A:
+    async with open_call(request, node_id, call) as channel:
         return await expect(channel, kind)
 
 
 @contextlib.asynccontextmanager
-async def calling(request: Request, node_id: str, call: Call) -> AsyncIterator[Calling]:
+async def open_call(request: ApiRequest, node_id: str, call: Call) -> AsyncIterator[Calling]:
     client = request.context.client
     if client and client.node_id == node_id:
         opened = _call_own_node(client, call)

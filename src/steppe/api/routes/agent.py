@@ -6,20 +6,20 @@ from steppe import __version__
 from steppe.api.context import Context
 from steppe.api.reading.views import split_address
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.base import loops
 from steppe.model.errors import Unavailable
 from steppe.server.leadership import PATIENCE_SECONDS, Leadership, find_leader
 from steppe.state.etcd.member import Member
 
 
-async def describe(request: Request) -> web.Response:
+async def describe(request: ApiRequest) -> web.Response:
     context = request.context
     member = _member(context.server.leadership.me) if context.server else {"Status": "none"}
     return reply(request, {"config": _config(context), "member": member, "stats": _stats(context)})
 
 
-async def health(request: Request) -> web.Response:
+async def health(request: ApiRequest) -> web.Response:
     """503 if a role that is asked about is unwell, or a background loop keeps failing."""
     context, wanted = request.context, request.query.getall("type", ("client", "server"))
     faults = {}
@@ -36,11 +36,11 @@ async def health(request: Request) -> web.Response:
     return response
 
 
-async def servers(request: Request) -> web.Response:
+async def servers(request: ApiRequest) -> web.Response:
     return reply(request, _known_servers(request.context))
 
 
-async def members(request: Request) -> web.Response:
+async def members(request: ApiRequest) -> web.Response:
     agent = request.context.agent
     answer = {
         "ServerName": agent.name,
@@ -51,14 +51,14 @@ async def members(request: Request) -> web.Response:
     return reply(request, answer)
 
 
-async def force_leave(request: Request) -> web.Response:
+async def force_leave(request: ApiRequest) -> web.Response:
     """Forget a server that has gone for good."""
     name = request.required("node").removesuffix(f".{request.context.agent.region}")
     await request.server.leadership.forget(name)
     return web.Response()
 
 
-async def leader(request: Request) -> web.Response:
+async def leader(request: ApiRequest) -> web.Response:
     """With `stale`, it does not wait for an election, and may be empty."""
     leadership, is_stale = request.server.leadership, request.flag("stale")
     found = await find_leader(leadership, 0 if is_stale else PATIENCE_SECONDS)
@@ -67,11 +67,11 @@ async def leader(request: Request) -> web.Response:
     return reply(request, found.rpc_address if found else "")
 
 
-async def peers(request: Request) -> web.Response:
+async def peers(request: ApiRequest) -> web.Response:
     return reply(request, _living(request.server.leadership))
 
 
-async def regions(request: Request) -> web.Response:
+async def regions(request: ApiRequest) -> web.Response:
     return reply(request, [request.context.agent.region])
 
 

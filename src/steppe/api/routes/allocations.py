@@ -5,43 +5,43 @@ from functools import partial
 
 from aiohttp import web
 
-from steppe.api.lists.rows import View
+from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
 from steppe.api.reading.listing import (
-    Listing,
+    ListQuery,
     in_namespace,
-    of_present_job,
+    of_current_job,
     order_of_ids,
     permitted,
 )
 from steppe.api.reading.views import AllocationView, allocation_stub, allocation_view
-from steppe.api.receipts import receipt
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import eval_reply
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.server.fleet import allocations
 from steppe.server.scheduling import deployments
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     state, listing = request.state, _listing(request)
     resources, task_states = request.flag("resources"), request.flag("task_states", default=True)
     index = await watch_tables(request, state.allocations)
-    view: View[Allocation] = View(
+    row_format: RowFormat[Allocation] = RowFormat(
         lambda each: allocation_stub(state, each, resources, task_states),
         lambda _: (resources, task_states),
     )
     page = await listing.page_of(state.allocations, partial(in_namespace, request))
-    return listing.send(page, index, view)
+    return listing.send(page, index, row_format)
 
 
-async def of_job(request: Request) -> web.Response:
+async def of_job(request: ApiRequest) -> web.Response:
     of_name = request.state.allocations_of_job
-    return await _stubs(request, lambda: of_present_job(request, of_name[request.job_key]))
+    return await _stubs(request, lambda: of_current_job(request, of_name[request.job_key]))
 
 
-async def of_evaluation(request: Request) -> web.Response:
+async def of_evaluation(request: ApiRequest) -> web.Response:
     state, eval_id = request.state, request.path["id"]
 
     def placed() -> list[Allocation]:
@@ -52,7 +52,7 @@ async def of_evaluation(request: Request) -> web.Response:
     return await _stubs(request, placed)
 
 
-async def of_deployment(request: Request) -> web.Response:
+async def of_deployment(request: ApiRequest) -> web.Response:
     def members() -> list[Allocation]:
         deployment = request.state.deployments.get(request.path["id"])
         return deployments.members(request.state, deployment) if deployment else []
@@ -60,7 +60,7 @@ async def of_deployment(request: Request) -> web.Response:
     return await _stubs(request, members)
 
 
-async def on_node(request: Request) -> web.Response:
+async def on_node(request: ApiRequest) -> web.Response:
     """Whole allocations, where every other list has stubs."""
     state, listing, node_id = request.state, _listing(request), request.path["id"]
     on = state.allocations_on_node
@@ -70,30 +70,30 @@ async def on_node(request: Request) -> web.Response:
     )
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     state = request.state
     allocation, index = await watch_record(request, state.allocations, request.path["id"], "alloc")
     return reply(request, allocation_view(state, allocation), index)
 
 
-async def stop(request: Request) -> web.Response:
+async def stop(request: ApiRequest) -> web.Response:
     at_once = request.flag("no_shutdown_delay")
     evaluation, index = await request.transact(
         lambda tx: allocations.stop(tx, request.path["id"], no_shutdown_delay=at_once)
     )
-    return receipt(request, evaluation, index)
+    return eval_reply(request, evaluation, index)
 
 
-def _listing(request: Request) -> Listing[Allocation]:
+def _listing(request: ApiRequest) -> ListQuery[Allocation]:
     """A filter sees a view, which is slow to make, only if it names a field of the view's own."""
     order, state = order_of_ids(request), request.state
     try:
-        return Listing(request, order, Allocation)
+        return ListQuery(request, order, Allocation)
     except Invalid:
-        return Listing(request, order, AllocationView, partial(allocation_view, state))
+        return ListQuery(request, order, AllocationView, partial(allocation_view, state))
 
 
-async def _stubs(request: Request, chosen: Callable[[], list[Allocation]]) -> web.Response:
+async def _stubs(request: ApiRequest, chosen: Callable[[], list[Allocation]]) -> web.Response:
     state, listing = request.state, _listing(request)
     index = await watch_records(request, chosen, state.allocations)
     return await listing.reply(chosen(), index, lambda each: allocation_stub(state, each))

@@ -6,12 +6,12 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from steppe.api.lists.rows import View
+from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
-from steppe.api.reading.listing import Listing, in_namespace, of_present_job, order_of_ids
-from steppe.api.receipts import receipt
+from steppe.api.reading.listing import ListQuery, in_namespace, of_current_job, order_of_ids
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import eval_reply
 from steppe.model.deployment import Deployment
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
@@ -19,92 +19,96 @@ from steppe.server.scheduling import deployments
 from steppe.state.transaction import Transaction
 
 
-class TurnRequest(Record, frozen=True, kw_only=True):
+class DeploymentRequest(Record, frozen=True, kw_only=True):
     deployment_id: str = ""
 
 
-class PromoteRequest(TurnRequest, frozen=True, kw_only=True):
+class PromoteRequest(DeploymentRequest, frozen=True, kw_only=True):
     all: bool = False
     groups: tuple[str, ...] = ()
 
 
-class PauseRequest(TurnRequest, frozen=True, kw_only=True):
+class PauseRequest(DeploymentRequest, frozen=True, kw_only=True):
     pause: bool = False
 
 
-class HealthRequest(TurnRequest, frozen=True, kw_only=True):
+class HealthRequest(DeploymentRequest, frozen=True, kw_only=True):
     healthy_allocation_ids: tuple[str, ...] = ()
     unhealthy_allocation_ids: tuple[str, ...] = ()
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.deployments)
     page = await listing.page_of(request.state.deployments, partial(in_namespace, request))
-    return listing.send(page, index, View())
+    return listing.send(page, index, RowFormat())
 
 
-async def of_job(request: Request) -> web.Response:
+async def of_job(request: ApiRequest) -> web.Response:
     listing = _listing(request)
     return await listing.reply(*await _watch_job(request))
 
 
-async def latest_of_job(request: Request) -> web.Response:
+async def latest_of_job(request: ApiRequest) -> web.Response:
     found, index = await _watch_job(request)
     return reply(request, max(found, key=attrgetter("create_index"), default=None), index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     table = request.state.deployments
     return reply(request, *await watch_record(request, table, request.path["id"], "deployment"))
 
 
-async def promote(request: Request) -> web.Response:
+async def promote(request: ApiRequest) -> web.Response:
     body = await request.body(PromoteRequest)
     if not (body.all or body.groups):
         raise Invalid('say what to promote: send {"All": true} or {"Groups": [...]}')
     groups = () if body.all else body.groups
-    return await _turn(request, body, lambda tx, key: deployments.promote(tx, key, groups))
+    return await _update(request, body, lambda tx, key: deployments.promote(tx, key, groups))
 
 
-async def pause(request: Request) -> web.Response:
+async def pause(request: ApiRequest) -> web.Response:
     body = await request.body(PauseRequest)
-    return await _turn(request, body, lambda tx, key: deployments.pause(tx, key, body.pause))
+    return await _update(request, body, lambda tx, key: deployments.pause(tx, key, body.pause))
 
 
-async def fail(request: Request) -> web.Response:
-    return await _turn(request, await request.body(TurnRequest, optional=True), deployments.fail)
+async def fail(request: ApiRequest) -> web.Response:
+    return await _update(
+        request, await request.body(DeploymentRequest, optional=True), deployments.fail
+    )
 
 
-async def set_health(request: Request) -> web.Response:
+async def set_health(request: ApiRequest) -> web.Response:
     body = await request.body(HealthRequest)
-    verdicts = body.healthy_allocation_ids, body.unhealthy_allocation_ids
-    if not any(verdicts):
+    alloc_ids = body.healthy_allocation_ids, body.unhealthy_allocation_ids
+    if not any(alloc_ids):
         raise Invalid("name an allocation in HealthyAllocationIDs or UnhealthyAllocationIDs")
-    return await _turn(request, body, lambda tx, key: deployments.set_health(tx, key, *verdicts))
+    return await _update(request, body, lambda tx, key: deployments.set_health(tx, key, *alloc_ids))
 
 
-def _listing(request: Request) -> Listing[Deployment]:
-    return Listing(request, order_of_ids(request), Deployment)
+def _listing(request: ApiRequest) -> ListQuery[Deployment]:
+    return ListQuery(request, order_of_ids(request), Deployment)
 
 
-async def _watch_job(request: Request) -> tuple[list[Deployment], int]:
+async def _watch_job(request: ApiRequest) -> tuple[list[Deployment], int]:
     def found() -> list[Deployment]:
-        return of_present_job(request, request.state.deployments_of_job[request.job_key])
+        return of_current_job(request, request.state.deployments_of_job[request.job_key])
 
     index = await watch_records(request, found, request.state.deployments)
     return found(), index
 
 
-async def _turn(
-    request: Request, body: TurnRequest, work: Callable[[Transaction, str], deployments.Turn]
+async def _update(
+    request: ApiRequest,
+    body: DeploymentRequest,
+    work: Callable[[Transaction, str], deployments.Turn],
 ) -> web.Response:
     request.check_names("id", DeploymentID=body.deployment_id)
-    turn, index = await request.transact(lambda tx: work(tx, request.path["id"]))
-    return receipt(
+    update, index = await request.transact(lambda tx: work(tx, request.path["id"]))
+    return eval_reply(
         request,
-        turn.evaluation,
+        update.evaluation,
         index,
-        DeploymentModifyIndex=turn.deployment.modify_index,
-        RevertedJobVersion=turn.reverted_job_version,
+        DeploymentModifyIndex=update.deployment.modify_index,
+        RevertedJobVersion=update.reverted_job_version,
     )

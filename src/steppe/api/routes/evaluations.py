@@ -6,11 +6,11 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import asdict
 
-from steppe.api.lists.rows import View
+from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
-from steppe.api.reading.listing import Listing, in_namespace, order_of_ids
+from steppe.api.reading.listing import ListQuery, in_namespace, order_of_ids
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.evaluation import Evaluation
 from steppe.state.tables import State
 
@@ -19,27 +19,27 @@ class EvaluationView(Evaluation, frozen=True, kw_only=True):
     related_evals: list[Evaluation]
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.evaluations)
     page = await listing.page_of(request.state.evaluations, partial(_chosen, request))
-    return listing.send(page, index, View())
+    return listing.send(page, index, RowFormat())
 
 
-async def count(request: Request) -> web.Response:
+async def count(request: ApiRequest) -> web.Response:
     listing = _listing(request)
     index = await watch_tables(request, request.state.evaluations)
     page = await listing.page_of(request.state.evaluations, partial(_chosen, request))
     return reply(request, {"Count": page.size, "Index": index}, index)
 
 
-async def of_job(request: Request) -> web.Response:
+async def of_job(request: ApiRequest) -> web.Response:
     state, key, listing = request.state, request.job_key, _listing(request)
     index = await watch_records(request, lambda: state.evaluations_of_job[key], state.evaluations)
     return await listing.reply(state.evaluations_of_job[key], index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     state, with_related = request.state, request.flag("related")
     evaluation, index = await watch_record(request, state.evaluations, request.path["id"], "eval")
     if with_related:
@@ -47,11 +47,11 @@ async def read(request: Request) -> web.Response:
     return reply(request, evaluation, index)
 
 
-def _listing(request: Request) -> Listing[Evaluation]:
-    return Listing(request, order_of_ids(request), Evaluation)
+def _listing(request: ApiRequest) -> ListQuery[Evaluation]:
+    return ListQuery(request, order_of_ids(request), Evaluation)
 
 
-def _chosen(request: Request, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+def _chosen(request: ApiRequest, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     job_id, status = request.query.get("job", ""), request.query.get("status", "")
     return [
         each

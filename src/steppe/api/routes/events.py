@@ -6,8 +6,8 @@ from aiohttp import web
 
 from steppe.api.access import guards
 from steppe.api.reading.views import allocation_view
-from steppe.api.replies import JSON, encode, stream_of, streaming
-from steppe.api.request import Request
+from steppe.api.replies import JSON, encode, stream_response, streaming
+from steppe.api.request import ApiRequest
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.server.events import Event
@@ -21,7 +21,7 @@ _ANY = "*"
 _SILENT_TOPICS = ("CSIVolume", "CSIPlugin", "HostVolume", "Operator")
 
 
-def may_follow(request: Request) -> bool:
+def may_follow(request: ApiRequest) -> bool:
     """The caller must be able to read every topic that it names. For `*`, any one topic will do."""
 
     def is_readable(topic: str) -> bool:
@@ -37,30 +37,33 @@ def may_follow(request: Request) -> bool:
     )
 
 
-async def stream(request: Request) -> web.StreamResponse:
+async def stream(request: ApiRequest) -> web.StreamResponse:
     server, is_wanted = request.server, _selection(request)
     first = request.integer("index") or server.state.index + 1
-    response = stream_of(JSON)
+    response = stream_response(JSON)
     with request.context.load.streams:
-        async with streaming(request, response, b"{}\n", _HEARTBEAT_SECONDS) as unbroken:
+        async with streaming(request, response, b"{}\n", _HEARTBEAT_SECONDS) as write_lock:
             async for index in server.events.follow(first):
-                async with unbroken:
+                async with write_lock:
                     await _send_commit(request, response, index, is_wanted)
     return response
 
 
 async def _send_commit(
-    request: Request, response: web.StreamResponse, index: int, is_wanted: Callable[[Event], bool]
+    request: ApiRequest,
+    response: web.StreamResponse,
+    index: int,
+    is_wanted: Callable[[Event], bool],
 ) -> None:
     """One line, written in pieces: a large plan has tens of thousands of events."""
-    state, pacer, is_begun = request.state, request.context.pacer, False
+    state, pacer, is_started = request.state, request.context.pacer, False
     await pacer.pace()
     for events, is_last in request.server.events.slices(index):
-        told = [_view(state, each, index) for each in events if is_wanted(each)]
-        opening = b"," if is_begun else b'{"Index":%d,"Events":[' % index
-        text = opening + encode(told)[1:-1] if told else b""
-        is_begun = is_begun or bool(told)
-        if text := text + b"]}\n" * (is_last and is_begun):
+        views = [_view(state, each, index) for each in events if is_wanted(each)]
+        opening = b"," if is_started else b'{"Index":%d,"Events":[' % index
+        text = opening + encode(views)[1:-1] if views else b""
+        is_started = is_started or bool(views)
+        if text := text + b"]}\n" * (is_last and is_started):
             await response.write(text)
         await pacer.pace()
 
@@ -74,7 +77,7 @@ def _topic_and_key(text: str) -> tuple[str, str]:
     return topic, keys[0] if keys else _ANY
 
 
-def _selection(request: Request) -> Callable[[Event], bool]:
+def _selection(request: ApiRequest) -> Callable[[Event], bool]:
     namespace = request.namespace
     pairs = set(map(_topic_and_key, request.query.getall("topic", [_ANY])))
 

@@ -3,9 +3,9 @@
 from aiohttp import web
 from msgspec import UNSET, UnsetType
 
-from steppe.api.relaying.node_calls import ask, calling, expect, node_of_allocation, receive
-from steppe.api.replies import JSON, encode, reply, stream_of, streaming
-from steppe.api.request import Request
+from steppe.api.relaying.node_calls import call_node, expect, node_of_allocation, open_call, receive
+from steppe.api.replies import JSON, encode, reply, stream_response, streaming
+from steppe.api.request import ApiRequest
 from steppe.model.record import Record
 from steppe.protocol.calls import (
     Chunk,
@@ -21,31 +21,31 @@ from steppe.protocol.calls import (
 _ORIGINS: tuple[Origin, ...] = ("start", "end")
 
 
-class Frame(Record, frozen=True, kw_only=True):
+class FileFrame(Record, frozen=True, kw_only=True):
     file: str
     offset: int
     data: bytes | UnsetType
     file_event: str | UnsetType
 
 
-async def list_files(request: Request) -> web.Response:
+async def list_files(request: ApiRequest) -> web.Response:
     call = ListFiles(alloc_id=request.path["id"], path=request.query.get("path") or "/")
-    files = await ask(request, node_of_allocation(request, call.alloc_id), call, Files)
+    files = await call_node(request, node_of_allocation(request, call.alloc_id), call, Files)
     return reply(request, files.entries)
 
 
-async def stat(request: Request) -> web.Response:
+async def stat(request: ApiRequest) -> web.Response:
     call = StatFile(alloc_id=request.path["id"], path=request.required("path"))
-    files = await ask(request, node_of_allocation(request, call.alloc_id), call, Files)
+    files = await call_node(request, node_of_allocation(request, call.alloc_id), call, Files)
     return reply(request, files.entries[0])
 
 
-async def cat(request: Request) -> web.StreamResponse:
+async def cat(request: ApiRequest) -> web.StreamResponse:
     call = ReadFile(alloc_id=request.path["id"], path=request.required("path"))
     return await _send(request, call, plain=True)
 
 
-async def read_at(request: Request) -> web.StreamResponse:
+async def read_at(request: ApiRequest) -> web.StreamResponse:
     limit = request.integer("limit", least=-1)
     call = ReadFile(
         alloc_id=request.path["id"],
@@ -56,7 +56,7 @@ async def read_at(request: Request) -> web.StreamResponse:
     return await _send(request, call, plain=True)
 
 
-async def stream(request: Request) -> web.StreamResponse:
+async def stream(request: ApiRequest) -> web.StreamResponse:
     call = ReadFile(
         alloc_id=request.path["id"],
         path=request.required("path"),
@@ -67,7 +67,7 @@ async def stream(request: Request) -> web.StreamResponse:
     return await _send(request, call, plain=False)
 
 
-async def logs(request: Request) -> web.StreamResponse:
+async def logs(request: ApiRequest) -> web.StreamResponse:
     call = ReadLogs(
         alloc_id=request.path["id"],
         task=request.required("task"),
@@ -79,11 +79,13 @@ async def logs(request: Request) -> web.StreamResponse:
     return await _send(request, call, plain=request.flag("plain"))
 
 
-async def _send(request: Request, call: ReadFile | ReadLogs, *, plain: bool) -> web.StreamResponse:
+async def _send(
+    request: ApiRequest, call: ReadFile | ReadLogs, *, plain: bool
+) -> web.StreamResponse:
     # Always as text: a browser must not run a page that a task has written.
-    response = stream_of("text/plain; charset=utf-8" if plain else JSON)
+    response = stream_response("text/plain; charset=utf-8" if plain else JSON)
     with request.context.load.streams:
-        async with calling(request, node_of_allocation(request, call.alloc_id), call) as channel:
+        async with open_call(request, node_of_allocation(request, call.alloc_id), call) as channel:
             await expect(channel, Started)
             async with streaming(request, response, b"" if plain else b"{}"):
                 while isinstance(chunk := await receive(channel), Chunk):
@@ -93,4 +95,4 @@ async def _send(request: Request, call: ReadFile | ReadLogs, *, plain: bool) -> 
 
 def _frame(chunk: Chunk) -> bytes:
     data, event = chunk.data or UNSET, chunk.file_event or UNSET
-    return encode(Frame(file=chunk.file, offset=chunk.offset, data=data, file_event=event))
+    return encode(FileFrame(file=chunk.file, offset=chunk.offset, data=data, file_event=event))

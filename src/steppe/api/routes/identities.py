@@ -5,21 +5,21 @@ from aiohttp import web
 from steppe.api.access.bearers import bearer_of
 from steppe.api.access.guards import public, require
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.api.router import Route
 from steppe.auth.caller import Caller
 from steppe.model.errors import NotFound
 from steppe.server.security.signing_keys import ALGORITHM
 
 KEYS_PATH = "/.well-known/jwks.json"
-PROOF_PATTERN = "acl/authenticated"
+AUTHENTICATED_PATTERN = "acl/authenticated"
 
 
 def is_authenticated(caller: Caller) -> bool:
     return bool(caller.token or caller.alloc_id)
 
 
-async def sign(request: Request) -> web.Response:
+async def sign(request: ApiRequest) -> web.Response:
     """A node shows its secret even while ACLs are off."""
     server, query = request.server, request.query
     signed = await server.identities.sign(
@@ -32,21 +32,21 @@ async def sign(request: Request) -> web.Response:
     return reply(request, signed)
 
 
-async def confirm(request: Request) -> web.Response:
+async def confirm(request: ApiRequest) -> web.Response:
     """For the task API of a node, which asks even while ACLs are off."""
     caller = request.server.access.identify(bearer_of(request))
     require(is_authenticated(caller))
     return reply(request, {"Name": caller.name})
 
 
-async def list_keys(request: Request) -> web.Response:
+async def list_keys(request: ApiRequest) -> web.Response:
     keys = request.server.identities.keys
     if not request.flag("stale"):  # which must need no leader
         await keys.active()  # so that whoever fetches them can verify the next identity
     return reply(request, {"keys": keys.published()})
 
 
-async def describe_issuer(request: Request) -> web.Response:
+async def describe_issuer(request: ApiRequest) -> web.Response:
     if not (issuer := request.server.config.identities.issuer):
         raise NotFound("OIDC discovery is off: set server.oidc_issuer")
     description = {
@@ -61,7 +61,7 @@ async def describe_issuer(request: Request) -> web.Response:
 
 IDENTITY_ROUTES = (
     Route("GET", "allocation/{id}/identity", sign, lambda request: bool(request.caller.node_id)),
-    Route("GET", PROOF_PATTERN, confirm, lambda request: is_authenticated(request.caller)),
+    Route("GET", AUTHENTICATED_PATTERN, confirm, lambda request: is_authenticated(request.caller)),
     Route("GET", KEYS_PATH, list_keys, public),
     Route("GET", "/.well-known/openid-configuration", describe_issuer, public),
 )

@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.auth.permissions import matches
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
@@ -23,12 +23,12 @@ class IntentionRequest(Record, frozen=True, kw_only=True):
     action: Action
 
 
-class Verdict(Record, frozen=True, kw_only=True):
+class IntentionDecision(Record, frozen=True, kw_only=True):
     allowed: bool
     intention: Intention | None  # None if the mesh's default decides
 
 
-def may_list(request: Request) -> bool:
+def may_list(request: ApiRequest) -> bool:
     may, names = request.may, expand_namespace(request.state, request.namespace)
     rules = [each for each in may.rules if each.kind == "intention" and "read" in each.capabilities]
     return any(
@@ -37,60 +37,60 @@ def may_list(request: Request) -> bool:
     )
 
 
-def may_read(request: Request) -> bool:
+def may_read(request: ApiRequest) -> bool:
     destination = _pair(request)[1]
     if destination.namespace == ANY:
         return may_list(request)
     return may_read_intentions_into(request.may, destination)
 
 
-def may_write(request: Request) -> bool:
+def may_write(request: ApiRequest) -> bool:
     """Only management speaks for namespaces that are yet to be made."""
     may, to = request.may, _pair(request)[1]
     return may.management if to.namespace == ANY else may.intention(to.namespace, to.name, "write")
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.intentions)
     return reply(request, visible(request), index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     table = request.state.intentions
     return reply(request, *await watch_record(request, table, _pair(request), "intention"))
 
 
-async def put(request: Request) -> web.Response:
+async def put(request: ApiRequest) -> web.Response:
     (source, destination), body = _pair(request), await request.body(IntentionRequest)
-    request.noted["action"] = body.action
+    request.audit_details["action"] = body.action
     intention = Intention(source=source, destination=destination, action=body.action)
     return reply(request, *await request.transact(lambda tx: intentions.put(tx, intention)))
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     source, destination = _pair(request)
     _, index = await request.transact(lambda tx: intentions.delete(tx, source, destination))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def check(request: Request) -> web.Response:
+async def check(request: ApiRequest) -> web.Response:
     source, destination = _pair(request)
     if ANY in (source.name, destination.name):
         raise Invalid("a check is about one call: name two services, with no *")
-    intentions.check_names(
-        request.state, _unhidden(request, source), _unhidden(request, destination)
-    )
+    intentions.check_names(request.state, _masked(request, source), _masked(request, destination))
     index = await watch_tables(request, request.state.intentions)
-    return reply(request, verdict(request, source, destination), index)
+    return reply(request, decision_for(request, source, destination), index)
 
 
-def verdict(request: Request, source: ServiceName, destination: ServiceName) -> Verdict:
+def decision_for(
+    request: ApiRequest, source: ServiceName, destination: ServiceName
+) -> IntentionDecision:
     intention = intentions.decide(request.state, source, destination)
     action = intention.action if intention else request.server.config.mesh.default_intention
-    return Verdict(allowed=action == "allow", intention=intention)
+    return IntentionDecision(allowed=action == "allow", intention=intention)
 
 
-def visible(request: Request) -> list[Intention]:
+def visible(request: ApiRequest) -> list[Intention]:
     """Those about calls into the request's namespace, the strongest first."""
     state, namespace = request.state, request.namespace
     found = state.intentions if namespace == ALL_NAMESPACES else intentions.into(state, namespace)
@@ -99,14 +99,14 @@ def visible(request: Request) -> list[Intention]:
     return sorted(by_name, key=lambda each: each.precedence, reverse=True)
 
 
-def _unhidden(request: Request, service: ServiceName) -> ServiceName:
+def _masked(request: ApiRequest, service: ServiceName) -> ServiceName:
     """A stand-in, so that a caller learns nothing of a namespace that it may not see."""
     if service.namespace == ANY or request.may.see_namespace(service.namespace):
         return service
     return ServiceName(namespace=DEFAULT_NAMESPACE, name=service.name)
 
 
-def _pair(request: Request) -> tuple[ServiceName, ServiceName]:
+def _pair(request: ApiRequest) -> tuple[ServiceName, ServiceName]:
     return (
         intentions.parse_source(request.path["source"], request.namespace),
         intentions.parse_destination(request.path["destination"], request.namespace),

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from steppe.api.reading.blocking import watch_tables
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import Invalid
 from steppe.model.variable import WrappedKey
 from steppe.server import variables
@@ -19,13 +19,13 @@ _ALGORITHM = "aes256-gcm"
 _VARIABLES_AT_ONCE = 64
 
 
-async def list_keys(request: Request) -> web.Response:
+async def list_keys(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.keys)
     keys = sorted(request.state.keys, key=attrgetter("create_index"), reverse=True)
     return reply(request, [_view(request.server.keyring, each) for each in keys], index)
 
 
-async def rotate(request: Request) -> web.Response:
+async def rotate(request: ApiRequest) -> web.Response:
     keyring, is_full = request.server.keyring, request.flag("full")
     request.choice("algo", (_ALGORITHM,), _ALGORITHM)
     if request.integer("publish_time"):
@@ -34,11 +34,11 @@ async def rotate(request: Request) -> web.Response:
     names = list(map(request.state.variables.key_of, request.state.variables)) if is_full else []
     for start in range(0, len(names), _VARIABLES_AT_ONCE):
         batch = names[start : start + _VARIABLES_AT_ONCE]
-        _, index = await request.transact(partial(_seal_again, keyring, batch))
+        _, index = await request.transact(partial(_reencrypt, keyring, batch))
     return reply(request, {"Key": _view(keyring, key), "Index": index}, index)
 
 
-def _seal_again(keyring: Keyring, names: Iterable[tuple[str, str]], tx: Transaction) -> None:
+def _reencrypt(keyring: Keyring, names: Iterable[tuple[str, str]], tx: Transaction) -> None:
     for sealed in filter(None, map(tx.state.variables.get, names)):
         variables.put(tx, keyring, variables.unseal(keyring, sealed))
 

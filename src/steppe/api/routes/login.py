@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from steppe.api.lists.paging import BY_ID, BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import reply
-from steppe.api.request import Request
-from steppe.api.routes.tokens import handed_out
+from steppe.api.request import ApiRequest
+from steppe.api.routes.tokens import token_with_secret
+from steppe.api.write_replies import empty_reply
 from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.login import AuthConfig, AuthMethod, BindingRule
 from steppe.model.record import Record
@@ -54,9 +54,9 @@ class OidcRequest(Record, frozen=True, kw_only=True):
     code: str = ""
 
 
-async def list_methods(request: Request) -> web.Response:
+async def list_methods(request: ApiRequest) -> web.Response:
     table = request.state.auth_methods
-    listing: Listing[MethodStub] = Listing(request, BY_NAME, MethodStub)
+    listing: ListQuery[MethodStub] = ListQuery(request, BY_NAME, MethodStub)
     index = await watch_tables(request, table)
     fields = MethodStub.__struct_fields__
     return await listing.reply(
@@ -64,18 +64,18 @@ async def list_methods(request: Request) -> web.Response:
     )
 
 
-async def read_method(request: Request) -> web.Response:
+async def read_method(request: ApiRequest) -> web.Response:
     table = request.state.auth_methods
     return reply(request, *await watch_record(request, table, request.path["name"], "auth-method"))
 
 
-async def put_method(request: Request) -> web.Response:
+async def put_method(request: ApiRequest) -> web.Response:
     """An update keeps what it leaves out."""
     from steppe.auth import methods
 
     body, server = await request.body(AuthMethod), request.server
     request.check_names("name", Name=body.name)
-    name = request.noted["name"] = request.path.get("name", body.name)
+    name = request.audit_details["name"] = request.path.get("name", body.name)
 
     def save(tx: Transaction) -> AuthMethod:
         method = replace(body, name=name)
@@ -89,24 +89,24 @@ async def put_method(request: Request) -> web.Response:
     return reply(request, *await request.transact(save))
 
 
-async def delete_method(request: Request) -> web.Response:
+async def delete_method(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: auth_methods.delete(tx, request.path["name"]))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def list_rules(request: Request) -> web.Response:
-    listing: Listing[BindingRule] = Listing(request, BY_ID, BindingRule)
+async def list_rules(request: ApiRequest) -> web.Response:
+    listing: ListQuery[BindingRule] = ListQuery(request, BY_ID, BindingRule)
     index = await watch_tables(request, request.state.binding_rules)
     return await listing.reply(request.state.binding_rules, index)
 
 
-async def read_rule(request: Request) -> web.Response:
+async def read_rule(request: ApiRequest) -> web.Response:
     table, noun = request.state.binding_rules, "ACL binding rule"
     return reply(request, *await watch_record(request, table, request.path["id"], noun))
 
 
-async def put_rule(request: Request) -> web.Response:
-    from steppe.api.access import bindings
+async def put_rule(request: ApiRequest) -> web.Response:
+    from steppe.api.access import binding_rules
 
     body = await request.body(BindingRule)
     request.check_names("id", ID=body.id)
@@ -118,20 +118,20 @@ async def put_rule(request: Request) -> web.Response:
             rule = replace(rule, **_left_out(body, auth_methods.find_rule(tx.state, rule.id), kept))
         if not (method := tx.state.auth_methods.get(rule.auth_method)):
             raise Invalid(f'cannot find auth method "{rule.auth_method}"')
-        bindings.check(rule, method)
+        binding_rules.check(rule, method)
         return auth_methods.put_rule(tx, rule)
 
     stored, index = await request.transact(save)
-    request.noted["rule"] = stored.id
+    request.audit_details["rule"] = stored.id
     return reply(request, stored, index)
 
 
-async def delete_rule(request: Request) -> web.Response:
+async def delete_rule(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: auth_methods.delete_rule(tx, request.path["id"]))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def with_jwt(request: Request) -> web.Response:
+async def with_jwt(request: ApiRequest) -> web.Response:
     from steppe.auth import providers
 
     body, clock = await request.body(LoginRequest), request.server.store.clock
@@ -139,10 +139,10 @@ async def with_jwt(request: Request) -> web.Response:
     if not body.login_token:
         raise Invalid("LoginToken is missing: give the JWT to log in with")
     claims = await providers.claims_of_jwt(method.config, body.login_token, clock)
-    return await _admit(request, method, claims)
+    return await _issue_token(request, method, claims)
 
 
-async def begin_oidc(request: Request) -> web.Response:
+async def begin_oidc(request: ApiRequest) -> web.Response:
     """The server remembers nothing: what it needs later travels sealed in `state`."""
     from steppe.auth import providers
 
@@ -161,7 +161,7 @@ async def begin_oidc(request: Request) -> web.Response:
     return reply(request, {"AuthURL": url})
 
 
-async def complete_oidc(request: Request) -> web.Response:
+async def complete_oidc(request: ApiRequest) -> web.Response:
     from steppe.auth import providers
 
     body, server = await request.body(OidcRequest), request.server
@@ -177,29 +177,31 @@ async def complete_oidc(request: Request) -> web.Response:
     attempt = providers.Attempt(body.redirect_uri, body.client_nonce, verifier)
     secret = auth_methods.client_secret(server.state, server.keyring, method.name)
     claims = await providers.claims_of_code(method.config, secret, attempt, body.code, clock)
-    return await _admit(request, method, claims)
+    return await _issue_token(request, method, claims)
 
 
-def _method(request: Request, name: str, kind: str) -> AuthMethod:
+def _method(request: ApiRequest, name: str, kind: str) -> AuthMethod:
     chosen = (m for m in request.state.auth_methods if (m.name == name if name else m.default))
     if not (method := next(chosen, None)):
         raise Invalid("there is no such auth method" if name else "there is no default auth method")
     if method.type != kind:
         raise Invalid(f'auth method "{method.name}" is of type {method.type}, not {kind}')
-    request.noted["method"] = method.name
+    request.audit_details["method"] = method.name
     return method
 
 
-async def _admit(request: Request, method: AuthMethod, claims: dict[str, Any]) -> web.Response:
-    from steppe.api.access import bindings
+async def _issue_token(
+    request: ApiRequest, method: AuthMethod, claims: dict[str, Any]
+) -> web.Response:
+    from steppe.api.access import binding_rules
 
     def issue(tx: Transaction) -> tokens.Issued:
         if tx.state.auth_methods.get(method.name) != method:
             raise Conflict("the auth method changed during the login: try again")
-        return tokens.issue(tx, request.server.keyring, bindings.earned(tx, method, claims))
+        return tokens.issue(tx, request.server.keyring, binding_rules.token_for(tx, method, claims))
 
     issued, index = await request.transact(issue)
-    return reply(request, handed_out(request, issued), index)
+    return reply(request, token_with_secret(request, issued), index)
 
 
 def _subject(method: AuthMethod, body: OidcRequest) -> str:

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from steppe.api.reading.blocking import watch_tables
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.api.routes import intentions
 from steppe.model.discovery import healthy
 from steppe.model.mesh import ServiceName, StoredRoot
@@ -15,13 +15,13 @@ from steppe.server.mesh.members import Member, all_members
 from steppe.server.mesh.survey import survey
 
 
-async def status(request: Request) -> web.Response:
+async def status(request: ApiRequest) -> web.Response:
     proxies = await survey(request.server.sessions, _members(request))
     proxies.sort(key=lambda each: (each.service.namespace, each.service.name, each.alloc_id))
     return reply(request, proxies)
 
 
-async def graph(request: Request) -> web.Response:
+async def graph(request: ApiRequest) -> web.Response:
     """From the state alone, so that it can be watched and asks no node."""
     state = request.state
     index = await watch_tables(request, state.allocations, state.registrations, state.intentions)
@@ -39,17 +39,17 @@ async def graph(request: Request) -> web.Response:
     return reply(request, answer, index)
 
 
-async def list_roots(request: Request) -> web.Response:
+async def list_roots(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.mesh_roots)
     return reply(request, list(map(_root, request.server.authority.roots)), index)
 
 
-async def rotate(request: Request) -> web.Response:
+async def rotate(request: ApiRequest) -> web.Response:
     root, index = await request.transact(request.server.authority.rotate)
     return reply(request, _root(root), index)
 
 
-def _members(request: Request) -> list[Member]:
+def _members(request: ApiRequest) -> list[Member]:
     def is_shown(namespace: str) -> bool:
         is_asked_for = request.namespace in (ALL_NAMESPACES, namespace)
         return is_asked_for and request.may.namespace(namespace, "read-job")
@@ -57,7 +57,7 @@ def _members(request: Request) -> list[Member]:
     return [each for each in all_members(request.state) if is_shown(each.allocation.namespace)]
 
 
-def _service(request: Request, name: ServiceName, members: list[Member]) -> dict[str, object]:
+def _service(request: ApiRequest, name: ServiceName, members: list[Member]) -> dict[str, object]:
     """A count that the caller may not see is null."""
     registered = request.state.instances_of_service[name.namespace, name.name]
     serving = healthy([each for each in registered if each.proxy_port])
@@ -73,10 +73,10 @@ def _service(request: Request, name: ServiceName, members: list[Member]) -> dict
     }
 
 
-def _call(request: Request, source: ServiceName, destination: ServiceName) -> dict[str, object]:
+def _call(request: ApiRequest, source: ServiceName, destination: ServiceName) -> dict[str, object]:
     is_seen = may_read_intentions_into(request.may, destination)
-    verdict = intentions.verdict(request, source, destination) if is_seen else None
-    return {"Source": source, "Destination": destination, "Verdict": verdict}
+    decision = intentions.decision_for(request, source, destination) if is_seen else None
+    return {"Source": source, "Destination": destination, "Verdict": decision}
 
 
 def _root(root: StoredRoot) -> dict[str, object]:

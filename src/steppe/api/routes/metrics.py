@@ -6,14 +6,14 @@ from aiohttp import web
 
 from steppe.api.access.bearers import identify
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.auth.caller import STRANGER, Caller
 from steppe.model.errors import Invalid, Unavailable
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     # Most agents are never asked, so none of this is loaded at the start.
-    from steppe.api.metrics.readings import Reader
+    from steppe.api.metrics.points import JobVisibility
     from steppe.api.metrics.scrape import scrape
     from steppe.api.metrics.summary import summary
 
@@ -21,18 +21,18 @@ async def read(request: Request) -> web.Response:
     if not (is_json or request.context.telemetry.settings.prometheus_metrics):
         raise Invalid("Prometheus is not enabled: this agent's telemetry.prometheus_metrics is off")
     may = (await _caller(request)).may
-    reader = Reader(cache(lambda namespace: may.namespace(namespace, "read-job")))
-    scraped = await scrape(request.context, reader)
+    visibility = JobVisibility(cache(lambda namespace: may.namespace(namespace, "read-job")))
+    scraped = await scrape(request.context, visibility)
     if is_json:
-        return reply(request, await request.compute_aside(lambda: summary(scraped)))
+        return reply(request, await request.compute_in_thread(lambda: summary(scraped)))
 
     from steppe.api.metrics.prometheus import CONTENT_TYPE, exposition
 
-    text = await request.compute_aside(lambda: exposition(scraped))
+    text = await request.compute_in_thread(lambda: exposition(scraped))
     return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
 
-async def _caller(request: Request) -> Caller:
+async def _caller(request: ApiRequest) -> Caller:
     if not request.context.checks_tokens:
         return request.caller
     try:

@@ -6,10 +6,10 @@ from aiohttp import web
 
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing, visible
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery, visible
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Invalid
 from steppe.server import cluster
@@ -24,18 +24,18 @@ class NamespaceRequest(Namespace, frozen=True, kw_only=True):
     consul_configuration: dict[str, Any] = {}
 
 
-async def list_all(request: Request) -> web.Response:
-    listing: Listing[Namespace] = Listing(request, BY_NAME, Namespace)
+async def list_all(request: ApiRequest) -> web.Response:
+    listing: ListQuery[Namespace] = ListQuery(request, BY_NAME, Namespace)
     index = await watch_tables(request, request.state.namespaces)
     return await listing.reply(visible(request, NAMESPACES, request.state.namespaces), index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     table = request.state.namespaces
     return reply(request, *await watch_record(request, table, request.path["name"], "namespace"))
 
 
-async def put(request: Request) -> web.Response:
+async def put(request: ApiRequest) -> web.Response:
     body = await request.body(NamespaceRequest)
     request.check_names("name", Name=body.name)
     if body.node_pool_configuration or body.vault_configuration or body.consul_configuration:
@@ -47,11 +47,11 @@ async def put(request: Request) -> web.Response:
         meta=body.meta,
         capabilities=body.capabilities,
     )
-    request.noted["name"] = namespace.name
+    request.audit_details["name"] = namespace.name
     _, index = await request.transact(lambda tx: cluster.put_namespace(tx, namespace))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: cluster.delete_namespace(tx, request.path["name"]))
-    return empty_receipt(index)
+    return empty_reply(index)

@@ -5,10 +5,10 @@ from aiohttp import web
 from steppe.api.access.guards import require
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing, visible
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery, visible
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import NodePool
 from steppe.model.errors import Invalid
 from steppe.server import cluster
@@ -19,18 +19,18 @@ class NodePoolRequest(NodePool, frozen=True, kw_only=True):
     node_identity_ttl: str | int = ""
 
 
-async def list_all(request: Request) -> web.Response:
-    listing: Listing[NodePool] = Listing(request, BY_NAME, NodePool)
+async def list_all(request: ApiRequest) -> web.Response:
+    listing: ListQuery[NodePool] = ListQuery(request, BY_NAME, NodePool)
     index = await watch_tables(request, request.state.node_pools)
     return await listing.reply(visible(request, NODE_POOLS, request.state.node_pools), index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     table = request.state.node_pools
     return reply(request, *await watch_record(request, table, request.path["name"], "node pool"))
 
 
-async def put(request: Request) -> web.Response:
+async def put(request: ApiRequest) -> web.Response:
     body = await request.body(NodePoolRequest)
     request.check_names("name", Name=body.name)
     if body.node_identity_ttl:
@@ -41,12 +41,12 @@ async def put(request: Request) -> web.Response:
         meta=body.meta,
         scheduler_configuration=body.scheduler_configuration,
     )
-    request.noted["name"] = pool.name
+    request.audit_details["name"] = pool.name
     require(request.may.node_pool(pool.name, "write"))
     _, index = await request.transact(lambda tx: cluster.put_node_pool(tx, pool))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: cluster.delete_node_pool(tx, request.path["name"]))
-    return empty_receipt(index)
+    return empty_reply(index)

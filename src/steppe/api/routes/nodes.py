@@ -5,12 +5,12 @@ from collections.abc import Callable
 from aiohttp import web
 
 from steppe.api.lists.paging import BY_ID
-from steppe.api.lists.rows import View
+from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
+from steppe.api.reading.listing import ListQuery
 from steppe.api.reading.views import node_stub
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
@@ -33,33 +33,33 @@ class EligibilityRequest(Record, frozen=True, kw_only=True):
     eligibility: Eligibility | None = None
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     return await _list(request, ALL_POOL)
 
 
-async def of_pool(request: Request) -> web.Response:
+async def of_pool(request: ApiRequest) -> web.Response:
     return await _list(request, cluster.find_node_pool(request.state, request.path["name"]).name)
 
 
-async def _list(request: Request, pool: str) -> web.Response:
+async def _list(request: ApiRequest, pool: str) -> web.Response:
     resources, os = request.flag("resources"), request.flag("os")
-    listing: Listing[Node] = Listing(request, BY_ID, Node)
+    listing: ListQuery[Node] = ListQuery(request, BY_ID, Node)
     index = await watch_tables(request, request.state.nodes)
     page = await listing.page_of(
         request.state.nodes, lambda some: (n for n in some if pool in (ALL_POOL, n.node_pool))
     )
-    view: View[Node] = View(
+    row_format: RowFormat[Node] = RowFormat(
         lambda node: node_stub(node, resources=resources, os=os), lambda _: (resources, os)
     )
-    return listing.send(page, index, view)
+    return listing.send(page, index, row_format)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     table = request.state.nodes
     return reply(request, *await watch_record(request, table, request.path["id"], "node"))
 
 
-async def drain(request: Request) -> web.Response:
+async def drain(request: ApiRequest) -> web.Response:
     body = await request.body(DrainRequest)
     request.check_names("id", NodeID=body.node_id)
     return await _update(
@@ -70,7 +70,7 @@ async def drain(request: Request) -> web.Response:
     )
 
 
-async def set_eligibility(request: Request) -> web.Response:
+async def set_eligibility(request: ApiRequest) -> web.Response:
     body = await request.body(EligibilityRequest)
     request.check_names("id", NodeID=body.node_id)
     if not (eligibility := body.eligibility):
@@ -80,16 +80,16 @@ async def set_eligibility(request: Request) -> web.Response:
     )
 
 
-async def evaluate(request: Request) -> web.Response:
+async def evaluate(request: ApiRequest) -> web.Response:
     return await _update(request, nodes.evaluate)
 
 
-async def purge(request: Request) -> web.Response:
+async def purge(request: ApiRequest) -> web.Response:
     return await _update(request, nodes.purge)
 
 
 async def _update(
-    request: Request, work: Callable[[Transaction, str], list[Evaluation]]
+    request: ApiRequest, work: Callable[[Transaction, str], list[Evaluation]]
 ) -> web.Response:
     evaluations, index = await request.transact(lambda tx: work(tx, request.path["id"]))
     answer = {

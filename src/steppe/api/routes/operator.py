@@ -3,22 +3,22 @@
 from aiohttp import web
 
 from steppe.api.reading.blocking import watch_tables
-from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.server import cluster, garbage
 from steppe.state import summaries
 from steppe.state.transaction import Transaction
 
 
-async def read_scheduler(request: Request) -> web.Response:
+async def read_scheduler(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.settings)
     answer = {"SchedulerConfig": request.state.scheduler_configuration, "Index": index}
     return reply(request, answer, index)
 
 
-async def put_scheduler(request: Request) -> web.Response:
+async def put_scheduler(request: ApiRequest) -> web.Response:
     settings, cas = await request.body(SchedulerConfiguration), request.optional_integer("cas")
     updated, index = await request.transact(
         lambda tx: cluster.put_scheduler_configuration(tx, settings, cas)
@@ -26,7 +26,7 @@ async def put_scheduler(request: Request) -> web.Response:
     return reply(request, {"Updated": updated, "Index": index}, index)
 
 
-async def list_peers(request: Request) -> web.Response:
+async def list_peers(request: ApiRequest) -> web.Response:
     """There is no Raft. These are the servers that could lead, in the form that tools expect."""
     leadership, region = request.server.leadership, request.context.agent.region
     leader, index = leadership.leader, request.state.index
@@ -45,19 +45,19 @@ async def list_peers(request: Request) -> web.Response:
     return reply(request, {"Servers": servers, "Index": index}, index)
 
 
-async def upgrade_status(request: Request) -> web.Response:
+async def upgrade_status(request: ApiRequest) -> web.Response:
     return reply(request, request.server.upgrader.status(), request.state.index)
 
 
-async def collect_garbage(request: Request) -> web.Response:
+async def collect_garbage(request: ApiRequest) -> web.Response:
     await garbage.collect(request.server.store, request.server.config, force=True)
-    return empty_receipt(request.state.index)
+    return empty_reply(request.state.index)
 
 
-async def recount_summaries(request: Request) -> web.Response:
+async def recount_summaries(request: ApiRequest) -> web.Response:
     def recount(tx: Transaction) -> None:
         for job in tx.state.jobs:
             summaries.recount(tx, job)
 
     _, index = await request.transact(recount)
-    return empty_receipt(index)
+    return empty_reply(index)

@@ -3,89 +3,89 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.errors import Missing
+from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID, BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.auth.policy import parse_policy
 from steppe.model.acl import Policy, Role
 from steppe.server.security import policies
 
 
-def may_read_policy(request: Request) -> bool:
+def may_read_policy(request: ApiRequest) -> bool:
     return request.may.management or request.path["name"] in request.caller.policies
 
 
-def may_read_role(request: Request) -> bool:
+def may_read_role(request: ApiRequest) -> bool:
     named = request.path.get("id"), request.path.get("name")
     own = _roles(request)
     return request.may.management or any(named[0] == r.id or named[1] == r.name for r in own)
 
 
-async def list_policies(request: Request) -> web.Response:
+async def list_policies(request: ApiRequest) -> web.Response:
     return await _list_policies(request, only_own=not request.may.management)
 
 
-async def own_policies(request: Request) -> web.Response:
+async def own_policies(request: ApiRequest) -> web.Response:
     return await _list_policies(request, only_own=True)
 
 
-async def read_policy(request: Request) -> web.Response:
+async def read_policy(request: ApiRequest) -> web.Response:
     table = request.state.policies
     return reply(request, *await watch_record(request, table, request.path["name"], "ACL policy"))
 
 
-async def put_policy(request: Request) -> web.Response:
+async def put_policy(request: ApiRequest) -> web.Response:
     body = await request.body(Policy)
     request.check_names("name", Name=body.name)
     await request.compute(lambda: parse_policy(body.rules))
     policy = replace(body, name=request.path["name"])
     _, index = await request.transact(lambda tx: policies.put_policy(tx, policy))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def delete_policy(request: Request) -> web.Response:
+async def delete_policy(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: policies.delete_policy(tx, request.path["name"]))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def list_roles(request: Request) -> web.Response:
-    listing: Listing[Role] = Listing(request, BY_ID, Role)
+async def list_roles(request: ApiRequest) -> web.Response:
+    listing: ListQuery[Role] = ListQuery(request, BY_ID, Role)
     index = await watch_tables(request, request.state.roles)
     return await listing.reply(_roles(request), index)
 
 
-async def read_role(request: Request) -> web.Response:
+async def read_role(request: ApiRequest) -> web.Response:
     table = request.state.roles
     return reply(request, *await watch_record(request, table, request.path["id"], "ACL role"))
 
 
-async def read_role_by_name(request: Request) -> web.Response:
+async def read_role_by_name(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.roles)
     for role in request.state.roles_by_name[request.path["name"]]:
         return reply(request, role, index)
-    raise Missing("ACL role not found", index)
+    raise RecordMissing("ACL role not found", index)
 
 
-async def put_role(request: Request) -> web.Response:
+async def put_role(request: ApiRequest) -> web.Response:
     body = await request.body(Role)
     request.check_names("id", ID=body.id)
     role = replace(body, id=request.path.get("id", body.id))
-    request.noted["name"] = role.name
+    request.audit_details["name"] = role.name
     return reply(request, *await request.transact(lambda tx: policies.put_role(tx, role)))
 
 
-async def delete_role(request: Request) -> web.Response:
+async def delete_role(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: policies.delete_role(tx, request.path["id"]))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def _list_policies(request: Request, only_own: bool) -> web.Response:
+async def _list_policies(request: ApiRequest, only_own: bool) -> web.Response:
     table = request.state.policies
-    listing: Listing[Policy] = Listing(request, BY_NAME, Policy)
+    listing: ListQuery[Policy] = ListQuery(request, BY_NAME, Policy)
     index = await watch_tables(request, table)
     found = [each for each in table if not only_own or each.name in request.caller.policies]
     return await listing.reply(found, index, _stub)
@@ -101,7 +101,7 @@ def _stub(policy: Policy) -> dict[str, object]:
     }
 
 
-def _roles(request: Request) -> list[Role]:
+def _roles(request: ApiRequest) -> list[Role]:
     token, table = request.caller.token, request.state.roles
     if request.may.management:
         return list(table)

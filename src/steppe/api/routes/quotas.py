@@ -8,13 +8,13 @@ from functools import partial
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.errors import Missing
+from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import encode, reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.jobspec import wire
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit, StorageLimit
 from steppe.server import quotas
@@ -32,35 +32,35 @@ class _QuotaRequest(Quota, frozen=True, kw_only=True):
     hash: str = ""
 
 
-def may_read(request: Request) -> bool:
+def may_read(request: ApiRequest) -> bool:
     return _is_visible(request, request.path["name"])
 
 
-async def list_all(request: Request) -> web.Response:
-    listing: Listing[Quota] = Listing(request, BY_NAME, Quota)
+async def list_all(request: ApiRequest) -> web.Response:
+    listing: ListQuery[Quota] = ListQuery(request, BY_NAME, Quota)
     index = await watch_tables(request, request.state.quotas)
     return await listing.reply(_visible(request), index, _view)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     quota, index = await watch_record(request, request.state.quotas, request.path["name"], "quota")
     return reply(request, _view(quota), index)
 
 
-async def list_usages(request: Request) -> web.Response:
-    listing: Listing[Quota] = Listing(request, BY_NAME, Quota)
+async def list_usages(request: ApiRequest) -> web.Response:
+    listing: ListQuery[Quota] = ListQuery(request, BY_NAME, Quota)
     index = await _watch_usage(request)
     return await listing.reply(_visible(request), index, partial(_usage, request.state, index))
 
 
-async def read_usage(request: Request) -> web.Response:
+async def read_usage(request: ApiRequest) -> web.Response:
     index = await _watch_usage(request)
     if not (quota := request.state.quotas.get(request.path["name"])):
-        raise Missing("quota not found", index)
+        raise RecordMissing("quota not found", index)
     return reply(request, _usage(request.state, index, quota), index)
 
 
-async def put(request: Request) -> web.Response:
+async def put(request: ApiRequest) -> web.Response:
     cleaner = wire.Cleaner()
     body = await request.read_json(
         lambda document: wire.build(cleaner.clean(document, _QuotaRequest), _QuotaRequest)
@@ -72,7 +72,7 @@ async def put(request: Request) -> web.Response:
         limits=tuple(map(_current_form, body.limits)),
         region=request.context.agent.region,
     )
-    request.noted["name"] = quota.name
+    request.audit_details["name"] = quota.name
     _, index = await request.transact(lambda tx: quotas.put(tx, quota))
     warnings = [f"{path} is not supported, and limits nothing" for path in cleaner.unknown]
     if all(each.region != quota.region for each in quota.limits):
@@ -80,21 +80,21 @@ async def put(request: Request) -> web.Response:
     return reply(request, {"Warnings": "\n".join(warnings)}, index)
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: quotas.delete(tx, request.path["name"]))
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-def _is_visible(request: Request, name: str) -> bool:
+def _is_visible(request: ApiRequest, name: str) -> bool:
     may, users = request.may, request.state.consumption.namespaces_of[name]
     return may.cluster("quota", "read") or any(may.see_namespace(each.name) for each in users)
 
 
-def _visible(request: Request) -> Iterable[Quota]:
+def _visible(request: ApiRequest) -> Iterable[Quota]:
     return [each for each in request.state.quotas if _is_visible(request, each.name)]
 
 
-async def _watch_usage(request: Request) -> int:
+async def _watch_usage(request: ApiRequest) -> int:
     state = request.state
     tables = state.quotas, state.namespaces, state.allocations, state.variables
     return await watch_tables(request, *tables)

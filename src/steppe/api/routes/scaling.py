@@ -7,14 +7,14 @@ from typing import Any
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.access.guards import everywhere
-from steppe.api.errors import Missing
+from steppe.api.access.guards import in_every_namespace
+from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID
 from steppe.api.reading.blocking import watch_records, watch_tables
-from steppe.api.reading.listing import Listing, in_namespace, permitted
-from steppe.api.receipts import job_receipt
+from steppe.api.reading.listing import ListQuery, in_namespace, permitted
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import job_reply
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.model.job import Job, TaskGroup
@@ -33,7 +33,7 @@ class ScaleRequest(Record, frozen=True, kw_only=True):
     job_modify_index: int = 0
 
 
-async def scale(request: Request) -> web.Response:
+async def scale(request: ApiRequest) -> web.Response:
     body = await request.body(ScaleRequest)
     request.check_names("job", Job=body.target.get("Job", ""))
     if not (group := body.target.get("Group")):
@@ -50,10 +50,10 @@ async def scale(request: Request) -> web.Response:
             enforce_index=body.job_modify_index,
         )
     )
-    return job_receipt(request, registration, index)
+    return job_reply(request, registration, index)
 
 
-async def status(request: Request) -> web.Response:
+async def status(request: ApiRequest) -> web.Response:
     state, key = request.state, request.job_key
 
     def sources() -> list[Record]:
@@ -62,7 +62,7 @@ async def status(request: Request) -> web.Response:
 
     index = await watch_records(request, sources, state.jobs, state.scaling, state.allocations)
     if not (job := state.jobs.get(key)):
-        raise Missing("job not found", index)
+        raise RecordMissing("job not found", index)
     live = defaultdict(list)
     for each in state.allocations_of_job[key]:
         if each.is_live:
@@ -92,9 +92,9 @@ def _group_status(
     }
 
 
-async def list_policies(request: Request) -> web.Response:
+async def list_policies(request: ApiRequest) -> web.Response:
     state, job_id, kind = request.state, request.query.get("job"), request.query.get("type", "")
-    listing: Listing[ScalingPolicy] = Listing(request, BY_ID, ScalingPolicy)
+    listing: ListQuery[ScalingPolicy] = ListQuery(request, BY_ID, ScalingPolicy)
     index = await watch_tables(request, state.jobs)
     jobs = in_namespace(request, state.jobs, "list-scaling-policies")
     chosen = (job for job in jobs if not job_id or job.id == job_id)
@@ -103,18 +103,18 @@ async def list_policies(request: Request) -> web.Response:
     )
 
 
-def may_read_policy(request: Request) -> bool:
+def may_read_policy(request: ApiRequest) -> bool:
     readable = policies(permitted(request, request.state.jobs, "read-scaling-policy"))
     found = any(each.id == request.path["id"] for each in readable)
-    return found or everywhere(request, "read-scaling-policy")
+    return found or in_every_namespace(request, "read-scaling-policy")
 
 
-async def read_policy(request: Request) -> web.Response:
+async def read_policy(request: ApiRequest) -> web.Response:
     index = await watch_tables(request, request.state.jobs)
     for policy in policies(request.state.jobs):
         if policy.id == request.path["id"]:
             return reply(request, policy, index)
-    raise Missing("policy not found", index)
+    raise RecordMissing("policy not found", index)
 
 
 def policies(jobs: Iterable[Job]) -> Iterator[ScalingPolicy]:

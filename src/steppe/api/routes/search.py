@@ -11,7 +11,7 @@ from steppe.api.lists.paging import BY_ID
 from steppe.api.lists.sorted_table import between
 from steppe.api.reading.listing import LAST_CHARACTER, in_order, visible
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
 from steppe.server.kinds.catalog import BY_SEARCH_CONTEXT
@@ -28,10 +28,10 @@ class SearchRequest(Record, frozen=True, kw_only=True):
     context: str = ""
 
 
-may_search = guards.either(*map(guards.readable, BY_SEARCH_CONTEXT.values()))
+may_search = guards.any_of(*map(guards.readable, BY_SEARCH_CONTEXT.values()))
 
 
-async def by_prefix(request: Request) -> web.Response:
+async def by_prefix(request: ApiRequest) -> web.Response:
     body = await request.body(SearchRequest)
     found = {
         kind.search_context: await _prefix_matches(request, kind, body.prefix)
@@ -44,7 +44,7 @@ async def by_prefix(request: Request) -> web.Response:
     return reply(request, answer, request.state.index)
 
 
-async def fuzzy(request: Request) -> web.Response:
+async def fuzzy(request: ApiRequest) -> web.Response:
     """A kind without names is searched by the prefix of its IDs instead."""
     body = await request.body(SearchRequest)
     if len(body.text) < SHORTEST_TEXT:
@@ -63,7 +63,7 @@ async def fuzzy(request: Request) -> web.Response:
     return reply(request, {"Matches": matches, "Truncations": truncations}, request.state.index)
 
 
-def _kinds(request: Request, context: str) -> list[StoredKind]:
+def _kinds(request: ApiRequest, context: str) -> list[StoredKind]:
     """The kinds to search. "all" stands for those that the caller may read."""
 
     def is_allowed(kind: StoredKind) -> bool:
@@ -78,7 +78,7 @@ def _kinds(request: Request, context: str) -> list[StoredKind]:
     return [kind]
 
 
-async def _prefix_matches(request: Request, kind: StoredKind, prefix: str) -> list[str]:
+async def _prefix_matches(request: ApiRequest, kind: StoredKind, prefix: str) -> list[str]:
     """The first IDs with the prefix: one more than is shown, to detect truncation."""
     found: list[str] = []
     if kind.is_large:
@@ -95,7 +95,7 @@ async def _prefix_matches(request: Request, kind: StoredKind, prefix: str) -> li
     return found[: MOST_BY_PREFIX + 1]
 
 
-async def _fuzzy_matches(request: Request, kind: StoredKind, text: str) -> list[SearchName]:
+async def _fuzzy_matches(request: ApiRequest, kind: StoredKind, text: str) -> list[SearchName]:
     """Names that contain the text, earliest match and shortest first. One more than is shown."""
     assert kind.search_names
     best: list[tuple[int, int, SearchName]] = []
@@ -112,7 +112,7 @@ def _ids(kind: StoredKind, records: Iterable[Record]) -> Iterable[str]:
     return map(kind.key_of, records)
 
 
-async def _scan(request: Request, kind: StoredKind) -> AsyncIterator[Iterable[Record]]:
+async def _scan(request: ApiRequest, kind: StoredKind) -> AsyncIterator[Iterable[Record]]:
     """The records that the caller may see, in batches between which other requests run."""
     async for batch in request.context.pacer.slices(request.state.tables[kind.table]):
         yield visible(request, kind, batch)

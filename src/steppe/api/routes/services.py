@@ -8,10 +8,10 @@ from aiohttp import web
 
 from steppe.api.lists.paging import BY_NAMESPACE
 from steppe.api.reading.blocking import watch_records, watch_tables
-from steppe.api.reading.listing import Listing, in_namespace, permitted
-from steppe.api.relaying.node_calls import ask, node_of_allocation
+from steppe.api.reading.listing import ListQuery, in_namespace, permitted
+from steppe.api.relaying.node_calls import call_node, node_of_allocation
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.discovery import ServiceRegistration, choose, healthy
 from steppe.model.errors import Invalid, NotFound
 from steppe.protocol import calls
@@ -21,7 +21,7 @@ from steppe.server.kinds.read_rules import expand_namespace
 _CHOICE = re.compile(r"([0-9]{1,9})\|(.+)", re.DOTALL)
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     """Each namespace's services, with the tags of all their instances."""
     state, prefix = request.state, request.query.get("prefix", "")
     index = await watch_tables(request, state.registrations)
@@ -40,7 +40,7 @@ async def list_all(request: Request) -> web.Response:
     return reply(request, listed, index)
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     state, name = request.state, request.path["name"]
 
     def instances() -> list[ServiceRegistration]:
@@ -51,7 +51,7 @@ async def read(request: Request) -> web.Response:
     return await _instances(request, instances)
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     name, instance_id = request.path["name"], request.path["id"]
     _, index = await request.transact(
         lambda tx: services.delete(tx, request.namespace, name, instance_id)
@@ -59,7 +59,7 @@ async def delete(request: Request) -> web.Response:
     return reply(request, None, index)
 
 
-async def of_job(request: Request) -> web.Response:
+async def of_job(request: ApiRequest) -> web.Response:
     state = request.state
     if request.job_key not in state.jobs:
         raise NotFound("job not found")
@@ -71,24 +71,26 @@ async def of_job(request: Request) -> web.Response:
     return await _instances(request, instances)
 
 
-async def of_allocation(request: Request) -> web.Response:
+async def of_allocation(request: ApiRequest) -> web.Response:
     state, alloc_id = request.state, request.path["id"]
     if alloc_id not in state.allocations:
         raise NotFound("alloc not found")
     return await _instances(request, lambda: state.instances_of_allocation[alloc_id])
 
 
-async def checks(request: Request) -> web.Response:
+async def checks(request: ApiRequest) -> web.Response:
     call = calls.ReadChecks(alloc_id=request.path["id"])
-    answer = await ask(request, node_of_allocation(request, call.alloc_id), call, calls.ChecksRead)
+    answer = await call_node(
+        request, node_of_allocation(request, call.alloc_id), call, calls.ChecksRead
+    )
     return reply(request, {each.id: each for each in answer.results})
 
 
 async def _instances(
-    request: Request, instances: Callable[[], Collection[ServiceRegistration]]
+    request: ApiRequest, instances: Callable[[], Collection[ServiceRegistration]]
 ) -> web.Response:
     """`filter` comes first, then `passing`, and then either `choose` or paging."""
-    listing: Listing[ServiceRegistration] = Listing(request, BY_NAMESPACE, ServiceRegistration)
+    listing: ListQuery[ServiceRegistration] = ListQuery(request, BY_NAMESPACE, ServiceRegistration)
     only_healthy, choice = request.flag("passing"), _choice(request)
     index = await watch_records(request, instances, request.state.registrations)
     found = await listing.filtered(list(instances()))
@@ -99,7 +101,7 @@ async def _instances(
     return await listing.reply(found, index)
 
 
-def _choice(request: Request) -> tuple[int, str] | None:
+def _choice(request: ApiRequest) -> tuple[int, str] | None:
     if not (text := request.query.get("choose")):
         return None
     if not (parts := _CHOICE.fullmatch(text)):

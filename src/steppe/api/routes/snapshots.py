@@ -8,9 +8,9 @@ from functools import partial
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from steppe.api.errors import TooLarge
-from steppe.api.receipts import empty_receipt
-from steppe.api.request import Request
+from steppe.api.errors import BodyTooLarge
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.model.errors import Invalid
 from steppe.server import snapshots
 from steppe.state import archive
@@ -18,13 +18,13 @@ from steppe.state import archive
 log = logging.getLogger(__name__)
 
 
-async def save(request: Request) -> web.Response:
+async def save(request: ApiRequest) -> web.Response:
     server, index = request.server, request.state.index
     with request.context.load.snapshots:
         tables, now = snapshots.capture(server.state, server.keyring), server.store.clock()
         pack = partial(archive.pack, tables, index, now, server.state.format)
-        packed = await request.compute_aside(pack)
-    digest = await request.compute_aside(lambda: hashlib.sha256(packed).digest())
+        packed = await request.compute_in_thread(pack)
+    digest = await request.compute_in_thread(lambda: hashlib.sha256(packed).digest())
     headers = {
         "Content-Type": "application/gzip",
         "Digest": f"sha-256={base64.b64encode(digest).decode()}",
@@ -35,23 +35,23 @@ async def save(request: Request) -> web.Response:
     return web.Response(body=packed, headers=headers)
 
 
-async def restore(request: Request) -> web.Response:
+async def restore(request: ApiRequest) -> web.Response:
     keyring = request.server.keyring
     with request.context.load.snapshots:
-        snapshot = await request.compute_aside(partial(archive.unpack, await _upload(request)))
+        snapshot = await request.compute_in_thread(partial(archive.unpack, await _upload(request)))
         _, index = await request.transact(lambda tx: snapshots.restore(tx, keyring, snapshot))
     log.warning("snapshot %s is restored, at index %d", snapshot.meta.id, index)
-    return empty_receipt(index)
+    return empty_reply(index)
 
 
-async def _upload(request: Request) -> bytes:
+async def _upload(request: ApiRequest) -> bytes:
     """It may be far larger than any other body."""
     received, limit = bytearray(), archive.LARGEST_ARCHIVE
     try:
         async for data in request.http.content.iter_any():
             received += data
             if max(len(received), request.http.content_length or 0) > limit:
-                raise TooLarge(f"the snapshot is larger than the limit of {limit >> 20} MiB")
+                raise BodyTooLarge(f"the snapshot is larger than the limit of {limit >> 20} MiB")
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise Invalid(f"the snapshot did not arrive whole: {error}") from error
     return bytes(received)

@@ -9,12 +9,12 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from steppe.api.access.bearers import Standing, identify
-from steppe.api.lists.paging import Order
+from steppe.api.lists.paging import SortOrder
 from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import Listing
-from steppe.api.receipts import empty_receipt
+from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import empty_reply
 from steppe.model.acl import RoleLink, Token, TokenType
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
@@ -26,7 +26,7 @@ from steppe.state.transaction import Transaction
 
 RESET_FILE = "server/acl-bootstrap-reset"  # in the data directory
 
-_BY_AGE = Order("create_index", "accessor_id")
+_BY_AGE = SortOrder("create_index", "accessor_id")
 
 
 class BootstrapRequest(Record, frozen=True, kw_only=True):
@@ -48,51 +48,51 @@ class ExchangeRequest(Record, frozen=True, kw_only=True):
     one_time_secret_id: str = ""
 
 
-def has_token(request: Request) -> bool:
+def has_token(request: ApiRequest) -> bool:
     return request.caller.token is not None
 
 
-def is_own(request: Request) -> bool:
+def is_own(request: ApiRequest) -> bool:
     token = request.caller.token
     return bool(token and token.accessor_id == request.path["accessor"])
 
 
-async def bootstrap(request: Request) -> web.Response:
+async def bootstrap(request: ApiRequest) -> web.Response:
     body, keyring = await request.body(BootstrapRequest, optional=True), request.server.keyring
     secret, reset = body.bootstrap_secret.strip(), _reset_index(request)
     issued, index = await request.transact(lambda tx: tokens.bootstrap(tx, keyring, secret, reset))
-    return reply(request, handed_out(request, issued), index)
+    return reply(request, token_with_secret(request, issued), index)
 
 
-async def list_all(request: Request) -> web.Response:
+async def list_all(request: ApiRequest) -> web.Response:
     state, only_global = request.state, request.flag("global")
-    listing: Listing[Token] = Listing(request, _BY_AGE, Token)
+    listing: ListQuery[Token] = ListQuery(request, _BY_AGE, Token)
     index = await watch_tables(request, state.tokens)
     found = [each for each in state.tokens if each.is_global or not only_global]
     return await listing.reply(found, index, lambda each: _with_role_names(state, each))
 
 
-async def read(request: Request) -> web.Response:
+async def read(request: ApiRequest) -> web.Response:
     return await _read(request, request.path["accessor"])
 
 
-async def read_own(request: Request) -> web.Response:
+async def read_own(request: ApiRequest) -> web.Response:
     return await _read(request, _own_accessor(request))
 
 
-async def permissions(request: Request) -> web.Response:
+async def permissions(request: ApiRequest) -> web.Response:
     caller = request.caller
-    standing = Standing(
+    resolved = Standing(
         name=caller.name,
         management=caller.may.management,
         rules=caller.may.rules,
         policies=caller.policies,
         token=caller.token,
     )
-    return reply(request, standing)
+    return reply(request, resolved)
 
 
-async def status(request: Request) -> web.Response:
+async def status(request: ApiRequest) -> web.Response:
     """Whether a token is needed, and whose this one is. It refuses nobody."""
     enabled = request.context.checks_tokens
     caller = await identify(request) if enabled else request.caller
@@ -100,7 +100,7 @@ async def status(request: Request) -> web.Response:
     return reply(request, {"Enabled": enabled, "HasRights": has_rights, "Token": caller.token})
 
 
-async def put(request: Request) -> web.Response:
+async def put(request: ApiRequest) -> web.Response:
     body, server = await request.body(TokenRequest), request.server
     accessor_id = request.path.get("accessor", body.accessor_id)
     if body.accessor_id not in ("", accessor_id):
@@ -117,22 +117,22 @@ async def put(request: Request) -> web.Response:
 
     def new(tx: Transaction) -> Token:
         token = replace(tokens.draft(tx), is_global=bool(body.is_global))
-        if (life := _life(body, token.create_time)) is None:
+        if (ttl_ns := _ttl(body, token.create_time)) is None:
             return token
-        server.access.settings.check_life(life, "a token's time to live")
-        return replace(token, expiration_time=to_datetime(to_instant(token.create_time) + life))
+        server.access.settings.check_life(ttl_ns, "a token's time to live")
+        return replace(token, expiration_time=to_datetime(to_instant(token.create_time) + ttl_ns))
 
     issued, index = await request.transact(save)
-    return reply(request, handed_out(request, issued), index)
+    return reply(request, token_with_secret(request, issued), index)
 
 
-async def delete(request: Request) -> web.Response:
+async def delete(request: ApiRequest) -> web.Response:
     _, index = await request.transact(lambda tx: tokens.delete(tx, request.path["accessor"]))
-    request.noted["token"] = request.path["accessor"]
-    return empty_receipt(index)
+    request.audit_details["token"] = request.path["accessor"]
+    return empty_reply(index)
 
 
-async def make_one_time(request: Request) -> web.Response:
+async def make_one_time(request: ApiRequest) -> web.Response:
     own = _own_accessor(request)
     (made, secret), index = await request.transact(lambda tx: tokens.make_one_time(tx, own))
     shown = msgspec.to_builtins(made) | {"OneTimeSecretID": secret}
@@ -140,29 +140,29 @@ async def make_one_time(request: Request) -> web.Response:
     return reply(request, {"OneTimeToken": shown, "Index": index}, index)
 
 
-async def exchange(request: Request) -> web.Response:
+async def exchange(request: ApiRequest) -> web.Response:
     body, keyring = await request.body(ExchangeRequest), request.server.keyring
     secret = body.one_time_secret_id
     issued, index = await request.transact(lambda tx: tokens.exchange(tx, keyring, secret))
-    return reply(request, {"Token": handed_out(request, issued), "Index": index}, index)
+    return reply(request, {"Token": token_with_secret(request, issued), "Index": index}, index)
 
 
-def handed_out(request: Request, issued: Issued) -> dict[str, Any]:
-    token, life = _with_role_names(request.state, issued.token), ""
-    request.noted |= {"token": token.accessor_id, "name": token.name}
+def token_with_secret(request: ApiRequest, issued: Issued) -> dict[str, Any]:
+    token, ttl_ns = _with_role_names(request.state, issued.token), ""
+    request.audit_details |= {"token": token.accessor_id, "name": token.name}
     if token.expiration_time:
-        life = format_duration(to_instant(token.expiration_time) - to_instant(token.create_time))
-    return {**msgspec.to_builtins(token), "SecretID": issued.secret, "ExpirationTTL": life}
+        ttl_ns = format_duration(to_instant(token.expiration_time) - to_instant(token.create_time))
+    return {**msgspec.to_builtins(token), "SecretID": issued.secret, "ExpirationTTL": ttl_ns}
 
 
-async def _read(request: Request, accessor_id: str) -> web.Response:
+async def _read(request: ApiRequest, accessor_id: str) -> web.Response:
     state = request.state
     token, index = await watch_record(request, state.tokens, accessor_id, "ACL token")
     issued = tokens.reveal(state, request.server.keyring, token)
-    return reply(request, handed_out(request, issued), index)
+    return reply(request, token_with_secret(request, issued), index)
 
 
-def _own_accessor(request: Request) -> str:
+def _own_accessor(request: ApiRequest) -> str:
     return request.caller.token.accessor_id if request.caller.token else ""
 
 
@@ -171,7 +171,7 @@ def _with_role_names(state: State, token: Token) -> Token:
     return replace(token, roles=tuple(RoleLink(id=each.id, name=each.name) for each in roles))
 
 
-def _life(body: TokenRequest, now: datetime) -> Duration | None:
+def _ttl(body: TokenRequest, now: datetime) -> Duration | None:
     if body.expiration_time:
         if not body.expiration_time.tzinfo:
             raise Invalid("ExpirationTime needs a time zone")
@@ -186,13 +186,15 @@ def _life(body: TokenRequest, now: datetime) -> Duration | None:
 def _unchanged(token: Token, body: TokenRequest) -> Token:
     if body.is_global not in (None, token.is_global):
         raise Invalid("a token cannot change between global and local")
-    life, ends = _life(body, token.create_time), token.expiration_time
-    if life is not None and not (ends and to_instant(token.create_time) + life == to_instant(ends)):
+    ttl_ns, ends = _ttl(body, token.create_time), token.expiration_time
+    if ttl_ns is not None and not (
+        ends and to_instant(token.create_time) + ttl_ns == to_instant(ends)
+    ):
         raise Invalid("a token's expiry cannot be changed: create another token")
     return token
 
 
-def _reset_index(request: Request) -> int | None:
+def _reset_index(request: ApiRequest) -> int | None:
     """Whoever can write to a server's data directory is trusted to start again."""
     try:
         return int(Path(request.context.agent.data_dir, RESET_FILE).read_text("utf-8-sig"))

@@ -8,21 +8,21 @@ from steppe.model.job import Job
 Labels: TypeAlias = dict[str, str]
 
 
-class Reading(NamedTuple):
+class MetricPoint(NamedTuple):
     name: str
     value: float
     labels: Labels = {}
-    only_rises: bool = False
+    is_cumulative: bool = False
 
 
-class Reader:
+class JobVisibility:
     """Series that name a job are for those who may read it. It counts the jobs kept back."""
 
     def __init__(self, may_read_jobs_of: Callable[[str], bool]) -> None:
         self._may_read_jobs_of = may_read_jobs_of
         self.withheld: set[tuple[str, str]] = set()
 
-    def sees(self, job: Job) -> bool:
+    def allows(self, job: Job) -> bool:
         if not (allowed := self._may_read_jobs_of(job.namespace)):
             self.withheld.add(job.key)
         return allowed

@@ -6,11 +6,11 @@ from aiohttp import web
 
 from steppe.api.access.consul_token import check_token
 from steppe.api.access.guards import may_run, require
-from steppe.api.errors import Missing
+from steppe.api.errors import RecordMissing
 from steppe.api.reading.blocking import watch_record, watch_records
-from steppe.api.receipts import job_receipt
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import job_reply
 from steppe.jobspec.diff import diff_jobs
 from steppe.model.errors import Invalid, NotFound
 from steppe.model.job import Job, JobVersionTag
@@ -37,23 +37,23 @@ class TagRequest(Record, frozen=True, kw_only=True):
     description: str = ""
 
 
-async def list_versions(request: Request) -> web.Response:
+async def list_versions(request: ApiRequest) -> web.Response:
     state, key, wants_diffs = request.state, request.job_key, request.flag("diffs")
     index = await watch_records(request, lambda: state.versions_of_job[key], state.job_versions)
     if not (job := state.jobs.get(key)):
-        raise Missing("job not found", index)
+        raise RecordMissing("job not found", index)
     history = [job, *state.history(job)[1:]]  # only the job itself has its status kept current
     diffs = None
     if wants_diffs:
         base = _base_of_diffs(request, job)
         pairs = [(each, base) for each in history] if base else list(pairwise(history))
-        diffs = await request.compute_aside(
+        diffs = await request.compute_in_thread(
             lambda: [diff_jobs(old, new, contextual=True) for new, old in pairs]
         )
     return reply(request, {"Versions": history, "Diffs": diffs or None, "Index": index}, index)
 
 
-def _base_of_diffs(request: Request, job: Job) -> Job | None:
+def _base_of_diffs(request: ApiRequest, job: Job) -> Job | None:
     name, version = request.query.get("diff_tag"), request.optional_integer("diff_version")
     if name and version is not None:
         raise Invalid('give either "diff_tag" or "diff_version", not both')
@@ -62,7 +62,7 @@ def _base_of_diffs(request: Request, job: Job) -> Job | None:
     return None if version is None else versions.find(request.state, job, version)
 
 
-async def submission(request: Request) -> web.Response:
+async def submission(request: ApiRequest) -> web.Response:
     state, number = request.state, request.optional_integer("version")
     job, index = await watch_record(request, state.jobs, request.job_key, "job")
     version = job if number is None else versions.find(state, job, number)
@@ -71,7 +71,7 @@ async def submission(request: Request) -> web.Response:
     return reply(request, source, index)
 
 
-async def revert(request: Request) -> web.Response:
+async def revert(request: ApiRequest) -> web.Response:
     body = await request.body(RevertRequest)
     request.check_names("job", JobID=body.job_id)
     target = versions.find(
@@ -87,10 +87,10 @@ async def revert(request: Request) -> web.Response:
         require(may_run(request, registration.job, "revert-job"))  # or else it is undone
         return registration
 
-    return job_receipt(request, *await request.transact(go_back))
+    return job_reply(request, *await request.transact(go_back))
 
 
-async def set_stable(request: Request) -> web.Response:
+async def set_stable(request: ApiRequest) -> web.Response:
     body = await request.body(StabilityRequest)
     request.check_names("job", JobID=body.job_id)
     _, index = await request.transact(
@@ -101,7 +101,7 @@ async def set_stable(request: Request) -> web.Response:
     return reply(request, {"Index": index}, index)
 
 
-async def tag(request: Request) -> web.Response:
+async def tag(request: ApiRequest) -> web.Response:
     body = await request.body(TagRequest, optional=True)
 
     def apply(tx: Transaction) -> JobVersionTag:
@@ -112,7 +112,7 @@ async def tag(request: Request) -> web.Response:
     return reply(request, *await request.transact(apply))
 
 
-async def untag(request: Request) -> web.Response:
+async def untag(request: ApiRequest) -> web.Response:
     _, index = await request.transact(
         lambda tx: versions.untag(tx, jobs.find(tx.state, request.job_key), request.path["tag"])
     )

@@ -10,9 +10,9 @@ from steppe.api.access import consul_token
 from steppe.api.access.guards import may_run, require
 from steppe.api.reading.listing import permitted
 from steppe.api.reading.views import allocation_stub
-from steppe.api.receipts import checked_priority, job_receipt
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import checked_priority, job_reply
 from steppe.jobspec import wire
 from steppe.jobspec.admit import InvalidJob, admit
 from steppe.jobspec.canonical import canonical_job
@@ -55,7 +55,7 @@ class RegisterRequest(JobRequest, frozen=True, kw_only=True):
 R = TypeVar("R", bound=JobRequest)
 
 
-async def parse(request: Request) -> web.Response:
+async def parse(request: ApiRequest) -> web.Response:
     body, region = await request.body(ParseRequest), request.context.agent.region
     if not body.job_hcl:
         raise Invalid("JobHCL is missing: give the text of a job file")
@@ -72,28 +72,28 @@ async def parse(request: Request) -> web.Response:
             return document
         return canonical_job(document, namespace="", region=region)
 
-    return reply(request, await request.compute_aside(parsed))
+    return reply(request, await request.compute_in_thread(parsed))
 
 
-async def validate(request: Request) -> web.Response:
+async def validate(request: ApiRequest) -> web.Response:
     """An invalid job is this route's answer, not its failure."""
     body, document, _ = await _read(request, JobRequest)
-    problems, error, warnings = None, "", ""
+    problems, message, warnings = None, "", ""
     try:
         job, warnings = await _admitted(request, body, document)
         require(any(request.may.namespace(job.namespace, c) for c in ("read-job", "register-job")))
-    except InvalidJob as refusal:
-        problems, error = refusal.problems, str(refusal)
-    verdict = {
+    except InvalidJob as error:
+        problems, message = error.problems, str(error)
+    answer = {
         "DriverConfigValidated": True,
         "ValidationErrors": problems,
-        "Error": error,
+        "Error": message,
         "Warnings": warnings,
     }
-    return reply(request, verdict)
+    return reply(request, answer)
 
 
-async def plan(request: Request) -> web.Response:
+async def plan(request: ApiRequest) -> web.Response:
     state = request.state
     body, document, token = await _read(request, PlanRequest)
     job, warnings = await _admitted(request, body, document)
@@ -119,7 +119,7 @@ async def plan(request: Request) -> web.Response:
     return reply(request, answer, job_modify_index)
 
 
-async def register(request: Request) -> web.Response:
+async def register(request: ApiRequest) -> web.Response:
     body, document, token = await _read(request, RegisterRequest)
     priority = checked_priority(body.eval_priority)
     job, warnings = await _admitted(request, body, document)
@@ -139,36 +139,36 @@ async def register(request: Request) -> web.Response:
             eval_priority=priority,
         )
     )
-    return job_receipt(request, registration, index, warnings)
+    return job_reply(request, registration, index, warnings)
 
 
-async def submitted(request: Request) -> Job:
+async def submitted(request: ApiRequest) -> Job:
     """The job in the request, as this release reads it."""
     _, document, _ = await _read(request, JobRequest)
     return await request.compute(lambda: canonical_job(document))
 
 
-async def _read(request: Request, kind: type[R]) -> tuple[R, object, str]:
+async def _read(request: ApiRequest, kind: type[R]) -> tuple[R, object, str]:
     """The job is left as it was sent, for `admit` to read, but for its Consul token."""
 
     def split(whole: wire.Document) -> tuple[R, object, str]:
         job = next((value for key, value in whole.items() if key.lower() == "job"), None)
         if job is None:
             raise Invalid('the request has no job: send {"Job": {...}}')
-        beside = wire.decode(whole, kind) if len(whole) > 1 else kind()
-        return beside, job, consul_token.take_token(job)
+        options = wire.decode(whole, kind) if len(whole) > 1 else kind()
+        return options, job, consul_token.take_token(job)
 
     return await request.read_json(split)
 
 
-async def _admitted(request: Request, body: JobRequest, document: object) -> tuple[Job, str]:
+async def _admitted(request: ApiRequest, body: JobRequest, document: object) -> tuple[Job, str]:
     region = request.context.agent.region
     namespace = request.query.get("namespace") or body.namespace
     job, warnings = await request.compute(
         lambda: admit(document, namespace=namespace, region=region)
     )
     request.check_names("job", ID=job.id)
-    request.noted |= {"namespace": job.namespace, "job": job.id}
+    request.audit_details |= {"namespace": job.namespace, "job": job.id}
     return job, _listed(warnings)
 
 

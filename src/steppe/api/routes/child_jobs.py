@@ -3,8 +3,8 @@
 import msgspec
 from aiohttp import web
 
-from steppe.api.receipts import receipt
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
+from steppe.api.write_replies import eval_reply
 from steppe.model.record import Record
 from steppe.server.workloads import dispatch as dispatching
 from steppe.server.workloads import periodic
@@ -20,7 +20,7 @@ class DispatchRequest(Record, frozen=True, kw_only=True):
     priority: int = 0
 
 
-async def dispatch(request: Request) -> web.Response:
+async def dispatch(request: ApiRequest) -> web.Response:
     body = await request.body(DispatchRequest, optional=True)
     request.check_names("job", JobID=body.job_id)
     (child, evaluation), index = await request.transact(
@@ -34,11 +34,11 @@ async def dispatch(request: Request) -> web.Response:
             priority=body.priority,
         )
     )
-    return receipt(
+    return eval_reply(
         request, evaluation, index, DispatchedJobID=child.id, JobCreateIndex=child.create_index
     )
 
 
-async def force(request: Request) -> web.Response:
+async def force(request: ApiRequest) -> web.Response:
     launched, index = await request.transact(lambda tx: periodic.force(tx, request.job_key))
-    return receipt(request, launched.evaluation, index)
+    return eval_reply(request, launched.evaluation, index)

@@ -32,7 +32,7 @@ def check(rule: BindingRule, method: AuthMethod) -> None:
     methods.fill(rule.bind_name, nobody.values)
 
 
-def earned(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
+def token_for(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
     """The token that these claims earn, not yet issued. Raises Refused."""
     state, who = tx.state, methods.identity(method.config, claims)
     if method.config.verbose_logging:

@@ -7,18 +7,18 @@ from typing import TypeAlias
 
 from aiohttp import web
 
-from steppe.api.errors import refuse
+from steppe.api.errors import error_response
 from steppe.api.relaying import forwarding
-from steppe.api.request import NeedsServer, Request
+from steppe.api.request import ApiRequest, NeedsServer
 from steppe.api.router import Route
 from steppe.model.errors import Unavailable
 from steppe.server.leadership import PATIENCE_SECONDS, Leadership, while_led
 from steppe.state.journal import NotLeader
 
-Answer: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
+Respond: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
 
 _PAUSE_SECONDS = 0.05
-_OWN_VIEW = (
+_ANSWERED_BY_ANY_SERVER = (
     "agent/self",
     "agent/health",
     "agent/servers",
@@ -30,7 +30,9 @@ _OWN_VIEW = (
 _ALWAYS_READS = ("search", "search/fuzzy")
 
 
-async def steer(request: Request, route: Route, answer: Answer) -> web.StreamResponse:
+async def answer_or_forward(
+    request: ApiRequest, route: Route, answer: Respond
+) -> web.StreamResponse:
     """Call `answer` here, or pass the request on."""
     context = request.context
     try:
@@ -40,17 +42,17 @@ async def steer(request: Request, route: Route, answer: Answer) -> web.StreamRes
             return await answer()
         attempt = partial(_among_servers, server.leadership, request, route, answer)
         if forwarding.FROM_SERVER_HEADER in request.http.headers:
-            return await _once(attempt)
-        return await _persist(request, attempt)
+            return await _answer_forwarded(attempt)
+        return await _retry_through_election(request, attempt)
     except Unavailable:
-        if request.begun is None:
+        if request.started_response is None:
             raise
         if transport := request.http.transport:
             transport.close()  # not a clean end: the reader must not take a part for the whole
-        return request.begun
+        return request.started_response
 
 
-async def _without_server(request: Request, route: Route, answer: Answer) -> web.StreamResponse:
+async def _without_server(request: ApiRequest, route: Route, answer: Respond) -> web.StreamResponse:
     if route.local:
         try:
             return await answer()
@@ -59,21 +61,21 @@ async def _without_server(request: Request, route: Route, answer: Answer) -> web
     context = request.context
     attempt = partial(forwarding.to_any_server, request, is_read=_is_read(route))
     if context.server_awaits or (context.client and context.client.peers):
-        return await _persist(request, attempt)
+        return await _retry_through_election(request, attempt)
     return await attempt()
 
 
-async def _once(attempt: Answer) -> web.StreamResponse:
+async def _answer_forwarded(attempt: Respond) -> web.StreamResponse:
     """What a server has passed on goes no further, so no request can loop. It goes back."""
     try:
         return await attempt()
     except NotLeader as error:
-        response = refuse(error)
+        response = error_response(error)
         response.headers[forwarding.UNTOUCHED_HEADER] = "true"
         return response
 
 
-async def _persist(request: Request, attempt: Answer) -> web.StreamResponse:
+async def _retry_through_election(request: ApiRequest, attempt: Respond) -> web.StreamResponse:
     """Outlast an election. Only NotLeader is tried again: it says that nothing was done."""
     loop, deadline = asyncio.get_running_loop(), None
     while True:
@@ -81,7 +83,7 @@ async def _persist(request: Request, attempt: Answer) -> web.StreamResponse:
         try:
             return await attempt()
         except NotLeader:
-            if request.begun is not None or forwarding.is_spent(request):
+            if request.started_response is not None or forwarding.is_body_consumed(request):
                 raise
             if deadline is None:  # the time that a blocking query has waited does not count
                 deadline = (loop.time() if "index" in request.query else began) + PATIENCE_SECONDS
@@ -91,10 +93,12 @@ async def _persist(request: Request, attempt: Answer) -> web.StreamResponse:
 
 
 async def _among_servers(
-    leadership: Leadership, request: Request, route: Route, answer: Answer
+    leadership: Leadership, request: ApiRequest, route: Route, answer: Respond
 ) -> web.StreamResponse:
     try:
-        if route.pattern.startswith(_OWN_VIEW):  # which matters most when there is no leader
+        if route.pattern.startswith(
+            _ANSWERED_BY_ANY_SERVER
+        ):  # which matters most when there is no leader
             return await answer()
         if _is_read(route) and not route.local:
             return await _read(leadership, request, answer)
@@ -108,7 +112,11 @@ async def _among_servers(
     except NeedsServer:
         pass
     except NotLeader:
-        if leadership.is_leader or request.begun is not None or forwarding.is_spent(request):
+        if (
+            leadership.is_leader
+            or request.started_response is not None
+            or forwarding.is_body_consumed(request)
+        ):
             raise
     if route.record and request.state.disabled_features:
         # The leader may be of the older release, which would leave out what it does not know.
@@ -116,7 +124,7 @@ async def _among_servers(
     return await forwarding.to_leader(request, leadership, is_read=_is_read(route))
 
 
-async def _read(leadership: Leadership, request: Request, answer: Answer) -> web.StreamResponse:
+async def _read(leadership: Leadership, request: ApiRequest, answer: Respond) -> web.StreamResponse:
     """A blocking query or a stream lives through a change of leader, as the commits go on."""
     if request.flag("stale"):
         response = await answer()
@@ -145,7 +153,7 @@ def _is_read(route: Route) -> bool:
     return not route.audited or route.pattern == "operator/snapshot"
 
 
-def _names_another_node(request: Request) -> bool:
+def _names_another_node(request: ApiRequest) -> bool:
     client = request.context.client
     if alloc_id := request.path.get("id"):
         return not (client and client.has_allocation(alloc_id))

@@ -5,18 +5,18 @@ from typing import NoReturn
 
 from steppe.api.access.guards import management
 from steppe.api.errors import Unsupported
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.api.router import Method, Route
 
 
-def lacking(
+def unsupported(
     capability: str, *patterns: str, methods: Sequence[Method] = ("GET", "PUT", "DELETE")
 ) -> list[Route]:
-    async def refuse(_: Request) -> NoReturn:
+    async def reject(_: ApiRequest) -> NoReturn:
         raise Unsupported(f"Steppe does not support {capability}")
 
     return [
-        Route(method, each, refuse, management, local=True)
+        Route(method, each, reject, management, local=True)
         for each in patterns
         for method in methods
     ]

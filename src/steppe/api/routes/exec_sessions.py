@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from steppe.api.relaying.node_calls import calling, expect, node_of_allocation, receive
+from steppe.api.relaying.node_calls import expect, node_of_allocation, open_call, receive
 from steppe.api.replies import encode
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import Invalid, NotFound, SteppeError
 from steppe.protocol.calls import Calling, Exec, Exited, Input, Output, Resize, Started
 from steppe.protocol.channel import ChannelClosed
@@ -36,7 +36,7 @@ class _Message(msgspec.Struct):
     tty_size: _Size | None = None
 
 
-async def execute(request: Request) -> web.StreamResponse:
+async def execute(request: ApiRequest) -> web.StreamResponse:
     try:
         command = msgspec.json.decode(request.required("command"), type=tuple[str, ...])
     except msgspec.DecodeError as error:
@@ -46,7 +46,7 @@ async def execute(request: Request) -> web.StreamResponse:
     return await _run(request, request.path["id"], request.required("task"), command)
 
 
-async def run_action(request: Request) -> web.StreamResponse:
+async def run_action(request: ApiRequest) -> web.StreamResponse:
     alloc_id, task_name, name = map(request.required, ("allocID", "task", "action"))
     allocation = request.state.allocations.get(alloc_id)
     if allocation is None or allocation.job_key != request.job_key:
@@ -60,7 +60,7 @@ async def run_action(request: Request) -> web.StreamResponse:
 
 
 async def _run(
-    request: Request, alloc_id: str, task: str, command: tuple[str, ...]
+    request: ApiRequest, alloc_id: str, task: str, command: tuple[str, ...]
 ) -> web.StreamResponse:
     call = Exec(alloc_id=alloc_id, task=task, command=command, tty=request.flag("tty"))
     node_id = node_of_allocation(request, alloc_id)
@@ -69,24 +69,26 @@ async def _run(
         raise Invalid("this route takes only WebSocket connections")
     with request.context.load.streams:
         await socket.prepare(request.http)
-        request.begun = socket
+        request.started_response = socket
         await _serve(request, socket, node_id, call)
     return socket
 
 
-async def _serve(request: Request, socket: web.WebSocketResponse, node_id: str, call: Exec) -> None:
+async def _serve(
+    request: ApiRequest, socket: web.WebSocketResponse, node_id: str, call: Exec
+) -> None:
     try:
-        async with calling(request, node_id, call) as channel:
+        async with open_call(request, node_id, call) as channel:
             await expect(channel, Started)
-            await _converse(socket, channel)
-    except SteppeError as refusal:
-        reason = str(refusal).encode()[:_REASON_BYTES].decode(errors="ignore")
+            await _relay_io(socket, channel)
+    except SteppeError as error:
+        reason = str(error).encode()[:_REASON_BYTES].decode(errors="ignore")
         await socket.close(code=WSCloseCode.INTERNAL_ERROR, message=reason.encode())
     else:
         await socket.close()
 
 
-async def _converse(socket: web.WebSocketResponse, channel: Calling) -> None:
+async def _relay_io(socket: web.WebSocketResponse, channel: Calling) -> None:
     """Until the command exits or the caller leaves."""
     directions = [
         asyncio.create_task(_pass_input(socket, channel)),

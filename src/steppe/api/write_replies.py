@@ -3,14 +3,14 @@
 from aiohttp import web
 
 from steppe.api.replies import reply
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
 from steppe.server.workloads.jobs import Registration
 
 
-def receipt(
-    request: Request, evaluation: Evaluation | None, index: int, **fields: object
+def eval_reply(
+    request: ApiRequest, evaluation: Evaluation | None, index: int, **fields: object
 ) -> web.Response:
     common = {
         "EvalID": evaluation.id if evaluation else "",
@@ -20,16 +20,16 @@ def receipt(
     return reply(request, common | fields, index)
 
 
-def job_receipt(
-    request: Request, registration: Registration, index: int, warnings: str = ""
+def job_reply(
+    request: ApiRequest, registration: Registration, index: int, warnings: str = ""
 ) -> web.Response:
     job, evaluation = registration
-    return receipt(
+    return eval_reply(
         request, evaluation, index, JobModifyIndex=job.job_modify_index, Warnings=warnings
     )
 
 
-def empty_receipt(index: int) -> web.Response:
+def empty_reply(index: int) -> web.Response:
     return web.Response(headers={"X-Nomad-Index": str(index)})
 
 
