@@ -1,1 +1,1 @@
-"""Configuration and wiring."""
+"""The agent process: it reads the configuration, and wires the server, node and API together."""

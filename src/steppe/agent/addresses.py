@@ -1,4 +1,4 @@
-"""Addresses as agent configuration writes them."""
+"""Parsing the network addresses in an agent's configuration."""
 
 import ipaddress
 import re
@@ -25,11 +25,11 @@ class HostPort(NamedTuple):
         return self.host in ("localhost", "::1") or self.host.startswith("127.")
 
     def reachable(self) -> "HostPort":
-        """What this machine dials to reach a listener that is bound here."""
+        """The address that this machine dials to reach a listener that is bound to this one."""
         return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
 
     def advertised(self) -> "HostPort":
-        """What other machines dial, when the configuration does not say."""
+        """The address to give to other machines, unless the configuration sets one."""
         if self == self.reachable():
             return self
         return self._replace(host=_own_address("Private") or self.reachable().host)
@@ -49,7 +49,7 @@ def parse_address(text: str, default_port: int) -> HostPort:
 
 
 def expand_templates(text: str) -> str:
-    """Raises ValueError."""
+    """Replace templates such as `{{ GetPrivateIP }}` with an address. Raises ValueError."""
     if "{{" in (text := _TEMPLATE.sub(_expand, text).strip()):
         raise ValueError("address templates may use GetPrivateIP, GetPublicIP or GetInterfaceIP")
     return text

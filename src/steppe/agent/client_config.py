@@ -1,4 +1,4 @@
-"""The `client` block, and the `plugin` blocks of its drivers."""
+"""Reading the `client` block, and the `plugin` blocks of its drivers."""
 
 import os
 from pathlib import Path
@@ -41,7 +41,7 @@ _OPTIONS = (
 
 
 class CommonConfig(NamedTuple):
-    """What an agent's server and node have in common."""
+    """The settings that an agent's server and node share."""
 
     name: str
     region: str
@@ -52,7 +52,7 @@ class CommonConfig(NamedTuple):
 def read_client(
     settings: Settings, common: CommonConfig, http: HostPort, own_server: HostPort | None
 ) -> ClientConfig | None:
-    """None unless it is enabled. The blocks are checked either way."""
+    """The node's configuration, or None if it is not enabled. It is validated either way."""
     block = settings["client"]
     reserved = block["reserved"]
     listed = [

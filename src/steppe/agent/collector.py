@@ -1,7 +1,7 @@
-"""When Python looks for cycles among the agent's objects.
+"""Scheduling Python's full garbage collections.
 
-Left alone it looks at all of them whenever they have grown by a quarter, and with thousands of
-sessions each look stops the agent for a second.
+By default one runs whenever the objects have grown by a quarter. With thousands of node sessions,
+each pauses the agent for a second.
 """
 
 import asyncio
@@ -13,11 +13,12 @@ from steppe.base.loops import retry_forever
 
 _YOUNG_OBJECTS, _NEVER = 2000, 2**31 - 1
 _LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30, 900
-_BLOCKS_A_SECOND = 10_000  # of memory: at this pace the looks take about 0.2% of the time
+# Pause a second for each this many blocks of heap. Collections then take about 0.2% of the time.
+_BLOCKS_A_SECOND = 10_000
 
 
 async def keep_collecting_cycles() -> NoReturn:
-    """The young are left to Python. The larger the agent, the less often the old are looked at."""
+    """Leave only young objects to Python. The larger the heap, the rarer a full collection."""
     gc.set_threshold(_YOUNG_OBJECTS, _NEVER, _NEVER)
     await retry_forever("cycle collector", _collect_periodically)
 
@@ -28,6 +29,6 @@ async def _collect_periodically() -> NoReturn:
         await asyncio.sleep(_LEAST_PAUSE_SECONDS)
         paused += _LEAST_PAUSE_SECONDS
         is_due = paused >= min(sys.getallocatedblocks() / _BLOCKS_A_SECOND, _LONGEST_PAUSE_SECONDS)
-        if is_due and gc.get_count()[1]:  # or none has grown old since the last look
+        if is_due and gc.get_count()[1]:  # zero if no object has aged since the last collection
             gc.collect()
             paused = 0

@@ -1,4 +1,4 @@
-"""An agent's configuration, from settings under Nomad's names."""
+"""Building an agent's configuration from its settings, which have Nomad's names."""
 
 import logging
 import socket
@@ -37,6 +37,8 @@ _LOG_LEVELS = {
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
+    """An agent's validated configuration. `server` or `client` is None if that role is off."""
+
     name: str
     region: str
     datacenter: str
@@ -68,8 +70,8 @@ class AgentConfig:
 
 
 def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
-    """Raises Invalid."""
-    settings.get("disable_update_check", True)  # there is none to disable
+    """Validate the settings, and note those that Steppe does not support. Raises Invalid."""
+    settings.get("disable_update_check", True)  # accepted: Steppe never checks for updates
     settings.get("disable_anonymous_signature", True)
     if not (data_dir := settings.get("data_dir", "")):
         raise Invalid("no data directory: set data_dir in the configuration, or pass -data-dir")
@@ -117,7 +119,7 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
 
 
 def _listener(settings: Settings, name: str) -> tuple[HostPort, HostPort]:
-    """Where it binds, and where others are told to find it."""
+    """The address that a port binds, and the one that it advertises."""
     port_number = settings["ports"].get(name, DEFAULT_PORTS[name], port)
 
     def address(value: Any) -> HostPort:

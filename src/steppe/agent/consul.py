@@ -1,4 +1,4 @@
-"""`auto_advertise`: the agent's own services in Consul."""
+"""Registering the agent's own services in Consul (`auto_advertise`)."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ _INTERVAL, _TIMEOUT = 10 * SECOND, 5 * SECOND
 
 
 async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
-    """They are withdrawn when it is cancelled."""
+    """Keep the services registered, and deregister them on cancellation."""
     entries = {entry.id: entry for entry in _entries(config)}
     sync = Sync(api, entries.__contains__)
 
@@ -61,7 +61,7 @@ def _entries(config: AgentConfig) -> Iterator[Entry]:
 
 
 def _http_check(config: AgentConfig, role: str, name: str) -> ServiceCheck:
-    wants_certificate = config.tls.http and config.tls.verify_https_client  # Consul shows none
+    wants_certificate = config.tls.http and config.tls.verify_https_client  # Consul has none
     return ServiceCheck(
         name=name,
         type="tcp" if wants_certificate else "http",

@@ -1,4 +1,4 @@
-"""One agent to a data directory."""
+"""Locking a data directory, so that only one agent uses it, and keeping its contents private."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,10 @@ _FLOCK = struct.Struct("hhqqi")  # type, whence, start, length, pid
 
 @contextlib.contextmanager
 def claimed(path: Path, patience: float = 0) -> Iterator[None]:
-    """Hold the directory. The kernel lets go of it when the process ends, however it ends."""
+    """Lock the directory, waiting up to `patience` seconds for another agent to exit.
+
+    The kernel releases the lock when the process ends, however it ends.
+    """
     try:
         path.mkdir(mode=0o711, parents=True, exist_ok=True)  # other users' tasks pass through it
         lock = os.open(path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
@@ -39,7 +42,7 @@ def claimed(path: Path, patience: float = 0) -> Iterator[None]:
 
 
 def private(directory: Path) -> Path:
-    """Make it, or take from others the access that a copy or an unpacked backup gave them."""
+    """Create the directory, or remove the group and world access that a copy or backup gave it."""
     try:
         directory.mkdir(mode=0o700, exist_ok=True)
         for path in (directory, *filter(Path.is_file, directory.iterdir())):
@@ -51,7 +54,7 @@ def private(directory: Path) -> Path:
 
 
 def holder(path: Path) -> int | None:
-    """The process that holds the directory. The kernel names it, so it is never out of date."""
+    """The ID of the process that holds the lock. It comes from the kernel, so it is never stale."""
     try:
         with (path / _LOCK).open("rb") as lock:
             answer = fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))

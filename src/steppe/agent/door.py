@@ -1,7 +1,7 @@
-"""Lets a crowd of nodes in a few at a time, as when all come back to a restarted server.
+"""Limits how many nodes join at once, as when all reconnect to a restarted server.
 
-Those outside have sent no reports yet, so they take little memory, and one that tires of waiting
-has cost next to nothing.
+A waiting node has sent no report yet, so it takes little memory, and costs almost nothing if it
+gives up.
 """
 
 import asyncio
@@ -9,16 +9,18 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 _JOINING_AT_ONCE = 64
-_MAX_HOLD_SECONDS = 1  # then a slow node carries on, but keeps no other out
+_MAX_HOLD_SECONDS = 1  # after this a slow node goes on joining, but its slot is freed
 
 
 class Door:
+    """A semaphore for joining nodes, whose slots are released after a time limit."""
+
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(_JOINING_AT_ONCE)
 
     @contextlib.asynccontextmanager
     async def passage(self) -> AsyncIterator[Callable[[], None]]:
-        """Gives what to call once the node is through."""
+        """Wait for a slot. Yields the function that frees it, to call once the node has joined."""
         await self._slots.acquire()
         with contextlib.ExitStack() as held:
             held.callback(self._slots.release)

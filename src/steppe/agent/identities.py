@@ -1,4 +1,4 @@
-"""The servers' settings for workload identity, which lie in three blocks."""
+"""Reading the workload identity settings from the `server`, `vault` and `consul` blocks."""
 
 from typing import Any
 from urllib.parse import urlsplit

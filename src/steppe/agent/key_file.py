@@ -1,4 +1,4 @@
-"""The private file that holds the key which wraps the keyring."""
+"""The key file: a private file with the key that encrypts the keyring."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ _CLUSTER_REMEDY = (
 
 
 def wrapping_key(directory: Path, journal: Journal) -> bytes:
-    """The key in the file. One is made only for a journal that has no keyring yet."""
+    """Read the key of a server on SQLite. One is created only if the journal has no keyring."""
     path, stored = directory / KEY_FILE, _stored_key(journal)
     try:
         if not stored and not path.exists():
@@ -40,7 +40,7 @@ def wrapping_key(directory: Path, journal: Journal) -> bytes:
 
 
 def cluster_key(path: Path) -> bytes:
-    """The key that servers on etcd share. It seals what they store there, and wraps the keyring."""
+    """Read the key that servers on etcd share. It encrypts their data there, and the keyring."""
     try:
         return _parse(path, _CLUSTER_REMEDY)
     except OSError as error:
@@ -51,7 +51,7 @@ def cluster_key(path: Path) -> bytes:
 def _stored_key(journal: Journal) -> WrappedKey | None:
     for table, _, value in journal.load():
         if table == "keys" and value:
-            with contextlib.suppress(msgspec.DecodeError):  # which the store goes on to report
+            with contextlib.suppress(msgspec.DecodeError):  # the store reports this when it loads
                 return msgspec.msgpack.decode(value, type=WrappedKey)
     return None
 
@@ -64,5 +64,5 @@ def _parse(path: Path, remedy: str) -> bytes:
 
 
 def create(path: Path) -> None:
-    """Whole and durable before anything is wrapped by it."""
+    """Write a new key, atomically and durably, before anything is encrypted with it."""
     durable.write(path, base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")

@@ -1,4 +1,4 @@
-"""Serving an application on a port, with whatever TLS is in force as each connection arrives."""
+"""Accepting connections on a port, each with the TLS settings that are current when it arrives."""
 
 import asyncio
 import contextlib
@@ -18,13 +18,16 @@ from steppe.protocol.websocket import REFUSAL_HEADER
 log = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 10
-_BACKLOG = 1024  # in a longer line, nodes would give up before their turn
-_ACCEPTS_PER_TURN = 4  # a crowd must not hold up the rest of the agent, nor wait long behind it
-_TLS_HANDSHAKE = b"\x16"  # the first byte of one
+_BACKLOG = 1024  # in a longer queue, nodes would time out before they were accepted
+# For each iteration of the event loop: more would stall other work, and fewer would starve a burst.
+_ACCEPTS_PER_TURN = 4
+_TLS_HANDSHAKE = b"\x16"  # the first byte of a ClientHello
 _USE_TLS = "this port speaks TLS: use https://, or set tls.rpc on the node"
 
 
 class TlsPolicy(NamedTuple):
+    """A port's TLS context, if it has one, and whether it also accepts plaintext."""
+
     tls: ssl.SSLContext | None
     allows_plaintext: bool
 
@@ -101,7 +104,7 @@ class PortListener:
             log.debug("%s left as it came: %r", host, error)
 
     def _warn_once(self, message: str) -> None:
-        """A node that is turned away tries again every few seconds."""
+        """Log the message unless it repeats the last. A rejected node retries every few seconds."""
         if message != self._last_warning:
             log.warning("%s", message)
         self._last_warning = message
@@ -114,7 +117,7 @@ async def _demand_tls(_: web.BaseRequest) -> web.Response:
 
 
 async def _first_byte(connection: socket.socket) -> bytes:
-    """It is left to be read again. Empty if the caller has gone, or says nothing."""
+    """Peek at the first byte. Empty if the caller has gone, or sends nothing in time."""
     try:
         async with asyncio.timeout(_SILENCE_SECONDS):
             await _readable(connection)

@@ -25,7 +25,7 @@ SET_ASIDE = DATABASE.with_name("steppe.db.moved")
 
 
 async def to_etcd(directory: Path, settings: EtcdSettings) -> int:
-    """Give the state's index. The database is set aside, so that no server starts on it."""
+    """Move the state, and return its index. The database is renamed, so no server starts on it."""
     path, shared_key = directory / DATABASE, cluster_key(Path(settings.key_file))
     if not path.exists():
         raise NotFound(f"there is no database to move at {path}")
@@ -41,7 +41,7 @@ async def to_etcd(directory: Path, settings: EtcdSettings) -> int:
 
 
 async def to_sqlite(directory: Path, settings: EtcdSettings) -> int:
-    """Give the state's index. etcd is left as it is."""
+    """Copy the state, and return its index. etcd is left as it is."""
     path, shared_key = directory / DATABASE, cluster_key(Path(settings.key_file))
     with data_dir.claimed(directory):
         entries = await transfer.download(settings, shared_key)
@@ -57,6 +57,8 @@ async def to_sqlite(directory: Path, settings: EtcdSettings) -> int:
 
 
 def _rewrapped(entries: Iterable[Entry], old: bytes, new: bytes) -> list[Entry]:
+    """The entries, with the keyring's keys encrypted under the new key in place of the old."""
+
     def rewrap(entry: Entry) -> Entry:
         key = msgspec.msgpack.decode(entry.value or b"", type=WrappedKey)
         key = replace(key, wrapped=aes_key_wrap(new, unwrap(key, old)))

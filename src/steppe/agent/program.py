@@ -19,7 +19,8 @@ from steppe.supervisor import durable
 log = logging.getLogger(__name__)
 
 _DIRECTORY = "program"
-# What helpers import at each start goes with its bytecode. The rest is compiled once, if at all.
+# Helper processes import these at every start, so the archive includes their bytecode.
+# The agent compiles the other modules once, if it needs them at all.
 _WITH_BYTECODE = ("artifacts", "model", "protocol", "supervisor", "templates")
 
 
@@ -29,7 +30,7 @@ def pinned(data_dir: Path) -> Iterator[None]:
     installed = Path(steppe.__path__[0]).parent
     try:
         _import_from(_archive_of(installed, data_dir.absolute() / _DIRECTORY))
-    except OSError as error:  # a full disk must not keep the agent from its tasks
+    except OSError as error:  # a full disk must not stop the agent from managing its tasks
         log.warning("stop this agent before an install, as it has no copy of its files: %s", error)
     try:
         yield
@@ -38,7 +39,7 @@ def pinned(data_dir: Path) -> Iterator[None]:
 
 
 def _archive_of(root: Path, directory: Path) -> Path:
-    """The archive is made at the first start after an install, and replaces the one before."""
+    """The archive of the installed files. It is rebuilt at the first start after an install."""
     names, stamp = [], hashlib.sha256(sys.version.encode())
     for folder, folders, files in os.walk(root / steppe.__name__):
         folders[:] = sorted(each for each in folders if each != "__pycache__")
@@ -57,7 +58,7 @@ def _archive_of(root: Path, directory: Path) -> Path:
 
 
 def _pack(archive: Path, root: Path, files: list[Path]) -> None:
-    import zipfile  # most starts find the archive made
+    import zipfile  # only needed at the first start after an install
 
     with zipfile.ZipFile(
         archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
@@ -70,6 +71,7 @@ def _pack(archive: Path, root: Path, files: list[Path]) -> None:
 
 
 def _import_from(root: Path) -> None:
+    """Make later imports of Steppe's modules load from `root`, a directory or an archive."""
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == steppe.__name__ and hasattr(module, "__path__"):
             module.__path__ = [str(root.joinpath(*name.split(".")))]

@@ -1,4 +1,4 @@
-"""The RPC port: the node protocol, and the API again for the requests that agents forward."""
+"""The application on the RPC port: node sessions, and the API for requests that agents forward."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,9 @@ from steppe.server.fleet.sessions import Sessions
 from steppe.server.leadership import Interrupted, Leadership, while_led
 from steppe.state.etcd.member import Member
 
-# What only a server may ask of another. A snapshot holds the key to every secret.
+# Paths that need a server's certificate. A snapshot holds the key to every secret.
 _SERVERS_ONLY = ("/v1/operator/snapshot",)
-_ELECTION_SECONDS = 2  # a node that is kept waiting cannot try another server
+_ELECTION_SECONDS = 2  # short, since a waiting node cannot try another server
 
 
 def rpc_app(context: Context) -> web.Application:
@@ -53,7 +53,7 @@ def rpc_app(context: Context) -> web.Application:
 
 
 async def _own_sessions(context: Context) -> Sessions | None:
-    """None if another server leads."""
+    """This server's node sessions, or None if it is not the leader after a short wait."""
     if not (server := context.server):
         raise _unavailable(context.server_awaits)
     leadership = server.leadership
@@ -67,7 +67,7 @@ async def _own_sessions(context: Context) -> Sessions | None:
 async def _relay(
     context: Context, dialer: websocket.WebSocketDialer, request: web.Request
 ) -> web.StreamResponse:
-    """Sessions live on the leader alone. What one server has relayed, another does not."""
+    """Relay a node's connection to the leader, unless another server has already relayed it."""
     assert context.server
     leadership = context.server.leadership
     if not (leader := _other(leadership)) or websocket.RELAYED_HEADER in request.headers:
@@ -94,6 +94,7 @@ def _unavailable(reason: str) -> web.HTTPException:
 
 
 def _role_error(request: web.Request, certificates: Certificates) -> str | None:
+    """Why the caller's certificate does not permit this request, or None if it does."""
     if not certificates.rpc:
         return None
     is_reserved = request.path.startswith(_SERVERS_ONLY)

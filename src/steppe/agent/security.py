@@ -1,4 +1,4 @@
-"""The agent's TLS, reloaded on SIGHUP, and its warnings about what is left open."""
+"""The agent's TLS, which SIGHUP reloads, and its warnings about an insecure configuration."""
 
 import contextlib
 import logging
@@ -23,6 +23,8 @@ _SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold up a shutdown
 
 
 class Security:
+    """Holds the agent's certificates, and serves its two ports with them."""
+
     def __init__(self, config: AgentConfig, configure: Callable[[], AgentConfig]) -> None:
         self._config, self._configure = config, configure
         self._listeners: list[PortListener] = []
@@ -41,7 +43,7 @@ class Security:
         return self._serving(PortListener(runner, port, self._rpc_tls_policy))
 
     def reload(self) -> None:
-        """All of the new `tls` block comes into force, or none of it."""
+        """Apply the new `tls` block completely or, if any of it is invalid, not at all."""
         try:
             fresh = Certificates(self._configure().tls, self._config.region)
             if fault := self._fault(fresh):
@@ -57,7 +59,11 @@ class Security:
         self.warn()
 
     def warn(self) -> None:
-        """A faulty certificate does not stop a start: a node must still bring its tasks back."""
+        """Log the security warnings.
+
+        A bad certificate does not stop the agent from starting, as a node must still restore its
+        tasks.
+        """
         certificates = self.transport.certificates
         found = self._fault(certificates), *security_warnings(self._config, certificates.settings)
         for warning in filter(None, found):

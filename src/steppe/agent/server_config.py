@@ -1,4 +1,4 @@
-"""The `server` block."""
+"""Reading the `server` block."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from steppe.state.etcd.settings import EtcdSettings
 def read_server(
     block: Settings, region: str, acl: AclSettings, mesh: MeshSettings
 ) -> ServerConfig | None:
-    """None unless it is enabled. The block is checked either way."""
+    """The server's configuration, or None if it is not enabled. It is validated either way."""
     enabled = block.get("enabled", False)
     if block.get("bootstrap_expect", 1, number) > 1 and enabled and not any(block["etcd"]):
         raise block.invalid(

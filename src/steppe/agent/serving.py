@@ -23,12 +23,13 @@ from steppe.state.etcd.member import Member
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.sqlite import SqliteJournal
 
-_HEAD_START_SECONDS = 5  # in which etcd can refuse the server before the node has begun
+# How long to wait for etcd, so that a rejection ends the agent before its node starts.
+_HEAD_START_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
 async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """If the work fails, so does the agent."""
+    """Run `work` in the background for the length of the block. If it fails, so does the block."""
     async with asyncio.TaskGroup() as tasks:
         task = tasks.create_task(work)
         yield
@@ -37,7 +38,10 @@ async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def serving(config: AgentConfig, context: Context) -> AsyncIterator[None]:
-    """Put a server in the context. Without etcd it comes later: a node's tasks cannot wait."""
+    """Run the server, and set `context.server` once it is ready.
+
+    If etcd is unreachable, the block begins without a server, as the node's tasks cannot wait.
+    """
     assert config.server
     if config.etcd:
         endpoints = ", ".join(config.etcd.endpoints)

@@ -1,4 +1,7 @@
-"""Configuration files merged into one set of settings, which remembers what was never read."""
+"""An agent's configuration files and flags, merged into one tree of settings.
+
+It tracks which settings were read, so that the agent can list the rest as unsupported.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -26,7 +29,7 @@ class _Written(NamedTuple):
 
 
 class Settings:
-    """A view of one block. Where a setting is written twice, the later one wins."""
+    """A view of one block of the configuration. Of two values for a setting, the later wins."""
 
     def __init__(self, written: dict[Key, list[_Written]], read: set[Key], block: Key) -> None:
         self._written, self._read, self._block = written, read, block
@@ -53,14 +56,17 @@ class Settings:
         return iter(dict.fromkeys(key[0] for key in self._inside()))
 
     def get(self, name: str, default: T, parse: Callable[[Any], T] | None = None) -> T:
-        """Of the default's type, unless `parse` is given. That may raise ValueError."""
+        """The setting's value, converted by `parse` or else to the default's type.
+
+        `parse` raises ValueError for a bad value.
+        """
         values = self.every(name, parse or _as(type(default)))
         return values[-1] if values else default
 
     def every(self, name: str, parse: Callable[[Any], T]) -> list[T]:
-        """Each value that the setting was given, for the lists that files add to.
+        """Every value that the setting was given, for lists that several files add to.
 
-        As in Nomad, "" is no value, except to a plugin or as an option.
+        As in Nomad, "" counts as not set, except in a plugin's block or in `client.options`.
         """
         self._read.add(key := (*self._block, name))
         keeps_blanks = key[0] == "plugin" or key[:2] == ("client", "options")
@@ -83,7 +89,7 @@ class Settings:
         return {name: values[-1] for name, values in given.items() if values}
 
     def strings(self) -> dict[str, str]:
-        """The whole block as a map. A block within it adds its name to its keys."""
+        """The whole block as a map. A nested block's keys get its name and a dot as a prefix."""
         found = {}
         for inner in self._inside():
             self._read.add(key := (*self._block, *inner))
@@ -91,7 +97,7 @@ class Settings:
         return found
 
     def record(self, kind: type[S]) -> S:
-        """The block as a struct whose fields are its settings. `__post_init__` may object."""
+        """Decode the block into a struct, whose `__post_init__` may raise ValueError."""
         given = {each.name: self._field(each.name, each.type) for each in fields(kind)}
         try:
             return kind(**{name: value for name, value in given.items() if value is not None})
@@ -108,11 +114,12 @@ class Settings:
         return {label: self[name][label].record(member) for label in self[name]} or None
 
     def invalid(self, name: str, cause: str) -> Invalid:
+        """An error about a setting, which points at where it was last written."""
         key = (*self._block, name)
         return self._error(key, self._written[key][-1], cause)
 
     def unread(self) -> list[str]:
-        """A block of which nothing was read is named once, and not setting by setting."""
+        """The settings that were never read. A wholly unread block is named once, as a block."""
         touched = {key[:length] for key in self._read for length in range(1, len(key) + 1)}
         names = (
             next(key[:n] for n in range(1, len(key) + 1) if key[:n] not in touched or n == len(key))
@@ -126,7 +133,7 @@ class Settings:
         return [(key, it.span) for key, given in self._written.items() for it in given if it.span]
 
     def forget(self, key: Key) -> None:
-        """Drop what files gave the setting. A default or a flag stays."""
+        """Drop the values that files gave the setting. A default or a flag stays."""
         if kept := [each for each in self._written.pop(key, ()) if not each.span]:
             self._written[key] = kept
 
@@ -185,7 +192,7 @@ def port(value: Any) -> int:
 
 
 def _as(kind: type[T]) -> Callable[[Any], T]:
-    """HCL 1 lets a number or a boolean be written in quotes."""
+    """A lenient converter, since HCL 1 lets a number or a boolean be written in quotes."""
     return lambda value: msgspec.convert(value, kind, strict=False)
 
 
@@ -209,7 +216,7 @@ def _flatten(value: Setting, key: Key, span: Span | None) -> Iterator[tuple[Key,
     if isinstance(value, Table):
         match key:
             case ("plugin", _) | ("plugin", _, "config") if not value.entries:
-                yield key, _Written(_NO_SETTINGS, span)  # or an unknown one would go unmentioned
+                yield key, _Written(_NO_SETTINGS, span)  # so that an unknown plugin is reported
         for entry in value.entries:
             yield from _flatten(entry.value, (*key, entry.key), entry.span)
     elif value and isinstance(value, tuple) and all(isinstance(each, Table) for each in value):

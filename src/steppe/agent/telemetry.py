@@ -1,4 +1,4 @@
-"""The `telemetry` block."""
+"""Reading the `telemetry` block."""
 
 from typing import Any
 

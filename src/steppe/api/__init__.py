@@ -1,1 +1,1 @@
-"""Nomad's HTTP API: decode, call, encode."""
+"""Nomad's HTTP API. `app` receives a request, `table` lists the routes, `routes` handles them."""

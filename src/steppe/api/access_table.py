@@ -1,4 +1,4 @@
-"""The routes of access control itself. All but `acl/status` exist only while it is on."""
+"""The `/v1/acl` routes and their guards. All but `acl/status` work only while ACLs are on."""
 
 from dataclasses import replace
 from functools import wraps
@@ -58,7 +58,7 @@ def _while_enabled(route: Route) -> Route:
     @wraps(route.handler)
     async def handle(request: ApiRequest) -> web.StreamResponse:
         if not request.context.checks_tokens:
-            raise Invalid("ACL support disabled")  # Nomad's clients know these words
+            raise Invalid("ACL support disabled")  # Nomad's clients match this exact text
         return await route.handler(request)
 
     return replace(route, handler=handle)

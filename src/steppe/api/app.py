@@ -1,4 +1,4 @@
-"""The aiohttp application: one handler that routes, forwards and refuses."""
+"""The aiohttp application. Its one handler finds the route, and answers or forwards a request."""
 
 import contextlib
 import logging
@@ -24,7 +24,7 @@ MAX_URL_BYTES = 64 * 2**10
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp answers malformed HTTP with a 400, and would log a traceback as well."""
+    """Drop aiohttp's tracebacks for malformed HTTP, which it already answers with a 400."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
@@ -42,12 +42,14 @@ CONNECTION_OPTIONS: dict[str, Any] = {
 
 
 class Api:
+    """The entry point of every API request, on the HTTP port, the RPC port or a task's socket."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._router = context, Router([*ROUTES, *LACKING])
         self.rejection = BrowserGuard(context).rejection
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        """For a request to which there is no `rejection`."""
+        """Answer a request. The caller must first have checked that it has no `rejection`."""
         try:
             if not http.raw_path.isprintable():
                 raise Invalid("the URL is not printable UTF-8: percent-encode it")

@@ -1,4 +1,4 @@
-"""The audit log: a line of JSON before each change, and one after."""
+"""The audit log: one line of JSON before each audited request, and one after it."""
 
 import asyncio
 import logging
@@ -22,13 +22,15 @@ Stage: TypeAlias = Literal["OperationReceived", "OperationComplete"]
 
 
 class AuditAuth(msgspec.Struct, frozen=True, kw_only=True):
+    """Who made an audited request."""
+
     accessor_id: str
     name: str
     policies: list[str]
 
 
 class AuditOperation(msgspec.Struct, frozen=True, kw_only=True):
-    """Nothing of the query or the body, where secrets travel, but the names in `subject`."""
+    """What was requested. The query and body may hold secrets, so only `subject` draws on them."""
 
     id: str
     operation: str
@@ -40,6 +42,8 @@ class AuditOperation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class AuditLog:
+    """Appends entries to the audit file from a thread of its own, and rotates the file."""
+
     def __init__(self, settings: AuditSettings, data_dir: Path) -> None:
         """Raises Unavailable if the file cannot be written."""
         self._sink = next(iter(settings.sink.values()), AuditSink())
@@ -55,7 +59,7 @@ class AuditLog:
     async def record(
         self, stage: Stage, auth: AuditAuth, request: AuditOperation, status: int = 0
     ) -> None:
-        """Raises Unavailable if a change that has not yet been made must not go ahead."""
+        """Write an entry. If delivery is enforced, a lost first stage raises Unavailable."""
         if any(_excludes(each, stage, request) for each in self._filters):
             return
         now = datetime.now(UTC)

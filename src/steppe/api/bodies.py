@@ -1,4 +1,4 @@
-"""A request's body: read within its limits, and decoded."""
+"""Reading a request's body within its size and time limits, and decoding it as JSON."""
 
 import asyncio
 import codecs
@@ -21,7 +21,7 @@ _COUNTED_AT_ONCE = 2**17
 
 
 class RequestBody:
-    """A large one draws on the allowance until it is released."""
+    """A request's body, read once. A large one counts against a shared limit until `release`."""
 
     __slots__ = ("_acquired", "_content", "_http", "_limit")
 
@@ -51,7 +51,7 @@ class RequestBody:
                 async with asyncio.timeout(STALL_SECONDS):
                     part = await stream.readany()
             parts.append(part)
-            _check_size(size := size + len(part))  # chunked or compressed, it shows only now
+            _check_size(size := size + len(part))  # a chunked or compressed body's true size
             if size > SMALL_BODY_BYTES:
                 self._limit.acquire(size - self._acquired)
                 self._acquired = size
@@ -82,7 +82,10 @@ def json_object(content: bytes) -> Document:
 
 
 def _count_values(content: bytes) -> int:
-    """By the punctuation outside strings. While the decoder runs, no other thread does."""
+    """Estimate the number of JSON values from the punctuation outside strings.
+
+    It is checked before decoding, as the decoder holds the GIL and so stalls the whole agent.
+    """
     count, is_in_string, escape = 0, False, b""
     for start in range(0, len(content), _COUNTED_AT_ONCE):
         text = escape + content[start : start + _COUNTED_AT_ONCE]

@@ -1,4 +1,4 @@
-"""What the routes are given: the agent's server, its node, and the facts about itself."""
+"""The objects that all of an agent's requests share."""
 
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class AgentInfo:
-    """Addresses are as advertised: "host:port"."""
+    """What the API reports about this agent. Addresses are the advertised ones, as "host:port"."""
 
     name: str
     region: str
@@ -37,24 +37,27 @@ class AgentInfo:
 
 @dataclass(slots=True)
 class Context:
+    """What handlers can reach: the agent's server and node, its settings, limits and caches."""
+
     server: "Server | None"
     client: "Client | None"
     agent: AgentInfo
     transport: Transport = field(default_factory=Transport)
     acl_enabled: bool = False
     audit: AuditLog | None = None
-    allowed_hosts: tuple[str, ...] = ()  # other names by which a loopback listener may be called
-    consul: ConsulApi | None = None  # judges submitters' tokens
+    allowed_hosts: tuple[str, ...] = ()  # further Host names that a loopback listener accepts
+    consul: ConsulApi | None = None  # for checking the Consul token of a submitted job
     telemetry: Telemetry = field(default_factory=Telemetry)
-    server_awaits: str = ""  # what keeps the agent's server from starting, while something does
+    server_awaits: str = ""  # why the agent's server has not started yet, if it has not
     load: LoadLimits = field(default_factory=LoadLimits)
     pacer: Pacer = field(default_factory=Pacer)
     workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
-    sorted_tables: "dict[object, Catalog[Any]]" = field(default_factory=dict)  # by table and order
+    # By table and order.
+    sorted_tables: "dict[object, Catalog[Any]]" = field(default_factory=dict)
     job_cache: JobJsonCache = field(default_factory=JobJsonCache)
     row_cache: RowCache = field(default_factory=RowCache)
 
     @property
     def checks_tokens(self) -> bool:
-        """A node follows its servers, even if its own configuration lacks the `acl` block."""
+        """Whether ACLs are on. A node follows its servers in this, even without an `acl` block."""
         return self.acl_enabled or bool(not self.server and self.client and self.client.acl_enabled)

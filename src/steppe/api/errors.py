@@ -1,4 +1,4 @@
-"""The status of each refusal. Its message is the body, as plain text."""
+"""The API's own errors, and the HTTP response for any `SteppeError`."""
 
 from aiohttp import web
 
@@ -11,11 +11,11 @@ class BodyTooLarge(Invalid):
 
 
 class Overloaded(Unavailable):
-    """The agent has as much of this kind of work as it takes."""
+    """The agent is at its limit for this kind of work, and did nothing."""
 
 
 class TooManyConnections(Overloaded):
-    """This one caller has more than its share."""
+    """One client address has more connections than it is allowed."""
 
 
 class WrongMethod(Invalid):
@@ -25,11 +25,11 @@ class WrongMethod(Invalid):
 
 
 class Unsupported(NotFound):
-    """The route is Nomad's, for a capability that Steppe does not have."""
+    """The route exists in Nomad, but is for a capability that Steppe does not have."""
 
 
 class RecordMissing(NotFound):
-    """A record that a blocking query may go on to wait for, from this index."""
+    """A 404 that carries an index, from which a blocking query can wait for the record."""
 
     def __init__(self, message: str, index: int) -> None:
         super().__init__(message)
@@ -51,6 +51,7 @@ _STATUSES: dict[type, int] = {
 
 
 def error_response(error: SteppeError) -> web.Response:
+    """The status that belongs to the error's class, with its message as a plain-text body."""
     response = web.Response(
         status=next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES),
         body=str(error).encode(errors="replace"),

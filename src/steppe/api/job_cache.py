@@ -1,4 +1,4 @@
-"""The JSON of jobs that were read lately. Tools poll jobs, which are large and seldom change."""
+"""A cache of the JSON of recently read jobs. Tools poll jobs, which are large and seldom change."""
 
 from collections import OrderedDict
 
@@ -10,7 +10,7 @@ CACHE_BYTES = 16 * 2**20
 
 
 class JobJsonCache:
-    """By identity: a record never changes, and while it is held here no other has its `id`."""
+    """Keyed by `id(job)`, which is safe: a record is immutable, and the entry keeps it alive."""
 
     def __init__(self) -> None:
         self._cached: OrderedDict[int, tuple[Job, msgspec.Raw]] = OrderedDict()

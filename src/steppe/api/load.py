@@ -1,4 +1,4 @@
-"""How much an agent takes on at once. Past a limit a caller is told so, with nothing done."""
+"""Limits on the work that an agent accepts at once. A request over a limit gets a 503."""
 
 from types import TracebackType
 
@@ -14,7 +14,7 @@ MAX_BODY_MEMORY = 64 * 2**20  # of all large bodies together
 
 
 class LoadLimit:
-    """As a context manager it takes one unit."""
+    """A counter with a maximum, past which `acquire` raises Overloaded. `with` holds one unit."""
 
     def __init__(self, maximum: int, advice: str) -> None:
         self.maximum, self.used, self._advice = maximum, 0, advice
@@ -35,7 +35,7 @@ class LoadLimit:
 
 
 class LoadLimits:
-    """Nodes' sessions and plain reads draw on none of these, so they always get through."""
+    """All of an agent's limits. Node sessions and plain reads count against none of them."""
 
     def __init__(self) -> None:
         self.writes = LoadLimit(

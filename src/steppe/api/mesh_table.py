@@ -1,4 +1,4 @@
-"""The routes of Steppe's own mesh."""
+"""The routes of Steppe's own service mesh, and their guards."""
 
 from steppe.api.access.guards import cluster, namespace
 from steppe.api.router import Route

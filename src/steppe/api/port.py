@@ -1,4 +1,4 @@
-"""The HTTP port: it counts connections, and takes API requests straight to their handler."""
+"""The server on the HTTP port: it limits connections, and bypasses aiohttp's router for the API."""
 
 import asyncio
 import contextlib
@@ -83,7 +83,10 @@ class ConnectionLimiter:
 
 
 class _PortServer(web.Server):
-    """aiohttp's routing, which the API does not use, would be a fifth of the cost of a read."""
+    """Passes API requests straight to `Api.handle`, and all others to the aiohttp application.
+
+    The API does not use aiohttp's routing, which would be a fifth of the cost of a read.
+    """
 
     def __init__(self, api: Api, app: web.Server, limiter: ConnectionLimiter) -> None:
         super().__init__(self._serve, request_factory=app.request_factory, **CONNECTION_OPTIONS)
@@ -91,7 +94,7 @@ class _PortServer(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        peer = transport.get_extra_info("peername")  # None if it has left already
+        peer = transport.get_extra_info("peername")  # None if the peer has already gone
         self._limiter.add(handler, peer[0] if peer else "")
 
     def connection_lost(
@@ -110,7 +113,10 @@ class _PortServer(web.Server):
         return self._app(http)
 
     async def _reject(self, http: web.BaseRequest, error: SteppeError) -> web.StreamResponse:
-        """A busy agent must not be taken for a dead one."""
+        """Answer a connection that is over a limit, and close it.
+
+        Health and metrics are still served, so that a busy agent is not mistaken for a dead one.
+        """
         response = await self._app(http) if http.path in _ALWAYS_ANSWERED else error_response(error)
         response.force_close()
         return response

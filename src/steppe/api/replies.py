@@ -1,4 +1,4 @@
-"""Answers: JSON with Nomad's headers, and streams."""
+"""Building responses: JSON with Nomad's headers, and streams."""
 
 import asyncio
 import contextlib
@@ -30,9 +30,9 @@ _INDEX_HEADERS = b"X-Nomad-Index: %d\r\nX-Nomad-KnownLeader: true\r\nX-Nomad-Las
 
 
 class _FastResponse(web.Response):
-    """A 200 in one write. aiohttp's general way of sending costs as much as the rest of a read.
+    """A 200 that is sent in one write, as aiohttp's way costs as much as the rest of a read.
 
-    That way is still taken as soon as anyone touches the status or the headers, or the connection
+    It falls back on aiohttp's way if the status or the headers were touched, or if the connection
     is to close.
     """
 
@@ -81,6 +81,7 @@ def _date(second: int) -> bytes:
 def reply(
     request: ApiRequest, value: object, index: int | None = None, next_token: str = ""
 ) -> web.Response:
+    """A JSON response. With an `index`, it has the headers that blocking queries need."""
     body = encode(value)
     if request.is_pretty:
         body = msgspec.json.format(body, indent=4) + b"\n"
@@ -112,8 +113,9 @@ async def streaming(
 ) -> AsyncIterator[asyncio.Lock]:
     """Send the headers, then the heartbeat, if any, between whatever the block writes.
 
-    Writes that belong together hold the lock. A write waits for a slow reader. It is too late for
-    a status, so a refusal cuts the connection: the reader must not take a part for the whole.
+    Hold the yielded lock across writes that a heartbeat must not split. A write waits for a slow
+    reader. An error comes too late for a status, so it closes the connection: the reader then
+    cannot mistake a partial stream for a complete one.
     """
     heartbeats, write_lock = None, asyncio.Lock()
     try:
@@ -144,6 +146,6 @@ async def _send_heartbeats(
         while True:
             await asyncio.sleep(every)
             if (transport := request.http.transport) and transport.get_write_buffer_size():
-                continue  # for a reader that has stalled they would pile up, for hours
+                continue  # or heartbeats would pile up for hours behind a stalled reader
             async with write_lock:
                 await response.write(heartbeat)

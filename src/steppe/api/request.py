@@ -1,4 +1,4 @@
-"""One request, with its parameters and body read into values or refused by name."""
+"""The request object that handlers and guards receive."""
 
 import asyncio
 import re
@@ -37,10 +37,15 @@ _FLAGS = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, 
 
 
 class NeedsServer(Exception):
-    """Only a server can answer, or only the leader: the request is forwarded."""
+    """Raised when only a server, or only the leader, can answer. The request is then forwarded."""
 
 
 class ApiRequest:
+    """One API request: its caller, the agent's context, and typed access to its parameters.
+
+    A malformed parameter or body raises Invalid, with a message that names it.
+    """
+
     __slots__ = (
         "_body", "audit_details", "caller", "context", "http", "path", "query", "started_response",
     )  # fmt: skip
@@ -50,18 +55,18 @@ class ApiRequest:
         self.query = http.query if "?" in http.raw_path else _NO_QUERY
         self.path = path  # the values of the route's {names}
         self.caller = STRANGER if context.checks_tokens else ANYONE
-        self.started_response: web.StreamResponse | None = (
-            None  # an answer whose headers have been sent
-        )
-        self.audit_details: dict[str, str] = {}  # for the audit log: what the path does not name
+        self.started_response: web.StreamResponse | None = None  # once its headers are sent
+        self.audit_details: dict[str, str] = {}  # names that are not in the path
         self._body: RequestBody | None = None
 
     @property
     def may(self) -> Permissions:
+        """The caller's permissions."""
         return self.caller.may
 
     @property
     def server(self) -> "Server":
+        """This agent's server. On an agent that has none, using it forwards the request."""
         if self.context.server is None:
             raise NeedsServer
         return self.context.server
@@ -71,7 +76,7 @@ class ApiRequest:
         return self.server.state
 
     async def transact(self, work: Callable[[Transaction], T]) -> tuple[T, int]:
-        """The result of `work`, and an index at which its writes can be read."""
+        """Run `work` in a transaction. Return its result, and an index that includes its writes."""
         with self.context.load.writes:
             result, index = await self.server.store.transact(lambda tx: (work(tx), tx.index))
         return result, min(index, self.state.index)  # without writes, no index is used up
@@ -128,13 +133,13 @@ class ApiRequest:
         raise Invalid(f'parameter "{name}" must be {" or ".join(words)}')
 
     def check_names(self, placeholder: str, **fields: str) -> None:
-        """A body that repeats a name in the path must agree with it."""
+        """Raise Invalid if a body field that repeats a name in the path disagrees with it."""
         for field, value in fields.items():
             if value and value != (named := self.path.get(placeholder, value)):
                 raise Invalid(f'the body\'s {field} "{value}" does not match "{named}" in the path')
 
     def abort_connection(self) -> None:
-        """With no clean end, so that the reader cannot take a part for the whole."""
+        """Drop the connection, so that the reader cannot mistake a partial body for a whole one."""
         if transport := self.http.transport:
             transport.abort()
 
@@ -143,7 +148,7 @@ class ApiRequest:
         return await self._body.read()
 
     def release(self) -> None:
-        """Once it has been answered."""
+        """Free the body. Called once the request has been answered."""
         if self._body:
             self._body.release()
 
@@ -157,7 +162,10 @@ class ApiRequest:
         return await self.compute(lambda: reader(json_object(content)))
 
     async def compute(self, work: Callable[[], T]) -> T:
-        """Do work whose cost grows with the body: a large one must not hold up heartbeats."""
+        """Run work whose cost grows with the body: in a thread if that is large.
+
+        On the event loop, a large body would hold up nodes' heartbeats.
+        """
         if len(await self.content()) < SMALL_BODY_BYTES:
             return work()
         return await self.compute_in_thread(work)

@@ -1,4 +1,4 @@
-"""From a method and a path to a route.
+"""Matching a method and a path to a route.
 
 aiohttp's own router unescapes a path before matching it, and so cannot tell the job `a/summary`
 from the summary of the job `a`.
@@ -33,13 +33,16 @@ def nobody(_: ApiRequest) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """One row of the route table: a method and a path, with its handler and its guard."""
+
     method: Method
     pattern: str  # after the prefix, or from the root; {name} is one segment, {name*} any number
     handler: Handler
     guard: Guard = nobody
     local: bool = False  # an agent without a server tries it, rather than forwarding at once
     audited: bool = False  # a read that the audit log records, as it does every write
-    # Reads what the request would store, if that may use a feature which an older leader lacks.
+    # Decodes the record that the request would store. A follower uses it to reject a feature
+    # that a leader of the older release would silently drop.
     record: Callable[[ApiRequest], Awaitable[object]] | None = None
 
 
@@ -47,13 +50,15 @@ _Path: TypeAlias = tuple[str, dict[str, Route]]
 
 
 class Router:
+    """Finds the most specific route for a request."""
+
     def __init__(self, routes: Iterable[Route]) -> None:
         by_pattern: dict[str, dict[str, Route]] = defaultdict(dict)
         for route in routes:
             by_pattern[route.pattern][route.method] = route
             if route.method == "PUT":
                 by_pattern[route.pattern]["POST"] = route
-        # By first and last segment. A last segment that no pattern has counts as None.
+        # Candidates by first and last segment. None stands for any other last segment.
         self._paths: dict[tuple[str, str | None], list[_Path]] = {_ends(p): [] for p in by_pattern}
         for pattern in sorted(by_pattern, key=_precision, reverse=True):
             path, own = (pattern, by_pattern[pattern]), _ends(pattern)
@@ -82,11 +87,11 @@ def _ends(pattern: str) -> tuple[str, str | None]:
 
 
 def _precision(pattern: str) -> tuple[int, int]:
-    """The longest fixed beginning wins, and then the most fixed text in all."""
+    """A sort key: the pattern with the longest literal prefix wins, then the most literal text."""
     return len(pattern.partition("{")[0]), len(PLACEHOLDER.sub("", pattern))
 
 
-@cache  # and not beforehand: compiling them all would slow every start
+@cache  # compiled on first use, as compiling every pattern would slow the agent's start
 def _compile(pattern: str) -> re.Pattern[str]:
     def group(name: re.Match[str]) -> str:
         return f"(?P<{name[1]}>{'.+' if name[2] else '[^/]+'})"

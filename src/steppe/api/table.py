@@ -72,7 +72,7 @@ _SAVE_SNAPSHOT = cluster("operator", "snapshot-save")
 _READ_OPERATOR = cluster("operator", "read")
 _WRITE_OPERATOR = cluster("operator", "write")
 
-# An agent without a server tries these itself.
+# An agent without a server tries to answer these itself, before it forwards them.
 _LOCAL = (
     Route("GET", "allocation/{id}/checks", services.checks, _READ_ALLOC),
     Route("GET", "client/stats", client.host_stats, _READ_NODES),

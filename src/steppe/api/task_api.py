@@ -1,4 +1,7 @@
-"""The API as tasks reach it, on their sockets: for a token or an identity, with or without ACLs."""
+"""The Task API: the HTTP API on a task's Unix socket.
+
+It always needs a valid token or workload identity, even while ACLs are off.
+"""
 
 import asyncio
 import contextlib
@@ -25,7 +28,7 @@ _SHUTDOWN_SECONDS = 0.2
 
 @contextlib.asynccontextmanager
 async def task_api(context: Context) -> AsyncIterator[web.Server]:
-    """Gives what serves one connection."""
+    """Yield the aiohttp server to which the node hands the connections from those sockets."""
 
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -1,4 +1,4 @@
-"""An agent's `telemetry` settings, and the little that it measures without being asked."""
+"""An agent's `telemetry` settings, and the measurements that it takes in the background."""
 
 import asyncio
 import gc
@@ -29,7 +29,7 @@ class TelemetrySettings:
     prefix_filter: tuple[str, ...] = ()  # each begins with + or -
 
     def publishes(self, name: str) -> bool:
-        """The longest prefix that fits decides, and "-" wins a tie."""
+        """Whether `prefix_filter` keeps a metric. The longest match decides, and "-" wins a tie."""
         fitting = (each for each in self.prefix_filter if name.startswith(each[1:]))
         rule = max(fitting, key=lambda each: (len(each), each[0] == "-"), default=None)
         return rule[0] == "+" if rule else self.filter_default
@@ -37,7 +37,7 @@ class TelemetrySettings:
 
 @dataclass(frozen=True)
 class NodeMeasurement:
-    """What takes a node a while to find out."""
+    """A node's host and task usage. It is slow to take, so scrapes share it for a while."""
 
     host: HostStats | None
     allocations: dict[str, AllocUsage]
@@ -45,6 +45,8 @@ class NodeMeasurement:
 
 
 class Telemetry:
+    """What metrics keep between scrapes: settings, GC pause time and the latest measurement."""
+
     def __init__(self, settings: TelemetrySettings | None = None) -> None:
         self.settings = settings or TelemetrySettings()
         self.gc_pause_ns = 0

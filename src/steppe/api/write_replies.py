@@ -1,4 +1,4 @@
-"""The answers to writes: the index of the commit, and the evaluation to follow."""
+"""Responses to writes: the commit's index, and the evaluation that the caller can follow."""
 
 from aiohttp import web
 
@@ -34,7 +34,7 @@ def empty_reply(index: int) -> web.Response:
 
 
 def checked_priority(priority: int) -> int:
-    """Zero stands for the job's own."""
+    """Validate an evaluation's priority. Zero means the job's own."""
     if not 0 <= priority <= 100:
         raise Invalid(f"the evaluation's priority must be from 1 to 100, not {priority}")
     return priority

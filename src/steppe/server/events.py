@@ -1,4 +1,7 @@
-"""The event stream: recent commits, told as Nomad's topics and types."""
+"""The buffer behind the event stream: it keeps recent commits, and turns them into events.
+
+`kinds.catalog` says which tables have events, and under which topics.
+"""
 
 import asyncio
 from bisect import bisect_left
@@ -14,15 +17,17 @@ from steppe.state.store import Store
 from steppe.state.transaction import Change, Commit
 
 CHANGES_KEPT = 10_000
-# Large plans come faster than anyone reads them, so the last few commits are kept up to more.
+# Large plans arrive faster than they can be read, so the latest commits get a higher limit.
 COMMITS_KEPT = 100
 MAX_CHANGES_KEPT = 100_000
 
-_SLICE = 64
+_SLICE = 64  # changes in one batch
 _KIND_OF_TABLE = {kind.table: kind for kind in BY_TOPIC.values()}
 
 
 class Event(NamedTuple):
+    """One change to one record, as the event stream reports it."""
+
     topic: str
     type: str
     key: str
@@ -32,14 +37,14 @@ class Event(NamedTuple):
 
 
 class _BufferedCommit(NamedTuple):
-    """Only what events tell of: a variable or a job's source is large, and nobody hears of it."""
+    """A commit's changes to tables that have events. Others, such as variables, can be large."""
 
     number: int  # the commit's index
     changes: Sequence[Change]
 
 
 class Events:
-    """Readers share one bounded buffer, so a slow one costs nothing."""
+    """Recent commits, in one bounded buffer that all readers share. A slow one holds no memory."""
 
     def __init__(self, store: Store) -> None:
         self._state = store.state
@@ -50,7 +55,7 @@ class Events:
         store.record(self._append)
 
     async def follow(self, index: int = 0) -> AsyncIterator[int]:
-        """Each commit's index, from `index` or the oldest kept. Zero is from now.
+        """Yield each commit's index, from `index` or the oldest that is kept. Zero means from now.
 
         Raises Unavailable if the reader falls so far behind that it would miss some.
         """
@@ -64,9 +69,9 @@ class Events:
                 wanted = found + 1
 
     def slices(self, index: int) -> Iterator[tuple[list[Event], bool]]:
-        """A commit's events, a few at a time, and whether those are the last. Raises Unavailable.
+        """Yield a commit's events in batches, each with whether it is the last. Raises Unavailable.
 
-        The commit is looked up for each, so a reader that stalls does not keep it alive.
+        The commit is looked up anew for each batch, so a stalled reader does not keep it in memory.
         """
         size = len(self._changes_at(index))
         for start in range(0, size, _SLICE):

@@ -1,4 +1,4 @@
-"""The cluster's state: every table, and the questions that are asked of several at once."""
+"""The cluster's state: every table and index, and the queries that span several tables."""
 
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -36,15 +36,19 @@ _version = attrgetter("namespace", "job_id", "job_modify_index")
 
 
 class State:
-    """A table's name is part of the stored format."""
+    """The cluster's records, in memory. Read them freely, and change them only in a transaction.
+
+    A table's name is part of the stored format. A row in `steppe.server.kinds.catalog` gives a
+    table events and search.
+    """
 
     def __init__(self) -> None:
         self.index = 0  # of the last commit
-        self.format = FORMAT  # in which it is stored
+        self.format = FORMAT  # the storage format that the journal is in
         self.disabled_features: Features = frozenset()  # those that need a newer format
 
         self.jobs: Table[JobKey, Job] = Table("jobs", Job, attrgetter("namespace", "id"))
-        # The current version too. A purged job's stay while allocations refer to them.
+        # Includes the current version. A purged job's versions stay while allocations use them.
         self.job_versions: Table[VersionKey, Job] = Table(
             "job_versions", Job, attrgetter("namespace", "id", "job_modify_index")
         )
@@ -140,11 +144,12 @@ class State:
         self.consumption = Consumption(self.namespaces, self.allocations, self.variables)
 
     def use_format(self, stored: int) -> None:
+        """Note the journal's storage format, and disable the features that need a newer one."""
         self.format = stored
         self.disabled_features = frozenset(each for each in FEATURES if each.format > stored)
 
     def check_storable(self, record: object) -> None:
-        """Refuse a record of which a server of the older release would lose a part."""
+        """Raise Conflict if the record uses a feature that an older server would drop from it."""
         for feature in used(record, self.disabled_features):
             raise Conflict(
                 f'this needs the feature "{feature.name}", which is off until every server has '
@@ -160,7 +165,7 @@ class State:
         return self.quotas.get(found.quota) if found else None
 
     def job_of(self, allocation: Allocation) -> Job:
-        """The version that the allocation runs."""
+        """The job version that the allocation runs."""
         return self.job_versions[_version(allocation)]
 
     def history(self, job: Job) -> list[Job]:

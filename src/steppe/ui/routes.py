@@ -32,7 +32,7 @@ _POLICY = (
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
-    "Cache-Control": "no-cache",  # ask each time, so that an upgrade never mixes two versions
+    "Cache-Control": "no-cache",  # always revalidate, so that an upgrade never mixes versions
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",  # a link may hold a one-time token
@@ -91,7 +91,7 @@ def _send(request: web.Request, file: _File) -> web.Response:
 
 @cache
 def _files() -> dict[str, _File]:
-    """Read at the first visit. A request only ever names a key here, never a path on disk."""
+    """The UI's files, read on first use. A request names only a key here, never a path on disk."""
     return dict(_read(resources.files("steppe.ui.static"), ""))
 
 

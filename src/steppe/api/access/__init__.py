@@ -1,1 +1,1 @@
-"""Who is calling, whether they may, and the record of it."""
+"""Access control for requests: who the caller is, and whether they may use the route."""

@@ -1,4 +1,7 @@
-"""The way from a request to its handler: identify, ask the guard, audit, and keep asking."""
+"""Running a handler under access control: identify the caller, check the guard, and audit.
+
+A long-running read is checked again whenever rights change, and is cut off if it loses them.
+"""
 
 import asyncio
 import contextlib
@@ -18,12 +21,12 @@ from steppe.base.loops import report_fault
 from steppe.model.errors import Forbidden, SteppeError
 from steppe.model.time import MILLISECOND, SECOND
 
-_LONGEST_NAME = 512  # in the audit log, which anyone can add to
-_CLIENT_CLOSED = 499  # as proxies log it
+_LONGEST_NAME = 512  # in the audit log, to which even a denied request adds an entry
+_CLIENT_CLOSED = 499  # the status that proxies log when the caller disconnects
 
 
 async def handle_authorized(request: ApiRequest, route: Route) -> web.StreamResponse:
-    """Raises NeedsServer if only a server can judge the request, or answer it."""
+    """Call the handler if the guard allows it. Raises NeedsServer if only a server can tell."""
     allowed = True
     if request.context.checks_tokens and route.guard is not public:
         request.caller = await identify(request)
@@ -37,7 +40,8 @@ async def _handle(request: ApiRequest, route: Route, allowed: bool) -> web.Strea
     require(allowed)
     context = request.context
     is_guarded_read = context.checks_tokens and route.method == "GET" and route.guard is not public
-    if not (is_guarded_read and context.server):  # a write is brief, and may end its own token
+    # A write is not checked again: it is brief, and may delete its own token.
+    if not (is_guarded_read and context.server):
         return await route.handler(request)
     try:
         async with asyncio.timeout(None) as scope:
@@ -47,15 +51,14 @@ async def _handle(request: ApiRequest, route: Route, allowed: bool) -> web.Strea
         if not scope.expired():
             raise
         return await _cut_off(request)
-    require(
-        scope.when() is None or request.started_response is not None
-    )  # lost in the same instant
+    # The right may have been lost just as the handler returned.
+    require(scope.when() is None or request.started_response is not None)
     return response
 
 
 @contextlib.contextmanager
 def _rechecking(request: ApiRequest, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
-    """Keep `request.caller` current, and end the scope once the guard would turn it away."""
+    """Keep `request.caller` up to date, and expire `scope` once the guard no longer allows it."""
     server, bearer = request.server, bearer_of(request)
     timer: asyncio.TimerHandle | None = None
 
@@ -89,12 +92,13 @@ def _rechecking(request: ApiRequest, route: Route, scope: asyncio.Timeout) -> It
 
 
 async def _cut_off(request: ApiRequest) -> web.StreamResponse:
+    """End a request whose caller has lost the right to it."""
     if (response := request.started_response) is None:
         raise Forbidden(DENIED)
     if isinstance(response, web.WebSocketResponse):
         await response.close(code=WSCloseCode.POLICY_VIOLATION, message=DENIED.encode())
     elif transport := request.http.transport:
-        transport.close()  # not a clean end: the reader must not take a part for the whole
+        transport.close()  # abruptly, so that a partial stream does not look complete
     return response
 
 
@@ -125,7 +129,8 @@ async def _audited(
 
 def _operation(request: ApiRequest, route: Route, entry_id: str) -> AuditOperation:
     http = request.http
-    # People put a token's secret where its accessor belongs. The handler notes a true accessor.
+    # Users put a token's secret in the path by mistake, so log the pattern in its place.
+    # The handler adds the accessor to `audit_details` once it has proved to be one.
     endpoint = PREFIX + route.pattern if "accessor" in request.path else http.rel_url.raw_path
     return AuditOperation(
         id=entry_id,

@@ -1,4 +1,4 @@
-"""What a request presents, and who that makes it. An agent without a server asks one."""
+"""Authentication: from a request's token to its caller. An agent without a server asks one."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 10
 
 
 class Standing(Record, frozen=True, kw_only=True):
-    """A caller, as a server tells of it."""
+    """A caller's identity and rights, as a server reports them at `/v1/acl/permissions`."""
 
     name: str
     management: bool
@@ -28,6 +28,7 @@ class Standing(Record, frozen=True, kw_only=True):
 
 
 def bearer_of(request: ApiRequest) -> str:
+    """The request's token or JWT, from `X-Nomad-Token` or `Authorization: Bearer`."""
     headers = request.http.headers
     scheme, _, credentials = headers.get("Authorization", "").partition(" ")
     return (headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")).strip()
@@ -46,7 +47,7 @@ async def identify(request: ApiRequest) -> Caller:
 
 
 async def _ask_server(request: ApiRequest, bearer: str) -> Standing | None:
-    """Every time: an answer that was kept would outlive its token."""
+    """Have a server resolve the token. Never cached, as the answer could outlive the token."""
     client, transport = request.context.client, request.context.transport
     if not (address := client.server_address if client else None):
         raise Unavailable("No cluster leader: this agent has no server to check the token with")

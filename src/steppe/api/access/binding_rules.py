@@ -1,4 +1,4 @@
-"""Binding rules: from who has logged in to the token that they get. Selectors are filters."""
+"""Binding rules: which policies and roles a login's claims give. A selector is a `filter`."""
 
 import logging
 from collections.abc import Iterable
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def check(rule: BindingRule, method: AuthMethod) -> None:
+    """Raise Invalid if the rule is malformed, or names a claim that the method does not map."""
     if rule.bind_type not in ("role", "policy", "management"):
         raise Invalid('BindType must be "role", "policy" or "management"')
     if (rule.bind_type == "management") == bool(rule.bind_name):
@@ -33,7 +34,7 @@ def check(rule: BindingRule, method: AuthMethod) -> None:
 
 
 def token_for(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
-    """The token that these claims earn, not yet issued. Raises Refused."""
+    """The token that the rules give for these claims, not yet stored. Raises if they give none."""
     state, who = tx.state, methods.identity(method.config, claims)
     if method.config.verbose_logging:
         log.info("a login by %s has the mapped claims %r", method.name, who)
@@ -74,7 +75,7 @@ def _selects(selector: str, who: methods.Identity) -> bool:
 
 @lru_cache(256)
 def _shape(values: tuple[str, ...], lists: tuple[str, ...]) -> Any:
-    """A record and not a map, so that a misspelt name is an error: `!=` would match anyone."""
+    """A record type for the claims. In a map, `!=` on a misspelt name would match every user."""
 
     def struct(fields: dict[str, Any]) -> Any:
         names = {f"field{place}": name for place, name in enumerate(fields)}

@@ -1,4 +1,7 @@
-"""A browser lets any page call any address. These checks keep pages from driving an agent."""
+"""Protection against cross-site requests and DNS rebinding.
+
+A browser lets any web page call any address, including an agent on loopback.
+"""
 
 import ipaddress
 import socket
@@ -12,6 +15,8 @@ from steppe.model.errors import Forbidden
 
 
 class BrowserGuard:
+    """Rejects requests that a page of another site has made through the user's browser."""
+
     def __init__(self, context: Context) -> None:
         agent = context.agent
         own = ("localhost", socket.gethostname(), agent.http_address, agent.rpc_address)
@@ -28,16 +33,19 @@ class BrowserGuard:
 
 def _is_from_another_site(http: web.BaseRequest) -> bool:
     site = http.headers.get("Sec-Fetch-Site")
-    if site == "same-origin":  # which holds behind a proxy that changes Host
+    if site == "same-origin":  # reliable even behind a proxy that rewrites Host
         return False
     if (origin := http.headers.get("Origin")) is not None:
         return origin.partition("://")[2].lower() != http.host.lower()
-    # An image or a link names no origin, and even a GET may collect garbage.
+    # An image or a link sends no Origin, and some GETs, such as `client/gc`, have effects.
     return site in ("cross-site", "same-site") and http.raw_path.startswith(PREFIX)
 
 
 def _may_be_rebound(http: web.BaseRequest, names: frozenset[str]) -> bool:
-    """A page's own name can be pointed at loopback, but has no certificate there."""
+    """Whether this may be DNS rebinding: plain HTTP to loopback, under an unknown host name.
+
+    HTTPS is safe, since the agent has no certificate for the page's name.
+    """
     name = _name_in(http.headers.get("Host", "localhost"))
     if name in names or name.endswith(".localhost") or _address(name) or http.secure:
         return False

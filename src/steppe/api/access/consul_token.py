@@ -1,4 +1,4 @@
-"""A submitter's Consul token: taken off the job as it arrives, checked, and never stored."""
+"""The Consul token in a submitted job. It is removed on arrival, checked, and never stored."""
 
 import re
 
@@ -17,7 +17,7 @@ _IN_JSON = re.compile(rf'("{_FIELD}"\s*+:\s*+")[^"]*+', re.IGNORECASE)
 
 
 def take_token(document: object) -> str:
-    """Removes it from the job."""
+    """Remove the token from a job's JSON document, and return it."""
     if not isinstance(document, dict):
         return ""
     given = [document.pop(key) for key in list(document) if key.lower() == _FIELD]
@@ -28,7 +28,7 @@ def take_token(document: object) -> str:
 
 
 def without_token(submission: JobSubmission | None, token: str, job: Job) -> JobSubmission | None:
-    """A source may spell it out. Text that the job itself holds is left as it is."""
+    """Strip the token from the job's source text, unless the job itself contains that string."""
     if not submission:
         return None
     is_secret = token and token.encode(errors="replace") not in msgspec.json.encode(job)
@@ -45,7 +45,7 @@ def without_token(submission: JobSubmission | None, token: str, job: Job) -> Job
 
 
 def guarded_services(request: ApiRequest, job: Job) -> set[str]:
-    """The names of those that the submitter's token must permit."""
+    """The names of the job's Consul services that the submitter's token must be able to write."""
     consul = request.context.consul
     if not consul or consul.settings.allow_unauthenticated:
         return set()

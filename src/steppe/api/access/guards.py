@@ -1,7 +1,7 @@
-"""What a route asks of its caller. Each route of `api.table` names one guard.
+"""Guards: the functions that decide whether a caller may use a route. Each route names one.
 
-A guard is asked before the handler, and again whenever rights change while a read is open. It
-cannot see the body: where that decides, the handler goes on to `require` the rest.
+A guard runs before the handler, and again whenever rights change while a read is open. It cannot
+see the body: where the body matters, the handler checks the rest with `require`.
 """
 
 from steppe.api.request import ApiRequest
@@ -16,7 +16,7 @@ from steppe.model.job import Job
 from steppe.server.kinds import read_rules
 from steppe.server.kinds.kind import StoredKind
 
-DENIED = "Permission denied"  # always these words and no more, so that they teach nothing
+DENIED = "Permission denied"  # never with details, which could leak information
 
 _ISOLATING_DRIVERS = ("exec", "docker")
 
@@ -35,7 +35,7 @@ def management(request: ApiRequest) -> bool:
 
 
 def has_token_or_rule(request: ApiRequest) -> bool:
-    """Anyone with a token or a rule. The handler shows only what is theirs."""
+    """Any caller with a token or a policy rule. The handler shows only what they may see."""
     return bool(request.caller.token or request.may.rules)
 
 
@@ -52,7 +52,7 @@ def cluster(rule: ClusterRule, capability: str) -> Guard:
 
 
 def namespace(capability: str) -> Guard:
-    """In the namespace of the query. For `*` any will do, and the handler leaves out the rest."""
+    """Needs the capability in the query's namespace. For `*`, any will do: the handler filters."""
     return _admitting(read_rules.in_namespace(capability))
 
 
@@ -66,7 +66,7 @@ def _admitting(rule: read_rules.ReadRule) -> Guard:
 
 
 def some_namespace(capability: str) -> Guard:
-    """For a route whose body names the namespace."""
+    """Needs the capability in any namespace. For a route whose body names the namespace."""
     return lambda r: any(r.may.namespace(each.name, capability) for each in r.state.namespaces)
 
 
@@ -75,7 +75,7 @@ def named_namespace(request: ApiRequest) -> bool:
 
 
 def node_pool(capability: str) -> Guard:
-    """The pool in the path. Without one the handler checks each pool, and any rule will do."""
+    """Needs the capability on the pool in the path, or on any pool if the path names none."""
 
     def guard(request: ApiRequest) -> bool:
         if "name" in request.path:
@@ -90,7 +90,7 @@ def variable(capability: str) -> Guard:
 
 
 def write_variable(request: ApiRequest) -> bool:
-    """The body may name the namespace."""
+    """Needs "write" on the path in any namespace. The body may name it, so the handler checks."""
     path, spaces = request.path["path"], request.state.namespaces
     return any(request.may.variable(each.name, path, "write") for each in spaces)
 
@@ -113,7 +113,7 @@ def deployment(capability: str) -> Guard:
 
 
 def exec_in_task(request: ApiRequest) -> bool:
-    """A command in a task that is not isolated is a command on its node."""
+    """Needs `alloc-exec`, and `alloc-node-exec` too if the task is not isolated from its node."""
     found = request.state.allocations.get(request.path.get("id", request.query.get("allocID", "")))
     group = request.state.job_of(found).group(found.task_group) if found else None
     task = group.task(request.query.get("task", "")) if group else None
@@ -124,7 +124,7 @@ def exec_in_task(request: ApiRequest) -> bool:
 
 
 def successor_node(request: ApiRequest) -> bool:
-    """The node that is to run a replacement of this allocation, or of one of its replacements."""
+    """The caller is the node that runs this allocation's replacement, or a later one."""
     if not (node_id := request.caller.node_id):
         return False
     state, seen = request.state, set()
@@ -133,19 +133,22 @@ def successor_node(request: ApiRequest) -> bool:
         while earlier not in seen and (found := state.allocations.get(earlier)):
             seen.add(earlier)
             earlier = found.previous_allocation
-        seen.add(earlier)  # which the servers have forgotten, and may say so
+        seen.add(earlier)  # already collected: the node may be told that it is gone
     return request.path["id"] in seen
 
 
 def may_run(request: ApiRequest, job: Job, capability: str) -> bool:
-    """A host volume must be granted. A node pool is open unless a rule denies it."""
+    """Whether the caller has the capability on the job, and may use its volumes and node pool.
+
+    A host volume must be granted. A node pool is open unless a rule denies it.
+    """
     may = request.may
     if may.management:
         return True
     pools = [each.name for each in request.state.node_pools if job.node_pool == ALL_POOL]
     volumes = (each for group in job.task_groups for each in group.volumes.values())
     mounts = (
-        # One copy of a `per_alloc` volume goes by the name of them all.
+        # A `per_alloc` volume such as "data[0]" is granted under its base name.
         (each.source.partition("[")[0], "mount-readonly" if each.read_only else "mount-readwrite")
         for each in volumes
     )
@@ -163,7 +166,10 @@ def in_every_namespace(request: ApiRequest, capability: str) -> bool:
 def _owner_allows(
     request: ApiRequest, record: Allocation | Evaluation | Deployment | None, capability: str
 ) -> bool:
-    """Only a caller from whom nothing is hidden learns that an ID names nothing."""
+    """Check the capability in the record's namespace.
+
+    For an unknown ID it is needed in every namespace, or a 404 would reveal which IDs exist.
+    """
     if record is None:
         return in_every_namespace(request, capability)
     return request.may.namespace(record.namespace, capability)

@@ -1,8 +1,8 @@
-"""The work that one filter may do. No record may hold the event loop for long."""
+"""A limit on the work that one filter may do, so that no record blocks the event loop for long."""
 
 from steppe.model.errors import Invalid
 
-# A step is about a microsecond: a comparison, or a glance at one item of a list.
+# A step is about a microsecond: a comparison, or reading one item of a list.
 FIRST_STEPS = 100_000
 STEPS_PER_RECORD = 200
 MAX_STEPS_ON_A_RECORD = 30_000
@@ -11,7 +11,7 @@ _CHARACTERS_PER_STEP = 64
 
 
 class FilterBudget:
-    """Grows with the records seen, so that only a long list can take long."""
+    """Counts a filter's steps. The total grows with each record, so only a long list takes long."""
 
     def __init__(self) -> None:
         self._spent, self._earned, self._allowed = 0, FIRST_STEPS, FIRST_STEPS

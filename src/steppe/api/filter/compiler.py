@@ -1,4 +1,4 @@
-"""A filter's tree to a function of one record."""
+"""Compiling a filter into a predicate on one record."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -21,7 +21,7 @@ _Predicate: TypeAlias = Callable[[_Values], bool]
 
 
 def compile_filter(text: str, kind: type[Record]) -> Callable[[Record], bool]:
-    """Raises Invalid, as does the function once it has done too much work."""
+    """Raises Invalid for a bad filter. So does the predicate, once it has used up its budget."""
     budget = FilterBudget()
     predicate = _Compiler(budget).compile(parse(text), {_RECORD: shape_of(kind)})
 
@@ -84,7 +84,10 @@ class _Compiler:
 
 
 def _bound_shapes(shape: inspect.Type, name: str, count: int) -> tuple[inspect.Type, ...]:
-    """Two names take the key or position and the value. One takes a map's key or a list's item."""
+    """The types of the names that `any` or `all` binds.
+
+    Two names take the key or position, and the value. One takes a map's key or a list's item.
+    """
     if isinstance(shape, inspect.DictType):
         return (shape.key_type, shape.value_type)[:count]
     if isinstance(shape, SEQUENCES):

@@ -1,4 +1,4 @@
-"""What each operator asks of a value. A value that is not there is empty and matches nothing."""
+"""The filter's operators. A missing value counts as empty, and matches nothing."""
 
 from collections.abc import Callable, Sized
 from typing import Any, TypeAlias
@@ -42,7 +42,7 @@ def build_test(
     if operator == "empty" and (optional or isinstance(shape, _TEXTS + _COLLECTIONS)):
         return lambda value: value is None or (isinstance(value, Sized) and not value)
     if operator == "nil" and (optional or isinstance(shape, (*_COLLECTIONS, inspect.AnyType))):
-        return lambda value: value in (None, (), {})  # where Nomad has no collection at all
+        return lambda value: value in (None, (), {})  # an empty collection is nil in Nomad
     raise Invalid(f'invalid filter: {name}: "{operator}" does not apply to this field')
 
 
@@ -58,7 +58,7 @@ def _equals(literal: str, shape: inspect.Type, name: str) -> Test:
 
 
 def _readings(literal: str) -> dict[type, object]:
-    """The literal as each type that it can be."""
+    """The literal, converted to each type that it can be read as."""
     readings: dict[type, object] = {str: literal}
     if literal.lower() in _BOOLEANS:
         readings[bool] = _BOOLEANS[literal.lower()]

@@ -1,4 +1,7 @@
-"""Selectors, checked against a record's type so that a mistake shows even on an empty list."""
+"""Selectors, such as `Meta.team`: the path from a record to one of its values.
+
+They are checked against the record's type, so a mistake is reported even on an empty list.
+"""
 
 import difflib
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from msgspec import inspect
 from steppe.api.filter.syntax import Selector
 from steppe.model.errors import Invalid
 
-Step: TypeAlias = Callable[[Any], Any]  # gives None for what is not there
+Step: TypeAlias = Callable[[Any], Any]  # returns None for a missing value
 
 SEQUENCES = (inspect.VarTupleType, inspect.ListType)
 
@@ -18,7 +21,7 @@ shape_of: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 def follow(shape: inspect.Type, parts: Selector, name: str) -> tuple[list[Step], inspect.Type]:
-    """The steps from a value of this shape to the selected one, and that one's shape."""
+    """The getters that lead from a value of this type to the selected one, and that one's type."""
     steps = []
     for part in parts:
         step, shape = _step(present(shape), part, name)
@@ -27,7 +30,7 @@ def follow(shape: inspect.Type, parts: Selector, name: str) -> tuple[list[Step],
 
 
 def present(shape: inspect.Type) -> inspect.Type:
-    """The shape of a value that is not None."""
+    """The type without its `| None`."""
     if isinstance(shape, inspect.UnionType):
         return next(each for each in shape.types if not isinstance(each, inspect.NoneType))
     return shape

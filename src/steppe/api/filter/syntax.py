@@ -1,4 +1,4 @@
-"""A filter's text to its tree. Every literal stays text until it meets a field."""
+"""Parsing a filter into a syntax tree. Literals stay strings until they are compared."""
 
 import re
 from collections.abc import Callable
@@ -64,7 +64,8 @@ class _Parser:
         found = [
             _FilterToken(each.lastgroup, each[0], each.start()) for each in _TOKEN.finditer(text)
         ]
-        self._tokens = [_FilterToken("end", "", len(text)), *reversed(found)]  # the next is last
+        # A stack, with the next token on top.
+        self._tokens = [_FilterToken("end", "", len(text)), *reversed(found)]
         self._depth = 0
 
     def whole(self) -> Expression:

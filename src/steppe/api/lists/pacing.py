@@ -1,4 +1,4 @@
-"""Long work on the event loop, cut into slices so that short requests pass between them."""
+"""Cutting long work on the event loop into time slices, so that short requests run in between."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -11,20 +11,21 @@ SLICE_SECONDS = 0.003
 
 
 class Pacer:
-    """All long requests share one slice in each turn of the loop, however many they are."""
+    """Gives all long requests together one time slice in each iteration of the event loop."""
 
     def __init__(self) -> None:
         self._slice_ends: float | None = None
         self._queue = asyncio.Lock()
 
     def is_due(self) -> bool:
+        """Whether the current time slice is used up."""
         if self._slice_ends is None:
             self._slice_ends = perf_counter() + SLICE_SECONDS
             asyncio.get_running_loop().call_soon(self._next_turn)
         return perf_counter() > self._slice_ends
 
     async def pace(self) -> None:
-        """Call it before each step of the work."""
+        """Wait for the next time slice if this one is used up. Call it before each step."""
         if self.is_due():
             async with self._queue:
                 await asyncio.sleep(0)
@@ -32,7 +33,7 @@ class Pacer:
                     await asyncio.sleep(0)
 
     async def slices(self, items: Iterable[T], size: int = 256) -> AsyncIterator[list[T]]:
-        """The items as they are at the first step."""
+        """Yield the items in paced batches, from a copy that is taken at the first step."""
         held = list(items)
         for start in range(0, len(held), size):
             await self.pace()

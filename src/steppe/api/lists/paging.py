@@ -1,6 +1,6 @@
-"""The orders of lists. A page's token names the first record of the next page.
+"""Sort orders and page tokens. A token names the first record of the next page.
 
-It is a position and not a count, so records that come and go make none repeat or go missing.
+It is a position and not an offset, so no record repeats or is skipped when others come and go.
 """
 
 import heapq
@@ -20,13 +20,15 @@ _MERGED_AT_ONCE = 512
 
 
 class SortOrder:
+    """The order of a list, by some fields of its records."""
+
     def __init__(self, *fields: str) -> None:
-        """Fields that tell any two records apart. Only the last may hold a dot."""
+        """Together the fields must be unique. Only the last one's value may contain a dot."""
         self.fields = fields
         self.position: Callable[[Any], Any] = attrgetter(*fields)
 
     async def sort(self, records: Iterable[R], pacer: Pacer) -> list[R]:
-        """The records as they are at the call."""
+        """Sort a copy of the records, in paced steps if there are many."""
         unsorted = list(records)
         if len(unsorted) <= _SORTED_AT_ONCE:
             return self._sorted(unsorted)
@@ -39,7 +41,7 @@ class SortOrder:
         return ordered
 
     def token(self, record: object) -> str:
-        """Escaped, since it travels in a header."""
+        """The page token for a record. It is escaped, since it travels in a header."""
         return quote(".".join(str(getattr(record, field)) for field in self.fields))
 
     def parse(self, token: str) -> Any:

@@ -1,4 +1,4 @@
-"""A long list as JSON, sent block by block so that its body is never held whole."""
+"""Encoding a long list as JSON block by block, so that its body is never whole in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -18,10 +18,10 @@ STALL_SECONDS = 60
 
 
 class RowFormat(NamedTuple, Generic[R]):
-    """How records become rows."""
+    """How a list shows its records. Without `row`, they are shown whole."""
 
     row: Callable[[R], object] | None = None
-    # All that the rows of these records depend on besides the records. Without it, none are kept.
+    # Returns whatever the rows depend on besides the records. Without it, rows are not cached.
     inputs: Callable[[Sequence[R]], object] | None = None
 
     def rows(self, records: Sequence[R]) -> Sequence[object]:
@@ -34,13 +34,13 @@ class _CachedRows(NamedTuple):
 
 
 class RowCache:
-    """A block never changes, so its text is good until the block is gone or the inputs differ."""
+    """Caches each block's JSON, until the block is freed or the format's `inputs` change."""
 
     def __init__(self) -> None:
         self._cached: WeakKeyDictionary[RecordBlock[Any], _CachedRows] = WeakKeyDictionary()
 
     def text(self, block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
-        """The rows, each after a comma."""
+        """The block's rows as JSON, each preceded by a comma."""
         if not row_format.inputs:
             return _text(block, row_format)
         inputs = row_format.inputs(block.records)
@@ -69,7 +69,7 @@ async def json_chunks(
     pacer: Pacer,
     abort_connection: Callable[[], None],
 ) -> AsyncIterator[bytes]:
-    """A reader that stalls is cut off, since it keeps outdated records alive."""
+    """Yield the list's body. A stalled reader is disconnected, as it keeps old records alive."""
     loop = asyncio.get_running_loop()
     for block in blocks:
         await pacer.pace()

@@ -1,7 +1,7 @@
-"""A table kept in a list's order, so that a page costs no sort.
+"""A sorted copy of a table, kept up to date so that a page of a list needs no sort.
 
-A commit only leaves a note here. The next reader does the work, and a table that nobody lists
-costs nothing.
+A commit only queues its changes here, and the next reader applies them. So a table that nobody
+lists costs nothing.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _start = attrgetter("start")
 
 
 class RecordBlock(Generic[R]):
-    """Neighbours in a list, at least one. Once a reader has it, it never changes."""
+    """One or more consecutive records of a sorted list. Immutable once a reader has it."""
 
     __slots__ = ("__weakref__", "records", "start")
 
@@ -56,16 +56,18 @@ def between(
 
 
 def _block_number(blocks: Sequence[RecordBlock[R]], position: Any) -> int:
-    """Of the block in which the position belongs. The first takes all that comes before it."""
+    """The block in which the position belongs. Whatever precedes the first belongs in that."""
     return bisect_right(blocks, position, lo=1, key=_start) - 1
 
 
 class Catalog(Generic[R]):
+    """One table in one sort order, as copy-on-write blocks, so that a snapshot is cheap."""
+
     def __init__(self, store: Store, table: Table[Any, R], order: SortOrder, pacer: Pacer) -> None:
         self._table, self._order, self._pacer = table, order, pacer
         self._blocks: list[RecordBlock[R]] = []
         self._is_sorted = False
-        self._unshared: set[RecordBlock[R]] = set()  # which no reader has, so they may be edited
+        self._unshared: set[RecordBlock[R]] = set()  # in no snapshot, so safe to edit
         self._backlog: deque[list[Change]] = deque()
         self._backlog_changes = 0
         self._updating = asyncio.Lock()
@@ -100,7 +102,7 @@ class Catalog(Generic[R]):
         self._is_sorted = True
 
     async def _catch_up(self) -> None:
-        """If the reader leaves halfway through a commit, the next applies all of it again."""
+        """Apply the queued commits. If it is cancelled in one, the next call redoes all of that."""
         for _ in range(len(self._backlog)):
             for change in self._backlog[0]:
                 self._apply(change.old, change.new)
@@ -116,7 +118,7 @@ class Catalog(Generic[R]):
             self._set(position(new), [new])
 
     def _set(self, position: Any, wanted: list[R]) -> None:
-        """Put one record at the position, or none."""
+        """Make the position hold the one record in `wanted`, or none if that is empty."""
         blocks, order = self._blocks, self._order
         if not blocks:
             blocks += blocks_of(wanted, order)

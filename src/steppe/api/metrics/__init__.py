@@ -1,1 +1,1 @@
-"""What `/v1/metrics` says. Nothing but `telemetry` is imported before the first request."""
+"""Collecting and formatting `/v1/metrics`. None of it is imported before the first scrape."""

@@ -1,4 +1,4 @@
-"""What a server knows. No reading walks the allocations, so their number costs nothing."""
+"""A server's metrics. None iterates over the allocations, so their number costs nothing."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,7 +29,10 @@ def of_any_server(server: Server) -> Iterator[MetricPoint]:
 
 
 class LeaderMetrics:
-    """What only the leader reports. Records are frozen, so another thread may read this copy."""
+    """The metrics that only the leader reports.
+
+    It copies lists of immutable records on the event loop, so a thread can then iterate over it.
+    """
 
     def __init__(
         self, server: Server, settings: TelemetrySettings, visibility: JobVisibility
@@ -65,7 +68,7 @@ class LeaderMetrics:
 
     def _broker(self) -> Iterator[MetricPoint]:
         due = [each for each in self._pending if (each.wait_until or self._now) <= self._now]
-        types = {each.job_key: each.type for each in due}  # a job has one turn at a time
+        types = {each.job_key: each.type for each in due}  # one is ready for each job
         ready = Counter(kind for key, kind in types.items() if key not in self._in_progress)
         yield MetricPoint("nomad.nomad.plan.queue_depth", self._queue_depth)
         yield MetricPoint("nomad.nomad.broker.total_unacked", len(self._in_progress))
@@ -110,7 +113,7 @@ class LeaderMetrics:
 
 
 def _shortfalls(evaluation: Evaluation, job: Job) -> Iterator[tuple[AllocMetric, str, int]]:
-    """For each group that waits, what it asks of each resource that the nodes have run out of."""
+    """For each group that cannot be placed, how much it asks of each exhausted resource."""
     for name, found in evaluation.failed_tg_allocs.items():
         if not (group := job.group(name)):
             continue

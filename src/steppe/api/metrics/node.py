@@ -1,4 +1,4 @@
-"""What a node knows: what it has given out, how busy its machine is, and what its tasks use."""
+"""A node's metrics: its allocated resources, the host's usage, and each task's usage."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _MIB = 2**20
 
 
 async def measure(client: Client, telemetry: Telemetry) -> NodeMeasurement:
-    """However many ask, the machine is watched once in each `collection_interval` at most."""
+    """Measure the host and the tasks, at most once in each `collection_interval`."""
     settings = telemetry.settings
     async with telemetry.measuring:
         last = telemetry.measurement
@@ -48,7 +48,7 @@ async def _usages(runners: Sequence[AllocRunner]) -> dict[str, AllocUsage]:
 
     async def note(runner: AllocRunner) -> None:
         alloc = runner.alloc
-        with contextlib.suppress(SteppeError):  # a driver that is away must not cost the rest
+        with contextlib.suppress(SteppeError):  # one unavailable driver must not fail the scrape
             usages[alloc.id] = await measure_tasks(alloc.node, list(runner.task_contexts.values()))
 
     live = [runner for runner in runners if runner.alloc.is_live]
@@ -58,7 +58,7 @@ async def _usages(runners: Sequence[AllocRunner]) -> dict[str, AllocUsage]:
 
 
 class NodeMetrics:
-    """Records are frozen, so another thread may read this copy."""
+    """A node's metrics, from a copy of its immutable records that a thread can iterate over."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class NodeMetrics:
             ticks = cpu.total_percent / 100 * cpus.cpu_shares / max(cpus.total_cores, 1)
             yield MetricPoint(f"{prefix}.cpu.total", cpu.total_percent, labels)
             yield MetricPoint(f"{prefix}.cpu.total_ticks", ticks, labels)
-        for disk in {each.device: each for each in host.disk_stats}.values():  # mounted twice
+        for disk in {each.device: each for each in host.disk_stats}.values():  # each device once
             labels = self._labels | {"disk": disk.device}
             for name in ("size", "used", "available", "used_percent"):
                 yield MetricPoint(f"{prefix}.disk.{name}", getattr(disk, name), labels)
@@ -161,7 +161,7 @@ class NodeMetrics:
 
 
 def _label(key: str) -> str:
-    """Prometheus would refuse the whole answer for one bad name, and keeps "__" for itself."""
+    """A meta key as a label name. Prometheus rejects a scrape with a bad one, and reserves "__"."""
     name = re.sub(r"[^A-Za-z0-9_]", "_", key)
     return name if name[:1].isalpha() else f"meta_{name}"
 

@@ -1,4 +1,4 @@
-"""One value of one series, and who may see it."""
+"""A metric's value and labels, and which jobs' metrics a caller may see."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -9,6 +9,8 @@ Labels: TypeAlias = dict[str, str]
 
 
 class MetricPoint(NamedTuple):
+    """The current value of one series."""
+
     name: str
     value: float
     labels: Labels = {}
@@ -16,7 +18,7 @@ class MetricPoint(NamedTuple):
 
 
 class JobVisibility:
-    """Series that name a job are for those who may read it. It counts the jobs kept back."""
+    """Decides whether the caller may see series that name a job, and records those withheld."""
 
     def __init__(self, may_read_jobs_of: Callable[[str], bool]) -> None:
         self._may_read_jobs_of = may_read_jobs_of

@@ -1,4 +1,4 @@
-"""The agent's own process."""
+"""Metrics of the agent's own process."""
 
 import gc
 import resource

@@ -1,4 +1,4 @@
-"""Prometheus's text format."""
+"""Rendering a scrape in Prometheus's text format."""
 
 import math
 from collections.abc import Iterable

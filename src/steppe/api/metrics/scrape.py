@@ -1,4 +1,4 @@
-"""Everything that one request is told. It is gathered on the event loop, and read off it."""
+"""Gathering all the metrics for one request. It runs on the event loop; a thread renders them."""
 
 import asyncio
 import copy
@@ -17,6 +17,8 @@ from steppe.base import meters
 
 
 class MeterSnapshot(NamedTuple):
+    """A copy of one counter or timer of `steppe.base.meters`."""
+
     name: str
     labels: Labels
     number: int  # of values since the agent started

@@ -1,4 +1,4 @@
-"""Nomad's JSON format."""
+"""Rendering a scrape in Nomad's JSON format."""
 
 import time
 from collections.abc import Iterable

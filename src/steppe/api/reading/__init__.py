@@ -1,1 +1,1 @@
-"""What reads have in common: blocking, listing, paging and the shapes of answers."""
+"""What the read routes share: blocking queries, list parameters, and views of records."""

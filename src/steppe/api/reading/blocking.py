@@ -33,9 +33,9 @@ async def watch_tables(request: ApiRequest, *tables: Table[Any, Any]) -> int:
 async def watch_records(
     request: ApiRequest, records: Callable[[], Collection[Record]], *tables: Table[Any, Any]
 ) -> int:
-    """Wait for a change among some records of the tables.
+    """Wait for a change to the records that `records` returns, and return the tables' index.
 
-    The index is that of the tables: the records' own would fall when the newest is deleted.
+    The records' own highest index would not do, as it falls when the newest is deleted.
     """
 
     def fingerprint() -> tuple[int, int]:
@@ -67,11 +67,14 @@ async def _watch(
     index: Callable[[], int],
     fingerprint: Callable[[], object],
 ) -> int:
-    """`fingerprint` changes whenever the answer does; `index` may also rise without that."""
+    """Block if the request asks to, and return the index.
+
+    `fingerprint` changes whenever the answer does. `index` may also rise while it stays the same.
+    """
     if not request.query:
         return index()
     seen, seconds = request.integer("index"), request.wait_seconds
-    request.flag("stale")  # checked only: the one server is never stale
+    request.flag("stale")  # only validated here: `relaying.selection` acts on it
     if seen and index() <= seen:
         with request.context.load.blocking_queries, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -85,7 +88,7 @@ async def _wait(
     fingerprint: Callable[[], object],
     is_newer: Callable[[], bool],
 ) -> None:
-    """A mark over many records is slow to take, so it is taken less often."""
+    """Wait until the fingerprint changes. One that is slow to compute is checked less often."""
 
     def indexes() -> list[int]:
         return [table.index for table in tables]

@@ -1,4 +1,4 @@
-"""The options that every list takes: `namespace`, `prefix`, `filter` and paging."""
+"""The parameters that every list takes: `namespace`, `prefix`, `filter` and paging."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
@@ -34,7 +34,10 @@ class ListPage(NamedTuple, Generic[R]):
 
 
 class ListQuery(Generic[R]):
-    """Make it before blocking, so that a mistake in the options is refused at once."""
+    """A request's list parameters, applied to records.
+
+    Create it before blocking, so that a bad parameter is reported at once.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class ListQuery(Generic[R]):
         kind: type[Record],
         whole: Callable[[R], Record] | None = None,
     ) -> None:
-        """A filter sees records of `kind`: those listed, or what `whole` makes of them."""
+        """The filter sees records of type `kind`: those listed, or what `whole` makes of them."""
         self._request, self._order, self._pacer = request, order, request.context.pacer
         self._per_page, self._reverse = request.integer("per_page"), request.flag("reverse")
         self._prefix, token = request.query.get("prefix", ""), request.query.get("next_token")
@@ -56,11 +59,12 @@ class ListQuery(Generic[R]):
     async def reply(
         self, records: Iterable[R], index: int, row: Callable[[R], object] | None = None
     ) -> web.Response:
-        """For some of a table's records, or a table that is always small."""
+        """Sort and send the records. For part of a table, or a table that is always small."""
         blocks = list(blocks_of(await self._order.sort(records, self._pacer), self._order))
         return self.send(await self._page(blocks, iter), index, RowFormat(row))
 
     async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> ListPage[R]:
+        """The requested page of a large table, from its sorted copy. Pass it to `send`."""
         return await self._page(await in_order(self._request, table, self._order), narrow)
 
     def send(self, page: ListPage[R], index: int, row_format: RowFormat[R]) -> web.Response:
@@ -78,7 +82,7 @@ class ListQuery(Generic[R]):
         return web.Response(body=body, headers=headers_of(index, page.next_token))
 
     async def _page(self, blocks: list[RecordBlock[R]], narrow: Narrow[R]) -> ListPage[R]:
-        """All of it is chosen before any is sent, since a filter may yet be refused."""
+        """Select the whole page before any of it is sent, since the filter may still fail."""
         chosen: list[RecordBlock[R]] = []
         size = 0
         for block in self._reachable(blocks):
@@ -86,7 +90,7 @@ class ListQuery(Generic[R]):
             if self._per_page and (room := self._per_page - size) < len(records):
                 records, token = records[:room], self._order.token(records[room])
             if len(records) == len(block.records) and not self._reverse:
-                chosen.append(block)  # the very one, whose text may be in the cache
+                chosen.append(block)  # the same object, so that its cached JSON is found
             elif records:
                 chosen.append(RecordBlock(records, self._order))
             size += len(records)
@@ -124,6 +128,7 @@ class ListQuery(Generic[R]):
 async def in_order(
     request: ApiRequest, table: Table[Any, R], order: SortOrder
 ) -> list[RecordBlock[R]]:
+    """A snapshot of the table's sorted copy, which is created on first use."""
     context = request.context
     if not (sorted_table := context.sorted_tables.get((table, order))):
         sorted_table = Catalog(request.server.store, table, order, context.pacer)
@@ -132,12 +137,12 @@ async def in_order(
 
 
 def order_of_ids(request: ApiRequest) -> SortOrder:
-    """For records whose IDs are random."""
+    """The order for records with random IDs: oldest first, or by ID if a prefix is given."""
     return BY_ID if request.query.get("prefix") else BY_AGE
 
 
 def of_current_job(request: ApiRequest, records: Iterable[Owned]) -> list[Owned]:
-    """Without those of a purged job of the same name, unless `all` asks for them."""
+    """Leave out the records of a purged job of the same name, unless `all` asks for them."""
     if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
         return list(records)
     return [each for each in records if each.job_create_index == job.create_index]
@@ -163,6 +168,7 @@ def in_namespace(
 def permitted(
     request: ApiRequest, records: Iterable[R], capability: str = "read-job"
 ) -> Iterable[R]:
+    """The records in whose namespace the caller has the capability."""
     if (may := request.may).management:
         return records
     candidates: Iterable[Any] = records

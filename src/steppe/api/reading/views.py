@@ -35,7 +35,7 @@ class JobStub(Record, frozen=True, kw_only=True):
     stop: bool
     status: str
     status_description: str
-    job_summary: JobSummary | None  # None if it was purged while a long list was on its way
+    job_summary: JobSummary | None  # None if the job was purged while a long list was being sent
     create_index: int
     modify_index: int
     job_modify_index: int
@@ -73,7 +73,7 @@ class SharedView(AllocatedShared, frozen=True, kw_only=True):
 
 
 class AllocationView(Allocation, frozen=True, kw_only=True):
-    """The three kinds of resources repeat `allocated_resources`, as the Nomad CLI reads them."""
+    """An allocation with its job, and `allocated_resources` repeated as the Nomad CLI reads it."""
 
     job: Job | None
     alloc_modify_index: int
@@ -199,7 +199,7 @@ def allocation_stub(
 
 
 def _job_type(state: State, allocation: Allocation) -> str:
-    """While a long list is on its way, the version may be pruned and the job purged."""
+    """Empty if the job was purged while a long list was being sent."""
     job = state.job_versions.get((*allocation.job_key, allocation.job_modify_index))
     job = job or state.jobs.get(allocation.job_key)
     return job.type if job else ""

@@ -1,1 +1,1 @@
-"""Requests that another agent must answer."""
+"""Passing requests on to the agent that can answer them: a server, the leader or a node."""

@@ -1,6 +1,6 @@
-"""Passing a request on: from a node to a server, and from a server to the leader.
+"""Forwarding a request: from a node to a server, and from a follower to the leader.
 
-NotLeader means that the request has had no effect, and may be sent again. Nothing else does.
+NotLeader is the only error that means that the request had no effect, and can be sent again.
 """
 
 import asyncio
@@ -20,19 +20,19 @@ from steppe.state.journal import NotLeader
 
 HOPS_HEADER = "X-Steppe-Hops"
 FROM_SERVER_HEADER = "X-Steppe-From-Server"
-UNTOUCHED_HEADER = "X-Steppe-Untouched"  # on the refusal of a server that was taken for the leader
+UNTOUCHED_HEADER = "X-Steppe-Untouched"  # "I am not the leader, and did nothing"
 MAX_HOPS = 3
 
 _ANSWER_SECONDS = 60  # until the answer begins, beyond what a blocking query may wait
 _FORWARDED_HEADERS = (
     "allow", "authorization", "content-type", "digest", "retry-after", "x-content-type-options",
 )  # fmt: skip
-_UPLOAD = "/v1/operator/snapshot"  # too large to be held, so it can be sent only once
+_UPLOAD = "/v1/operator/snapshot"  # too large to buffer, so it can be sent only once
 _UNSENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 
 
 async def to_any_server(request: ApiRequest, *, is_read: bool) -> web.StreamResponse:
-    """That of the node's session. Between sessions, any of several will know more than it does."""
+    """Forward to the node's own server or, while it has no session, to a random known one."""
     client = request.context.client
     known = (client.server_address,) if client and client.server_address else ()
     if not (addresses := known or (client.peers if client else ())):
@@ -49,6 +49,7 @@ async def to_any_server(request: ApiRequest, *, is_read: bool) -> web.StreamResp
 async def to_leader(
     request: ApiRequest, leadership: Leadership, *, is_read: bool
 ) -> web.StreamResponse:
+    """Forward to the leader, unless another server has already forwarded the request here."""
     leader = leadership.leader
     if (
         not leader
@@ -64,7 +65,7 @@ async def to_leader(
 
 
 def is_body_consumed(request: ApiRequest) -> bool:
-    """Whether its body is gone, so that it cannot be tried again."""
+    """Whether a streamed upload has been read, so that the request cannot be retried."""
     return _is_upload(request) and request.http.content.at_eof()
 
 
@@ -95,7 +96,7 @@ async def _forward(
             except aiohttp.WSServerHandshakeError as error:
                 if UNTOUCHED_HEADER in (error.headers or ()):
                     raise NotLeader(f"the server at {address} does not lead") from None
-                # A refused handshake loses its reason, which the plain request then fetches.
+                # aiohttp drops a failed handshake's body, so a plain request fetches the error.
         return await _relay(request, session, url)
 
 

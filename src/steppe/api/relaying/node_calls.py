@@ -1,4 +1,4 @@
-"""Calls to a node: to this agent's own directly, and to any other through the server."""
+"""Calls to a node: directly to this agent's own, and through the server to any other."""
 
 import asyncio
 import contextlib
@@ -41,6 +41,7 @@ def chosen_node(request: ApiRequest, node_id: str = "") -> str:
 
 
 async def call_node(request: ApiRequest, node_id: str, call: Call, kind: type[A]) -> A:
+    """Make a call that has a single answer, of type `kind`."""
     async with open_call(request, node_id, call) as channel:
         return await expect(channel, kind)
 
@@ -57,7 +58,7 @@ async def open_call(request: ApiRequest, node_id: str, call: Call) -> AsyncItera
 
 
 async def receive(channel: Calling) -> Answer:
-    """Raises the refusal that a `Failure` carries."""
+    """The node's next answer. If that is a `Failure`, raise the error that it carries."""
     try:
         answer = await channel.receive()
     except ChannelClosed as error:

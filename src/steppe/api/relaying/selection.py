@@ -1,4 +1,4 @@
-"""Which agent answers a request: any server can read, and only the leader does the rest."""
+"""Choosing the agent that answers a request: any server can read, and the leader does the rest."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ _ALWAYS_READS = ("search", "search/fuzzy")
 async def answer_or_forward(
     request: ApiRequest, route: Route, answer: Respond
 ) -> web.StreamResponse:
-    """Call `answer` here, or pass the request on."""
+    """Call `answer` here, or forward the request to the agent that can answer it."""
     context = request.context
     try:
         if not (server := context.server):
@@ -48,7 +48,7 @@ async def answer_or_forward(
         if request.started_response is None:
             raise
         if transport := request.http.transport:
-            transport.close()  # not a clean end: the reader must not take a part for the whole
+            transport.close()  # abruptly, so that a partial stream does not look complete
         return request.started_response
 
 
@@ -66,7 +66,10 @@ async def _without_server(request: ApiRequest, route: Route, answer: Respond) ->
 
 
 async def _answer_forwarded(attempt: Respond) -> web.StreamResponse:
-    """What a server has passed on goes no further, so no request can loop. It goes back."""
+    """Answer a request from another server. It is never forwarded again, so it cannot loop.
+
+    If this server is not the leader after all, a header tells the sender that it can retry.
+    """
     try:
         return await attempt()
     except NotLeader as error:
@@ -76,7 +79,7 @@ async def _answer_forwarded(attempt: Respond) -> web.StreamResponse:
 
 
 async def _retry_through_election(request: ApiRequest, attempt: Respond) -> web.StreamResponse:
-    """Outlast an election. Only NotLeader is tried again: it says that nothing was done."""
+    """Retry while there is no leader. Only NotLeader is retried, as it means nothing was done."""
     loop, deadline = asyncio.get_running_loop(), None
     while True:
         began = loop.time()
@@ -95,10 +98,9 @@ async def _retry_through_election(request: ApiRequest, attempt: Respond) -> web.
 async def _among_servers(
     leadership: Leadership, request: ApiRequest, route: Route, answer: Respond
 ) -> web.StreamResponse:
+    """Answer or forward on one of several servers."""
     try:
-        if route.pattern.startswith(
-            _ANSWERED_BY_ANY_SERVER
-        ):  # which matters most when there is no leader
+        if route.pattern.startswith(_ANSWERED_BY_ANY_SERVER):  # even without a leader
             return await answer()
         if _is_read(route) and not route.local:
             return await _read(leadership, request, answer)
@@ -107,7 +109,7 @@ async def _among_servers(
                 await _confirm(leadership)
             return await answer()
         if leadership.is_leader:
-            await _confirm(leadership)  # a deposed leader must not judge by what it last knew
+            await _confirm(leadership)  # a deposed leader must not answer from stale state
             return await answer()
     except NeedsServer:
         pass
@@ -125,7 +127,7 @@ async def _among_servers(
 
 
 async def _read(leadership: Leadership, request: ApiRequest, answer: Respond) -> web.StreamResponse:
-    """A blocking query or a stream lives through a change of leader, as the commits go on."""
+    """Answer a read on this server. A blocking query or a stream survives a change of leader."""
     if request.flag("stale"):
         response = await answer()
         if "X-Nomad-LastContact" in response.headers and not response.prepared:
@@ -140,6 +142,7 @@ async def _read(leadership: Leadership, request: ApiRequest, answer: Respond) ->
 
 
 async def _confirm(leadership: Leadership) -> None:
+    """Make sure that this server's state is current. Raises NotLeader, so a failure is retried."""
     try:
         await leadership.confirm()
     except Unavailable as error:
@@ -147,7 +150,7 @@ async def _confirm(leadership: Leadership) -> None:
 
 
 def _is_read(route: Route) -> bool:
-    """Whether it changes nothing. An audited GET runs a command or collects garbage, bar one."""
+    """Whether the route changes nothing. An audited GET has effects, except for a snapshot."""
     if route.method != "GET":
         return route.pattern in _ALWAYS_READS
     return not route.audited or route.pattern == "operator/snapshot"

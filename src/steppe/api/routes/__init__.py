@@ -1,1 +1,1 @@
-"""Handlers, by resource. Each decodes, calls and encodes; `api.table` gives them paths."""
+"""The route handlers, by resource. `api.table` gives each its path and its guard."""

@@ -1,4 +1,4 @@
-"""What an agent says of itself and of its cluster."""
+"""Routes for an agent's own configuration and health, and for its view of the servers."""
 
 from aiohttp import web
 
@@ -59,7 +59,7 @@ async def force_leave(request: ApiRequest) -> web.Response:
 
 
 async def leader(request: ApiRequest) -> web.Response:
-    """With `stale`, it does not wait for an election, and may be empty."""
+    """The leader's address. With `stale` it does not wait for an election, and may be empty."""
     leadership, is_stale = request.server.leadership, request.flag("stale")
     found = await find_leader(leadership, 0 if is_stale else PATIENCE_SECONDS)
     if not (found or is_stale):

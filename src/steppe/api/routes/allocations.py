@@ -1,4 +1,4 @@
-"""Allocations, as the servers know them."""
+"""Routes for allocations, answered from the servers' state."""
 
 from collections.abc import Callable
 from functools import partial
@@ -61,7 +61,7 @@ async def of_deployment(request: ApiRequest) -> web.Response:
 
 
 async def on_node(request: ApiRequest) -> web.Response:
-    """Whole allocations, where every other list has stubs."""
+    """Lists whole allocations, where every other list has stubs."""
     state, listing, node_id = request.state, _listing(request), request.path["id"]
     on = state.allocations_on_node
     index = await watch_records(request, lambda: on[node_id], state.allocations)
@@ -85,7 +85,7 @@ async def stop(request: ApiRequest) -> web.Response:
 
 
 def _listing(request: ApiRequest) -> ListQuery[Allocation]:
-    """A filter sees a view, which is slow to make, only if it names a field of the view's own."""
+    """Filter on the stored record if possible, since an `AllocationView` is slow to build."""
     order, state = order_of_ids(request), request.state
     try:
         return ListQuery(request, order, Allocation)

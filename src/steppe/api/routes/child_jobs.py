@@ -1,4 +1,4 @@
-"""Making a child of a parameterized or periodic job."""
+"""Routes that launch a child of a parameterized or periodic job."""
 
 import msgspec
 from aiohttp import web
@@ -15,7 +15,7 @@ class DispatchRequest(Record, frozen=True, kw_only=True):
     payload: bytes = b""
     meta: dict[str, str] = {}
     id_prefix: str = msgspec.field(name="IdPrefixTemplate", default="")
-    # As python-nomad sends it. Everyone else has it in the query.
+    # python-nomad sends it in the body. Other clients send it in the query.
     idempotency_token: str = msgspec.field(name="idempotency_token", default="")
     priority: int = 0
 

@@ -1,4 +1,4 @@
-"""What only a node can tell or do, apart from files and commands."""
+"""The `/v1/client` routes that a node answers: statistics, metadata, signals, restarts and GC."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""Deployments, and an operator's hand in them."""
+"""Routes for reading deployments, and for promoting, pausing or failing them by hand."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""An ephemeral disk on its way to another node."""
+"""The route from which a node downloads an ephemeral disk, to migrate it from another node."""
 
 from aiohttp import web
 
@@ -14,7 +14,7 @@ async def export(request: ApiRequest) -> web.StreamResponse:
     call, response = ExportDisk(alloc_id=request.path["id"]), stream_response("application/x-tar")
     node_id = node_of_allocation(request, call.alloc_id)
     if request.context.server and (node := nodes.find(request.state, node_id)).status != "ready":
-        raise Conflict(f"node {node.name} is {node.status}")  # so an heir need not wait for it
+        raise Conflict(f"node {node.name} is {node.status}")  # so the caller need not wait
     async with open_call(request, node_id, call) as channel:
         await expect(channel, Started)
         async with streaming(request, response):

@@ -1,4 +1,4 @@
-"""Evaluations."""
+"""Routes for evaluations."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -61,9 +61,9 @@ def _chosen(request: ApiRequest, evaluations: Sequence[Evaluation]) -> list[Eval
 
 
 def _related(state: State, evaluation: Evaluation) -> list[Evaluation]:
-    """All that it leads to or follows from, however indirectly."""
+    """Every evaluation that is linked to this one, directly or through others."""
     found, seen = [evaluation], {evaluation.id}
-    for each in found:  # which grows meanwhile
+    for each in found:  # the list grows as it is walked
         for link in (each.previous_eval, each.next_eval, each.blocked_eval):
             if link not in seen and (other := state.evaluations.get(link)):
                 seen.add(link)

@@ -1,4 +1,4 @@
-"""The event stream: a line of JSON for each commit."""
+"""The event stream's route: one line of JSON for each commit."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from steppe.state.tables import State
 
 _HEARTBEAT_SECONDS = 10
 _ANY = "*"
-# Nomad's, for what Steppe lacks. Tools ask for them along with the rest.
+# Nomad's topics for what Steppe lacks. They are accepted, since tools ask for them with the rest.
 _SILENT_TOPICS = ("CSIVolume", "CSIPlugin", "HostVolume", "Operator")
 
 
@@ -55,7 +55,7 @@ async def _send_commit(
     index: int,
     is_wanted: Callable[[Event], bool],
 ) -> None:
-    """One line, written in pieces: a large plan has tens of thousands of events."""
+    """Write a commit's line in pieces, since a large plan has tens of thousands of events."""
     state, pacer, is_started = request.state, request.context.pacer, False
     await pacer.pace()
     for events, is_last in request.server.events.slices(index):

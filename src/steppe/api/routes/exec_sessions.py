@@ -1,4 +1,4 @@
-"""Commands run inside a task, over a WebSocket: `alloc exec` and a job's actions."""
+"""Routes that run a command in a task, over a WebSocket: `alloc exec` and a job's actions."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ class _Size(msgspec.Struct):
 
 
 class _Message(msgspec.Struct):
-    """One with neither part is a heartbeat."""
+    """A frame from the caller. One with neither field is a heartbeat."""
 
     stdin: _Stdin | None = None
     tty_size: _Size | None = None
@@ -89,7 +89,7 @@ async def _serve(
 
 
 async def _relay_io(socket: web.WebSocketResponse, channel: Calling) -> None:
-    """Until the command exits or the caller leaves."""
+    """Relay input and output until the command exits or the caller disconnects."""
     directions = [
         asyncio.create_task(_pass_input(socket, channel)),
         asyncio.create_task(_pass_output(socket, channel)),
@@ -109,7 +109,7 @@ async def _pass_input(socket: web.WebSocketResponse, channel: Calling) -> None:
             message = msgspec.json.decode(frame.data, type=_Message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Invalid(f"invalid message: {error}") from error
-        with contextlib.suppress(ChannelClosed):  # its last output is still to be read
+        with contextlib.suppress(ChannelClosed):  # the command has ended, but output may remain
             if size := message.tty_size:
                 await channel.send(Resize(height=size.height, width=size.width))
             if message.stdin and message.stdin.data:

@@ -1,4 +1,4 @@
-"""An allocation's files and logs."""
+"""Routes for an allocation's files and logs."""
 
 from aiohttp import web
 from msgspec import UNSET, UnsetType

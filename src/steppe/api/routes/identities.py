@@ -1,4 +1,4 @@
-"""Workload identity: signing for nodes, and the keys with which anyone can verify."""
+"""Routes for workload identity: signing JWTs for nodes, and publishing the public keys."""
 
 from aiohttp import web
 
@@ -20,7 +20,7 @@ def is_authenticated(caller: Caller) -> bool:
 
 
 async def sign(request: ApiRequest) -> web.Response:
-    """A node shows its secret even while ACLs are off."""
+    """Sign an identity for a task. The node must present its secret, even while ACLs are off."""
     server, query = request.server, request.query
     signed = await server.identities.sign(
         server.access.identify(bearer_of(request)).node_id,
@@ -33,7 +33,7 @@ async def sign(request: ApiRequest) -> web.Response:
 
 
 async def confirm(request: ApiRequest) -> web.Response:
-    """For the task API of a node, which asks even while ACLs are off."""
+    """Tell a node whether a token is valid. Its Task API asks this even while ACLs are off."""
     caller = request.server.access.identify(bearer_of(request))
     require(is_authenticated(caller))
     return reply(request, {"Name": caller.name})
@@ -41,8 +41,8 @@ async def confirm(request: ApiRequest) -> web.Response:
 
 async def list_keys(request: ApiRequest) -> web.Response:
     keys = request.server.identities.keys
-    if not request.flag("stale"):  # which must need no leader
-        await keys.active()  # so that whoever fetches them can verify the next identity
+    if not request.flag("stale"):  # a stale read must work without a leader
+        await keys.active()  # creates the first key, so that the next identity can be verified
     return reply(request, {"keys": keys.published()})
 
 

@@ -1,4 +1,4 @@
-"""Intentions. Who may see or change one depends on its destination."""
+"""Routes for the mesh's intentions. Who may read or change one depends on its destination."""
 
 from aiohttp import web
 
@@ -45,7 +45,7 @@ def may_read(request: ApiRequest) -> bool:
 
 
 def may_write(request: ApiRequest) -> bool:
-    """Only management speaks for namespaces that are yet to be made."""
+    """An intention into every namespace covers future ones too, so it needs management."""
     may, to = request.may, _pair(request)[1]
     return may.management if to.namespace == ANY else may.intention(to.namespace, to.name, "write")
 
@@ -91,7 +91,7 @@ def decision_for(
 
 
 def visible(request: ApiRequest) -> list[Intention]:
-    """Those about calls into the request's namespace, the strongest first."""
+    """The readable intentions into the request's namespace, highest precedence first."""
     state, namespace = request.state, request.namespace
     found = state.intentions if namespace == ALL_NAMESPACES else intentions.into(state, namespace)
     seen = (each for each in found if may_read_intentions_into(request.may, each.destination))
@@ -100,7 +100,7 @@ def visible(request: ApiRequest) -> list[Intention]:
 
 
 def _masked(request: ApiRequest, service: ServiceName) -> ServiceName:
-    """A stand-in, so that a caller learns nothing of a namespace that it may not see."""
+    """Replace a namespace that the caller may not see, so that no error reveals if it exists."""
     if service.namespace == ANY or request.may.see_namespace(service.namespace):
         return service
     return ServiceName(namespace=DEFAULT_NAMESPACE, name=service.name)

@@ -1,4 +1,4 @@
-"""A job on its way in: parsed, validated, planned or registered."""
+"""Routes that take a job from the caller: parse, validate, plan and register."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -34,7 +34,7 @@ class ParseRequest(Record, frozen=True, kw_only=True):
 
 
 class JobRequest(Record, frozen=True, kw_only=True):
-    """What comes beside the job."""
+    """The fields of a request other than the job itself."""
 
     namespace: str = ""
 
@@ -76,7 +76,7 @@ async def parse(request: ApiRequest) -> web.Response:
 
 
 async def validate(request: ApiRequest) -> web.Response:
-    """An invalid job is this route's answer, not its failure."""
+    """An invalid job is answered with a 200 that lists its problems."""
     body, document, _ = await _read(request, JobRequest)
     problems, message, warnings = None, "", ""
     try:
@@ -143,13 +143,13 @@ async def register(request: ApiRequest) -> web.Response:
 
 
 async def submitted(request: ApiRequest) -> Job:
-    """The job in the request, as this release reads it."""
+    """The job in the request, decoded by this release. See `Route.record`."""
     _, document, _ = await _read(request, JobRequest)
     return await request.compute(lambda: canonical_job(document))
 
 
 async def _read(request: ApiRequest, kind: type[R]) -> tuple[R, object, str]:
-    """The job is left as it was sent, for `admit` to read, but for its Consul token."""
+    """Split the body into its options, the job as raw JSON for `admit`, and the Consul token."""
 
     def split(whole: wire.Document) -> tuple[R, object, str]:
         job = next((value for key, value in whole.items() if key.lower() == "job"), None)

@@ -1,4 +1,4 @@
-"""A job's versions: their differences, sources, tags and stability, and going back to one."""
+"""Routes for a job's versions: diffs, sources, tags, stability and revert."""
 
 from itertools import pairwise
 
@@ -33,7 +33,7 @@ class StabilityRequest(Record, frozen=True, kw_only=True):
 
 
 class TagRequest(Record, frozen=True, kw_only=True):
-    version: int | None = None  # the current one
+    version: int | None = None  # None is the current version
     description: str = ""
 
 
@@ -84,7 +84,7 @@ async def revert(request: ApiRequest) -> web.Response:
         registration = jobs.revert(
             tx, request.job_key, body.job_version, enforce_prior_version=body.enforce_prior_version
         )
-        require(may_run(request, registration.job, "revert-job"))  # or else it is undone
+        require(may_run(request, registration.job, "revert-job"))  # raising rolls it back
         return registration
 
     return job_reply(request, *await request.transact(go_back))

@@ -1,4 +1,4 @@
-"""Reading, stopping and evaluating stored jobs."""
+"""Routes for reading, stopping and evaluating stored jobs."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -57,7 +57,7 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
 
 
 def _filtered(request: ApiRequest, job: Job) -> Job:
-    """A filter must not let a caller who may only list jobs guess at what is in them."""
+    """The job as a filter sees it. A caller who may only list jobs must not probe inside them."""
     if request.may.namespace(job.namespace, "read-job"):
         return job
     return replace(job, task_groups=(), constraints=(), affinities=(), spreads=(), payload=None)

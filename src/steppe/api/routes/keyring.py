@@ -1,4 +1,4 @@
-"""The keyring: what is known of its keys, and never the keys."""
+"""Routes for listing and rotating the keyring's keys. They never return key material."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -1,6 +1,6 @@
-"""Auth methods, binding rules and logging in.
+"""Routes for auth methods, binding rules and logging in.
 
-The libraries for JWTs are slow to load, so each handler imports what it needs of them.
+The JWT libraries are slow to import, so each handler imports them only when it runs.
 """
 
 import base64
@@ -32,7 +32,7 @@ _LONGEST_NONCE = 256
 
 
 class MethodStub(Record, frozen=True, kw_only=True):
-    """Anyone may see this much, and a filter sees no more."""
+    """The public part of an auth method. A list's filter sees no more than this either."""
 
     name: str
     type: str
@@ -42,7 +42,7 @@ class MethodStub(Record, frozen=True, kw_only=True):
 
 
 class LoginRequest(Record, frozen=True, kw_only=True):
-    auth_method_name: str = ""  # the default one
+    auth_method_name: str = ""  # empty for the default method
     login_token: str = ""
 
 
@@ -70,7 +70,7 @@ async def read_method(request: ApiRequest) -> web.Response:
 
 
 async def put_method(request: ApiRequest) -> web.Response:
-    """An update keeps what it leaves out."""
+    """Create or update an auth method. An update keeps the fields that it leaves out."""
     from steppe.auth import methods
 
     body, server = await request.body(AuthMethod), request.server
@@ -143,7 +143,7 @@ async def with_jwt(request: ApiRequest) -> web.Response:
 
 
 async def begin_oidc(request: ApiRequest) -> web.Response:
-    """The server remembers nothing: what it needs later travels sealed in `state`."""
+    """Start an OIDC login. The server stores nothing: it encrypts what it needs into `state`."""
     from steppe.auth import providers
 
     body, server = await request.body(OidcRequest), request.server
@@ -205,6 +205,7 @@ async def _issue_token(
 
 
 def _subject(method: AuthMethod, body: OidcRequest) -> str:
+    """The associated data that ties an encrypted `state` to one login attempt."""
     return repr(("login", method.name, body.redirect_uri, body.client_nonce))
 
 

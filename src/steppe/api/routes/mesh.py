@@ -1,4 +1,4 @@
-"""Steppe's own mesh: its proxies, its CA, and all of it as a graph."""
+"""Routes for Steppe's own service mesh: its proxies' status, its CA, and its service graph."""
 
 from collections import defaultdict
 
@@ -22,7 +22,7 @@ async def status(request: ApiRequest) -> web.Response:
 
 
 async def graph(request: ApiRequest) -> web.Response:
-    """From the state alone, so that it can be watched and asks no node."""
+    """Built from the state alone, so that it supports blocking queries and calls no node."""
     state = request.state
     index = await watch_tables(request, state.allocations, state.registrations, state.intentions)
     running: dict[ServiceName, list[Member]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The agent's own metrics. Anyone may ask, but only who may read a job is told of it by name."""
+"""The `/v1/metrics` route. It is public, but series that name a job need `read-job`."""
 
 from functools import cache
 
@@ -12,7 +12,7 @@ from steppe.model.errors import Invalid, Unavailable
 
 
 async def read(request: ApiRequest) -> web.Response:
-    # Most agents are never asked, so none of this is loaded at the start.
+    # Most agents are never scraped, so these are not imported at start-up.
     from steppe.api.metrics.points import JobVisibility
     from steppe.api.metrics.scrape import scrape
     from steppe.api.metrics.summary import summary
@@ -37,5 +37,5 @@ async def _caller(request: ApiRequest) -> Caller:
         return request.caller
     try:
         return await identify(request)
-    except Unavailable:  # a node without a server is when the rest matters most
+    except Unavailable:  # a node that has lost its server must still report its own metrics
         return STRANGER

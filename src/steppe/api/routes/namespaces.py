@@ -1,4 +1,4 @@
-"""Namespaces."""
+"""Routes for namespaces."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from steppe.server.kinds.catalog import NAMESPACES
 
 
 class NamespaceRequest(Namespace, frozen=True, kw_only=True):
-    """With the parts that only Nomad Enterprise has, so that they can be refused."""
+    """Includes the fields that only Nomad Enterprise has, so that they can be rejected."""
 
     node_pool_configuration: dict[str, Any] = {}
     vault_configuration: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Node pools."""
+"""Routes for node pools."""
 
 from aiohttp import web
 

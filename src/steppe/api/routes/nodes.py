@@ -1,4 +1,4 @@
-"""Nodes, as the servers know them."""
+"""Routes for nodes, answered from the servers' state."""
 
 from collections.abc import Callable
 

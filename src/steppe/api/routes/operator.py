@@ -1,4 +1,4 @@
-"""The scheduler's settings, the servers, and housekeeping on demand."""
+"""Operator routes: scheduler settings, peers, upgrade status, and forced garbage collection."""
 
 from aiohttp import web
 
@@ -27,7 +27,7 @@ async def put_scheduler(request: ApiRequest) -> web.Response:
 
 
 async def list_peers(request: ApiRequest) -> web.Response:
-    """There is no Raft. These are the servers that could lead, in the form that tools expect."""
+    """The living servers, in the form of Nomad's Raft peers. Steppe itself has no Raft."""
     leadership, region = request.server.leadership, request.context.agent.region
     leader, index = leadership.leader, request.state.index
     servers = [

@@ -1,4 +1,4 @@
-"""Policies and roles. A client token sees only those that it holds."""
+"""Routes for ACL policies and roles. A client token sees only those that it has."""
 
 from aiohttp import web
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""Quotas and their usage. Whoever has a namespace may see its quota."""
+"""Routes for quotas and their usage. A caller who may see a namespace may see its quota."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ from steppe.state.tables import State
 
 
 class _LimitRequest(QuotaLimit, frozen=True, kw_only=True):
-    hash: str = ""  # as it was read
+    hash: str = ""  # ignored, but present in a quota that was read and is written back
     variables_limit: int = 0  # the older name of `Storage.VariablesMB`
 
 
@@ -108,7 +108,7 @@ def _current_form(given: _LimitRequest) -> QuotaLimit:
 
 
 def _hash(record: Quota | QuotaLimit) -> str:
-    """Callers match a limit to its usage by it."""
+    """The value by which callers match a limit to its usage."""
     return base64.b64encode(hashlib.sha256(encode(record)).digest()).decode()
 
 

@@ -1,4 +1,4 @@
-"""Changing a group's count, and the `scaling` blocks that an autoscaler reads."""
+"""Routes for changing a group's count, and for the scaling policies that an autoscaler reads."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -118,7 +118,7 @@ async def read_policy(request: ApiRequest) -> web.Response:
 
 
 def policies(jobs: Iterable[Job]) -> Iterator[ScalingPolicy]:
-    """A policy is stored only within its job. A child has a copy of its parent's."""
+    """The scaling policies in the jobs. A child job's are copies of its parent's: skip them."""
     for job in jobs:
         for group in () if job.parent_id else job.task_groups:
             if group.scaling:

@@ -1,4 +1,4 @@
-"""The services in Steppe's own discovery, and the results of their checks."""
+"""Routes for the services in Steppe's own service discovery, and for their checks' results."""
 
 import re
 from collections import defaultdict
@@ -89,7 +89,7 @@ async def checks(request: ApiRequest) -> web.Response:
 async def _instances(
     request: ApiRequest, instances: Callable[[], Collection[ServiceRegistration]]
 ) -> web.Response:
-    """`filter` comes first, then `passing`, and then either `choose` or paging."""
+    """List the instances: apply `filter`, then `passing`, and then either `choose` or paging."""
     listing: ListQuery[ServiceRegistration] = ListQuery(request, BY_NAMESPACE, ServiceRegistration)
     only_healthy, choice = request.flag("passing"), _choice(request)
     index = await watch_records(request, instances, request.state.registrations)

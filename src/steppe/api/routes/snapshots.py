@@ -1,4 +1,4 @@
-"""Saving and restoring the whole state."""
+"""Routes for saving and restoring a snapshot of the whole state."""
 
 import base64
 import hashlib
@@ -45,7 +45,7 @@ async def restore(request: ApiRequest) -> web.Response:
 
 
 async def _upload(request: ApiRequest) -> bytes:
-    """It may be far larger than any other body."""
+    """Read the snapshot, which has a far higher size limit than other bodies."""
     received, limit = bytearray(), archive.LARGEST_ARCHIVE
     try:
         async for data in request.http.content.iter_any():

@@ -1,4 +1,4 @@
-"""Tokens: the first one, those made by hand, and one-time tokens."""
+"""Routes for ACL tokens: bootstrap, ordinary tokens and one-time tokens."""
 
 from datetime import datetime
 from pathlib import Path
@@ -93,7 +93,7 @@ async def permissions(request: ApiRequest) -> web.Response:
 
 
 async def status(request: ApiRequest) -> web.Response:
-    """Whether a token is needed, and whose this one is. It refuses nobody."""
+    """Report whether ACLs are on, and the caller's token. Anyone may ask."""
     enabled = request.context.checks_tokens
     caller = await identify(request) if enabled else request.caller
     has_rights = caller.may.management or bool(caller.may.rules)
@@ -148,6 +148,7 @@ async def exchange(request: ApiRequest) -> web.Response:
 
 
 def token_with_secret(request: ApiRequest, issued: Issued) -> dict[str, Any]:
+    """The token as its owner gets it. Also names it in the request's audit entry."""
     token, ttl_ns = _with_role_names(request.state, issued.token), ""
     request.audit_details |= {"token": token.accessor_id, "name": token.name}
     if token.expiration_time:
@@ -184,6 +185,7 @@ def _ttl(body: TokenRequest, now: datetime) -> Duration | None:
 
 
 def _unchanged(token: Token, body: TokenRequest) -> Token:
+    """Return the token, or raise Invalid if the update changes what cannot be changed."""
     if body.is_global not in (None, token.is_global):
         raise Invalid("a token cannot change between global and local")
     ttl_ns, ends = _ttl(body, token.create_time), token.expiration_time
@@ -195,7 +197,7 @@ def _unchanged(token: Token, body: TokenRequest) -> Token:
 
 
 def _reset_index(request: ApiRequest) -> int | None:
-    """Whoever can write to a server's data directory is trusted to start again."""
+    """The index in the reset file, by which an operator on the server allows a new bootstrap."""
     try:
         return int(Path(request.context.agent.data_dir, RESET_FILE).read_text("utf-8-sig"))
     except FileNotFoundError:

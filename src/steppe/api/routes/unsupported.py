@@ -1,4 +1,4 @@
-"""Nomad's routes for what Steppe does not do. Each says so, rather than "not found"."""
+"""Routes for Nomad's capabilities that Steppe lacks. Each answers 501 and names the capability."""
 
 from collections.abc import Sequence
 from typing import NoReturn

@@ -1,4 +1,4 @@
-"""Variables."""
+"""Routes for variables."""
 
 from http import HTTPStatus
 from typing import Any
@@ -27,7 +27,7 @@ _NO_LOCKS = "Steppe does not support variable locks"
 
 
 class VariableRequest(Record, frozen=True, kw_only=True):
-    """The path is the URL's, so a variable that was read can be written to another."""
+    """A body's `Path` is ignored, so that a variable that was read can be written to another."""
 
     namespace: str = ""
     items: dict[str, str] = {}
