@@ -110,7 +110,7 @@ async def test_a_stalled_list_holds_one_block_and_is_then_cut_off(agent, monkeyp
     await agent.write(allocations(1, Random(5)))
     monkeypatch.setattr(rows, "STALL_SECONDS", 60)
     await agent.get("allocations")
-    assert 0 < sum(len(each.text) for each in agent.context.row_cache._kept.values()) <= 2**20
+    assert 0 < sum(len(each.text) for each in agent.context.row_cache._cached.values()) <= 2**20
 
 
 def test_the_texts_of_jobs_are_bounded_and_never_stale():
@@ -119,4 +119,4 @@ def test_the_texts_of_jobs_are_bounded_and_never_stale():
         job = Job(id="web", version=version, meta={"pad": "x" * 2**20})
         assert json.loads(bytes(texts.of(job)))["Version"] == version
         assert texts.of(job) is texts.of(job)
-    assert len(texts._kept) < 16
+    assert len(texts._cached) < 16
