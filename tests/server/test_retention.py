@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from steppe.api.reading.catalog import LEAST_BACKLOG, Catalog
-from steppe.api.reading.pacing import Pacer
-from steppe.api.reading.paging import BY_NAME
+from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.paging import BY_NAME
+from steppe.api.lists.sorted_table import LEAST_BACKLOG, Catalog
 from steppe.api.replies import streaming
 from steppe.model.cluster import Namespace, NodePool
 from steppe.server.events import Events

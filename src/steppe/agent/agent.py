@@ -22,11 +22,11 @@ from steppe.agent.listener import bind
 from steppe.agent.rpc import rpc_app
 from steppe.agent.security import Security
 from steppe.agent.serving import running, serving
-from steppe.api.access.audit import AuditLog
 from steppe.api.app import build_app
+from steppe.api.audit import AuditLog
 from steppe.api.context import AgentInfo, Context
-from steppe.api.metrics.telemetry import Telemetry
 from steppe.api.task_api import task_api
+from steppe.api.telemetry import Telemetry
 from steppe.client.client import Client, stop_all_tasks
 from steppe.client.node.host import real_host
 from steppe.consul.api import ConsulApi
