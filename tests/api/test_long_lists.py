@@ -7,8 +7,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from steppe.api.reading import catalog, listing, pacing, paging, rows
-from steppe.api.reading.job_texts import JobTexts
+from steppe.api.job_cache import JobJsonCache
+from steppe.api.lists import pacing, paging, rows, sorted_table
+from steppe.api.reading import listing
 from steppe.model.job import Job
 from tests.api.inside import allocations, inside, until
 
@@ -16,9 +17,9 @@ from tests.api.inside import allocations, inside, until
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few records take every path that a million would."""
-    for module in (catalog, listing):
+    for module in (sorted_table, listing):
         monkeypatch.setattr(module, "BLOCK_SIZE", 4)
-    monkeypatch.setattr(catalog, "LEAST_BACKLOG", 50)
+    monkeypatch.setattr(sorted_table, "LEAST_BACKLOG", 50)
     monkeypatch.setattr(paging, "_SORTED_AT_ONCE", 16)
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0002)
 
@@ -68,7 +69,9 @@ async def test_a_list_is_of_one_moment_however_slowly_it_is_read(agent):
 
 @inside()
 async def test_a_reader_that_leaves_midway_spoils_nothing(agent, small_blocks):
-    kept = catalog.Catalog(agent.store, agent.state.allocations, paging.BY_ID, agent.context.pacer)
+    kept = sorted_table.Catalog(
+        agent.store, agent.state.allocations, paging.BY_ID, agent.context.pacer
+    )
     for seed in range(3):
         await agent.write(allocations(45 if seed else 400, Random(seed)))
         reading = asyncio.create_task(kept.snapshot())
@@ -107,13 +110,13 @@ async def test_a_stalled_list_holds_one_block_and_is_then_cut_off(agent, monkeyp
     await agent.write(allocations(1, Random(5)))
     monkeypatch.setattr(rows, "STALL_SECONDS", 60)
     await agent.get("allocations")
-    assert 0 < sum(len(each.text) for each in agent.context.row_cache._kept.values()) <= 2**20
+    assert 0 < sum(len(each.text) for each in agent.context.row_cache._cached.values()) <= 2**20
 
 
 def test_the_texts_of_jobs_are_bounded_and_never_stale():
-    texts = JobTexts()
+    texts = JobJsonCache()
     for version in range(20):
         job = Job(id="web", version=version, meta={"pad": "x" * 2**20})
         assert json.loads(bytes(texts.of(job)))["Version"] == version
         assert texts.of(job) is texts.of(job)
-    assert len(texts._kept) < 16
+    assert len(texts._cached) < 16

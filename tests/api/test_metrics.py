@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from steppe.agent.config import read_config
 from steppe.agent.settings import Settings
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 from steppe.base.meters import Meter
 from steppe.model.errors import Invalid
 from tests.api.locked import Locked
@@ -192,7 +192,7 @@ def test_a_meter_gives_the_last_whole_interval_and_forgets_old_values():
 )
 def test_the_longest_prefix_decides(rules, default, admitted):
     settings = TelemetrySettings(prefix_filter=rules, filter_default=default)
-    assert settings.admits("nomad.client.uptime") is admitted
+    assert settings.publishes("nomad.client.uptime") is admitted
 
 
 def test_the_rest_of_the_block_is_listed_and_a_bad_filter_is_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""The `client` block, and the `plugin` blocks of its drivers."""
+"""Reading the `client` block, and the `plugin` blocks of its drivers."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from steppe.agent.addresses import DEFAULT_PORTS, Address, expand_templates, parse_address
+from steppe.agent.addresses import DEFAULT_PORTS, HostPort, expand_templates, parse_address
 from steppe.agent.settings import (
     Settings,
     duration,
@@ -40,8 +40,8 @@ _OPTIONS = (
 )
 
 
-class Placement(NamedTuple):
-    """What an agent's server and node have in common."""
+class CommonConfig(NamedTuple):
+    """The settings that an agent's server and node share."""
 
     name: str
     region: str
@@ -50,9 +50,9 @@ class Placement(NamedTuple):
 
 
 def read_client(
-    settings: Settings, placement: Placement, http: Address, own_server: Address | None
+    settings: Settings, common: CommonConfig, http: HostPort, own_server: HostPort | None
 ) -> ClientConfig | None:
-    """None unless it is enabled. The blocks are checked either way."""
+    """The node's configuration, or None if it is not enabled. It is validated either way."""
     block = settings["client"]
     reserved = block["reserved"]
     listed = [
@@ -61,11 +61,11 @@ def read_client(
     ]
     servers = [own_server] if own_server else [each for some in listed for each in some]
     config = ClientConfig(
-        name=placement.name,
-        region=placement.region,
-        datacenter=placement.datacenter,
-        data_dir=placement.data_dir / NODE_DIRECTORY,
-        alloc_dir=block.get("alloc_dir", placement.data_dir / "alloc", _path),
+        name=common.name,
+        region=common.region,
+        datacenter=common.datacenter,
+        data_dir=common.data_dir / NODE_DIRECTORY,
+        alloc_dir=block.get("alloc_dir", common.data_dir / "alloc", _path),
         servers=tuple(dict.fromkeys(map(str, servers))),
         http_address=str(http),
         meta=block["meta"].strings(),
@@ -145,7 +145,7 @@ def _volume(volumes: Settings, name: str) -> HostVolume:
     return HostVolume(name=name, path=path, read_only=volumes[name].get("read_only", False))
 
 
-def _servers(value: Any) -> list[Address]:
+def _servers(value: Any) -> list[HostPort]:
     return [parse_address(each, DEFAULT_PORTS["rpc"]) for each in texts(value)]
 
 

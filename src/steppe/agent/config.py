@@ -1,4 +1,4 @@
-"""An agent's configuration, from settings under Nomad's names."""
+"""Building an agent's configuration from its settings, which have Nomad's names."""
 
 import logging
 import socket
@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from steppe.agent.addresses import DEFAULT_PORTS, Address, parse_address
-from steppe.agent.client_config import Placement, read_client, read_consul
+from steppe.agent.addresses import DEFAULT_PORTS, HostPort, parse_address
+from steppe.agent.client_config import CommonConfig, read_client, read_consul
 from steppe.agent.identities import read_identities
 from steppe.agent.server_config import read_etcd, read_server
 from steppe.agent.settings import Settings, number, port, text, texts
 from steppe.agent.telemetry import read_telemetry
 from steppe.api.load import CONNECTIONS_PER_CLIENT
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 from steppe.auth.settings import AclSettings, AuditSettings
 from steppe.client.config import ClientConfig
 from steppe.consul.settings import ConsulSettings
@@ -37,15 +37,17 @@ _LOG_LEVELS = {
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
+    """An agent's validated configuration. `server` or `client` is None if that role is off."""
+
     name: str
     region: str
     datacenter: str
     data_dir: Path
     log_level: int
-    http: Address
-    rpc: Address
-    advertised_http: Address
-    advertised_rpc: Address
+    http: HostPort
+    rpc: HostPort
+    advertised_http: HostPort
+    advertised_rpc: HostPort
     serf_port: int  # only reported: servers do not gossip
     consul: ConsulSettings
     dns: DnsSettings
@@ -68,14 +70,14 @@ class AgentConfig:
 
 
 def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
-    """Raises Invalid."""
-    settings.get("disable_update_check", True)  # there is none to disable
+    """Validate the settings, and note those that Steppe does not support. Raises Invalid."""
+    settings.get("disable_update_check", True)  # accepted: Steppe never checks for updates
     settings.get("disable_anonymous_signature", True)
     if not (data_dir := settings.get("data_dir", "")):
         raise Invalid("no data directory: set data_dir in the configuration, or pass -data-dir")
     http, advertised_http = _listener(settings, "http")
     rpc, advertised_rpc = _listener(settings, "rpc")
-    placement = Placement(
+    common = CommonConfig(
         name=settings.get("name", "") or socket.gethostname(),
         region=settings.get("region", "global"),
         datacenter=settings.get("datacenter", "dc1"),
@@ -83,14 +85,14 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
     )
     acl = settings["acl"].record(AclSettings)
     mesh = settings["mesh"].record(MeshSettings)
-    server = read_server(settings["server"], placement.region, acl, mesh)
+    server = read_server(settings["server"], common.region, acl, mesh)
     identities = read_identities(settings)
     server = server and replace(server, identities=identities)
-    client = read_client(settings, placement, advertised_http, rpc.reachable() if server else None)
+    client = read_client(settings, common, advertised_http, rpc.reachable() if server else None)
     if not (server or client):
         raise Invalid("the agent has no role: enable its server, its client or both, or pass -dev")
     return AgentConfig(
-        **placement._asdict(),
+        **common._asdict(),
         log_level=settings.get("log_level", logging.INFO, _log_level),
         http=http,
         rpc=rpc,
@@ -116,16 +118,16 @@ def read_config(settings: Settings, *, dev_mode: bool = False) -> AgentConfig:
     )
 
 
-def _listener(settings: Settings, name: str) -> tuple[Address, Address]:
-    """Where it binds, and where others are told to find it."""
+def _listener(settings: Settings, name: str) -> tuple[HostPort, HostPort]:
+    """The address that a port binds, and the one that it advertises."""
     port_number = settings["ports"].get(name, DEFAULT_PORTS[name], port)
 
-    def address(value: Any) -> Address:
+    def address(value: Any) -> HostPort:
         if "{{" not in (written := text(value)) and len(written.split()) > 1:
             raise ValueError('give one address. "0.0.0.0" listens on all of IPv4, and "::" of IPv6')
         return parse_address(written, port_number)
 
-    everything = settings.get("bind_addr", Address("127.0.0.1", port_number), address)
+    everything = settings.get("bind_addr", HostPort("127.0.0.1", port_number), address)
     bound = settings["addresses"].get(name, everything, address)
     return bound, settings["advertise"].get(name, bound.advertised(), address)
 

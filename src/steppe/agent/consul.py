@@ -1,4 +1,4 @@
-"""`auto_advertise`: the agent's own services in Consul."""
+"""Registering the agent's own services in Consul (`auto_advertise`)."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,9 @@ import logging
 from collections.abc import Iterator
 from typing import NoReturn
 
-from steppe.agent.addresses import Address
+from steppe.agent.addresses import HostPort
 from steppe.agent.config import AgentConfig
+from steppe.base.loops import retry_forever
 from steppe.consul.api import ConsulApi
 from steppe.consul.entries import Entry, check_id, network_check
 from steppe.consul.sync import Sync
@@ -18,25 +19,29 @@ from steppe.model.time import SECOND
 log = logging.getLogger(__name__)
 
 _RESYNC_SECONDS = 15
-_FAREWELL_SECONDS = 1
+_DEREGISTER_SECONDS = 1
 _INTERVAL, _TIMEOUT = 10 * SECOND, 5 * SECOND
 
 
 async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
-    """They are withdrawn when it is cancelled."""
+    """Keep the services registered, and deregister them on cancellation."""
     entries = {entry.id: entry for entry in _entries(config)}
     sync = Sync(api, entries.__contains__)
-    try:
+
+    async def resync() -> NoReturn:
         while True:
             try:
                 await sync.converge(lambda: entries)
-            except Unavailable as error:
+            except Unavailable as error:  # routine, as many agents have no Consul
                 log.debug("cannot advertise the agent: %s", error)
             await asyncio.sleep(_RESYNC_SECONDS)
+
+    try:
+        await retry_forever("Consul advertising", resync)
     finally:
         if sync.present:
             with contextlib.suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
+                async with asyncio.timeout(_DEREGISTER_SECONDS):
                     await sync.converge(dict)
 
 
@@ -56,7 +61,7 @@ def _entries(config: AgentConfig) -> Iterator[Entry]:
 
 
 def _http_check(config: AgentConfig, role: str, name: str) -> ServiceCheck:
-    wants_certificate = config.tls.http and config.tls.verify_https_client  # Consul shows none
+    wants_certificate = config.tls.http and config.tls.verify_https_client  # Consul has none
     return ServiceCheck(
         name=name,
         type="tcp" if wants_certificate else "http",
@@ -69,7 +74,7 @@ def _http_check(config: AgentConfig, role: str, name: str) -> ServiceCheck:
 
 
 def _entry(config: AgentConfig, role: str, name: str, listener: str, check: ServiceCheck) -> Entry:
-    bound: Address = config.http if listener == "http" else config.rpc
+    bound: HostPort = config.http if listener == "http" else config.rpc
     advertised = config.advertised_http if listener == "http" else config.advertised_rpc
     key = f"_steppe-{role}-{config.name}-{listener}"
     service = {

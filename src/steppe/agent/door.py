@@ -1,28 +1,30 @@
-"""Lets a crowd of nodes in a few at a time, as when all come back to a restarted server.
+"""Limits how many nodes join at once, as when all reconnect to a restarted server.
 
-Those outside have sent no reports yet, so they take little memory, and one that tires of waiting
-has cost next to nothing.
+A waiting node has sent no report yet, so it takes little memory, and costs almost nothing if it
+gives up.
 """
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-_WIDTH = 64
-_LONGEST_STAY_SECONDS = 1  # then a slow node carries on, but keeps no other out
+_JOINING_AT_ONCE = 64
+_MAX_HOLD_SECONDS = 1  # after this a slow node goes on joining, but its slot is freed
 
 
 class Door:
+    """A semaphore for joining nodes, whose slots are released after a time limit."""
+
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(_WIDTH)
+        self._slots = asyncio.Semaphore(_JOINING_AT_ONCE)
 
     @contextlib.asynccontextmanager
     async def passage(self) -> AsyncIterator[Callable[[], None]]:
-        """Gives what to call once the node is through."""
-        await self._room.acquire()
-        with contextlib.ExitStack() as stay:
-            stay.callback(self._room.release)
-            stay.callback(
-                asyncio.get_running_loop().call_later(_LONGEST_STAY_SECONDS, stay.close).cancel
+        """Wait for a slot. Yields the function that frees it, to call once the node has joined."""
+        await self._slots.acquire()
+        with contextlib.ExitStack() as held:
+            held.callback(self._slots.release)
+            held.callback(
+                asyncio.get_running_loop().call_later(_MAX_HOLD_SECONDS, held.close).cancel
             )
-            yield stay.close
+            yield held.close

@@ -1,4 +1,4 @@
-"""The RPC port: the node protocol, and the API again for the requests that agents forward."""
+"""The application on the RPC port: node sessions, and the API for requests that agents forward."""
 
 import asyncio
 import contextlib
@@ -16,20 +16,20 @@ from steppe.server.fleet.sessions import Sessions
 from steppe.server.leadership import Interrupted, Leadership, while_led
 from steppe.state.etcd.member import Member
 
-# What only a server may ask of another. A snapshot holds the key to every secret.
+# Paths that need a server's certificate. A snapshot holds the key to every secret.
 _SERVERS_ONLY = ("/v1/operator/snapshot",)
-_ELECTION_SECONDS = 2  # a node that is kept waiting cannot try another server
+_ELECTION_SECONDS = 2  # short, since a waiting node cannot try another server
 
 
 def rpc_app(context: Context) -> web.Application:
-    dialer, door = websocket.WebSocketDialer(context.transport), Door()
+    dialer, limiter = websocket.WebSocketDialer(context.transport), Door()
 
     async def session(request: web.Request) -> web.StreamResponse:
         if not (sessions := await _own_sessions(context)):
             return await _relay(context, dialer, request)
-        async with door.passage() as through:
+        async with limiter.passage() as release:
             response, channel = await websocket.accept_session(request)
-            await sessions.serve(channel, on_joined=through)
+            await sessions.serve(channel, on_joined=release)
         return response
 
     async def call(request: web.Request) -> web.StreamResponse:
@@ -40,22 +40,22 @@ def rpc_app(context: Context) -> web.Application:
         return response
 
     @web.middleware
-    async def by_role(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if reason := _objection(request, context.transport.certificates):
+    async def check_role(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if reason := _role_error(request, context.transport.certificates):
             raise web.HTTPForbidden(text=reason, headers={websocket.REFUSAL_HEADER: reason})
         return await handler(request)
 
     app = build_app(context)
-    app.middlewares.append(by_role)
+    app.middlewares.append(check_role)
     app.router.add_get(websocket.SESSION_PATH, session)
     app.router.add_get(websocket.CALL_PATH, call)
     return app
 
 
 async def _own_sessions(context: Context) -> Sessions | None:
-    """None if another server leads."""
+    """This server's node sessions, or None if it is not the leader after a short wait."""
     if not (server := context.server):
-        raise _refusal(context.server_awaits)
+        raise _unavailable(context.server_awaits)
     leadership = server.leadership
     if not leadership.is_leader:
         with contextlib.suppress(TimeoutError):
@@ -67,16 +67,16 @@ async def _own_sessions(context: Context) -> Sessions | None:
 async def _relay(
     context: Context, dialer: websocket.WebSocketDialer, request: web.Request
 ) -> web.StreamResponse:
-    """Sessions live on the leader alone. What one server has relayed, another does not."""
+    """Relay a node's connection to the leader, unless another server has already relayed it."""
     assert context.server
     leadership = context.server.leadership
     if not (leader := _other(leadership)) or websocket.RELAYED_HEADER in request.headers:
-        raise _refusal(leadership.why_not_leader())
+        raise _unavailable(leadership.why_not_leader())
     try:
         async with while_led(leadership, by=leader):
             return await dialer.relay(leader.rpc_address, request)
     except ChannelClosed as error:
-        raise _refusal(f"it cannot relay to the leader, {leader.name}: {error}") from None
+        raise _unavailable(f"it cannot relay to the leader, {leader.name}: {error}") from None
     except Interrupted:
         if request.transport:
             request.transport.close()
@@ -88,12 +88,13 @@ def _other(leadership: Leadership) -> Member | None:
     return leader if leader and leader.name != leadership.me.name else None
 
 
-def _refusal(reason: str) -> web.HTTPException:
+def _unavailable(reason: str) -> web.HTTPException:
     one_line = " ".join(reason.split())
     return web.HTTPServiceUnavailable(text=reason, headers={websocket.REFUSAL_HEADER: one_line})
 
 
-def _objection(request: web.Request, certificates: Certificates) -> str | None:
+def _role_error(request: web.Request, certificates: Certificates) -> str | None:
+    """Why the caller's certificate does not permit this request, or None if it does."""
     if not certificates.rpc:
         return None
     is_reserved = request.path.startswith(_SERVERS_ONLY)

@@ -1,9 +1,9 @@
-"""The `telemetry` block."""
+"""Reading the `telemetry` block."""
 
 from typing import Any
 
 from steppe.agent.settings import Settings, boolean, duration, texts
-from steppe.api.metrics.telemetry import TelemetrySettings
+from steppe.api.telemetry import TelemetrySettings
 
 
 def read_telemetry(block: Settings) -> TelemetrySettings:

@@ -1,4 +1,7 @@
-"""The API as tasks reach it, on their sockets: for a token or an identity, with or without ACLs."""
+"""The Task API: the HTTP API on a task's Unix socket.
+
+It always needs a valid token or workload identity, even while ACLs are off.
+"""
 
 import asyncio
 import contextlib
@@ -11,12 +14,12 @@ from aiohttp.typedefs import Handler
 
 from steppe.api.access.bearers import TOKEN_HEADER, bearer_of
 from steppe.api.access.guards import require
-from steppe.api.app import build_app
+from steppe.api.app import app_runner, build_app
 from steppe.api.context import Context
-from steppe.api.errors import refuse
-from steppe.api.request import Request
+from steppe.api.errors import error_response
+from steppe.api.request import ApiRequest
 from steppe.api.router import PREFIX
-from steppe.api.routes.identities import PROOF_PATTERN, is_authenticated
+from steppe.api.routes.identities import AUTHENTICATED_PATTERN, is_authenticated
 from steppe.model.errors import SteppeError, Unavailable
 
 _ANSWER_SECONDS = 10
@@ -25,27 +28,21 @@ _SHUTDOWN_SECONDS = 0.2
 
 @contextlib.asynccontextmanager
 async def task_api(context: Context) -> AsyncIterator[web.Server]:
-    """Gives what serves one connection."""
+    """Yield the aiohttp server to which the node hands the connections from those sockets."""
 
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            require(await _is_known(context, bearer_of(Request(request, context, {}))))
-        except SteppeError as refusal:
-            return refuse(refusal)
+            require(await _is_known(context, bearer_of(ApiRequest(request, context, {}))))
+        except SteppeError as error:
+            return error_response(error)
         return await handler(request)
 
     app = build_app(context)
     app.middlewares.append(authenticate)
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
-    )
-    await runner.setup()
-    try:
+    async with app_runner(app, _SHUTDOWN_SECONDS) as runner:
         assert runner.server
         yield runner.server
-    finally:
-        await runner.cleanup()
 
 
 async def _is_known(context: Context, bearer: str) -> bool:
@@ -59,7 +56,7 @@ async def _is_known(context: Context, bearer: str) -> bool:
         async with (
             asyncio.timeout(_ANSWER_SECONDS),
             context.transport.connect(address, {TOKEN_HEADER: bearer}) as http,
-            http.get(PREFIX + PROOF_PATTERN) as answer,
+            http.get(PREFIX + AUTHENTICATED_PATTERN) as answer,
         ):
             if answer.status in (HTTPStatus.OK, HTTPStatus.FORBIDDEN):
                 return answer.ok

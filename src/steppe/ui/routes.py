@@ -32,7 +32,7 @@ _POLICY = (
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
-    "Cache-Control": "no-cache",  # ask each time, so that an upgrade never mixes two versions
+    "Cache-Control": "no-cache",  # always revalidate, so that an upgrade never mixes versions
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",  # a link may hold a one-time token
@@ -48,8 +48,8 @@ class _File(NamedTuple):
 
 def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
     routes = {
-        "/": _enter,
-        "/ui": _enter,
+        "/": _redirect,
+        "/ui": _redirect,
         "/ui/static/{name:.*}": _asset,
         r"/ui/{page:[\s\S]*}": _page,
     }
@@ -58,7 +58,7 @@ def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
     return app
 
 
-async def _enter(request: web.Request) -> web.Response:
+async def _redirect(request: web.Request) -> web.Response:
     query = request.rel_url.raw_query_string
     return web.Response(status=307, headers={"Location": f"/ui/?{query}" if query else "/ui/"})
 
@@ -91,7 +91,7 @@ def _send(request: web.Request, file: _File) -> web.Response:
 
 @cache
 def _files() -> dict[str, _File]:
-    """Read at the first visit. A request only ever names a key here, never a path on disk."""
+    """The UI's files, read on first use. A request names only a key here, never a path on disk."""
     return dict(_read(resources.files("steppe.ui.static"), ""))
 
 

@@ -1,31 +1,32 @@
-"""The way from a request to its handler: identify, ask the guard, audit, and keep asking."""
+"""Running a handler under access control: identify the caller, check the guard, and audit.
+
+A long-running read is checked again whenever rights change, and is cut off if it loses them.
+"""
 
 import asyncio
 import contextlib
-import logging
 import uuid
 from collections.abc import Iterator
 from http import HTTPStatus
 
 from aiohttp import WSCloseCode, web
 
-from steppe.api.access.audit import AuditLog, Auth, Operation
 from steppe.api.access.bearers import bearer_of, identify
 from steppe.api.access.guards import DENIED, public, require
-from steppe.api.errors import refuse
-from steppe.api.request import NeedsServer, Request
+from steppe.api.audit import AuditAuth, AuditLog, AuditOperation
+from steppe.api.errors import error_response
+from steppe.api.request import ApiRequest, NeedsServer
 from steppe.api.router import PREFIX, Route
+from steppe.base.loops import report_fault
 from steppe.model.errors import Forbidden, SteppeError
 from steppe.model.time import MILLISECOND, SECOND
 
-log = logging.getLogger(__name__)
-
-_LONGEST_NAME = 512  # in the audit log, which anyone can add to
-_HUNG_UP = 499  # as proxies log it
+_LONGEST_NAME = 512  # in the audit log, to which even a denied request adds an entry
+_CLIENT_CLOSED = 499  # the status that proxies log when the caller disconnects
 
 
-async def authorized(request: Request, route: Route) -> web.StreamResponse:
-    """Raises NeedsServer if only a server can judge the request, or answer it."""
+async def handle_authorized(request: ApiRequest, route: Route) -> web.StreamResponse:
+    """Call the handler if the guard allows it. Raises NeedsServer if only a server can tell."""
     allowed = True
     if request.context.checks_tokens and route.guard is not public:
         request.caller = await identify(request)
@@ -35,27 +36,29 @@ async def authorized(request: Request, route: Route) -> web.StreamResponse:
     return await _handle(request, route, allowed)
 
 
-async def _handle(request: Request, route: Route, allowed: bool) -> web.StreamResponse:
+async def _handle(request: ApiRequest, route: Route, allowed: bool) -> web.StreamResponse:
     require(allowed)
     context = request.context
     is_guarded_read = context.checks_tokens and route.method == "GET" and route.guard is not public
-    if not (is_guarded_read and context.server):  # a write is brief, and may end its own token
+    # A write is not checked again: it is brief, and may delete its own token.
+    if not (is_guarded_read and context.server):
         return await route.handler(request)
     try:
         async with asyncio.timeout(None) as scope:
-            with _watching(request, route, scope):
+            with _rechecking(request, route, scope):
                 response = await route.handler(request)
     except TimeoutError:
         if not scope.expired():
             raise
         return await _cut_off(request)
-    require(scope.when() is None or request.begun is not None)  # lost in the same instant
+    # The right may have been lost just as the handler returned.
+    require(scope.when() is None or request.started_response is not None)
     return response
 
 
 @contextlib.contextmanager
-def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
-    """Keep `request.caller` current, and end the scope once the guard would turn it away."""
+def _rechecking(request: ApiRequest, route: Route, scope: asyncio.Timeout) -> Iterator[None]:
+    """Keep `request.caller` up to date, and expire `scope` once the guard no longer allows it."""
     server, bearer = request.server, bearer_of(request)
     timer: asyncio.TimerHandle | None = None
 
@@ -63,8 +66,8 @@ def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterato
         try:
             request.caller = server.access.identify(bearer)
             allowed = route.guard(request)
-        except Exception:  # this runs in the store's writer, which must go on
-            log.exception("cannot judge an open request to %s", route.pattern)
+        except Exception as error:  # this runs in the store's writer, which must go on
+            report_fault("authorization of open requests", error, route.pattern)
             allowed = False
         if not (allowed or scope.expired()):
             scope.reschedule(0)
@@ -88,30 +91,31 @@ def _watching(request: Request, route: Route, scope: asyncio.Timeout) -> Iterato
             timer.cancel()
 
 
-async def _cut_off(request: Request) -> web.StreamResponse:
-    if (response := request.begun) is None:
+async def _cut_off(request: ApiRequest) -> web.StreamResponse:
+    """End a request whose caller has lost the right to it."""
+    if (response := request.started_response) is None:
         raise Forbidden(DENIED)
     if isinstance(response, web.WebSocketResponse):
         await response.close(code=WSCloseCode.POLICY_VIOLATION, message=DENIED.encode())
     elif transport := request.http.transport:
-        transport.close()  # not a clean end: the reader must not take a part for the whole
+        transport.close()  # abruptly, so that a partial stream does not look complete
     return response
 
 
 async def _audited(
-    request: Request, route: Route, allowed: bool, audit: AuditLog
+    request: ApiRequest, route: Route, allowed: bool, audit: AuditLog
 ) -> web.StreamResponse:
     caller, entry_id = request.caller, str(uuid.uuid4())
     accessor_id = caller.token.accessor_id if caller.token else ""
-    auth = Auth(accessor_id=accessor_id, name=caller.name, policies=sorted(caller.policies))
+    auth = AuditAuth(accessor_id=accessor_id, name=caller.name, policies=sorted(caller.policies))
     await audit.record("OperationReceived", auth, _operation(request, route, entry_id))
-    status = _HUNG_UP
+    status = _CLIENT_CLOSED
     try:
         response = await _handle(request, route, allowed)
         status = response.status
         return response
-    except SteppeError as refusal:
-        status = refuse(refusal).status
+    except SteppeError as error:
+        status = error_response(error).status
         raise
     except NeedsServer:
         status = HTTPStatus.TEMPORARY_REDIRECT  # the server's own log has the outcome
@@ -123,16 +127,19 @@ async def _audited(
         await audit.record("OperationComplete", auth, _operation(request, route, entry_id), status)
 
 
-def _operation(request: Request, route: Route, entry_id: str) -> Operation:
+def _operation(request: ApiRequest, route: Route, entry_id: str) -> AuditOperation:
     http = request.http
-    # People put a token's secret where its accessor belongs. The handler notes a true accessor.
+    # Users put a token's secret in the path by mistake, so log the pattern in its place.
+    # The handler adds the accessor to `audit_details` once it has proved to be one.
     endpoint = PREFIX + route.pattern if "accessor" in request.path else http.rel_url.raw_path
-    return Operation(
+    return AuditOperation(
         id=entry_id,
         operation=http.method,
         endpoint=endpoint[:_LONGEST_NAME],
-        namespace=request.noted.get("namespace", request.namespace)[:_LONGEST_NAME],
-        subject={k: v[:_LONGEST_NAME] for k, v in request.noted.items() if k != "namespace"},
+        namespace=request.audit_details.get("namespace", request.namespace)[:_LONGEST_NAME],
+        subject={
+            k: v[:_LONGEST_NAME] for k, v in request.audit_details.items() if k != "namespace"
+        },
         remote_address=http.remote or "",
         agent=request.context.agent.name,
     )

@@ -1,11 +1,11 @@
-"""What a request presents, and who that makes it. An agent without a server asks one."""
+"""Authentication: from a request's token to its caller. An agent without a server asks one."""
 
 import asyncio
 
 import aiohttp
 import msgspec
 
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.auth.caller import STRANGER, Caller
 from steppe.auth.permissions import Permissions, Rule
 from steppe.model.acl import Token
@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 10
 
 
 class Standing(Record, frozen=True, kw_only=True):
-    """A caller, as a server tells of it."""
+    """A caller's identity and rights, as a server reports them at `/v1/acl/permissions`."""
 
     name: str
     management: bool
@@ -27,26 +27,27 @@ class Standing(Record, frozen=True, kw_only=True):
     token: Token | None
 
 
-def bearer_of(request: Request) -> str:
+def bearer_of(request: ApiRequest) -> str:
+    """The request's token or JWT, from `X-Nomad-Token` or `Authorization: Bearer`."""
     headers = request.http.headers
     scheme, _, credentials = headers.get("Authorization", "").partition(" ")
     return (headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")).strip()
 
 
-async def identify(request: Request) -> Caller:
+async def identify(request: ApiRequest) -> Caller:
     bearer = bearer_of(request)
     if server := request.context.server:
         return server.access.identify(bearer)
     if not (bearer.isascii() and bearer.isprintable()):
         return STRANGER
-    if not (told := await _ask_server(request, bearer)):
+    if not (resolved := await _ask_server(request, bearer)):
         return STRANGER
-    may = Permissions(told.rules, management=told.management)
-    return Caller(told.name, may, told.policies, token=told.token)
+    may = Permissions(resolved.rules, management=resolved.management)
+    return Caller(resolved.name, may, resolved.policies, token=resolved.token)
 
 
-async def _ask_server(request: Request, bearer: str) -> Standing | None:
-    """Every time: an answer that was kept would outlive its token."""
+async def _ask_server(request: ApiRequest, bearer: str) -> Standing | None:
+    """Have a server resolve the token. Never cached, as the answer could outlive the token."""
     client, transport = request.context.client, request.context.transport
     if not (address := client.server_address if client else None):
         raise Unavailable("No cluster leader: this agent has no server to check the token with")

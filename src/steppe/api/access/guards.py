@@ -1,13 +1,11 @@
-"""What a route asks of its caller. Each route of `api.table` names one guard.
+"""Guards: the functions that decide whether a caller may use a route. Each route names one.
 
-A guard is asked before the handler, and again whenever rights change while a read is open. It
-cannot see the body: where that decides, the handler goes on to `require` the rest.
+A guard runs before the handler, and again whenever rights change while a read is open. It cannot
+see the body: where the body matters, the handler checks the rest with `require`.
 """
 
-from collections.abc import Callable
-from typing import TypeAlias
-
-from steppe.api.request import ALL_NAMESPACES, Request
+from steppe.api.request import ApiRequest
+from steppe.api.router import Guard
 from steppe.auth.capabilities import ClusterRule
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOL
@@ -15,10 +13,10 @@ from steppe.model.deployment import Deployment
 from steppe.model.errors import Forbidden
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
+from steppe.server.kinds import read_rules
+from steppe.server.kinds.kind import StoredKind
 
-Guard: TypeAlias = Callable[[Request], bool]
-
-DENIED = "Permission denied"  # always these words and no more, so that they teach nothing
+DENIED = "Permission denied"  # never with details, which could leak information
 
 _ISOLATING_DRIVERS = ("exec", "docker")
 
@@ -28,28 +26,24 @@ def require(allowed: bool) -> None:
         raise Forbidden(DENIED)
 
 
-def nobody(_: Request) -> bool:
-    return False
-
-
-def public(_: Request) -> bool:
+def public(_: ApiRequest) -> bool:
     return True
 
 
-def management(request: Request) -> bool:
+def management(request: ApiRequest) -> bool:
     return request.may.management
 
 
-def holder(request: Request) -> bool:
-    """Anyone with a token or a rule. The handler shows only what is theirs."""
+def has_token_or_rule(request: ApiRequest) -> bool:
+    """Any caller with a token or a policy rule. The handler shows only what they may see."""
     return bool(request.caller.token or request.may.rules)
 
 
-def either(*guards: Guard) -> Guard:
+def any_of(*guards: Guard) -> Guard:
     return lambda request: any(guard(request) for guard in guards)
 
 
-def every(*guards: Guard) -> Guard:
+def all_of(*guards: Guard) -> Guard:
     return lambda request: all(guard(request) for guard in guards)
 
 
@@ -58,27 +52,35 @@ def cluster(rule: ClusterRule, capability: str) -> Guard:
 
 
 def namespace(capability: str) -> Guard:
-    """In the namespace of the query. For `*` any will do, and the handler leaves out the rest."""
-    return lambda r: any(r.may.namespace(each, capability) for each in _namespaces(r))
+    """Needs the capability in the query's namespace. For `*`, any will do: the handler filters."""
+    return _admitting(read_rules.in_namespace(capability))
+
+
+def readable(kind: StoredKind) -> Guard:
+    """The caller may read some records of the kind. The handler leaves out the others."""
+    return _admitting(kind.read)
+
+
+def _admitting(rule: read_rules.ReadRule) -> Guard:
+    return lambda request: rule.allows_some(request.may, request.state, request.namespace)
 
 
 def some_namespace(capability: str) -> Guard:
-    """For a route whose body names the namespace."""
+    """Needs the capability in any namespace. For a route whose body names the namespace."""
     return lambda r: any(r.may.namespace(each.name, capability) for each in r.state.namespaces)
 
 
-def named_namespace(request: Request) -> bool:
+def named_namespace(request: ApiRequest) -> bool:
     return request.may.see_namespace(request.path["name"])
 
 
 def node_pool(capability: str) -> Guard:
-    """The pool in the path. Without one the handler checks each pool, and any rule will do."""
+    """Needs the capability on the pool in the path, or on any pool if the path names none."""
 
-    def guard(request: Request) -> bool:
+    def guard(request: ApiRequest) -> bool:
         if "name" in request.path:
             return request.may.node_pool(request.path["name"], capability)
-        rules = (each for each in request.may.rules if each.kind == "node_pool")
-        return request.may.management or any(capability in each.capabilities for each in rules)
+        return read_rules.in_some_node_pool(request.may, capability)
 
     return guard
 
@@ -87,35 +89,15 @@ def variable(capability: str) -> Guard:
     return lambda r: r.may.variable(r.namespace, r.path["path"], capability)
 
 
-def variables_listed(request: Request) -> bool:
-    return any(request.may.some_variable(each, "list") for each in _namespaces(request))
-
-
-def variable_written(request: Request) -> bool:
-    """The body may name the namespace."""
+def write_variable(request: ApiRequest) -> bool:
+    """Needs "write" on the path in any namespace. The body may name it, so the handler checks."""
     path, spaces = request.path["path"], request.state.namespaces
     return any(request.may.variable(each.name, path, "write") for each in spaces)
 
 
-def job_stopped(request: Request) -> bool:
+def stop_job(request: ApiRequest) -> bool:
     capability = "purge-job" if request.flag("purge") else "deregister-job"
     return request.may.namespace(request.namespace, capability)
-
-
-def events_followed(request: Request) -> bool:
-    """Each topic that is asked for by name must be readable, and so must one of `*`."""
-    in_jobs = namespace("read-job")
-    known = {
-        "Node": cluster("node", "read"),
-        "NodePool": node_pool("read"),
-        "Service": namespace("read-services"),
-    }
-    known["*"] = either(in_jobs, *known.values())
-    topics = (each.partition(":")[0] for each in request.query.getall("topic", ["*"]))
-    return all(
-        known.get(each, management if each.startswith("ACL") else in_jobs)(request)
-        for each in topics
-    )
 
 
 def allocation(capability: str) -> Guard:
@@ -130,8 +112,8 @@ def deployment(capability: str) -> Guard:
     return lambda r: _owner_allows(r, r.state.deployments.get(r.path["id"]), capability)
 
 
-def command(request: Request) -> bool:
-    """A command in a task that is not isolated is a command on its node."""
+def exec_in_task(request: ApiRequest) -> bool:
+    """Needs `alloc-exec`, and `alloc-node-exec` too if the task is not isolated from its node."""
     found = request.state.allocations.get(request.path.get("id", request.query.get("allocID", "")))
     group = request.state.job_of(found).group(found.task_group) if found else None
     task = group.task(request.query.get("task", "")) if group else None
@@ -141,29 +123,32 @@ def command(request: Request) -> bool:
     return all(_owner_allows(request, found, each) for each in needed)
 
 
-def successor_node(request: Request) -> bool:
-    """The node that is to run a replacement of this allocation, or of one of its replacements."""
+def successor_node(request: ApiRequest) -> bool:
+    """The caller is the node that runs this allocation's replacement, or a later one."""
     if not (node_id := request.caller.node_id):
         return False
     state, seen = request.state, set()
-    for heir in (each for each in state.allocations_on_node[node_id] if each.is_live):
-        earlier = heir.previous_allocation
+    for successor in (each for each in state.allocations_on_node[node_id] if each.is_live):
+        earlier = successor.previous_allocation
         while earlier not in seen and (found := state.allocations.get(earlier)):
             seen.add(earlier)
             earlier = found.previous_allocation
-        seen.add(earlier)  # which the servers have forgotten, and may say so
+        seen.add(earlier)  # already collected: the node may be told that it is gone
     return request.path["id"] in seen
 
 
-def may_run(request: Request, job: Job, capability: str) -> bool:
-    """A host volume must be granted. A node pool is open unless a rule denies it."""
+def may_run(request: ApiRequest, job: Job, capability: str) -> bool:
+    """Whether the caller has the capability on the job, and may use its volumes and node pool.
+
+    A host volume must be granted. A node pool is open unless a rule denies it.
+    """
     may = request.may
     if may.management:
         return True
     pools = [each.name for each in request.state.node_pools if job.node_pool == ALL_POOL]
     volumes = (each for group in job.task_groups for each in group.volumes.values())
     mounts = (
-        # One copy of a `per_alloc` volume goes by the name of them all.
+        # A `per_alloc` volume such as "data[0]" is granted under its base name.
         (each.source.partition("[")[0], "mount-readonly" if each.read_only else "mount-readwrite")
         for each in volumes
     )
@@ -174,20 +159,17 @@ def may_run(request: Request, job: Job, capability: str) -> bool:
     )
 
 
-def everywhere(request: Request, capability: str) -> bool:
+def in_every_namespace(request: ApiRequest, capability: str) -> bool:
     return all(request.may.namespace(each.name, capability) for each in request.state.namespaces)
 
 
 def _owner_allows(
-    request: Request, record: Allocation | Evaluation | Deployment | None, capability: str
+    request: ApiRequest, record: Allocation | Evaluation | Deployment | None, capability: str
 ) -> bool:
-    """Only a caller from whom nothing is hidden learns that an ID names nothing."""
+    """Check the capability in the record's namespace.
+
+    For an unknown ID it is needed in every namespace, or a 404 would reveal which IDs exist.
+    """
     if record is None:
-        return everywhere(request, capability)
+        return in_every_namespace(request, capability)
     return request.may.namespace(record.namespace, capability)
-
-
-def _namespaces(request: Request) -> list[str]:
-    if request.namespace == ALL_NAMESPACES:
-        return [each.name for each in request.state.namespaces]
-    return [request.namespace]

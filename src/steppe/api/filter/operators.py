@@ -1,11 +1,11 @@
-"""What each operator asks of a value. A value that is not there is empty and matches nothing."""
+"""The filter's operators. A missing value counts as empty, and matches nothing."""
 
 from collections.abc import Callable, Sized
 from typing import Any, TypeAlias
 
 from msgspec import inspect
 
-from steppe.api.filter.budget import Budget
+from steppe.api.filter.budget import FilterBudget
 from steppe.api.filter.selectors import SEQUENCES, present
 from steppe.model.errors import Invalid
 from steppe.model.patterns import BadPattern, compile_pattern
@@ -28,7 +28,9 @@ _STEPS_PER_INSTRUCTION = 4
 _STEPS_PER_SEARCH = 5
 
 
-def build_test(operator: str, literal: str, shape: inspect.Type, name: str, budget: Budget) -> Test:
+def build_test(
+    operator: str, literal: str, shape: inspect.Type, name: str, budget: FilterBudget
+) -> Test:
     optional, shape = isinstance(shape, inspect.UnionType), present(shape)
     if operator == "==":
         return _equals(literal, shape, name)
@@ -40,7 +42,7 @@ def build_test(operator: str, literal: str, shape: inspect.Type, name: str, budg
     if operator == "empty" and (optional or isinstance(shape, _TEXTS + _COLLECTIONS)):
         return lambda value: value is None or (isinstance(value, Sized) and not value)
     if operator == "nil" and (optional or isinstance(shape, (*_COLLECTIONS, inspect.AnyType))):
-        return lambda value: value in (None, (), {})  # where Nomad has no collection at all
+        return lambda value: value in (None, (), {})  # an empty collection is nil in Nomad
     raise Invalid(f'invalid filter: {name}: "{operator}" does not apply to this field')
 
 
@@ -56,7 +58,7 @@ def _equals(literal: str, shape: inspect.Type, name: str) -> Test:
 
 
 def _readings(literal: str) -> dict[type, object]:
-    """The literal as each type that it can be."""
+    """The literal, converted to each type that it can be read as."""
     readings: dict[type, object] = {str: literal}
     if literal.lower() in _BOOLEANS:
         readings[bool] = _BOOLEANS[literal.lower()]
@@ -77,7 +79,7 @@ def _contains(literal: str, is_item: Test) -> Test:
     return test
 
 
-def _matches(pattern: str, budget: Budget) -> Test:
+def _matches(pattern: str, budget: FilterBudget) -> Test:
     budget.spend(len(pattern) * _STEPS_PER_CHARACTER)
     try:
         compiled = compile_pattern(pattern, _PATTERN_MEMORY)

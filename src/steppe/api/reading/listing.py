@@ -1,4 +1,4 @@
-"""The options that every list takes: `namespace`, `prefix`, `filter` and paging."""
+"""The parameters that every list takes: `namespace`, `prefix`, `filter` and paging."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
@@ -8,15 +8,16 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from aiohttp import web
 
 from steppe.api.filter.compiler import compile_filter
-from steppe.api.reading.catalog import BLOCK_SIZE, Block, Catalog, between, blocks_of
-from steppe.api.reading.paging import BY_AGE, BY_ID, Order
-from steppe.api.reading.rows import View, pieces
+from steppe.api.lists.paging import BY_AGE, BY_ID, SortOrder
+from steppe.api.lists.rows import RowFormat, json_chunks
+from steppe.api.lists.sorted_table import BLOCK_SIZE, Catalog, RecordBlock, between, blocks_of
 from steppe.api.replies import headers_of, reply
-from steppe.api.request import ALL_NAMESPACES as ALL_NAMESPACES
-from steppe.api.request import Request
+from steppe.api.request import ApiRequest
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
 from steppe.model.record import Record
+from steppe.server.kinds.kind import StoredKind
+from steppe.server.kinds.read_rules import ALL_NAMESPACES
 from steppe.state.table import Table
 
 R = TypeVar("R", bound=Record)
@@ -26,23 +27,26 @@ Narrow: TypeAlias = Callable[[Sequence[R]], Iterable[R]]  # leaves records out, 
 LAST_CHARACTER = chr(0x10FFFF)
 
 
-class Page(NamedTuple, Generic[R]):
-    blocks: list[Block[R]]
+class ListPage(NamedTuple, Generic[R]):
+    blocks: list[RecordBlock[R]]
     size: int
     next_token: str
 
 
-class Listing(Generic[R]):
-    """Make it before blocking, so that a mistake in the options is refused at once."""
+class ListQuery(Generic[R]):
+    """A request's list parameters, applied to records.
+
+    Create it before blocking, so that a bad parameter is reported at once.
+    """
 
     def __init__(
         self,
-        request: Request,
-        order: Order,
+        request: ApiRequest,
+        order: SortOrder,
         kind: type[Record],
         whole: Callable[[R], Record] | None = None,
     ) -> None:
-        """A filter sees records of `kind`: those listed, or what `whole` makes of them."""
+        """The filter sees records of type `kind`: those listed, or what `whole` makes of them."""
         self._request, self._order, self._pacer = request, order, request.context.pacer
         self._per_page, self._reverse = request.integer("per_page"), request.flag("reverse")
         self._prefix, token = request.query.get("prefix", ""), request.query.get("next_token")
@@ -55,53 +59,54 @@ class Listing(Generic[R]):
     async def reply(
         self, records: Iterable[R], index: int, row: Callable[[R], object] | None = None
     ) -> web.Response:
-        """For some of a table's records, or a table that is always small."""
+        """Sort and send the records. For part of a table, or a table that is always small."""
         blocks = list(blocks_of(await self._order.sort(records, self._pacer), self._order))
-        return self.send(await self._page(blocks, iter), index, View(row))
+        return self.send(await self._page(blocks, iter), index, RowFormat(row))
 
-    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> Page[R]:
+    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> ListPage[R]:
+        """The requested page of a large table, from its sorted copy. Pass it to `send`."""
         return await self._page(await in_order(self._request, table, self._order), narrow)
 
-    def send(self, page: Page[R], index: int, view: View[R]) -> web.Response:
+    def send(self, page: ListPage[R], index: int, row_format: RowFormat[R]) -> web.Response:
         request = self._request
         if page.size <= BLOCK_SIZE:
             records = list(chain.from_iterable(block.records for block in page.blocks))
-            return reply(request, view.rows(records), index, page.next_token)
-        body = pieces(
+            return reply(request, row_format.rows(records), index, page.next_token)
+        body = json_chunks(
             page.blocks,
-            partial(request.context.row_cache.text, view=view),
+            partial(request.context.row_cache.text, row_format=row_format),
             is_pretty=request.is_pretty,
             pacer=self._pacer,
-            hang_up=request.hang_up,
+            abort_connection=request.abort_connection,
         )
         return web.Response(body=body, headers=headers_of(index, page.next_token))
 
-    async def _page(self, blocks: list[Block[R]], narrow: Narrow[R]) -> Page[R]:
-        """All of it is chosen before any is sent, since a filter may yet be refused."""
-        chosen: list[Block[R]] = []
+    async def _page(self, blocks: list[RecordBlock[R]], narrow: Narrow[R]) -> ListPage[R]:
+        """Select the whole page before any of it is sent, since the filter may still fail."""
+        chosen: list[RecordBlock[R]] = []
         size = 0
         for block in self._reachable(blocks):
             records, token = await self._kept(block, narrow), ""
             if self._per_page and (room := self._per_page - size) < len(records):
                 records, token = records[:room], self._order.token(records[room])
             if len(records) == len(block.records) and not self._reverse:
-                chosen.append(block)  # the very one, whose text may be in the cache
+                chosen.append(block)  # the same object, so that its cached JSON is found
             elif records:
-                chosen.append(Block(records, self._order))
+                chosen.append(RecordBlock(records, self._order))
             size += len(records)
             if token:
-                return Page(chosen, size, token)
+                return ListPage(chosen, size, token)
             await self._pacer.pace()
-        return Page(chosen, size, "")
+        return ListPage(chosen, size, "")
 
-    def _reachable(self, blocks: list[Block[R]]) -> list[Block[R]]:
+    def _reachable(self, blocks: list[RecordBlock[R]]) -> list[RecordBlock[R]]:
         if self._prefix and len(self._order.fields) == 1:
             blocks = between(blocks, self._order, self._prefix, self._prefix + LAST_CHARACTER)
         if self._reverse:
             return between(blocks, self._order, None, self._start)[::-1]
         return between(blocks, self._order, self._start, None)
 
-    async def _kept(self, block: Block[R], narrow: Narrow[R]) -> list[R]:
+    async def _kept(self, block: RecordBlock[R], narrow: Narrow[R]) -> list[R]:
         records = list(narrow(block.records[::-1] if self._reverse else block.records))
         if prefix := self._prefix:
             name = self._order.fields[-1]
@@ -120,28 +125,39 @@ class Listing(Generic[R]):
         return kept
 
 
-async def in_order(request: Request, table: Table[Any, R], order: Order) -> list[Block[R]]:
+async def in_order(
+    request: ApiRequest, table: Table[Any, R], order: SortOrder
+) -> list[RecordBlock[R]]:
+    """A snapshot of the table's sorted copy, which is created on first use."""
     context = request.context
-    if not (catalog := context.catalogs.get((table, order))):
-        catalog = Catalog(request.server.store, table, order, context.pacer)
-        context.catalogs[table, order] = catalog
-    return await catalog.snapshot()
+    if not (sorted_table := context.sorted_tables.get((table, order))):
+        sorted_table = Catalog(request.server.store, table, order, context.pacer)
+        context.sorted_tables[table, order] = sorted_table
+    return await sorted_table.snapshot()
 
 
-def order_of_ids(request: Request) -> Order:
-    """For records whose IDs are random."""
+def order_of_ids(request: ApiRequest) -> SortOrder:
+    """The order for records with random IDs: oldest first, or by ID if a prefix is given."""
     return BY_ID if request.query.get("prefix") else BY_AGE
 
 
-def of_present_job(request: Request, records: Iterable[Owned]) -> list[Owned]:
-    """Without those of a purged job of the same name, unless `all` asks for them."""
+def of_current_job(request: ApiRequest, records: Iterable[Owned]) -> list[Owned]:
+    """Leave out the records of a purged job of the same name, unless `all` asks for them."""
     if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
         return list(records)
     return [each for each in records if each.job_create_index == job.create_index]
 
 
+def visible(request: ApiRequest, kind: StoredKind, records: Iterable[R]) -> Iterable[R]:
+    """The records that are in the request's namespace, if they have one, and readable."""
+    may, namespace, allows = request.may, request.namespace, kind.read.allows
+    if (namespace_of := kind.namespace_of) and namespace != ALL_NAMESPACES:
+        records = [each for each in records if namespace_of(each) == namespace]
+    return records if may.management else [each for each in records if allows(may, each)]
+
+
 def in_namespace(
-    request: Request, records: Iterable[R], capability: str = "read-job"
+    request: ApiRequest, records: Iterable[R], capability: str = "read-job"
 ) -> Iterable[R]:
     candidates: Iterable[Any] = records
     if (namespace := request.namespace) != ALL_NAMESPACES:
@@ -149,7 +165,10 @@ def in_namespace(
     return permitted(request, candidates, capability)
 
 
-def permitted(request: Request, records: Iterable[R], capability: str = "read-job") -> Iterable[R]:
+def permitted(
+    request: ApiRequest, records: Iterable[R], capability: str = "read-job"
+) -> Iterable[R]:
+    """The records in whose namespace the caller has the capability."""
     if (may := request.may).management:
         return records
     candidates: Iterable[Any] = records

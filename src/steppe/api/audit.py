@@ -1,4 +1,4 @@
-"""The audit log: a line of JSON before each change, and one after."""
+"""The audit log: one line of JSON before each audited request, and one after it."""
 
 import asyncio
 import logging
@@ -21,14 +21,16 @@ log = logging.getLogger(__name__)
 Stage: TypeAlias = Literal["OperationReceived", "OperationComplete"]
 
 
-class Auth(msgspec.Struct, frozen=True, kw_only=True):
+class AuditAuth(msgspec.Struct, frozen=True, kw_only=True):
+    """Who made an audited request."""
+
     accessor_id: str
     name: str
     policies: list[str]
 
 
-class Operation(msgspec.Struct, frozen=True, kw_only=True):
-    """Nothing of the query or the body, where secrets travel, but the names in `subject`."""
+class AuditOperation(msgspec.Struct, frozen=True, kw_only=True):
+    """What was requested. The query and body may hold secrets, so only `subject` draws on them."""
 
     id: str
     operation: str
@@ -40,6 +42,8 @@ class Operation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class AuditLog:
+    """Appends entries to the audit file from a thread of its own, and rotates the file."""
+
     def __init__(self, settings: AuditSettings, data_dir: Path) -> None:
         """Raises Unavailable if the file cannot be written."""
         self._sink = next(iter(settings.sink.values()), AuditSink())
@@ -52,9 +56,11 @@ class AuditLog:
         except OSError as error:
             raise Unavailable(f"cannot write the audit log {self._path}: {error}") from None
 
-    async def record(self, stage: Stage, auth: Auth, request: Operation, status: int = 0) -> None:
-        """Raises Unavailable if a change that has not yet been made must not go ahead."""
-        if any(_leaves_out(each, stage, request) for each in self._filters):
+    async def record(
+        self, stage: Stage, auth: AuditAuth, request: AuditOperation, status: int = 0
+    ) -> None:
+        """Write an entry. If delivery is enforced, a lost first stage raises Unavailable."""
+        if any(_excludes(each, stage, request) for each in self._filters):
             return
         now = datetime.now(UTC)
         payload: dict[str, object] = {
@@ -107,7 +113,7 @@ class AuditLog:
                     each.unlink()
 
 
-def _leaves_out(rule: AuditFilter, stage: Stage, request: Operation) -> bool:
+def _excludes(rule: AuditFilter, stage: Stage, request: AuditOperation) -> bool:
     lists = rule.endpoints, rule.stages, rule.operations
     values = request.endpoint, stage, request.operation
     return all(

@@ -1,4 +1,4 @@
-"""One value of one series, and who may see it."""
+"""A metric's value and labels, and which jobs' metrics a caller may see."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -8,21 +8,23 @@ from steppe.model.job import Job
 Labels: TypeAlias = dict[str, str]
 
 
-class Reading(NamedTuple):
+class MetricPoint(NamedTuple):
+    """The current value of one series."""
+
     name: str
     value: float
     labels: Labels = {}
-    only_rises: bool = False
+    is_cumulative: bool = False
 
 
-class Reader:
-    """Series that name a job are for those who may read it. It counts the jobs kept back."""
+class JobVisibility:
+    """Decides whether the caller may see series that name a job, and records those withheld."""
 
     def __init__(self, may_read_jobs_of: Callable[[str], bool]) -> None:
         self._may_read_jobs_of = may_read_jobs_of
         self.withheld: set[tuple[str, str]] = set()
 
-    def sees(self, job: Job) -> bool:
+    def allows(self, job: Job) -> bool:
         if not (allowed := self._may_read_jobs_of(job.namespace)):
             self.withheld.add(job.key)
         return allowed

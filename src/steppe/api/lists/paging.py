@@ -1,6 +1,6 @@
-"""The orders of lists. A page's token names the first record of the next page.
+"""Sort orders and page tokens. A token names the first record of the next page.
 
-It is a position and not a count, so records that come and go make none repeat or go missing.
+It is a position and not an offset, so no record repeats or is skipped when others come and go.
 """
 
 import heapq
@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from steppe.api.reading.pacing import Pacer
+from steppe.api.lists.pacing import Pacer
 from steppe.model.errors import Invalid
 
 R = TypeVar("R")
@@ -19,14 +19,16 @@ _SORTED_AT_ONCE = 4096
 _MERGED_AT_ONCE = 512
 
 
-class Order:
+class SortOrder:
+    """The order of a list, by some fields of its records."""
+
     def __init__(self, *fields: str) -> None:
-        """Fields that tell any two records apart. Only the last may hold a dot."""
+        """Together the fields must be unique. Only the last one's value may contain a dot."""
         self.fields = fields
         self.position: Callable[[Any], Any] = attrgetter(*fields)
 
     async def sort(self, records: Iterable[R], pacer: Pacer) -> list[R]:
-        """The records as they are at the call."""
+        """Sort a copy of the records, in paced steps if there are many."""
         unsorted = list(records)
         if len(unsorted) <= _SORTED_AT_ONCE:
             return self._sorted(unsorted)
@@ -39,7 +41,7 @@ class Order:
         return ordered
 
     def token(self, record: object) -> str:
-        """Escaped, since it travels in a header."""
+        """The page token for a record. It is escaped, since it travels in a header."""
         return quote(".".join(str(getattr(record, field)) for field in self.fields))
 
     def parse(self, token: str) -> Any:
@@ -58,7 +60,7 @@ class Order:
         return records
 
 
-BY_ID = Order("id")
-BY_NAME = Order("name")
-BY_NAMESPACE = Order("namespace", "id")
-BY_AGE = Order("create_index", "id")
+BY_ID = SortOrder("id")
+BY_NAME = SortOrder("name")
+BY_NAMESPACE = SortOrder("namespace", "id")
+BY_AGE = SortOrder("create_index", "id")

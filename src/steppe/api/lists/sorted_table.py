@@ -1,7 +1,7 @@
-"""A table kept in a list's order, so that a page costs no sort.
+"""A sorted copy of a table, kept up to date so that a page of a list needs no sort.
 
-A commit only leaves a note here. The next reader does the work, and a table that nobody lists
-costs nothing.
+A commit only queues its changes here, and the next reader applies them. So a table that nobody
+lists costs nothing.
 """
 
 import asyncio
@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from steppe.api.reading.pacing import Pacer
-from steppe.api.reading.paging import Order
+from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.paging import SortOrder
 from steppe.model.record import Record
 from steppe.state.store import Store
 from steppe.state.table import Table
@@ -26,24 +26,26 @@ LEAST_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh so
 _start = attrgetter("start")
 
 
-class Block(Generic[R]):
-    """Neighbours in a list, at least one. Once a reader has it, it never changes."""
+class RecordBlock(Generic[R]):
+    """One or more consecutive records of a sorted list. Immutable once a reader has it."""
 
     __slots__ = ("__weakref__", "records", "start")
 
-    def __init__(self, records: list[R], order: Order) -> None:
+    def __init__(self, records: list[R], order: SortOrder) -> None:
         self.records, self.start = records, order.position(records[0])
 
 
-def blocks_of(ordered: list[R], order: Order) -> Iterator[Block[R]]:
+def blocks_of(ordered: list[R], order: SortOrder) -> Iterator[RecordBlock[R]]:
     for start in range(0, len(ordered), BLOCK_SIZE):
-        yield Block(ordered[start : start + BLOCK_SIZE], order)
+        yield RecordBlock(ordered[start : start + BLOCK_SIZE], order)
 
 
-def between(blocks: Sequence[Block[R]], order: Order, low: Any, high: Any) -> list[Block[R]]:
+def between(
+    blocks: Sequence[RecordBlock[R]], order: SortOrder, low: Any, high: Any
+) -> list[RecordBlock[R]]:
     """The records from one position to another, both included. None leaves that end open."""
-    first = 0 if low is None else _place(blocks, low)
-    found = list(blocks[first : None if high is None else _place(blocks, high) + 1])
+    first = 0 if low is None else _block_number(blocks, low)
+    found = list(blocks[first : None if high is None else _block_number(blocks, high) + 1])
     if found and low is not None:
         records = found[0].records
         found[:1] = blocks_of(records[bisect_left(records, low, key=order.position) :], order)
@@ -53,52 +55,54 @@ def between(blocks: Sequence[Block[R]], order: Order, low: Any, high: Any) -> li
     return found
 
 
-def _place(blocks: Sequence[Block[R]], position: Any) -> int:
-    """Of the block in which the position belongs. The first takes all that comes before it."""
+def _block_number(blocks: Sequence[RecordBlock[R]], position: Any) -> int:
+    """The block in which the position belongs. Whatever precedes the first belongs in that."""
     return bisect_right(blocks, position, lo=1, key=_start) - 1
 
 
 class Catalog(Generic[R]):
-    def __init__(self, store: Store, table: Table[Any, R], order: Order, pacer: Pacer) -> None:
+    """One table in one sort order, as copy-on-write blocks, so that a snapshot is cheap."""
+
+    def __init__(self, store: Store, table: Table[Any, R], order: SortOrder, pacer: Pacer) -> None:
         self._table, self._order, self._pacer = table, order, pacer
-        self._blocks: list[Block[R]] = []
+        self._blocks: list[RecordBlock[R]] = []
         self._is_sorted = False
-        self._unshared: set[Block[R]] = set()  # which no reader has, so they may be edited
+        self._unshared: set[RecordBlock[R]] = set()  # in no snapshot, so safe to edit
         self._backlog: deque[list[Change]] = deque()
         self._backlog_changes = 0
         self._updating = asyncio.Lock()
-        store.subscribe(self._note)
+        store.subscribe(self._queue_changes)
 
-    async def snapshot(self) -> list[Block[R]]:
+    async def snapshot(self) -> list[RecordBlock[R]]:
         """The table as it was after one commit: the latest at the call, or a later one."""
         async with self._updating:
             await (self._catch_up() if self._is_sorted else self._sort())
             self._unshared.clear()
             return self._blocks.copy()
 
-    def _note(self, commit: Commit) -> None:
+    def _queue_changes(self, commit: Commit) -> None:
         is_in_use = self._updating.locked()
         if not ((self._is_sorted or is_in_use) and (changes := commit.by_table.get(self._table))):
             return
         self._backlog.append(changes)
         self._backlog_changes += len(changes)
         if not is_in_use and self._backlog_changes > max(LEAST_BACKLOG, len(self._table) // 4):
-            self._forget()
+            self._discard()
 
-    def _forget(self) -> None:
+    def _discard(self) -> None:
         self._blocks, self._is_sorted, self._backlog_changes = [], False, 0
         self._backlog.clear()
         self._unshared.clear()
 
     async def _sort(self) -> None:
-        self._forget()
+        self._discard()
         for block in blocks_of(await self._order.sort(self._table, self._pacer), self._order):
             self._blocks.append(block)
             await self._pacer.pace()
         self._is_sorted = True
 
     async def _catch_up(self) -> None:
-        """If the reader leaves halfway through a commit, the next applies all of it again."""
+        """Apply the queued commits. If it is cancelled in one, the next call redoes all of that."""
         for _ in range(len(self._backlog)):
             for change in self._backlog[0]:
                 self._apply(change.old, change.new)
@@ -114,14 +118,14 @@ class Catalog(Generic[R]):
             self._set(position(new), [new])
 
     def _set(self, position: Any, wanted: list[R]) -> None:
-        """Put one record at the position, or none."""
+        """Make the position hold the one record in `wanted`, or none if that is empty."""
         blocks, order = self._blocks, self._order
         if not blocks:
             blocks += blocks_of(wanted, order)
             return
-        place = _place(blocks, position)
+        place = _block_number(blocks, position)
         if (block := blocks[place]) not in self._unshared:
-            block = blocks[place] = Block(block.records.copy(), order)
+            block = blocks[place] = RecordBlock(block.records.copy(), order)
             self._unshared.add(block)
         records = block.records
         at = bisect_left(records, position, key=order.position)
