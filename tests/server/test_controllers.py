@@ -88,7 +88,10 @@ async def test_a_job_whose_evaluation_fails_holds_up_no_other_and_is_tried_again
         assert job.id != "cursed", "a fault in the scheduler"
         return (yield from schedule(state, job, *rest))
 
-    with mock.patch.object(evaluator, "schedule", faulty), mock.patch.object(evaluator, "log"):
+    with (
+        mock.patch.object(evaluator, "schedule", faulty),
+        mock.patch.object(evaluator, "report_fault"),
+    ):
         cursed = (await cluster.run("cursed")).evaluation
         await cluster.run("sound")
         await sleep(5)

@@ -40,10 +40,10 @@ async def test_a_fault_in_giving_up_one_node_spares_the_server_and_is_tried_agai
         node.crash()
     with (
         mock.patch.object(allocations, "silenced", fail_for_one),
-        mock.patch.object(liveness, "log") as log,
+        mock.patch.object(liveness, "report_fault") as report_fault,
     ):
         await sleep(20)
-    assert log.exception.called
+    assert report_fault.called
     assert [node for node in cluster.nodes if node.record.status != "down"] == [awkward]
     await sleep(20)
     assert awkward.record.status == "down"
@@ -54,11 +54,11 @@ async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(
     await sleep(1)
     with (
         mock.patch.object(inbox, "_record", side_effect=RuntimeError),
-        mock.patch.object(inbox, "log") as log,
+        mock.patch.object(inbox, "report_fault") as report_fault,
     ):
         await cluster.run("everywhere", job=SYSTEM)
         await sleep(5)
-    assert log.exception.called
+    assert report_fault.called
     assert len(cluster.allocations("everywhere", "running")) == len(cluster.nodes)
 
 

@@ -13,8 +13,8 @@ from steppe.server.scheduling import evaluator
 from steppe.state.sqlite import SqliteJournal
 from tests.live import wait_for
 from tests.scheduler.cluster import KEY, group, job, machine
-from tests.server.test_long_plans import VAST, outcome, submit
-from tests.state.test_store import running
+from tests.server.submitting import VAST, outcome, submit
+from tests.state.stores import running
 
 COUNT = 300  # too many for one step
 

@@ -16,10 +16,10 @@ from steppe.server.scheduling.preview import rehearse
 from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
 from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine
-from tests.state.test_store import running
+from tests.server.submitting import VAST, outcome, submit
+from tests.state.stores import running
 
 COUNT = 1200
-VAST = {"cpu": 10**6, "memory": 10**6}
 
 
 @pytest.fixture
@@ -38,17 +38,6 @@ def opened(tmp_path):
             evaluator.cancel()
 
     return leading
-
-
-async def submit(store, spec):
-    release = partial(jobs.release, job=spec, triggered_by="job-register")
-    return (await store.transact(release)).evaluation.id
-
-
-async def outcome(store, evaluation_id):
-    table = store.state.evaluations
-    await store.wait_for([table], lambda: not table[evaluation_id].is_open)
-    return table[evaluation_id]
 
 
 async def test_a_reader_sees_all_of_a_long_plan_or_none(opened):

@@ -17,7 +17,7 @@ from steppe.model.cluster import Namespace, NodePool
 from steppe.server.events import Events
 from steppe.state.journal import Entry
 from steppe.state.sqlite import SqliteJournal
-from tests.state.test_store import running
+from tests.state.stores import running
 
 MARK = "rewritten again and again"
 

@@ -13,6 +13,7 @@ from steppe.state.journal import UnusableJournal
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import Store
 from tests.state.journals import JournalTests, names, put
+from tests.state.stores import running
 
 
 class GatedJournal(SqliteJournal):
@@ -28,16 +29,6 @@ class GatedJournal(SqliteJournal):
             raise Unavailable("disk is full")
         self.appends += 1
         await super().append(entries)
-
-
-@contextlib.asynccontextmanager
-async def running(journal):
-    with contextlib.closing(journal):
-        store = Store(journal, time.time_ns, Random(1))
-        async with asyncio.TaskGroup() as tasks:
-            writer = tasks.create_task(store.run())
-            yield store
-            writer.cancel()
 
 
 @pytest.fixture

@@ -1,18 +1,23 @@
 """The loop that every controller shares: wake by key, converge, and say when to look again."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Generic, NoReturn
+from typing import Any, Generic, NoReturn, TypeAlias
 
+from steppe.base.loops import report_fault, retry_forever
 from steppe.model.errors import Unavailable
 from steppe.model.time import MILLISECOND, MINUTE, SECOND, Instant
 from steppe.state.store import Store
-from steppe.state.table import K
-from steppe.state.transaction import Transaction
+from steppe.state.table import K, Table
+from steppe.state.tables import State
+from steppe.state.transaction import Commit, Transaction
 
 log = logging.getLogger(__name__)
+
+AffectedKeys: TypeAlias = Callable[[State, Commit], Iterable[K]]
 
 _RETRY_WRITE = 2 * SECOND
 _RETRY_FAULT = MINUTE
@@ -33,20 +38,44 @@ class Controller(Generic[K]):
             self._due[key] = None
             self._woken.set()
 
-    async def run(self) -> NoReturn:
+    def follow(
+        self, affected_keys: AffectedKeys[K], stored: Commit, *tables: Table[Any, Any]
+    ) -> None:
+        """Wake the keys that `stored` affects, and then those of each commit to the tables."""
+        self._wake_for(affected_keys, stored)
+        self._store.subscribe(partial(self._wake_for, affected_keys), *tables)
+
+    async def run(self) -> None:
         try:
-            while True:
-                await self._woken.wait()
-                self._woken.clear()
-                keys, self._due = list(self._due), {}
-                # One transaction each, so that a fault stays with its key. They share an fsync.
+            await retry_forever(self._name, self._keep_converging)
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def _wake_for(self, affected_keys: AffectedKeys[K], commit: Commit) -> None:
+        state = self._store.state
+        try:
+            self.wake(affected_keys(state, commit))
+        except Exception as error:
+            report_fault(self._name, error)
+            for change in commit.changes:  # one by one, so that a bad record holds up no other
+                with contextlib.suppress(Exception):
+                    self.wake(affected_keys(state, Commit(commit.index, (change,))))
+
+    async def _keep_converging(self) -> NoReturn:
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            keys, self._due = list(self._due), {}
+            try:
+                # One transaction for each key, so that a fault stays with it. They share an fsync.
                 passes = [self._store.transact_background(partial(self._pass, key)) for key in keys]
                 outcomes = await asyncio.gather(*passes, return_exceptions=True)
                 for key, outcome in zip(keys, outcomes, strict=True):
                     self._look_again(key, self._next_look(key, outcome))
-        finally:
-            for timer in self._timers.values():
-                timer.cancel()
+            except Exception:
+                self.wake(keys)  # for the retry
+                raise
 
     def _pass(self, key: K, tx: Transaction) -> Instant | None:
         return self._converge(tx, key)
@@ -56,7 +85,7 @@ class Controller(Generic[K]):
             log.warning("%s: %s must wait: %s", self._name, key, outcome)
             return self._store.clock() + _RETRY_WRITE
         if isinstance(outcome, BaseException):
-            log.error("%s: %s failed", self._name, key, exc_info=outcome)
+            report_fault(self._name, outcome, "" if key is None else str(key))
             return self._store.clock() + _RETRY_FAULT
         return outcome
 

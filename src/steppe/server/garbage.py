@@ -1,12 +1,11 @@
 """Deleting what has ended, once it is old and no decision can still depend on it."""
 
 import asyncio
-import logging
 from functools import partial
 from typing import NoReturn
 
+from steppe.base.loops import retry_forever
 from steppe.model.allocation import Allocation
-from steppe.model.errors import Unavailable
 from steppe.model.job import Job, JobKey
 from steppe.model.time import SECOND
 from steppe.server.batches import batches
@@ -16,8 +15,6 @@ from steppe.server.workloads import jobs, versions
 from steppe.state.store import Store
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
-
-log = logging.getLogger(__name__)
 
 _AT_ANY_AGE = ServerConfig(
     job_gc_threshold=0,
@@ -31,12 +28,7 @@ _AT_ANY_AGE = ServerConfig(
 async def keep_collecting(store: Store, config: ServerConfig) -> NoReturn:
     while True:
         await asyncio.sleep(config.job_gc_interval / SECOND)
-        try:
-            await collect(store, config)
-        except Unavailable as error:
-            log.warning("garbage collection must wait: %s", error)
-        except Exception:  # it would end each leader in turn, as they share the state
-            log.exception("garbage collection failed")
+        await retry_forever("garbage collection", partial(collect, store, config))
 
 
 async def collect(store: Store, config: ServerConfig, *, force: bool = False) -> None:

@@ -1,15 +1,17 @@
 """A server: the store and, while it leads, the controllers and the nodes' sessions."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from random import Random
 from typing import Any, NoReturn
 
+from steppe.base.loops import report_fault, retry_forever
+from steppe.model.errors import Unavailable
 from steppe.model.time import Clock, Instant
 from steppe.server import cluster, garbage
 from steppe.server.config import ServerConfig
-from steppe.server.controller import Controller
+from steppe.server.controller import AffectedKeys, Controller
 from steppe.server.events import Events
 from steppe.server.fleet import drains, nodes
 from steppe.server.fleet.liveness import Liveness
@@ -28,7 +30,6 @@ from steppe.server.workloads import periodic
 from steppe.state.journal import Journal, NotLeader
 from steppe.state.store import Store
 from steppe.state.table import K, Table
-from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit, Transaction
 
 
@@ -67,35 +68,60 @@ class Server:
         return self._sessions
 
     async def run(self) -> None:
+        """A failure of the writer or the election stops the agent: the state could be wrong."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.run())
             tasks.create_task(self.leadership.run(self.store, self._lead))
             if not self.is_alone:
-                tasks.create_task(self._keep_peers())
+                tasks.create_task(retry_forever("peers", self._keep_peers))
                 await self.store.wait_for([self.state.keys], lambda: bool(self.state.keys))
                 self.ready.set()
 
     async def _lead(self) -> None:
-        """One term. Nothing but the state carries over from the last, whoever's that was."""
-        self._liveness.start_over()
+        """Do the leader's work for one term. Only the state carries over from the previous term.
+
+        Every loop is retried after a fault. All servers have the same records, so a fault that
+        ended this term would end the next leader's too.
+        """
         with self.store.for_this_term():
-            evaluator, controllers = Evaluator(self.store), self._controllers()
-        self.evaluator = evaluator
+            controllers = self._controllers()
         await self.upgrader.migrate_if_due()
-        with self._sessions.open():
-            await self.store.transact(self._bootstrap)
-            self.ready.set()
+        store, sessions = self.store, self._sessions
+        loops: dict[str, Callable[[], Awaitable[None]]] = {
+            "liveness": self._liveness.run,
+            "upgrader": partial(self.upgrader.run, sessions.end_all),
+            "garbage collection": partial(garbage.keep_collecting, store, self.config),
+            "mesh activation": partial(survey.keep_activating, store, self.authority, sessions),
+        }
+        with sessions.open():
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(evaluator.run())
-                tasks.create_task(self._sessions.run())
-                tasks.create_task(self._liveness.run())
-                tasks.create_task(self.upgrader.run(self._sessions.end_all))
-                tasks.create_task(garbage.keep_collecting(self.store, self.config))
-                tasks.create_task(
-                    survey.keep_activating(self.store, self.authority, self._sessions)
-                )
+                await _now_or_in_background(tasks, "liveness", self._reset_deadlines)
+                await _now_or_in_background(tasks, "bootstrap", self._bootstrap)
+                tasks.create_task(self._evaluate())
+                tasks.create_task(sessions.run())
+                for name, loop in loops.items():
+                    tasks.create_task(retry_forever(name, loop))
                 for controller in controllers:
                     tasks.create_task(controller.run())
+                self.ready.set()
+
+    async def _reset_deadlines(self) -> None:
+        self._liveness.start_over()
+
+    async def _bootstrap(self) -> None:
+        def create_defaults(tx: Transaction) -> None:
+            cluster.bootstrap(tx, self.config.default_scheduler_config)
+            self.keyring.bootstrap(tx)
+
+        await self.store.transact(create_defaults)
+
+    async def _evaluate(self) -> None:
+        async def new_evaluator() -> Evaluator:
+            with self.store.for_this_term():
+                return Evaluator(self.store)
+
+        self.evaluator = await retry_forever("scheduler", new_evaluator)
+        await self.evaluator.run()
 
     async def _keep_peers(self) -> NoReturn:
         def peers() -> tuple[str, ...]:
@@ -144,19 +170,27 @@ class Server:
             ),
         ]
 
-    def _bootstrap(self, tx: Transaction) -> None:
-        cluster.bootstrap(tx, self.config.default_scheduler_config)
-        self.keyring.bootstrap(tx)
-
     def _control(
         self,
         stored: Commit,
         name: str,
-        concerns: Callable[[State, Commit], Iterable[K]],
+        affected_keys: AffectedKeys[K],
         converge: Callable[[Transaction, K], Instant | None],
         *watched: Table[Any, Any],
     ) -> Controller[K]:
         controller = Controller(name, self.store, converge)
-        controller.wake(concerns(self.state, stored))
-        self.store.subscribe(lambda commit: controller.wake(concerns(self.state, commit)), *watched)
+        controller.follow(affected_keys, stored, *watched)
         return controller
+
+
+async def _now_or_in_background(
+    tasks: asyncio.TaskGroup, name: str, step: Callable[[], Awaitable[None]]
+) -> None:
+    """Take one step of a term's start. After a fault, retry it while the term goes on."""
+    try:
+        await step()
+    except Unavailable:  # this server cannot write, so it must not lead
+        raise
+    except Exception as error:
+        report_fault(name, error)
+        tasks.create_task(retry_forever(name, step))

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
+from steppe.base.loops import report_fault
 from steppe.model.errors import Unavailable
 from steppe.model.features import names
 from steppe.model.node import Node
@@ -52,6 +53,10 @@ class Upgrader:
             if self._failure != str(error):
                 log.warning("the state stays in format %d: %s", self._store.state.format, error)
             self._failure = str(error)
+            return False
+        except Exception as error:  # a conversion has raised: keep serving in the old format
+            report_fault("upgrader", error)
+            self._failure = ""
             return False
         self._failure = ""
         return True

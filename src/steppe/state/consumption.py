@@ -54,8 +54,8 @@ class Consumption:
         self._charges: dict[str, dict[tuple[str, Charge], int]] = defaultdict(dict)
         self._latest = AllocatedResources(), Charge()  # a group's copies share their resources
         self._variable_bytes: Counter[str] = Counter()
-        self._of_allocations = allocations.observe(self._count_allocation)
-        self._of_variables = variables.observe(self._count_variable)
+        self._of_allocations = allocations.observe(self._count_allocation, self._charges.clear)
+        self._of_variables = variables.observe(self._count_variable, self._variable_bytes.clear)
 
     def charge(self, quota: str, pool: str | None = None) -> Charge:
         """Of the live allocations under the quota: in one node pool, or in all."""

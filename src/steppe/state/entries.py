@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from steppe.state.journal import Entry, UnusableJournal, damaged_record
+from steppe.state.journal import Entry, UnusableJournal, damaged_record, unindexable_record
 from steppe.state.sharing import Sharing
 from steppe.state.steps import SLICE, slices
-from steppe.state.table import Table
+from steppe.state.table import BrokenIndex, Feed, Table
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit
 
@@ -43,11 +43,19 @@ def load(entries: Iterable[Entry]) -> State:
                 table.set(key, record)
         for table in state.tables.values():
             for feed in table.feeds:
-                feed.catch_up()
+                catch_up_or_stop(feed)
     state.index = indexes.get("", 0)
     for name, table in state.tables.items():
         table.index = indexes.get(name, 0)
     return state
+
+
+def catch_up_or_stop(feed: Feed[Any, Any]) -> None:
+    """Update an index of a table that holds only stored records. Raises UnusableJournal."""
+    try:
+        feed.catch_up()
+    except BrokenIndex as error:
+        raise unindexable_record(error) from error
 
 
 async def decode(state: State, entries: Sequence[Entry]) -> Commit:

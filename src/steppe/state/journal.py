@@ -32,6 +32,13 @@ def damaged_record(entry: Entry, cause: Exception) -> UnusableJournal:
     return UnusableJournal(f"stored record {entry.key} of {entry.table} is damaged: {cause}")
 
 
+def unindexable_record(cause: Exception) -> UnusableJournal:
+    return UnusableJournal(
+        f"stored {cause}. This is a fault of Steppe, and its log has the details: "
+        "start a version that has the fix, or restore a backup on a new server"
+    )
+
+
 class Journal(Protocol):
     """Entries come and go in the newest format, whichever one it stores them in."""
 

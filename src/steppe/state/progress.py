@@ -42,7 +42,7 @@ _NONE = GroupProgress()
 class Progress:
     def __init__(self, allocations: Table[str, Allocation]) -> None:
         self._groups: dict[tuple[str, str], GroupProgress] = {}
-        self._feed = allocations.observe(self._update)
+        self._feed = allocations.observe(self._update, self._groups.clear)
 
     def __getitem__(self, key: tuple[str, str]) -> GroupProgress:
         """By deployment ID and group."""

@@ -74,7 +74,7 @@ _EMPTY = Roster()
 class Rosters:
     def __init__(self, allocations: Table[str, Allocation]) -> None:
         self._rosters: dict[JobKey, Roster] = {}
-        self._feed = allocations.observe(self._update)
+        self._feed = allocations.observe(self._update, self._rosters.clear)
 
     def __getitem__(self, key: JobKey) -> Roster:
         self._feed.catch_up()

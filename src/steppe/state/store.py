@@ -16,6 +16,7 @@ from random import Random
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from steppe.base import meters
+from steppe.base.loops import report_fault
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
@@ -24,7 +25,7 @@ from steppe.state.backlog import Backlog, LongRequest, Request
 from steppe.state.batch import Batch
 from steppe.state.journal import Entry, Journal, NotLeader
 from steppe.state.steps import SLICE, Steps
-from steppe.state.table import Table
+from steppe.state.table import BrokenIndex, Feed, Table
 from steppe.state.transaction import Bulk, Commit, Transaction, apply, merged
 
 T = TypeVar("T")
@@ -35,6 +36,22 @@ _LEFT_TO_READERS = 100  # changes by which an index may lag
 class _Subscription(NamedTuple):
     subscriber: Callable[[Commit], None]
     tables: frozenset[Table[Any, Any]]
+    resync: Callable[[], None] | None
+
+    def deliver(self, commit: Commit) -> None:
+        """A subscriber's fault must reach neither the writer nor the other subscribers."""
+        try:
+            self.subscriber(commit)
+        except Exception as error:
+            self._report(error)
+            try:
+                if self.resync:
+                    self.resync()
+            except Exception as second:
+                self._report(second)
+
+    def _report(self, error: Exception) -> None:
+        report_fault("commit subscriber", error, getattr(self.subscriber, "__qualname__", ""))
 
 
 class Store:
@@ -48,10 +65,14 @@ class Store:
         self._writing = asyncio.Lock()
         self._why_not: Callable[[], str] | None = None  # set while it follows
         self._check_current: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
-        self._recorders: list[Callable[[Commit], None]] = []
+        self._recorders: list[_Subscription] = []
         self._subscribers: list[_Subscription] = []
         self._term_subscribers: list[_Subscription] = []
         self._watchers: dict[str, set[asyncio.Event]] = {name: set() for name in self.state.tables}
+        self._broken_feeds: set[Feed[Any, Any]] = set()
+        for table in self.state.tables.values():
+            for feed in table.feeds:
+                feed.on_broken = self._note_broken
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
@@ -86,16 +107,26 @@ class Store:
         """How many transactions have yet to run."""
         return len(self._backlog)
 
-    def record(self, recorder: Callable[[Commit], None]) -> None:
-        """Have every durable commit passed to `recorder` as it is applied. It must not block."""
-        self._recorders.append(recorder)
+    def record(
+        self, recorder: Callable[[Commit], None], *, resync: Callable[[], None] | None = None
+    ) -> None:
+        """Pass every durable commit to `recorder`, right after it is applied. It must not block.
 
-    def subscribe(self, subscriber: Callable[[Commit], None], *tables: Table[Any, Any]) -> None:
-        """The same, but commits that shared a write come merged, once all are applied.
-
-        If it names tables, it hears only of commits to one of them, and of restores.
+        If it raises, the fault is reported and `resync` is called, to make up for the lost commit.
         """
-        self._subscribers.append(_Subscription(subscriber, frozenset(tables)))
+        self._recorders.append(_Subscription(recorder, frozenset(), resync))
+
+    def subscribe(
+        self,
+        subscriber: Callable[[Commit], None],
+        *tables: Table[Any, Any],
+        resync: Callable[[], None] | None = None,
+    ) -> None:
+        """Like `record`, but the commits of one journal write come as one, after all are applied.
+
+        With `tables`, the subscriber gets only commits to one of those, and restores.
+        """
+        self._subscribers.append(_Subscription(subscriber, frozenset(tables), resync))
 
     @contextlib.contextmanager
     def for_this_term(self) -> Iterator[None]:
@@ -118,13 +149,16 @@ class Store:
                 await changed.wait()
 
     async def run(self) -> NoReturn:
+        """The writer. Raises UnusableJournal if a stored record cannot be indexed."""
         while True:
             await self._requested.wait()
             self._requested.clear()
+            self._rebuild_broken_indexes()
             while self._backlog:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
                         await self._write()
+                self._rebuild_broken_indexes()
 
     async def migrate(self, target: int) -> None:
         """Move the journal to a newer format. Writes wait meanwhile. Raises Unavailable."""
@@ -162,7 +196,7 @@ class Store:
         for name, table in self.state.tables.items():
             table.index = indexes.get(name, 0)
         for recorder in self._recorders:
-            recorder(commit)
+            recorder.deliver(commit)
         self._tell(commit)
         self._wake(self._watchers)
         await self._digest(commit.by_table)
@@ -187,7 +221,7 @@ class Store:
         for commit in commits:
             apply(self.state, commit)
             for recorder in self._recorders:
-                recorder(commit)
+                recorder.deliver(commit)
         self._tell(whole := merged(commits))
         self._wake(table.name for table in whole.by_table)
         return whole.by_table
@@ -196,17 +230,29 @@ class Store:
         """Bring the indexes nearly up to date, so that no reader has much to do."""
         for table in tables:
             for feed in table.feeds:
-                while len(feed.behind) > 2 * SLICE:
-                    await asyncio.sleep(0)
-                    feed.catch_up(2 * SLICE)
-                if len(feed.behind) > _LEFT_TO_READERS:
-                    feed.catch_up()
+                try:
+                    while len(feed.behind) > 2 * SLICE:
+                        await asyncio.sleep(0)
+                        feed.catch_up(2 * SLICE)
+                    if len(feed.behind) > _LEFT_TO_READERS:
+                        feed.catch_up()
+                except BrokenIndex:
+                    pass  # `run` has been told
+
+    def _note_broken(self, feed: Feed[Any, Any]) -> None:
+        self._broken_feeds.add(feed)
+        self._requested.set()
+
+    def _rebuild_broken_indexes(self) -> None:
+        """This succeeds if the record at fault was in a transaction that has since been undone."""
+        while self._broken_feeds:
+            codec.catch_up_or_stop(self._broken_feeds.pop())
 
     def _tell(self, commit: Commit) -> None:
         touched = set(commit.by_table)
-        for subscriber, tables in (*self._subscribers, *self._term_subscribers):
-            if not tables or commit.is_restore or not touched.isdisjoint(tables):
-                subscriber(commit)
+        for each in (*self._subscribers, *self._term_subscribers):
+            if not each.tables or commit.is_restore or not touched.isdisjoint(each.tables):
+                each.deliver(commit)
 
     def _wake(self, tables: Iterable[str]) -> None:
         for name in tables:

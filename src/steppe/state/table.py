@@ -1,13 +1,14 @@
-"""Records by key, and the structures that are derived from them.
+"""Tables of records by key, and the indexes that are derived from them.
 
-A derived structure catches up when it is read, so a change that is undone unseen costs it nothing,
-and a large commit can appear at once and be digested afterwards.
+An index is brought up to date when it is read, not when the table changes. So a change that is
+undone before any read costs it nothing, and a large commit can be indexed after it has appeared.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from itertools import islice
 from typing import Generic, TypeVar
 
+from steppe.base.loops import report_fault
 from steppe.model.record import Record
 
 K = TypeVar("K", bound=Hashable)
@@ -15,26 +16,58 @@ G = TypeVar("G", bound=Hashable)
 R = TypeVar("R", bound=Record)
 
 
+class BrokenIndex(Exception):
+    """An index cannot be built, because its code raises on one of the table's records."""
+
+
 class Feed(Generic[K, R]):
-    """The changes that one derived structure has yet to hear of."""
+    """Passes a table's changes to one index, and rebuilds the index if its code raises."""
 
     def __init__(
-        self, records: Mapping[K, R], observer: Callable[[K, R | None, R | None], None]
+        self,
+        table: "Table[K, R]",
+        update: Callable[[K, R | None, R | None], None],
+        reset: Callable[[], None],
     ) -> None:
-        self._records, self._observer = records, observer
-        self.behind: dict[K, R | None] = {}  # each record as the observer last saw it
+        self._table, self._update, self._reset = table, update, reset
+        self.behind: dict[K, R | None] = {}  # the changed records, as the index last saw them
+        self.on_broken: Callable[[Feed[K, R]], None] = lambda _: None
+        self._is_broken = False
 
     def catch_up(self, most: int | None = None) -> None:
+        """Apply the waiting changes, or `most` of them. Raises BrokenIndex."""
         if not (behind := self.behind):
+            return
+        if self._is_broken:
+            self._rebuild()
             return
         if most is None or len(behind) <= most:
             self.behind = {}
         else:
             behind = {key: behind.pop(key) for key in list(islice(behind, most))}
-        current, observer = self._records.get, self._observer
-        for key, old in behind.items():
-            if (new := current(key)) is not old:
-                observer(key, old, new)
+        current, update = self._table.get, self._update
+        try:
+            for key, old in behind.items():
+                if (new := current(key)) is not old:
+                    update(key, old, new)
+        except Exception as error:  # the index may be half updated
+            report_fault("indexing", error, self._table.name)
+            self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._reset()
+        for record in self._table:
+            key = self._table.key_of(record)
+            try:
+                self._update(key, None, record)
+            except Exception as error:
+                # With a change left waiting, every read tries again and none sees this index.
+                self._is_broken, self.behind = True, {key: None}
+                self.on_broken(self)
+                raise BrokenIndex(
+                    f"record {key} of {self._table.name} cannot be indexed ({type(error).__name__})"
+                ) from error
+        self._is_broken, self.behind = False, {}
 
 
 class Table(Generic[K, R]):
@@ -59,9 +92,15 @@ class Table(Generic[K, R]):
     def __contains__(self, key: object) -> bool:
         return key in self._records
 
-    def observe(self, observer: Callable[[K, R | None, R | None], None]) -> Feed[K, R]:
-        """It hears each (key, old, new), undone ones too. Catch up before reading what it keeps."""
-        self.feeds.append(feed := Feed(self._records, observer))
+    def observe(
+        self, update: Callable[[K, R | None, R | None], None], reset: Callable[[], None]
+    ) -> Feed[K, R]:
+        """Attach an index, which must call the feed's `catch_up` before each read.
+
+        `update` gets each change as (key, old, new), and also the undoing of one. `reset` empties
+        the index for a rebuild.
+        """
+        self.feeds.append(feed := Feed(self, update, reset))
         return feed
 
     def set(self, key: K, record: R | None) -> None:
@@ -91,7 +130,7 @@ class Index(Generic[G, R]):
     def __init__(self, table: Table[K, R], group_of: Callable[[R], G | None]) -> None:
         self._group_of = group_of
         self._groups: dict[G, dict[Hashable, R]] = {}
-        self._feed = table.observe(self._update)
+        self._feed = table.observe(self._update, self._groups.clear)
 
     def __getitem__(self, group: G) -> Collection[R]:
         """A view: copy it before changing the table, and ask again afterwards."""

@@ -1,7 +1,9 @@
 """What the live allocations of each node hold, kept as running totals."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
+from typing import Any
 
 from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
@@ -44,9 +46,9 @@ class Usage:
         self._nodes: dict[str, NodeUsage] = {}
         self._revision = 0
         self._revisions: dict[str, int] = {}  # of each node's last change, the oldest first
-        self._forgotten = 0  # the revision at which a node was last deleted
-        self._of_nodes = nodes.observe(self._note_node)
-        self._of_allocations = allocations.observe(self._update)
+        self._forgotten = 0  # the revision of the last rebuild, or of the last deletion of a node
+        self._of_nodes = nodes.observe(self._note_node, partial(self._reset, self._revisions))
+        self._of_allocations = allocations.observe(self._update, partial(self._reset, self._nodes))
 
     def __getitem__(self, node_id: str) -> NodeUsage:
         """Copy it before adding to it."""
@@ -62,6 +64,10 @@ class Usage:
         revisions = self._revisions
         recent = takewhile(lambda each: revisions[each] > revision, reversed(revisions))
         return list(recent), self._revision
+
+    def _reset(self, by_node: dict[str, Any]) -> None:
+        by_node.clear()
+        self._forgotten = self._advance()
 
     def _advance(self) -> int:
         self._revision += 1

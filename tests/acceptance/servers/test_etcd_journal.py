@@ -5,17 +5,20 @@ import contextlib
 import json
 import os
 import signal
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, NotFound, Unavailable
 from steppe.state.etcd import layout, upkeep
+from steppe.state.etcd.gateway import Gateway
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.journal import NotLeader, UnusableJournal
 from tests.acceptance.etcd_members import running_etcd
 from tests.acceptance.etcd_servers import Peer, joining, leading_elsewhere, running, serving, until
 from tests.state.journals import JournalTests, contents, noise
+from tests.state.stores import reported_faults
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +169,24 @@ async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_pa
                 assert (len(behind.commits), a.terms) == (1, 1)
         async with joining(etcd.settings(), "c") as cluster:
             assert contents(Peer(cluster).state) == contents(a.state)
+
+
+async def test_faults_in_compaction_and_in_renewing_the_lease_end_no_term(settings, monkeypatch):
+    call, errors = Gateway.call, [RuntimeError()]
+
+    async def faulty_call(self, path, *rest, **options):
+        if path == "lease/keepalive" and errors:
+            raise errors.pop()
+        return await call(self, path, *rest, **options)
+
+    monkeypatch.setattr(Gateway, "call", faulty_call)
+    monkeypatch.setattr(upkeep, "_tidy_if_due", mock.Mock(side_effect=RuntimeError))
+    with reported_faults() as faults:
+        async with serving(settings, "a") as a:
+            # The pauses before the fourth try outlast a lease that is not renewed.
+            await until(lambda: faults.count("etcd compaction") == 4)
+            await a.put("after")
+            assert (a.terms, faults.count("etcd lease")) == (1, 1)
 
 
 async def test_etcd_holds_nothing_in_the_clear_and_another_key_changes_nothing(

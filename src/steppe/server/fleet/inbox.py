@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, NoReturn, Protocol
 
+from steppe.base.loops import report_fault, retry_forever
 from steppe.model.errors import Unavailable
 from steppe.model.job import JobKey
 from steppe.protocol.session import AllocReport
@@ -54,15 +55,18 @@ class Inbox:
             of_job[report.id] = _Held(reporter, report)
         self._filled.set()
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         try:
-            while True:
-                await self._filled.wait()
-                await self._store_some()
-                if not self._waiting:
-                    self._filled.clear()
+            await retry_forever("node reports", self._keep_storing)
         finally:
             self._waiting.clear()
+
+    async def _keep_storing(self) -> NoReturn:
+        while True:
+            await self._filled.wait()
+            await self._store_some()
+            if not self._waiting:
+                self._filled.clear()
 
     async def _store_some(self) -> None:
         taken = self._take()
@@ -73,9 +77,9 @@ class Inbox:
             for each in taken:
                 self.hold(*each)
             await asyncio.sleep(_RETRY_SECONDS)
-        except Exception:
-            # Each repeats its reports on joining, in a transaction that can fail no other's.
-            log.exception("cannot store some reports, so their nodes must join again")
+        except Exception as error:
+            report_fault("node reports", error)
+            # Make the nodes rejoin. Each then repeats its reports, in a transaction of its own.
             for each in taken:
                 each.reporter.end()
 

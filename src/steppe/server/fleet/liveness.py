@@ -11,6 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 from steppe.base import meters
+from steppe.base.loops import report_fault
 from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND, Duration
 from steppe.server.batches import batches
@@ -37,6 +38,7 @@ class Liveness:
 
     def start_over(self) -> None:
         """Give every ready node time to find this server."""
+        self._deadlines = {}  # first, so that a fault below leaves none from an earlier term
         due, stored = self._listened + self._first_allowance, self._store.state.nodes
         self._deadlines = {node.id: due for node in stored if node.status == "ready"}
 
@@ -67,16 +69,17 @@ class Liveness:
             silent = await self._store.transact(partial(self._mark, node_ids))
         except Unavailable:
             raise
-        except Exception:  # it would end each leader in turn, as they share the state
-            await self._go_on_after_fault(node_ids)
+        except Exception as error:
+            await self._isolate_fault(node_ids, error)
         else:
             meters.count("steppe.heartbeat.missed", len(silent))
             for node_id in self._overdue(silent):
                 del self._deadlines[node_id]
 
-    async def _go_on_after_fault(self, node_ids: list[str]) -> None:
+    async def _isolate_fault(self, node_ids: list[str], error: Exception) -> None:
+        """Retry node by node, so that one node's bad record holds up no other."""
         if len(node_ids) == 1:
-            log.exception("cannot record the silence of node %s", node_ids[0])
+            report_fault("liveness", error, f"node {node_ids[0]}")
             self.heard_from(node_ids[0])  # to try again after another deadline
         else:
             for node_id in node_ids:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from steppe.base.loops import report_fault, retry_forever
 from steppe.model import features
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable
@@ -73,7 +74,7 @@ class Sessions:
         self._arrived = asyncio.Event()
         self._is_unused = not store.state.index  # it began with no state, and has had no job
         self._generation = 0  # rises when every node must join again
-        store.subscribe(self._notice)
+        store.subscribe(self._notice, resync=self.end_all)
 
     def __contains__(self, node_id: str) -> bool:
         return node_id in self._sessions
@@ -97,8 +98,8 @@ class Sessions:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._shared.inbox.run())
-            tasks.create_task(self._shared.turns.run())
-            tasks.create_task(self._shared.placement_turns.run())
+            tasks.create_task(retry_forever("node sessions", self._shared.turns.run))
+            tasks.create_task(retry_forever("node sessions", self._shared.placement_turns.run))
 
     def tell_of(self, peers: tuple[str, ...]) -> None:
         self.peers = peers
@@ -116,6 +117,8 @@ class Sessions:
                     on_joined()
                     if self._generation == generation:  # or it has joined too soon
                         await self._hold(session)
+        except Exception as error:  # the node will dial again
+            report_fault("node sessions", error)
         finally:
             await channel.close()
 

@@ -1,7 +1,7 @@
 """The lookups that nodes watch. Each is answered once for all who watch it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from steppe.model.errors import SteppeError
@@ -38,7 +38,7 @@ class Watches:
         self._answers: dict[Lookup, Found] = {}
         state = store.state
         of_services = state.registrations, state.policies, state.mesh_roots, state.intentions
-        store.subscribe(self._notice, state.variables, *of_services)
+        store.subscribe(self._notice, state.variables, *of_services, resync=self._invalidate_all)
 
     def begin(self, lookup: Lookup, watcher: Watcher) -> None:
         self._watchers.setdefault(lookup, {})[watcher] = None
@@ -93,7 +93,14 @@ class Watches:
             return None
 
     def _notice(self, commit: Commit) -> None:
-        for lookup in dict.fromkeys(self._affected(commit)):
+        self._invalidate(dict.fromkeys(self._affected(commit)))
+
+    def _invalidate_all(self) -> None:
+        # A certificate does not follow the state, and answering again would sign a new one.
+        self._invalidate([each for each in self._watchers if not isinstance(each, SignCertificate)])
+
+    def _invalidate(self, lookups: Iterable[Lookup]) -> None:
+        for lookup in lookups:
             self._answers.pop(lookup, None)
             for watcher in self._watchers.get(lookup, ()):
                 watcher(lookup)

@@ -54,8 +54,6 @@ async def _activate_once_trusted(
                 await store.transact(partial(authority.activate, root_id))
         except Unavailable as error:
             log.warning("the mesh's new root must wait: %s", error)
-        except Exception:  # it would end each leader in turn, as they share the state
-            log.exception("cannot activate the mesh's new root")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await store.wait_for([store.state.mesh_roots], is_over)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 from steppe.base import meters
+from steppe.base.loops import report_fault, retry_forever
 from steppe.model.errors import Unavailable
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
@@ -42,7 +43,7 @@ class Evaluator:
         self._controller: Controller[JobKey] = Controller("scheduler", store, self._converge)
         self._long_plans: dict[JobKey, bool] = {}  # whether room has appeared meanwhile
         self._long_plan_wanted = asyncio.Event()
-        store.subscribe(self._notice)
+        store.subscribe(self._notice, resync=self._reconsider_all)
 
     @property
     def long_plans(self) -> set[JobKey]:
@@ -50,25 +51,28 @@ class Evaluator:
         return set(self._long_plans)
 
     async def run(self) -> None:
-        self._wake_all()
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(retry_forever("scheduler", self._wake_stored))
             tasks.create_task(self._controller.run())
-            tasks.create_task(self._make_long_plans())
+            tasks.create_task(retry_forever("scheduler", self._make_long_plans))
+
+    async def _wake_stored(self) -> None:
+        self._reconsider_all()
 
     def _notice(self, commit: Commit) -> None:
         state = self._state
         rules = state.settings, state.node_pools, state.quotas, state.namespaces
         if commit.is_restore or not commit.by_table.keys().isdisjoint(rules):
-            self._long_plans |= dict.fromkeys(self._long_plans, True)
-            self._wake_all()
+            self._reconsider_all()
         elif _frees_capacity(state, commit):
             self._long_plans |= dict.fromkeys(self._long_plans, True)
             self._wake(list(_members(state.blocked_evaluations)))
         if of_evaluations := commit.of(state.evaluations):
             self._wake([new for _, new in of_evaluations if new and new.status == "pending"])
 
-    def _wake_all(self) -> None:
+    def _reconsider_all(self) -> None:
         state = self._state
+        self._long_plans |= dict.fromkeys(self._long_plans, True)
         self._wake([*_members(state.pending_evaluations), *_members(state.blocked_evaluations)])
 
     def _wake(self, evaluations: list[Evaluation]) -> None:
@@ -100,7 +104,10 @@ class Evaluator:
             try:
                 await self._make_long_plan(key)
             except Exception as error:  # nothing could be stored; the next pass finds it due
-                log.warning("scheduler: %s must wait: %s", key, error)
+                if isinstance(error, Unavailable):
+                    log.warning("scheduler: %s must wait: %s", key, error)
+                else:
+                    report_fault("scheduler", error, str(key))
                 self._long_plans[key] = True  # a blocked evaluation would not be woken otherwise
                 await asyncio.sleep(_RETRY_SECONDS)
             is_stale = self._long_plans.pop(key)
@@ -201,7 +208,7 @@ def _fail_if_open(evaluation_id: str, error: Exception, tx: Transaction) -> None
 
 
 def _fail(tx: Transaction, evaluation: Evaluation, error: Exception) -> None:
-    log.error("evaluation %s of job %r failed", evaluation.id, evaluation.job_id, exc_info=error)
+    report_fault("scheduler", error, f"evaluation {evaluation.id} of job {evaluation.job_id!r}")
     plans.fail(tx, evaluation, f"the scheduler failed: {error!r}", tx.now + _RETRY_FAILED)
 
 

@@ -10,6 +10,7 @@ from steppe.auth.permissions import EVERYTHING, Permissions
 from steppe.auth.policy import parse_policy
 from steppe.auth.settings import AclSettings
 from steppe.auth.workloads import Workload
+from steppe.base.loops import report_fault
 from steppe.model.acl import ANONYMOUS, Token
 from steppe.model.discovery import ServiceRegistration
 from steppe.model.time import to_instant
@@ -34,7 +35,7 @@ class Access:
         # A change to one of these may change what `identify` answers.
         self._sources = {self._state.tokens, self._state.roles, self._state.policies}
         if settings.enabled:
-            store.subscribe(self._notice)
+            store.subscribe(self._notice, resync=self._notify_listeners)
 
     def identify(self, bearer: str) -> Caller:
         if not bearer:
@@ -100,8 +101,14 @@ class Access:
         }
         self._callers -= ended
         if self._listeners and (ended or not self._sources.isdisjoint(commit.by_table)):
-            for listener in list(self._listeners):
+            self._notify_listeners()
+
+    def _notify_listeners(self) -> None:
+        for listener in list(self._listeners):
+            try:
                 listener()
+            except Exception as error:  # the others must still learn of a revoked token
+                report_fault("ACL listener", error)
 
 
 @lru_cache(_COMPILED_KEPT)

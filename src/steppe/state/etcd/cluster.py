@@ -5,8 +5,11 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
+from steppe.base.loops import retry_forever
+from steppe.base.waiting import Changes
 from steppe.model.errors import Unavailable
 from steppe.model.release import incompatibility
 from steppe.state.etcd.gateway import PATIENCE_SECONDS, Denied, EtcdError, Gateway, connected
@@ -45,8 +48,8 @@ class Cluster:
     def __init__(self, settings: EtcdSettings, gateway: Gateway, key: bytes, me: Member) -> None:
         self.me, self._settings = me, settings
         self._keys, sealer = Keys(gateway, settings.prefix), Sealer(key)
-        self._changed, self._moved = _Signal(), _Signal()  # leader or members; the log
-        self.journal = EtcdJournal(self._keys, sealer, self._moved.send)
+        self._changed, self._moved = Changes(), Changes()  # leader or members; the log
+        self.journal = EtcdJournal(self._keys, sealer, self._moved.announce)
         self._lease = Lease(settings, gateway)
         self._roll = Roll(self._keys, sealer, self._lease, me)
         self._troubles: dict[str, str] = {}  # by activity
@@ -80,7 +83,7 @@ class Cluster:
 
     async def wait_for(self, ready: Callable[[], object]) -> None:
         """Wait until `ready()`, asking again on each change of leader, role or members."""
-        await self._changed.wait_for(ready)
+        await self._changed.until(ready)
 
     async def confirm(self) -> None:
         """Return once this server's store holds every write acknowledged before the call."""
@@ -92,7 +95,7 @@ class Cluster:
                 sequence = await asker
                 if self.journal.position.sequence < sequence:
                     self._log_is_due.set()
-                    await self._moved.wait_for(lambda: self.journal.position.sequence >= sequence)
+                    await self._moved.until(lambda: self.journal.position.sequence >= sequence)
         except TimeoutError:
             cause = next(iter(self._troubles.values()), "it is still reading the log in etcd")
             raise Unavailable(f"this server may be behind the others: {cause}") from None
@@ -160,11 +163,11 @@ class Cluster:
             with self._noting(_ROLL):
                 await self._roll.call()
             self._check_term()
-            self._changed.send()
+            self._changed.announce()
             if not (self._roll.is_enrolled or _ROLL in self._troubles):
                 with self._noting(_ELECTION):
                     await self._enrol()
-                self._changed.send()
+                self._changed.announce()
             self._log_is_due.set()
             await _wait(self._roll_is_due)
 
@@ -220,10 +223,11 @@ class Cluster:
         log.info("this server is now the leader")
         self.journal.term = term
         store.lead(self.journal.check_current)
-        self._changed.send()
+        self._changed.announce()
         try:
             async with asyncio.TaskGroup() as tasks:
-                upkeep = keep_bounded(self.journal, term, compact=self._settings.compact)
+                trim = partial(keep_bounded, self.journal, term, compact=self._settings.compact)
+                upkeep = retry_forever("etcd compaction", trim)
                 duties = tasks.create_task(upkeep), tasks.create_task(lead())
                 await term.ended.wait()
                 for duty in duties:
@@ -233,7 +237,7 @@ class Cluster:
         finally:
             self.journal.close()
             store.refuse_writes(self.why_not_leader)
-            self._changed.send()
+            self._changed.announce()
         await self._step_down(store, term.why_ended)
 
     async def _step_down(self, store: Store, why: str) -> None:
@@ -258,19 +262,6 @@ class Cluster:
         else:
             if earlier and self._troubles.pop(activity, None) and activity == _ROLL:
                 log.info("etcd answers again")
-
-
-class _Signal:
-    def __init__(self) -> None:
-        self._next = asyncio.Event()
-
-    def send(self) -> None:
-        self._next.set()
-        self._next = asyncio.Event()
-
-    async def wait_for(self, ready: Callable[[], object]) -> None:
-        while not ready():
-            await self._next.wait()
 
 
 async def _wait(due: asyncio.Event) -> None:

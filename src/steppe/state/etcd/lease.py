@@ -6,6 +6,7 @@ import threading
 import time
 from typing import NoReturn
 
+from steppe.base.loops import report_fault
 from steppe.state.etcd.gateway import EtcdError, Gateway, connected
 from steppe.state.etcd.settings import EtcdSettings
 
@@ -31,7 +32,8 @@ class Lease:
 
     async def keep(self) -> NoReturn:
         stop = threading.Event()
-        threading.Thread(target=lambda: asyncio.run(self._renew(stop)), daemon=True).start()
+        renewing = self._renew(stop, asyncio.get_running_loop())
+        threading.Thread(target=asyncio.run, args=[renewing], daemon=True).start()
         try:
             while True:
                 self._last_turn = time.monotonic()
@@ -39,10 +41,14 @@ class Lease:
         finally:
             stop.set()
 
-    async def _renew(self, stop: threading.Event) -> None:
+    async def _renew(self, stop: threading.Event, main_loop: asyncio.AbstractEventLoop) -> None:
         async with connected(self._settings) as gateway:
             while not stop.is_set():
                 if self.id and time.monotonic() - self._last_turn < _STUCK_SECONDS:
-                    with contextlib.suppress(EtcdError):  # the roll call reports etcd's troubles
+                    try:
                         await gateway.call("lease/keepalive", {"ID": str(self.id)})
+                    except EtcdError:
+                        pass  # the main loop meets the same error, and logs it
+                    except Exception as error:
+                        main_loop.call_soon_threadsafe(report_fault, "etcd lease", error)
                 await asyncio.sleep(self._pause)
