@@ -8,21 +8,20 @@ from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, Invalid, NotFound
 from steppe.model.quota import Quota
+from steppe.server.validation import check_description
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 MEBIBYTE = 2**20
 
 _NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
-_LONGEST_DESCRIPTION = 256
 
 
 def put(tx: Transaction, quota: Quota) -> Quota:
     """A limit below what is held stops nothing that runs."""
     if not _NAME.fullmatch(quota.name):
         raise Invalid(f'invalid quota name "{quota.name}": use 1 to 128 letters, digits and dashes')
-    if len(quota.description) > _LONGEST_DESCRIPTION:
-        raise Invalid(f"the description is longer than {_LONGEST_DESCRIPTION} characters")
+    check_description(quota.description)
     _check_names("region", (each.region for each in quota.limits))
     for each in quota.limits:
         _check_names("node pool", (pool.node_pool for pool in each.region_limit.node_pools))

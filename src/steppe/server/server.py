@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from steppe.base.loops import report_fault, retry_forever
 from steppe.model.errors import Unavailable
 from steppe.model.time import Clock, Instant
-from steppe.server import cluster, garbage
+from steppe.server import bootstrap, garbage
 from steppe.server.config import ServerConfig
 from steppe.server.controller import AffectedKeys, Controller
 from steppe.server.events import Events
@@ -55,7 +55,7 @@ class Server:
         self._liveness = Liveness(self.store, config)
         self.keyring = Keyring(self.state, wrapping_key)
         self.access = Access(self.store, config.acl)
-        self.identities = Identities(self.store, self.keyring, config)
+        self.identities = Identities(self.store, self.keyring, config.identities, config.region)
         self.authority = authority.Authority(self.store, self.keyring, config.mesh)
         self.watches = Watches(self.store, self.keyring, self.access, self.authority)
         self._sessions = Sessions(self.store, config, self._liveness, self.watches, self.access)
@@ -110,7 +110,7 @@ class Server:
 
     async def _bootstrap(self) -> None:
         def create_defaults(tx: Transaction) -> None:
-            cluster.bootstrap(tx, self.config.default_scheduler_config)
+            bootstrap.create_defaults(tx, self.config.default_scheduler_config)
             self.keyring.bootstrap(tx)
 
         await self.store.transact(create_defaults)

@@ -3,34 +3,23 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
-from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from steppe.base.loops import report_fault, retry_forever
-from steppe.model import features
 from steppe.model.allocation import Allocation
-from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable
-from steppe.model.release import THIS_RELEASE, incompatibility
-from steppe.model.time import SECOND
+from steppe.model.errors import Unavailable
 from steppe.protocol.calls import Call, Calling
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.negotiation import limited
 from steppe.protocol.session import (
-    CallRequest,
-    FromNode,
     Hello,
     Peers,
-    Rejected,
     ServerSession,
-    Unreadable,
-    Welcome,
 )
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
+from steppe.server.fleet.calls import CallTickets
+from steppe.server.fleet.handshake import Handshake
 from steppe.server.fleet.inbox import Inbox
 from steppe.server.fleet.liveness import Liveness
 from steppe.server.fleet.session import Session, Shared, concerns_node
@@ -38,20 +27,12 @@ from steppe.server.fleet.turns import Turns
 from steppe.server.fleet.watches import Watches
 from steppe.server.security.access import Access
 from steppe.state.store import Store
-from steppe.state.transaction import Commit, Transaction
+from steppe.state.transaction import Commit
 
 log = logging.getLogger(__name__)
 
-_HELLO_SECONDS = 30
-_ANSWER_SECONDS = 10
 _MOVE_SECONDS = 5  # for a node to come back through another server
-_EXTRA_PATIENCE = 3 * SECOND
 _REST_SECONDS_PER_NODE = 0.002  # after telling nodes of new work
-
-
-class _Ticket(NamedTuple):
-    answered: asyncio.Future[Calling]
-    finished: asyncio.Event
 
 
 class Sessions:
@@ -63,13 +44,13 @@ class Sessions:
         watches: Watches,
         access: Access,
     ) -> None:
-        self._store, self._config, self._liveness = store, config, liveness
+        self._store = store
         self._shared = Shared(
             store, liveness, watches, access, Inbox(store), Turns(), Turns(_REST_SECONDS_PER_NODE)
         )
         self._sessions: dict[str, Session] = {}
-        self._tickets: dict[str, _Ticket] = {}
-        self.peers: tuple[str, ...] = ()  # empty where a server stands alone
+        self._handshake = Handshake(store, config, liveness)
+        self.tickets = CallTickets()
         self._is_open = False
         self._arrived = asyncio.Event()
         self._is_unused = not store.state.index  # it began with no state, and has had no job
@@ -78,6 +59,10 @@ class Sessions:
 
     def __contains__(self, node_id: str) -> bool:
         return node_id in self._sessions
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return self._handshake.peers
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
@@ -102,7 +87,7 @@ class Sessions:
             tasks.create_task(retry_forever("node sessions", self._shared.placement_turns.run))
 
     def tell_of(self, peers: tuple[str, ...]) -> None:
-        self.peers = peers
+        self._handshake.peers = peers
         for session in self._sessions.values():
             session.post(Peers(addresses=peers))
 
@@ -130,29 +115,8 @@ class Sessions:
             await self._await_arrival(node_id)
         if not (session := self._sessions.get(node_id)):
             raise Unavailable(f"node {node.name} is not connected")
-        for feature in features.used(call, session.missing):
-            raise Conflict(f'node {node.name} lacks the feature "{feature.name}": upgrade it')
-        name = secrets.token_urlsafe()
-        ticket = _Ticket(asyncio.get_running_loop().create_future(), asyncio.Event())
-        self._tickets[name] = ticket
-        try:
-            session.post(CallRequest(ticket=name, call=call))
-            await asyncio.wait([ticket.answered], timeout=_ANSWER_SECONDS)
-            if not ticket.answered.done():
-                raise Unavailable(f"node {node.name} did not answer in {_ANSWER_SECONDS} seconds")
-            yield limited(ticket.answered.result(), session.missing)
-        finally:
-            self._tickets.pop(name, None)
-            ticket.finished.set()
-
-    async def answer(self, name: str, channel: Calling) -> None:
-        """Lend a node's new connection to the caller who holds that ticket."""
-        try:
-            if ticket := self._tickets.pop(name, None):
-                ticket.answered.set_result(channel)
-                await ticket.finished.wait()
-        finally:
-            await channel.close()
+        async with self.tickets.call(session, node.name, call) as channel:
+            yield channel
 
     async def _await_arrival(self, node_id: str) -> None:
         with contextlib.suppress(TimeoutError):
@@ -161,44 +125,16 @@ class Sessions:
                     await self._arrived.wait()
 
     async def _open(self, channel: ServerSession) -> Session | None:
-        async with asyncio.timeout(_HELLO_SECONDS):
-            first = await channel.receive()
-        try:
-            hello = self._read_hello(first)
-            await self._admit(hello)
-        except SteppeError as refusal:
-            log.warning("a node was turned away: %s", refusal)
-            await channel.send(Rejected(reason=str(refusal)))
+        if not (hello := await self._handshake.accept(channel)):
             return None
-        interval, state = self._liveness.heartbeat_interval(), self._store.state
-        enabled = features.names(features.FEATURES - state.disabled_features)
-        welcome = Welcome(
-            heartbeat_interval=interval,
-            patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
-            acl_enabled=self._config.acl.enabled,
-            default_identities=tuple(self._config.identities.defaults),
-            peers=self.peers,
-            release=replace(THIS_RELEASE, features=enabled, format=state.format),
-        )
-        channel = limited(channel, missing := hello.release.missing)
-        await channel.send(welcome)
-        spares_strangers = self._awaits_restore(hello)
+        missing = hello.release.missing
         return Session(
-            hello.node.id, channel, self._shared, missing=missing, spares_strangers=spares_strangers
+            hello.node.id,
+            limited(channel, missing),
+            self._shared,
+            missing=missing,
+            spares_strangers=self._awaits_restore(hello),
         )
-
-    def _read_hello(self, first: FromNode | Unreadable) -> Hello:
-        """Without what the cluster cannot store yet. The node joins again once it can."""
-        if isinstance(first, Unreadable):
-            if not first.rest:
-                raise Invalid(f"the node's greeting cannot be read: {first.cause}")
-            log.warning("passing over part of a node's greeting: %s", first.cause)
-            first = first.rest
-        if disabled := self._store.state.disabled_features:
-            first = features.without(first, disabled) or first
-        if not isinstance(first, Hello):
-            raise Invalid("a session must begin with Hello")
-        return first
 
     def _awaits_restore(self, hello: Hello) -> bool:
         """A server that has never had a job may be new, in place of the one that placed these."""
@@ -210,22 +146,6 @@ class Sessions:
                 hello.node.name,
             )
         return awaits
-
-    async def _admit(self, hello: Hello) -> None:
-        if reason := incompatibility(hello.release):
-            raise Invalid(f"node {hello.node.name} cannot join: {reason}")
-        if hello.region != self._config.region:
-            raise Invalid(
-                f'node {hello.node.name} is in region "{hello.region}", '
-                f'and this server in "{self._config.region}"'
-            )
-        await self._store.transact(partial(self._join, hello))
-        log.info("node %s (%s) has joined", hello.node.name, hello.node.id)
-
-    def _join(self, hello: Hello, tx: Transaction) -> None:
-        nodes.join(tx, hello)
-        # Here, so that a ready node has a deadline even if its session goes no further.
-        self._liveness.heard_from(hello.node.id)
 
     async def _hold(self, session: Session) -> None:
         node = self._store.state.nodes.get(node_id := session.node_id)

@@ -9,8 +9,8 @@ from steppe.auth.workloads import Workload
 from steppe.model.errors import Forbidden
 from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE, SignedIdentity
 from steppe.model.time import SECOND, Instant
-from steppe.server.config import ServerConfig
 from steppe.server.security.claims import Subject
+from steppe.server.security.identity_settings import IdentitySettings
 from steppe.server.security.keyring import Keyring
 from steppe.server.security.signing_keys import ALGORITHM, SigningKeys
 from steppe.state.store import Store
@@ -20,8 +20,11 @@ _MALFORMED = (JoseError, ValueError, TypeError, KeyError, RecursionError)
 
 
 class Identities:
-    def __init__(self, store: Store, keyring: Keyring, config: ServerConfig) -> None:
-        self._state, self._clock, self._config = store.state, store.clock, config
+    def __init__(
+        self, store: Store, keyring: Keyring, settings: IdentitySettings, region: str
+    ) -> None:
+        self._state, self._clock = store.state, store.clock
+        self._settings, self._region = settings, region
         self.keys = SigningKeys(store, keyring)
 
     async def sign(
@@ -39,11 +42,11 @@ class Identities:
         return SignedIdentity(block=holder.block, jwt=signed, issued_at=now)
 
     def _subject(self, node_id: str, alloc_id: str) -> Subject:
-        state, config = self._state, self._config
+        state = self._state
         allocation, node = state.allocations.get(alloc_id), state.nodes.get(node_id)
         if not (node and allocation) or allocation.node_id != node_id or allocation.has_ended:
             raise Forbidden("Permission denied")
-        return Subject(config.identities, config.region, node, state.job_of(allocation), allocation)
+        return Subject(self._settings, self._region, node, state.job_of(allocation), allocation)
 
 
 class Presented(NamedTuple):

@@ -1,0 +1,92 @@
+"""The start of a node's session: read its `Hello`, store the node, and answer `Welcome`."""
+
+import asyncio
+import logging
+from functools import partial
+
+from msgspec.structs import replace
+
+from steppe.model import features
+from steppe.model.errors import Invalid, SteppeError
+from steppe.model.release import THIS_RELEASE, incompatibility
+from steppe.model.time import SECOND
+from steppe.protocol.negotiation import limited
+from steppe.protocol.session import (
+    FromNode,
+    Hello,
+    Rejected,
+    ServerSession,
+    Unreadable,
+    Welcome,
+)
+from steppe.server.config import ServerConfig
+from steppe.server.fleet import nodes
+from steppe.server.fleet.liveness import Liveness
+from steppe.state.store import Store
+from steppe.state.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+_HELLO_SECONDS = 30
+_EXTRA_PATIENCE = 3 * SECOND
+
+
+class Handshake:
+    """Admits or rejects each node that connects. One instance serves them all."""
+
+    def __init__(self, store: Store, config: ServerConfig, liveness: Liveness) -> None:
+        self._store, self._config, self._liveness = store, config, liveness
+        self.peers: tuple[str, ...] = ()  # the servers' RPC addresses; empty for a single server
+
+    async def accept(self, channel: ServerSession) -> Hello | None:
+        """The node's `Hello`, or None if it was rejected. Raises ChannelClosed or TimeoutError."""
+        async with asyncio.timeout(_HELLO_SECONDS):
+            first = await channel.receive()
+        try:
+            hello = self._read_hello(first)
+            await self._admit(hello)
+        except SteppeError as error:
+            log.warning("a node was turned away: %s", error)
+            await channel.send(Rejected(reason=str(error)))
+            return None
+        interval, state = self._liveness.heartbeat_interval(), self._store.state
+        enabled = features.names(features.FEATURES - state.disabled_features)
+        welcome = Welcome(
+            heartbeat_interval=interval,
+            patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
+            acl_enabled=self._config.acl.enabled,
+            default_identities=tuple(self._config.identities.defaults),
+            peers=self.peers,
+            release=replace(THIS_RELEASE, features=enabled, format=state.format),
+        )
+        await limited(channel, hello.release.missing).send(welcome)
+        return hello
+
+    def _read_hello(self, first: FromNode | Unreadable) -> Hello:
+        """Without what the cluster cannot store yet. The node joins again once it can."""
+        if isinstance(first, Unreadable):
+            if not first.rest:
+                raise Invalid(f"the node's greeting cannot be read: {first.cause}")
+            log.warning("passing over part of a node's greeting: %s", first.cause)
+            first = first.rest
+        if disabled := self._store.state.disabled_features:
+            first = features.without(first, disabled) or first
+        if not isinstance(first, Hello):
+            raise Invalid("a session must begin with Hello")
+        return first
+
+    async def _admit(self, hello: Hello) -> None:
+        if reason := incompatibility(hello.release):
+            raise Invalid(f"node {hello.node.name} cannot join: {reason}")
+        if hello.region != self._config.region:
+            raise Invalid(
+                f'node {hello.node.name} is in region "{hello.region}", '
+                f'and this server in "{self._config.region}"'
+            )
+        await self._store.transact(partial(self._join, hello))
+        log.info("node %s (%s) has joined", hello.node.name, hello.node.id)
+
+    def _join(self, hello: Hello, tx: Transaction) -> None:
+        nodes.join(tx, hello)
+        # Here, so that a ready node has a deadline even if its session goes no further.
+        self._liveness.heard_from(hello.node.id)

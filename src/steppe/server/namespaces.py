@@ -1,0 +1,45 @@
+"""Creating, updating and deleting namespaces."""
+
+import re
+
+from msgspec.structs import replace
+
+from steppe.model.cluster import (
+    DEFAULT_NAMESPACE,
+    Namespace,
+)
+from steppe.model.errors import Conflict, Invalid, NotFound
+from steppe.server import quotas
+from steppe.server.mesh import intentions
+from steppe.server.validation import check_description
+from steppe.server.workloads import jobs
+from steppe.state.transaction import Transaction
+
+_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
+
+
+def put(tx: Transaction, namespace: Namespace) -> Namespace:
+    if not _NAME.fullmatch(namespace.name):
+        raise Invalid(
+            f'invalid namespace name "{namespace.name}": use 1 to 128 letters, digits and dashes'
+        )
+    check_description(namespace.description)
+    quotas.check_exists(tx.state, namespace.quota)
+    return tx.put(tx.state.namespaces, replace(namespace, create_index=0))
+
+
+def delete(tx: Transaction, name: str) -> None:
+    state = tx.state
+    if name not in state.namespaces:
+        raise NotFound("namespace not found")
+    if name == DEFAULT_NAMESPACE:
+        raise Invalid("the default namespace cannot be deleted")
+    inside = [job for job in state.jobs if job.namespace == name]
+    if active := next((job for job in inside if job.status != "dead"), None):
+        raise Conflict(f'namespace "{name}" still has job "{active.id}": stop it first')
+    if variable := next((each for each in state.variables if each.namespace == name), None):
+        raise Conflict(f'namespace "{name}" still has variable "{variable.path}": purge it first')
+    for job in inside:
+        jobs.forget(tx, job.key)
+    intentions.forget_namespace(tx, name)
+    tx.delete(state.namespaces, name)
