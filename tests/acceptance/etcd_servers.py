@@ -131,7 +131,7 @@ async def leading_elsewhere(settings):
         await process.wait()
 
 
-class _Obedient(Peer):
+class _ScriptedPeer(Peer):
     async def lead(self):
         print("leading", flush=True)
         await super().lead()
@@ -162,7 +162,7 @@ class _Obedient(Peer):
 
 
 async def _serve(settings):
-    async with joining(settings, "elsewhere") as cluster, running(_Obedient(cluster)) as peer:
+    async with joining(settings, "elsewhere") as cluster, running(_ScriptedPeer(cluster)) as peer:
         while line := await asyncio.to_thread(sys.stdin.readline):
             try:
                 await peer.obey(*line.split())

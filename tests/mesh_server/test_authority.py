@@ -21,7 +21,7 @@ from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.node import Node
 from steppe.model.time import HOUR, MINUTE, SECOND
 from steppe.protocol.lookups import SignCertificate
-from steppe.server.mesh.authority import Authority
+from steppe.server.mesh.authority import CertificateAuthority
 from steppe.server.mesh.settings import MeshSettings
 from steppe.server.security.keyring import Keyring
 from steppe.state.tables import State
@@ -78,7 +78,7 @@ class Mesh:
         return self.now
 
     def configure(self, ttl):
-        self.authority = Authority(self, self.keyring, MeshSettings(certificate_ttl=ttl))
+        self.authority = CertificateAuthority(self, self.keyring, MeshSettings(certificate_ttl=ttl))
 
     def do(self, work):
         result = work(tx := Transaction(self.state, self.now, Random(0)))

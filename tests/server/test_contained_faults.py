@@ -18,13 +18,13 @@ from steppe.server import server as server_module
 from steppe.server.config import ServerConfig
 from steppe.server.controller import Controller
 from steppe.server.fleet import session, sessions
-from steppe.server.fleet.inbox import Inbox
 from steppe.server.fleet.liveness import Liveness
-from steppe.server.fleet.turns import Turns
-from steppe.server.fleet.watches import Watches
+from steppe.server.fleet.report_queue import ReportQueue
+from steppe.server.fleet.send_pacer import SendPacer
+from steppe.server.fleet.watches import LookupWatches
 from steppe.server.mesh import survey
 from steppe.server.scheduling import evaluator
-from steppe.server.security.access import Access
+from steppe.server.security.access import AccessResolver
 from steppe.server.security.keyring import Keyring
 from steppe.server.server import Server
 from steppe.server.upgrade import Upgrader
@@ -67,12 +67,12 @@ LOOPS = {  # where the fault is planted, and the loop that must report it
     "new evaluator": (server_module, "Evaluator", "scheduler"),
     "stored evaluations": (evaluator.Evaluator, "_reconsider_all", "scheduler"),
     "long plans": (evaluator.Evaluator, "_make_long_plans", "scheduler"),
-    "controller": (Controller, "_look_again", "scheduler"),
-    "first deadlines": (Liveness, "start_over", "liveness"),
+    "controller": (Controller, "_set_timer", "scheduler"),
+    "first deadlines": (Liveness, "reset_deadlines", "liveness"),
     "heartbeat check": (Liveness, "_overdue", "liveness"),
     "bootstrap": (Keyring, "bootstrap", "bootstrap"),
-    "reports": (Inbox, "_take", "node reports"),
-    "pacer": (Turns, "run", "node sessions"),
+    "reports": (ReportQueue, "_take", "node reports"),
+    "pacer": (SendPacer, "run", "node sessions"),
     "one session": (session, "_assignments", "node sessions"),
     "upgrader": (Upgrader, "run", "upgrader"),
     "garbage": (garbage, "keep_collecting", "garbage collection"),
@@ -130,15 +130,15 @@ async def test_a_garbage_collection_that_raises_is_retried_before_the_next_is_du
 
 @scenario
 async def test_a_stored_record_on_which_a_controller_raises_holds_up_no_other(cluster):
-    concerns = periodic.concerns
+    affected_keys = periodic.affected_keys
 
     def faulty(state, commit):
         assert all(new.id != "bad" for _, new in commit.of(state.jobs))
-        return concerns(state, commit)
+        return affected_keys(state, commit)
 
     for name in ("bad", "good"):
         await cluster.run(name, job=EVERY_MINUTE, lasts=1)
-    with mock.patch.object(periodic, "concerns", faulty), reported_faults() as faults:
+    with mock.patch.object(periodic, "affected_keys", faulty), reported_faults() as faults:
         await cluster.restart_server()
         await sleep(70)
     assert faults == ["periodic"]
@@ -148,14 +148,14 @@ async def test_a_stored_record_on_which_a_controller_raises_holds_up_no_other(cl
 @scenario
 async def test_a_controller_that_misses_a_commit_is_woken_all_the_same(cluster):
     await sleep(5)
-    concerns, errors = periodic.concerns, []
+    affected_keys, errors = periodic.affected_keys, []
 
     def faulty(state, commit):
         if errors:
             raise errors.pop()
-        return concerns(state, commit)
+        return affected_keys(state, commit)
 
-    with mock.patch.object(periodic, "concerns", faulty), reported_faults() as faults:
+    with mock.patch.object(periodic, "affected_keys", faulty), reported_faults() as faults:
         await cluster.restart_server()
         await sleep(5)
         errors.append(RuntimeError())
@@ -166,7 +166,7 @@ async def test_a_controller_that_misses_a_commit_is_woken_all_the_same(cluster):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(evaluator, "_frees_capacity"), (sessions, "concerns_node")]
+    ("owner", "name"), [(evaluator, "_frees_capacity"), (sessions, "is_news_for_node")]
 )
 def test_a_job_runs_though_the_scheduler_or_the_sessions_missed_its_commit(owner, name):
     async def script(cluster):
@@ -186,7 +186,7 @@ async def test_a_lookup_is_answered_again_after_a_missed_commit(cluster):
     server, seen = cluster.server.server, []
     lookup = ReadVariable(namespace="default", path="a")
     server.watches.begin(lookup, lambda _: seen.append(server.watches.answer(lookup).variable))
-    with failing(Watches, "_affected") as faults:
+    with failing(LookupWatches, "_affected") as faults:
         variable = Variable(namespace="default", path="a", items={"k": "v"})
         stored = await cluster.do(variables.put, server.keyring, variable)
     assert (faults, seen) == (["commit subscriber"], [None, stored])
@@ -194,7 +194,7 @@ async def test_a_lookup_is_answered_again_after_a_missed_commit(cluster):
 
 async def test_every_listener_hears_of_a_changed_policy_though_others_raise(tmp_path):
     async with running(SqliteJournal(tmp_path / "steppe.db")) as store:
-        access = Access(store, mock.Mock(enabled=True))
+        access = AccessResolver(store, mock.Mock(enabled=True))
         listeners = [mock.Mock(side_effect=RuntimeError) for _ in range(2)]
         first, second = map(access.listening, listeners)
         with first, second, reported_faults() as faults:

@@ -1,4 +1,4 @@
-"""What nodes share: transactions, and the way in. One node's fault must stay its own."""
+"""Many nodes at once: shared transactions and the join limit. A node's fault stays its own."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import pytest
 from steppe.agent.door import Door
 from steppe.model.time import SECOND
 from steppe.server.config import ServerConfig
-from steppe.server.fleet import allocations, inbox, liveness, nodes
+from steppe.server.fleet import allocations, liveness, nodes, report_queue
 from tests.server.scenario import scenario
 
 SYSTEM = 'type = "system"'
@@ -53,8 +53,8 @@ async def test_a_fault_in_giving_up_one_node_spares_the_server_and_is_tried_agai
 async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(cluster):
     await sleep(1)
     with (
-        mock.patch.object(inbox, "_record", side_effect=RuntimeError),
-        mock.patch.object(inbox, "report_fault") as report_fault,
+        mock.patch.object(report_queue, "_record", side_effect=RuntimeError),
+        mock.patch.object(report_queue, "report_fault") as report_fault,
     ):
         await cluster.run("everywhere", job=SYSTEM)
         await sleep(5)
@@ -63,7 +63,7 @@ async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(
 
 
 @scenario
-async def test_the_door_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
+async def test_the_join_limiter_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
     door, inside = Door(), []
 
     async def enter():

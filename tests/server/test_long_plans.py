@@ -12,7 +12,7 @@ from steppe.scheduler.draft import Draft
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import plans
 from steppe.server.scheduling.evaluator import Evaluator
-from steppe.server.scheduling.preview import rehearse
+from steppe.server.scheduling.preview import dry_run
 from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
 from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine
@@ -91,7 +91,7 @@ async def test_a_preview_starts_again_if_a_node_is_purged_under_it(opened, monke
                     yield
 
         monkeypatch.setattr(Draft, "gather", gather_and_linger)
-        plan = await rehearse(store, store.state.jobs[KEY])
+        plan = await dry_run(store, store.state.jobs[KEY])
         assert new.node_id not in store.state.nodes
         assert plan.queued == {"g": 0}
 

@@ -1,4 +1,4 @@
-"""What a server lets go of, once it is of no more use."""
+"""What a server deletes or frees, once it is of no more use."""
 
 import asyncio
 import contextlib

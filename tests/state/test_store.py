@@ -85,12 +85,16 @@ async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(p
         assert whole.of(table) == [(None, first), (first, second)]
 
 
-async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
+async def test_background_writes_yield_to_many_callers_but_do_not_starve(path):
     async with running(SqliteJournal(path)) as store:
-        chores = [store.transact_background(put(f"chore-{number}")) for number in range(100)]
+        background = [
+            store.transact_background(put(f"background-{number}")) for number in range(100)
+        ]
         calls = await asyncio.gather(*(store.transact(put(str(number))) for number in range(100)))
         last_call = max(each.create_index for each in calls)
-        early = [each for each in await asyncio.gather(*chores) if each.create_index < last_call]
+        early = [
+            each for each in await asyncio.gather(*background) if each.create_index < last_call
+        ]
         assert 100 // 16 <= len(early) < 50
 
 

@@ -1,1 +1,1 @@
-"""The versioned messages between a node and a server."""
+"""The messages between a node and a server, and the connections that carry them."""

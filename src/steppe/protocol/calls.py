@@ -1,4 +1,4 @@
-"""Questions that only a node can answer. Each gets a channel of its own.
+"""Calls to a node, such as for logs, files and exec. Each gets a channel of its own.
 
 The node answers with one `Result` or a `Failure`. A stream's answer is `Started`, then its
 frames, then `Done` (or `Exited`); a `Failure` may end it at any point. The caller hangs up by
@@ -77,7 +77,7 @@ class RestartTasks(Record, frozen=True, kw_only=True, tag="RestartTasks"):
 
     alloc_id: str
     task: str = ""  # empty for every running task
-    all_tasks: bool = False  # those that have finished too
+    all_tasks: bool = False  # include tasks that have finished
 
 
 class MeasureAllocation(Record, frozen=True, kw_only=True, tag="MeasureAllocation"):
@@ -110,11 +110,11 @@ class ReadChecks(Record, frozen=True, kw_only=True, tag="ReadChecks"):
 class ReadProxies(Record, frozen=True, kw_only=True, tag="ReadProxies"):
     """Result: the status of each proxy that Steppe's own mesh runs for these allocations."""
 
-    alloc_ids: tuple[str, ...]  # one that the node does not have is passed over
+    alloc_ids: tuple[str, ...]  # the node skips those that it does not have
 
 
 class ExportDisk(Record, frozen=True, kw_only=True, tag="ExportDisk"):
-    """A stream of `Chunk`: a tar archive of what an ephemeral disk hands on."""
+    """A stream of `Chunk`: a tar archive of the ephemeral disk, for the replacement allocation."""
 
     alloc_id: str
 
@@ -195,14 +195,14 @@ class Exited(Record, frozen=True, kw_only=True, tag="Exited"):
 
 
 class Failure(Record, frozen=True, kw_only=True, tag="Failure"):
-    """A refusal in transit."""
+    """A `SteppeError` as a message."""
 
     kind: str
     message: str
 
     @classmethod
-    def of(cls, refusal: errors.SteppeError) -> "Failure":
-        return cls(kind=errors.name_of(refusal), message=str(refusal))
+    def of(cls, error: errors.SteppeError) -> "Failure":
+        return cls(kind=errors.name_of(error), message=str(error))
 
     def refusal(self) -> errors.SteppeError:
         return errors.named(self.kind, self.message)
@@ -215,4 +215,4 @@ FromCaller: TypeAlias = Input | Resize
 Answer: TypeAlias = Result | Started | Chunk | Output | Exited | Failure
 
 Answering: TypeAlias = Channel[FromCaller, Answer]  # the node's end
-Calling: TypeAlias = Channel[Answer, FromCaller]
+Calling: TypeAlias = Channel[Answer, FromCaller]  # the caller's end

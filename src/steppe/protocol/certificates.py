@@ -1,4 +1,4 @@
-"""The `tls` block, the SSL contexts that it stands for, and the role that a certificate has."""
+"""The `tls` block, the SSL contexts built from it, and checks on a certificate's role."""
 
 import contextlib
 import ssl
@@ -37,7 +37,7 @@ class TlsSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Certificates:
-    """The files as they were at one moment. Raises Invalid. A context is None where TLS is off."""
+    """SSL contexts from the files as they are now, or None where TLS is off. Raises Invalid."""
 
     def __init__(self, settings: TlsSettings, region: str) -> None:
         self.settings, self._region = settings, region
@@ -47,7 +47,7 @@ class Certificates:
 
     @property
     def admission(self) -> object:
-        """What decides who may connect. A renewed certificate leaves it as it was."""
+        """The settings and CAs that decide who may connect. Renewing a certificate keeps them."""
         contexts = filter(None, (self.http, self.rpc))
         authorities = {der for each in contexts for der in each.get_ca_certs(binary_form=True)}
         settings = msgspec.structs.asdict(self.settings)
@@ -58,16 +58,16 @@ class Certificates:
         return f"{role}.{self._region}.nomad"
 
     def has_role(self, peer: Mapping[str, Any] | None, roles: Collection[Role]) -> bool:
-        """`peer` is from `getpeercert`.
+        """Whether a certificate, as `getpeercert` gives it, has one of the roles.
 
-        Without `verify_server_hostname`, a certificate that names no role may play any.
+        Without `verify_server_hostname`, a certificate that names no role may have any.
         """
         names = _names(peer or {})
         named = {role for role in get_args(Role) if self.name_of(role).lower() in names}
         return not named.isdisjoint(roles) if named else not self.settings.verify_server_hostname
 
     def fault(self, roles: Collection[Role]) -> str | None:
-        """Why a server with the same files would turn this certificate away."""
+        """Why a server with the same files would reject this agent's certificate, if it would."""
         if not self.rpc:
             return None
         there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -92,7 +92,7 @@ class Certificates:
         return context
 
     def _dialling(self) -> ssl.SSLContext:
-        """A server is known by its role and not by its address, before anything is sent to it."""
+        """A client context that checks, in the handshake, the server's role and not its address."""
         has_role, name = self.has_role, self.name_of("server")
 
         class ToServer(ssl.SSLObject):

@@ -16,13 +16,13 @@ class ChannelClosed(Exception):
 
 class Channel(Protocol[In_co, Out_contra]):
     async def receive(self) -> In_co:
-        """Raises ChannelClosed once all that was sent has been received."""
+        """The next message. Raises ChannelClosed after the last one that was sent."""
 
     async def send(self, message: Out_contra) -> None:
-        """Waits while the other side is behind. Raises ChannelClosed."""
+        """Send a message, waiting while the other side is behind. Raises ChannelClosed."""
 
     async def close(self) -> None:
-        """Safe to repeat, and quick even when the other side is silent."""
+        """Close the channel. Safe to repeat, and quick even when the other side is silent."""
 
 
 class _Pipe(Generic[In]):
@@ -35,6 +35,8 @@ class _Pipe(Generic[In]):
 
 
 class LocalChannel(Generic[In, Out]):
+    """One end of a channel within a process."""
+
     def __init__(self, incoming: _Pipe[In], outgoing: _Pipe[Out]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
 

@@ -1,4 +1,4 @@
-"""What a node can watch on the servers, for its templates, proxies and DNS listener."""
+"""What a node can subscribe to on the servers, for its templates, proxies and DNS listener."""
 
 from typing import TypeAlias
 
@@ -9,7 +9,7 @@ from steppe.model.variable import Variable, VariableMetadata
 
 
 class OfVariables(Record, frozen=True, kw_only=True):
-    """The servers answer with what this task may see."""
+    """The base of lookups of variables. The answer holds only what the named task may see."""
 
     namespace: str
     alloc_id: str = ""
@@ -26,7 +26,7 @@ class ListVariables(OfVariables, frozen=True, kw_only=True, tag="ListVariables")
 
 class ListInstances(Record, frozen=True, kw_only=True, tag="ListInstances"):
     namespace: str
-    service_name: str = ""  # empty for those of every service
+    service_name: str = ""  # empty for the instances of every service
 
 
 class ResolveService(Record, frozen=True, kw_only=True, tag="ResolveService"):
@@ -41,9 +41,9 @@ class ReadMeshPolicy(Record, frozen=True, kw_only=True, tag="ReadMeshPolicy"):
 
 
 class SignCertificate(Record, frozen=True, kw_only=True, tag="SignCertificate"):
-    """Only for a service of an allocation that is on this node and has not ended.
+    """Asks for a mesh certificate for a service of an unfinished allocation on this node.
 
-    The request gives the public key and nothing else. A node that is refused asks again.
+    Only the public key is taken from `request`. A node that is refused asks again.
     """
 
     namespace: str
@@ -58,14 +58,14 @@ Lookup: TypeAlias = (
 
 
 class Watch(Record, frozen=True, kw_only=True, tag="Watch"):
-    """The server answers each new lookup at once, and again whenever its answer changes."""
+    """Begins and ends subscriptions. Each is answered at once, and again on every change."""
 
     begin: tuple[Lookup, ...] = ()
     end: tuple[Lookup, ...] = ()
 
 
 class Found(Record, frozen=True, kw_only=True, tag="Found"):
-    """Only the field that suits the lookup is set."""
+    """The answer to a lookup. Only the field that suits the lookup is set."""
 
     lookup: Lookup
     refusal: str = ""

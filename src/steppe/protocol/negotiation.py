@@ -1,4 +1,4 @@
-"""Holding a channel to the features that its peer has announced."""
+"""Keeping a channel from sending what its peer's release does not support."""
 
 from typing import Generic
 
@@ -7,7 +7,7 @@ from steppe.protocol.channel import Channel, In, Out
 
 
 def limited(channel: Channel[In, Out], missing: Features) -> Channel[In, Out]:
-    """The channel, with whatever belongs to these features left out of all that it sends."""
+    """Wrap the channel so that it strips the `missing` features from all that it sends."""
     return _LimitedChannel(channel, missing) if missing else channel
 
 

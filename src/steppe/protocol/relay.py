@@ -1,4 +1,4 @@
-"""Joining two WebSockets, so that each end speaks to the other."""
+"""Relaying between two WebSockets."""
 
 import asyncio
 import contextlib
@@ -11,14 +11,14 @@ Socket: TypeAlias = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 async def splice(one: Socket, other: Socket) -> None:
-    """Until either closes."""
+    """Copy messages in both directions until either socket closes."""
     async with asyncio.TaskGroup() as pumps:
         pumps.create_task(_pump(one, other))
         pumps.create_task(_pump(other, one))
 
 
 async def _pump(source: Socket, sink: Socket) -> None:
-    """Copy messages, and then the reason for closing, which is how an error travels."""
+    """Copy messages one way, and then the close code and reason, which carry any error."""
     while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
         data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
         with contextlib.suppress(ConnectionError):  # the other pump sees that too, and closes

@@ -1,4 +1,4 @@
-"""Saving what can be read of a session's message that does not decode as a whole."""
+"""Recovering the readable part of a session message that does not decode as a whole."""
 
 from typing import Any, get_args, get_origin
 
@@ -20,7 +20,7 @@ def salvage(data: bytes, kinds: Any, cause: str) -> Unreadable:
     parts = decode(data, type=dict[str, Raw])
     tag = decode(parts.get("type", encode("")), type=str)
     kind = next((each for each in get_args(kinds) if each.__struct_config__.tag == tag), None)
-    if kind is Assignments:  # to pass over these would leave the node on old orders for good
+    if kind is Assignments:  # if it were skipped, the node would keep stale assignments for good
         return _assignments(parts, cause)
     try:
         return Unreadable(cause, _readable(parts, kind) if kind else None)

@@ -27,7 +27,7 @@ from steppe.protocol.lookups import Found, Watch
 
 
 class Health(Record, frozen=True, kw_only=True):
-    """The verdict on a service allocation: by its `update` block, or else by `migrate`."""
+    """A service allocation's health, as judged by its `update` block, or else by `migrate`."""
 
     deployment_id: str  # the allocation's when it was judged; empty if it had none
     healthy: bool
@@ -35,7 +35,7 @@ class Health(Record, frozen=True, kw_only=True):
 
 
 class AllocReport(Record, frozen=True, kw_only=True):
-    """All that the node knows of an allocation, already durable there."""
+    """All that a node knows of an allocation. The node has stored it before it reports it."""
 
     id: str
     # Rises with every change, across restarts. A node that has no record of an allocation
@@ -50,7 +50,10 @@ class AllocReport(Record, frozen=True, kw_only=True):
 
 
 class Hello(Record, frozen=True, kw_only=True, tag="Hello"):
-    """Made after the node has checked its tasks: the servers pick survivors by these reports."""
+    """Opens a session. The node checks its tasks first, so that the reports are current.
+
+    The servers use them to choose between a reconnected allocation and its replacement.
+    """
 
     node: Fingerprint
     secret: str
@@ -60,7 +63,7 @@ class Hello(Record, frozen=True, kw_only=True, tag="Hello"):
 
 
 class Reports(Record, frozen=True, kw_only=True, tag="Reports"):
-    """Needs no answer: what a server has not stored when the session ends, `Hello` repeats."""
+    """Allocations that have changed. It is not acknowledged: the next `Hello` repeats them all."""
 
     reports: tuple[AllocReport, ...]
 
@@ -78,6 +81,8 @@ class Heartbeat(Record, frozen=True, kw_only=True, tag="Heartbeat"):
 
 
 class Welcome(Record, frozen=True, kw_only=True, tag="Welcome"):
+    """The server's answer to an accepted `Hello`."""
+
     heartbeat_interval: Duration
     patience: Duration  # dial again after hearing nothing for this long
     acl_enabled: bool = False
@@ -97,14 +102,17 @@ class Rejected(Record, frozen=True, kw_only=True, tag="Rejected"):
 
 
 class Assignment(Record, frozen=True, kw_only=True):
-    """The allocation comes without its metrics, decisions and task states: most of its bulk."""
+    """An allocation for the node, without its bulky metrics, decisions and task states."""
 
     allocation: Allocation  # to be run only while `is_live`
-    paused: bool = False  # its deployment is, so its healthy deadline stands still
+    paused: bool = False  # its deployment is paused, which suspends its healthy deadline
 
 
 class Assignments(Record, frozen=True, kw_only=True, tag="Assignments"):
-    """An allocation that is removed, or missing from a complete set, is to stop and be deleted."""
+    """The node's allocations: all of them if `complete`, and otherwise those that changed.
+
+    The node stops and deletes an allocation that is `removed`, or missing from a complete set.
+    """
 
     complete: bool
     assigned: tuple[Assignment, ...]
@@ -140,4 +148,4 @@ FromNode: TypeAlias = Hello | Reports | NodeChanged | Heartbeat | Watch
 FromServer: TypeAlias = Welcome | Peers | Rejected | Assignments | Heartbeat | CallRequest | Found
 
 NodeSession: TypeAlias = Channel[FromServer | Unreadable, FromNode]  # the node's end
-ServerSession: TypeAlias = Channel[FromNode | Unreadable, FromServer]
+ServerSession: TypeAlias = Channel[FromNode | Unreadable, FromServer]  # the server's end

@@ -1,4 +1,4 @@
-"""The one way to open a connection to a server's RPC port."""
+"""Opening connections to a server's RPC port. Every such connection is made here."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ class BrokenOff(aiohttp.ClientConnectionError):
 async def _only_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """After one of these errors, aiohttp would send even a PUT or a DELETE again."""
+    """Stop aiohttp from retrying: after these errors it would resend even a PUT or a DELETE."""
     try:
         return await send(request)
     except aiohttp.ClientConnectorError:
@@ -26,7 +26,7 @@ async def _only_once(
 
 
 class Transport:
-    """An agent has one. Its certificates are replaced when it reloads them."""
+    """Connects to servers with the agent's certificates, which a reload replaces."""
 
     def __init__(self, certificates: Certificates | None = None) -> None:
         self.certificates = certificates or Certificates(TlsSettings(), region="")
@@ -34,7 +34,7 @@ class Transport:
     def connect(
         self, address: str, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientSession:
-        """For one exchange with the server at `host:port`. Give it paths, and close it."""
+        """An HTTP session for one exchange with the server at `host:port`. The caller closes it."""
         context = self.certificates.dialling
         return aiohttp.ClientSession(
             base_url=f"{'https' if context else 'http'}://{address}",

@@ -30,11 +30,11 @@ _DIAL_SECONDS = 5
 _CLOSE_SECONDS = 1
 
 _encode = msgspec.msgpack.Encoder().encode
-_decoder_of = cache(msgspec.msgpack.Decoder)  # slow to make, and large
+_decoder_of = cache(msgspec.msgpack.Decoder)  # decoders are slow to make, and large
 
 
 class Dialer(Protocol):
-    """How a node reaches the server at `host:port`. Both raise ChannelClosed with the cause."""
+    """How a node connects to the server at `host:port`. Both methods raise ChannelClosed."""
 
     async def session(self, address: str) -> NodeSession: ...
 
@@ -55,7 +55,7 @@ class WebSocketChannel(Generic[In, Out]):
         try:
             return self._decoder.decode(frame.data)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if self._incoming in (FromNode, FromServer):  # a session carries many allocations
+            if self._incoming in (FromNode, FromServer):  # one bad record must not end a session
                 with contextlib.suppress(ValueError):
                     return cast(In, salvage(frame.data, self._incoming, str(error)))
             raise ChannelClosed(f"unreadable message: {error}") from error
@@ -153,7 +153,7 @@ async def _accept(request: web.Request) -> web.WebSocketResponse:
     _check_version(request)
     socket = web.WebSocketResponse(max_msg_size=_LARGEST_MESSAGE, compress=False)
     if not request.transport or request.transport.is_closing():
-        raise web.HTTPRequestTimeout  # in a crowd many tire of waiting: no fault to be logged
+        raise web.HTTPRequestTimeout  # the node gave up waiting: common under load, so not logged
     await socket.prepare(request)
     return socket
 

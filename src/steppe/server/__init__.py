@@ -1,1 +1,1 @@
-"""Operations and controllers that converge the cluster."""
+"""The server: the operations behind the API, and the controllers that converge the cluster."""

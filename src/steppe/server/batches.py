@@ -1,4 +1,4 @@
-"""Cutting a long piece of work into transactions that each hold up the server only briefly."""
+"""Cutting long work into batches, so that no transaction holds up the server for long."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -9,6 +9,7 @@ _RECORDS = 500
 
 
 def batches(items: Iterable[T], records_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Group items into about 500 records each. `records_of` counts an item's related records."""
     batch, records = [], 0
     for item in items:
         batch.append(item)

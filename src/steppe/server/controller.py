@@ -1,4 +1,4 @@
-"""The loop that every controller shares: wake by key, converge, and say when to look again."""
+"""The loop that all controllers share: wake by key, converge that key, and set a timer for it."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,11 @@ _LONGEST_SLEEP = MINUTE  # deadlines are on the wall clock, which may jump
 
 
 class Controller(Generic[K]):
+    """Calls `converge` in a transaction for each key that is woken.
+
+    `converge` returns the time at which to call it again, or None to wait for the next wake.
+    """
+
     def __init__(
         self, name: str, store: Store, converge: Callable[[Transaction, K], Instant | None]
     ) -> None:
@@ -72,7 +77,7 @@ class Controller(Generic[K]):
                 passes = [self._store.transact_background(partial(self._pass, key)) for key in keys]
                 outcomes = await asyncio.gather(*passes, return_exceptions=True)
                 for key, outcome in zip(keys, outcomes, strict=True):
-                    self._look_again(key, self._next_look(key, outcome))
+                    self._set_timer(key, self._next_due(key, outcome))
             except Exception:
                 self.wake(keys)  # for the retry
                 raise
@@ -80,7 +85,7 @@ class Controller(Generic[K]):
     def _pass(self, key: K, tx: Transaction) -> Instant | None:
         return self._converge(tx, key)
 
-    def _next_look(self, key: K, outcome: Instant | BaseException | None) -> Instant | None:
+    def _next_due(self, key: K, outcome: Instant | BaseException | None) -> Instant | None:
         if isinstance(outcome, Unavailable):
             log.warning("%s: %s must wait: %s", self._name, key, outcome)
             return self._store.clock() + _RETRY_WRITE
@@ -89,7 +94,7 @@ class Controller(Generic[K]):
             return self._store.clock() + _RETRY_FAULT
         return outcome
 
-    def _look_again(self, key: K, when: Instant | None) -> None:
+    def _set_timer(self, key: K, when: Instant | None) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
         if when is None:

@@ -1,4 +1,4 @@
-"""Deleting what has ended, once it is old and no decision can still depend on it."""
+"""Garbage collection: deleting records that have ended, are old, and affect no decision."""
 
 import asyncio
 from functools import partial
@@ -32,7 +32,7 @@ async def keep_collecting(store: Store, config: ServerConfig) -> NoReturn:
 
 
 async def collect(store: Store, config: ServerConfig, *, force: bool = False) -> None:
-    """With `force`, age does not count."""
+    """Make one pass over jobs and nodes. With `force`, records of any age are deleted."""
     if force:
         config = _AT_ANY_AGE
     state = store.state
@@ -74,7 +74,7 @@ def _collect_records(tx: Transaction, key: JobKey, before: int, deployed_before:
     state = tx.state
     job = state.jobs.get(key)
     for allocation in list(state.allocations_of_job[key]):
-        if allocation.modify_time <= before and _is_spent(state, job, allocation):
+        if allocation.modify_time <= before and _is_collectable(state, job, allocation):
             tx.delete(state.allocations, allocation.id)
 
     kept = state.allocations_of_job[key]
@@ -87,7 +87,7 @@ def _collect_records(tx: Transaction, key: JobKey, before: int, deployed_before:
         ):
             tx.delete(state.evaluations, evaluation.id)
     if job and (latest := state.latest_deployment(key)):
-        referred.add(latest.id)  # a failed one goes on holding back its version
+        referred.add(latest.id)  # a failed deployment must keep its job version from rolling out
     for deployment in list(state.deployments_of_job[key]):
         old = deployment.modify_time <= deployed_before
         if old and not deployment.is_active and deployment.id not in referred:
@@ -95,7 +95,7 @@ def _collect_records(tx: Transaction, key: JobKey, before: int, deployed_before:
     versions.prune(tx, key)
 
 
-def _is_spent(state: State, job: Job | None, allocation: Allocation) -> bool:
+def _is_collectable(state: State, job: Job | None, allocation: Allocation) -> bool:
     if not allocation.has_ended:
         return False
     if not job or job.create_index != allocation.job_create_index:
@@ -103,27 +103,27 @@ def _is_spent(state: State, job: Job | None, allocation: Allocation) -> bool:
     if _is_disk_awaited(state, job, allocation):
         return False
     deployment = state.deployments.get(allocation.deployment_id)
-    # With an evaluation to come, it may yet be the one that a replacement waits on or follows.
+    # A pending evaluation may yet place a replacement that refers to this allocation.
     if (deployment and deployment.is_active) or (
         not allocation.next_allocation and state.pending_evaluations[job.key]
     ):
         return False
-    # While it is wanted and has no successor, it is the proof that its slot has had its run.
+    # A wanted allocation with no successor is the only proof that its work has already run.
     return not allocation.is_wanted or bool(allocation.next_allocation)
 
 
 def _is_disk_awaited(state: State, job: Job, allocation: Allocation) -> bool:
-    """Its node deletes its files when it is forgotten, so an heir must have had them first."""
+    """Whether a successor may still need its ephemeral disk, which goes with the record."""
     group = job.group(allocation.task_group)
     if not group or not (group.ephemeral_disk.sticky or group.ephemeral_disk.migrate):
         return False
-    heir, seen = allocation, {allocation.id}
-    while (later := state.allocations.get(heir.next_allocation)) and later.id not in seen:
-        heir = later
-        seen.add(heir.id)
-    if heir is allocation:
-        return bool(state.blocked_evaluations[job.key])  # it may have one yet
-    return heir.is_live and heir.client_status == "pending"
+    successor, seen = allocation, {allocation.id}
+    while (later := state.allocations.get(successor.next_allocation)) and later.id not in seen:
+        successor = later
+        seen.add(successor.id)
+    if successor is allocation:
+        return bool(state.blocked_evaluations[job.key])  # a successor may yet be placed
+    return successor.is_live and successor.client_status == "pending"
 
 
 def _collect_nodes(node_ids: list[str], config: ServerConfig, tx: Transaction) -> None:

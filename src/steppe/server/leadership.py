@@ -1,4 +1,4 @@
-"""Which server leads. Among several, etcd decides; a server that stands alone always does."""
+"""Which server leads. Among several, etcd decides. A single server always leads."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from steppe.model.release import THIS_RELEASE
 from steppe.state.etcd.member import Member
 from steppe.state.store import Store
 
-PATIENCE_SECONDS = 6  # for a leader: an election takes less, with the default lease
+PATIENCE_SECONDS = 6  # longer than an election takes, with the default lease
 
 _PARTING_SECONDS = 1  # in which a leader that has stepped down can finish its answers
 _UNNAMED = Member(
@@ -20,6 +20,8 @@ _UNNAMED = Member(
 
 
 class Leadership(Protocol):
+    """A server's view of the other servers, and of which one leads."""
+
     @property
     def me(self) -> Member: ...
 
@@ -38,7 +40,7 @@ class Leadership(Protocol):
     def why_not_leader(self) -> str: ...
 
     async def wait_for(self, ready: Callable[[], bool], /) -> None:
-        """Ask again after each change of the leader or the members."""
+        """Wait until `ready()`, asking again after each change of the leader or the members."""
 
     async def confirm(self) -> None:
         """Wait until the state holds every write acknowledged so far. Raises Unavailable."""
@@ -46,13 +48,15 @@ class Leadership(Protocol):
     async def forget(self, name: str, /) -> None: ...
 
     async def resign(self) -> None:
-        """For good, so that another can lead at once."""
+        """Give up the leadership for good, so that another server can lead at once."""
 
     async def run(self, store: Store, lead: Callable[[], Coroutine[Any, Any, None]], /) -> None:
         """Call `lead` for each of this server's terms, and cancel it when the term ends."""
 
 
 class Alone:
+    """The `Leadership` of a server on SQLite, whose one term lasts as long as it runs."""
+
     is_leader = True
     seconds_since_contact = 0.0
 
@@ -83,7 +87,7 @@ class Alone:
 
 
 class Interrupted(Unavailable):
-    """What was under way may have had its effect, or not."""
+    """The leader was lost during a request, which may or may not have taken effect."""
 
 
 async def find_leader(leadership: Leadership, seconds: float) -> Member | None:
@@ -95,7 +99,7 @@ async def find_leader(leadership: Leadership, seconds: float) -> Member | None:
 
 @contextlib.asynccontextmanager
 async def while_led(leadership: Leadership, by: Member | None = None) -> AsyncIterator[None]:
-    """Raise Interrupted in the block once there has long been no leader, or `by` is replaced.
+    """Raise `Interrupted` in the block if there is no leader for long, or `by` is replaced.
 
     A server that is frozen or cut off closes no connection, so nothing else would end the wait.
     """

@@ -1,4 +1,4 @@
-"""Storing quotas, and the limit on variables. The scheduler keeps the other limits."""
+"""Storing quotas, and enforcing their limit on variables. The scheduler enforces the others."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
 
 
 def put(tx: Transaction, quota: Quota) -> Quota:
-    """A limit below what is held stops nothing that runs."""
+    """Store a quota. A limit below the current use stops nothing that is running."""
     if not _NAME.fullmatch(quota.name):
         raise Invalid(f'invalid quota name "{quota.name}": use 1 to 128 letters, digits and dashes')
     check_description(quota.description)
@@ -45,7 +45,7 @@ def check_exists(state: State, name: str) -> None:
 
 
 def check_variable(state: State, namespace: str, path: str, size: int) -> None:
-    """Before a write of `size` bytes. One that frees room is always allowed."""
+    """Raise Invalid if a write of `size` bytes would exceed the quota. Shrinking is allowed."""
     if not (quota := state.quota_of(namespace)):
         return
     old = state.variables.get((namespace, path))

@@ -1,4 +1,4 @@
-"""A server: the store and, while it leads, the controllers and the nodes' sessions."""
+"""The server: the store and, while it leads, the controllers and the nodes' sessions."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,13 +16,13 @@ from steppe.server.events import Events
 from steppe.server.fleet import drains, nodes
 from steppe.server.fleet.liveness import Liveness
 from steppe.server.fleet.sessions import Sessions
-from steppe.server.fleet.watches import Watches
+from steppe.server.fleet.watches import LookupWatches
 from steppe.server.leadership import Alone, Leadership
 from steppe.server.mesh import authority, survey
 from steppe.server.scheduling import rollouts
 from steppe.server.scheduling.evaluator import Evaluator
 from steppe.server.security import signing_keys, tokens
-from steppe.server.security.access import Access
+from steppe.server.security.access import AccessResolver
 from steppe.server.security.identities import Identities
 from steppe.server.security.keyring import Keyring
 from steppe.server.upgrade import Upgrader
@@ -34,6 +34,8 @@ from steppe.state.transaction import Change, Commit, Transaction
 
 
 class Server:
+    """Wires a server's parts together, and runs them. The API reaches them through it."""
+
     def __init__(
         self,
         config: ServerConfig,
@@ -51,18 +53,18 @@ class Server:
         self.events = Events(self.store)
         self.upgrader = Upgrader(self.store, self.leadership)
         self.ready = asyncio.Event()
-        self.evaluator: Evaluator | None = None  # of its latest term
+        self.evaluator: Evaluator | None = None  # of this server's latest term
         self._liveness = Liveness(self.store, config)
         self.keyring = Keyring(self.state, wrapping_key)
-        self.access = Access(self.store, config.acl)
+        self.access = AccessResolver(self.store, config.acl)
         self.identities = Identities(self.store, self.keyring, config.identities, config.region)
-        self.authority = authority.Authority(self.store, self.keyring, config.mesh)
-        self.watches = Watches(self.store, self.keyring, self.access, self.authority)
+        self.authority = authority.CertificateAuthority(self.store, self.keyring, config.mesh)
+        self.watches = LookupWatches(self.store, self.keyring, self.access, self.authority)
         self._sessions = Sessions(self.store, config, self._liveness, self.watches, self.access)
 
     @property
     def sessions(self) -> Sessions:
-        """Only the leader holds any."""
+        """The nodes' sessions. Raises NotLeader on a follower, which holds none."""
         if not self.leadership.is_leader:
             raise NotLeader(self.leadership.why_not_leader())
         return self._sessions
@@ -106,7 +108,7 @@ class Server:
                 self.ready.set()
 
     async def _reset_deadlines(self) -> None:
-        self._liveness.start_over()
+        self._liveness.reset_deadlines()
 
     async def _bootstrap(self) -> None:
         def create_defaults(tx: Transaction) -> None:
@@ -124,11 +126,13 @@ class Server:
         await self.evaluator.run()
 
     async def _keep_peers(self) -> NoReturn:
+        """Keep the nodes told of all servers' addresses."""
+
         def peers() -> tuple[str, ...]:
             return tuple(sorted(each.rpc_address for each in self.leadership.members))
 
         while True:
-            self._sessions.tell_of(peers())
+            self._sessions.announce_peers(peers())
             await self.leadership.wait_for(lambda: peers() != self._sessions.peers)
 
     def _controllers(self) -> list[Controller[Any]]:
@@ -141,21 +145,25 @@ class Server:
         control = partial(self._control, stored)
         return [
             control(
-                "rollouts", rollouts.concerns, follow_rollout, state.deployments, state.allocations
+                "rollouts",
+                rollouts.affected_keys,
+                follow_rollout,
+                state.deployments,
+                state.allocations,
             ),
             control(
                 "drains",
-                drains.concerns,
+                drains.affected_keys,
                 drains.converge,
                 state.nodes,
                 state.allocations,
                 state.jobs,
             ),
-            control("periodic", periodic.concerns, periodic.converge, state.jobs),
+            control("periodic", periodic.affected_keys, periodic.converge, state.jobs),
             control("disconnects", nodes.newly_disconnected, nodes.expire, state.nodes),
             control(
                 "mesh",
-                authority.concerns,
+                authority.affected_keys,
                 self.authority.converge,
                 state.jobs,
                 state.mesh_roots,

@@ -1,4 +1,4 @@
-"""Saving the whole state, and going back to it."""
+"""Saving the whole state as a snapshot, and restoring one."""
 
 from typing import Any, TypeAlias
 
@@ -22,20 +22,20 @@ _Tables: TypeAlias = dict[str, list[Any]]
 
 
 def capture(state: State, keyring: Keyring) -> dict[str, list[Record]]:
-    """Records are frozen, so these lists can be packed in a thread while the state moves on."""
+    """List every table's records. They are frozen, so a thread can pack them while writes go on."""
     tables = {name: list(table) for name, table in state.tables.items()}
     return tables | {state.keys.name: list(map(keyring.exported, state.keys))}
 
 
 def restore(tx: Transaction, keyring: Keyring, snapshot: Snapshot) -> None:
-    """What is wanted goes back to the snapshot. What is known to run does not."""
+    """Restore the desired state from the snapshot, but keep what is known to be running now."""
     state = tx.state
     tables: _Tables = dict(snapshot.tables)
     if not tables[state.keys.name]:
         raise Invalid("the snapshot has no keyring")
     tables[state.keys.name] = list(map(keyring.imported, tables[state.keys.name]))
-    followed = _follow_the_present(state, tables)
-    managers = _stay_locked(state, keyring, tables)
+    followed = _merge_current_state(state, tables)
+    managers = _keep_acl_bootstrap(state, keyring, tables)
 
     tx.begin_restore(snapshot.meta.index)
     for name, table in state.tables.items():
@@ -49,10 +49,11 @@ def restore(tx: Transaction, keyring: Keyring, snapshot: Snapshot) -> None:
             evaluations.request(tx, job.key, "snapshot-restore")
 
 
-def _stay_locked(state: State, keyring: Keyring, tables: _Tables) -> list[tokens.Issued]:
-    """A snapshot from before the ACL bootstrap must not hand the cluster to the next caller.
+def _keep_acl_bootstrap(state: State, keyring: Keyring, tables: _Tables) -> list[tokens.Issued]:
+    """Keep the ACL bootstrap if the snapshot predates it, or anyone could bootstrap again.
 
-    Gives the management tokens to keep, which the snapshot's keyring must seal anew.
+    Returns the management tokens to keep, which must be encrypted again with the snapshot's
+    keyring.
     """
     if tables[state.bootstraps.name]:
         return []
@@ -61,11 +62,12 @@ def _stay_locked(state: State, keyring: Keyring, tables: _Tables) -> list[tokens
     return [tokens.reveal(state, keyring, each) for each in managers]
 
 
-def _follow_the_present(state: State, tables: _Tables) -> set[tuple[str, str]]:
-    """Keep the nodes, and what has since happened to the snapshot's job versions. Name those jobs.
+def _merge_current_state(state: State, tables: _Tables) -> set[tuple[str, str]]:
+    """Merge into `tables` the current nodes, and the current allocations of its job versions.
 
-    Otherwise a replacement that serves would be stopped, and a finished batch would run again.
-    Of two records under one key, the later in a list wins.
+    Otherwise a replacement that is serving would be stopped, and a finished batch job would run
+    again. Returns the jobs whose allocations differ from the snapshot's. Of two records with one
+    key, the later in a list wins.
     """
     versions = set(map(_identity, tables[state.job_versions.name]))
 
@@ -88,12 +90,13 @@ def _follow_the_present(state: State, tables: _Tables) -> set[tuple[str, str]]:
     ):
         tables[name] = [*tables[name], *later]
     nodes = {each.id: each for each in tables[state.nodes.name]}
-    nodes |= {each.id: _as_ordered(each, nodes.get(each.id, each)) for each in state.nodes}
+    nodes |= {each.id: _with_saved_drain(each, nodes.get(each.id, each)) for each in state.nodes}
     tables[state.nodes.name] = list(nodes.values())
     return {each.job_key for each in kept.values() if each != saved.get(each.id)}
 
 
-def _as_ordered(present: Node, saved: Node) -> Node:
+def _with_saved_drain(present: Node, saved: Node) -> Node:
+    """The node as it is now, with the eligibility and drain that the snapshot has for it."""
     return replace(
         present,
         scheduling_eligibility=saved.scheduling_eligibility,
@@ -104,5 +107,5 @@ def _as_ordered(present: Node, saved: Node) -> Node:
 
 
 def _identity(job: Job) -> object:
-    """Another cluster may have used the same index, but not in the same nanosecond."""
+    """Identify a job version across clusters. Indexes may coincide, but submit times will not."""
     return job.key, job.job_modify_index, job.submit_time

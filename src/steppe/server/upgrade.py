@@ -42,9 +42,10 @@ class Upgrader:
 
     def __init__(self, store: Store, leadership: Leadership) -> None:
         self._store, self._leadership = store, leadership
-        self._failure = ""  # of the latest try
+        self._failure = ""  # the error of the latest try
 
     async def migrate_if_due(self) -> bool:
+        """Migrate if every server can read a newer format. True if it did."""
         if not self._is_due():
             return False
         try:
@@ -96,7 +97,7 @@ class Upgrader:
 
 
 def _common_format(members: Sequence[Member]) -> int:
-    """Zero while a server is down: it may be on its way back to the older release."""
+    """The newest format that all servers read. Zero while one is down: it may be downgrading."""
     return min((each.release.format if each.is_alive else 0 for each in members), default=0)
 
 

@@ -20,7 +20,7 @@ _OPEN_TO_USERS = re.compile(r"nomad/(jobs(/.+)?|job-templates/[^/]+)")
 
 
 class Outdated(Conflict):
-    """A check-and-set named an index that is not the variable's."""
+    """A check-and-set write named an index that is not the variable's current one."""
 
     def __init__(self, current: Variable) -> None:
         super().__init__(f'variable "{current.path}" is at index {current.modify_index}')
@@ -49,7 +49,7 @@ def unseal(keyring: Keyring, sealed: SealedVariable) -> Variable:
 
 
 def put(tx: Transaction, keyring: Keyring, variable: Variable, cas: int | None = None) -> Variable:
-    """`cas` is the modify index that the variable must have now, or 0 if it must not exist."""
+    """Store a variable. `cas` is the modify index that it must have now, or 0 for a new one."""
     namespace, path = variable.namespace, variable.path
     _check_path(path)
     _check_items(variable.items)
@@ -71,7 +71,7 @@ def delete(
 
 
 def _subject(variable: VariableMetadata) -> str:
-    """What a ciphertext is bound to, and so part of the stored format."""
+    """The associated data of a variable's ciphertext. It is part of the stored format."""
     return f"variable {variable.path}@{variable.namespace}"
 
 

@@ -1,6 +1,7 @@
-"""A snapshot as a file: a gzipped tar of `meta.json`, `state.bin` and `SHA256SUMS`.
+"""The file format of a snapshot: a gzipped tar of `meta.json`, `state.bin` and `SHA256SUMS`.
 
-That is the outline of Nomad's, so its CLI can save and restore one. The records are Steppe's own.
+Nomad's snapshots have the same members, so its CLI can save and restore ours. The records inside
+are Steppe's own.
 """
 
 import gzip
@@ -27,8 +28,8 @@ LARGEST_ARCHIVE = 256 * 2**20
 LARGEST_CONTENT = 2 * 2**30
 
 _META, _STATE, _SUMS = "meta.json", "state.bin", "SHA256SUMS"
-_MAP, _ARRAY = b"\xdf", b"\xdd"  # each followed by its length in four bytes
-_BATCH = 500  # records to one call of the codec, during which no other thread runs
+_MAP, _ARRAY = b"\xdf", b"\xdd"  # MessagePack markers, each followed by a four-byte length
+_BATCH = 500  # records per call of the codec, which holds the GIL
 
 
 class TableSize(Record, frozen=True, kw_only=True):
@@ -37,6 +38,8 @@ class TableSize(Record, frozen=True, kw_only=True):
 
 
 class Meta(Record, frozen=True, kw_only=True):
+    """The contents of `meta.json`."""
+
     id: str
     index: int
     size: int  # of the records, before compression
@@ -55,7 +58,7 @@ class Snapshot(NamedTuple):
 def pack(
     tables: Mapping[str, Sequence[Record]], index: int, now: Instant, stored_format: int = FORMAT
 ) -> bytes:
-    """In the format of the cluster, so that each of its servers can restore it."""
+    """Build a snapshot file, in the cluster's stored format so that any server can restore it."""
     content, sizes = _encoded(tables, stored_format)
     meta = Meta(
         id=f"{index}-{now // 10**6}",
@@ -74,7 +77,7 @@ def pack(
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(data), 0o600
             tar.addfile(member, io.BytesIO(data))
-        check_size(output.tell(), tar.offset)  # what could not be restored is no backup
+        check_size(output.tell(), tar.offset)  # refuse to save what could not be restored
     return output.getvalue()
 
 
@@ -87,12 +90,12 @@ def check_size(archive: int, content: int = 0) -> None:
 
 
 def verify(archive: bytes) -> Meta:
-    """Raises Invalid."""
+    """Check a snapshot file without decoding its records. Raises Invalid."""
     return _open(archive)[0]
 
 
 def unpack(archive: bytes) -> Snapshot:
-    """With every table that this version has. Raises Invalid."""
+    """Decode a snapshot file. A table that it lacks comes back empty. Raises Invalid."""
     meta, content = _open(archive)
     known = State().tables
     tables: dict[str, list[Record]] = {name: [] for name in known}
@@ -111,7 +114,7 @@ def unpack(archive: bytes) -> Snapshot:
 def _encoded(
     tables: Mapping[str, Sequence[Record]], target: int
 ) -> tuple[bytes, dict[str, TableSize]]:
-    """A MessagePack map of arrays of batches, written piece by piece so that it is held once."""
+    """Encode a MessagePack map of table names to batches, piecewise so as to hold one copy."""
     content, sizes, encode = io.BytesIO(), {}, msgspec.msgpack.encode
     content.write(_MAP + len(tables).to_bytes(4))
     for name, records in tables.items():
@@ -153,7 +156,7 @@ def _open(archive: bytes) -> tuple[Meta, bytes]:
 
 def _members(archive: bytes) -> dict[str, bytes]:
     try:
-        # To its very end, where gzip keeps its own checksum.
+        # Read to the very end, so that gzip verifies its own checksum.
         content = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(LARGEST_CONTENT + 1)
         check_size(len(archive), len(content))
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:

@@ -1,4 +1,4 @@
-"""What each namespace holds of the things that quotas limit, kept as running totals."""
+"""Running totals of what each namespace uses of the resources that quotas limit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ from steppe.state.usage import holds_the_same
 
 
 class Charge(NamedTuple):
+    """What one or more allocations count against a quota."""
+
     cpu: int = 0
     cores: int = 0
     memory_mb: int = 0
@@ -36,11 +38,13 @@ class Charge(NamedTuple):
 
 
 def pool_of(allocation: Allocation) -> str:
-    """The node pool that its job named when it was placed."""
+    """The node pool that the allocation's job named when it was placed."""
     return allocation.metrics.node_pool if allocation.metrics else ""
 
 
 class Consumption:
+    """An index of what the namespaces under each quota use."""
+
     def __init__(
         self,
         namespaces: Table[str, Namespace],
@@ -50,15 +54,15 @@ class Consumption:
         self.namespaces_of: Index[str, Namespace] = Index(
             namespaces, lambda each: each.quota or None
         )
-        # How many allocations have each charge, by namespace. Few are ever added up.
+        # By namespace: how many allocations have each (pool, charge). Summed only when read.
         self._charges: dict[str, dict[tuple[str, Charge], int]] = defaultdict(dict)
-        self._latest = AllocatedResources(), Charge()  # a group's copies share their resources
+        self._latest = AllocatedResources(), Charge()  # a cache: a group's copies share one
         self._variable_bytes: Counter[str] = Counter()
         self._of_allocations = allocations.observe(self._count_allocation, self._charges.clear)
         self._of_variables = variables.observe(self._count_variable, self._variable_bytes.clear)
 
     def charge(self, quota: str, pool: str | None = None) -> Charge:
-        """Of the live allocations under the quota: in one node pool, or in all."""
+        """The total of the live allocations under the quota, in one node pool or in all."""
         self._of_allocations.catch_up()
         total = Charge()
         for namespace in self._names(quota):

@@ -1,4 +1,4 @@
-"""Running counts that hold no zeros, so that they shrink with what they count."""
+"""Counting in a dictionary that drops a key when its count reaches zero."""
 
 from steppe.state.table import K
 

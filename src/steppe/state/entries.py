@@ -1,4 +1,8 @@
-"""Commits as a journal holds them: each is its records, and then marks, the last its index."""
+"""Converting between commits and journal entries.
+
+A commit is stored as its changed records, then the new index of each changed table, and last the
+new index of the state, which marks its end.
+"""
 
 import asyncio
 from collections.abc import Hashable, Iterable, Sequence
@@ -7,15 +11,15 @@ from typing import Any
 
 import msgspec
 
+from steppe.state.interning import Interner
 from steppe.state.journal import Entry, UnusableJournal, damaged_record, unindexable_record
-from steppe.state.sharing import Sharing
 from steppe.state.steps import SLICE, slices
-from steppe.state.table import BrokenIndex, Feed, Table
+from steppe.state.table import BrokenIndex, IndexFeed, Table
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit
 
-INDEX = "index"  # under the key "", that of the state; under a table's name, the table's
-_RESTORE = Entry("restore", "", None)  # a deletion, so it leaves no record
+INDEX = "index"  # a pseudo-table of indexes: by table name, and the state's under ""
+_RESTORE = Entry("restore", "", None)  # marks a restore. As a deletion, it stores nothing
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -33,13 +37,14 @@ async def encode_cooperatively(commit: Commit) -> list[Entry]:
 
 
 def load(entries: Iterable[Entry]) -> State:
-    state, indexes, sharing = State(), {}, Sharing()
+    """Build the state from a journal's records. Raises UnusableJournal."""
+    state, indexes, interner = State(), {}, Interner()
     for part in slices(entries):
         for entry in part:
             if entry.table == INDEX:
                 indexes[entry.key] = _decode(entry, int)
             else:
-                table, key, _, record = _change(state, entry, sharing)
+                table, key, _, record = _change(state, entry, interner)
                 table.set(key, record)
         for table in state.tables.values():
             for feed in table.feeds:
@@ -50,7 +55,7 @@ def load(entries: Iterable[Entry]) -> State:
     return state
 
 
-def catch_up_or_stop(feed: Feed[Any, Any]) -> None:
+def catch_up_or_stop(feed: IndexFeed[Any, Any]) -> None:
     """Update an index of a table that holds only stored records. Raises UnusableJournal."""
     try:
         feed.catch_up()
@@ -59,7 +64,7 @@ def catch_up_or_stop(feed: Feed[Any, Any]) -> None:
 
 
 async def decode(state: State, entries: Sequence[Entry]) -> Commit:
-    """One commit, which comes next after `state`."""
+    """Decode the one commit that comes next after `state`."""
     changes = await _changes(state, entries)
     return Commit(_decode(entries[-1], int), tuple(changes), state.index, _RESTORE in entries)
 
@@ -69,7 +74,7 @@ def ends_commit(entry: Entry) -> bool:
 
 
 def split(entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
-    """A batch's commits."""
+    """Split a batch's entries into those of each commit."""
     start = 0
     for end, entry in enumerate(entries, 1):
         if ends_commit(entry):
@@ -78,7 +83,7 @@ def split(entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
 
 
 async def difference(state: State, entries: Sequence[Entry]) -> tuple[Commit, dict[str, int]]:
-    """The commit that leads from `state` to the whole of a later one, and that one's indexes."""
+    """The commit that turns `state` into a later, complete state, and the latter's indexes."""
     indexes = {each.key: _decode(each, int) for each in entries if each.table == INDEX}
     later = await _changes(state, entries)
     changes = [each for each in later if not each.old or _is_changed(each)]
@@ -107,16 +112,16 @@ def _marks(commit: Commit) -> list[Entry]:
 
 
 async def _changes(state: State, entries: Sequence[Entry]) -> list[Change]:
-    changes, sharing = [], Sharing()
+    changes, interner = [], Interner()
     for count, entry in enumerate(entries, 1):
         if entry.table not in (INDEX, _RESTORE.table):
-            changes.append(_change(state, entry, sharing))
+            changes.append(_change(state, entry, interner))
         if not count % SLICE:
             await asyncio.sleep(0)
     return changes
 
 
-def _change(state: State, entry: Entry, sharing: Sharing) -> Change:
+def _change(state: State, entry: Entry, interner: Interner) -> Change:
     if (table := state.tables.get(entry.table)) is None:
         raise UnusableJournal(f'the state has a table "{entry.table}" that is new: upgrade Steppe')
     if entry.value is None:
@@ -124,7 +129,7 @@ def _change(state: State, entry: Entry, sharing: Sharing) -> Change:
         return Change(table, key, table.get(key), None)
     new = _decode(entry, table.kind)
     old = table.get(key := table.key_of(new))
-    return Change(table, key, old, sharing.of(new, old))
+    return Change(table, key, old, interner.intern(new, old))
 
 
 def _deleted_key(table: Table[Any, Any], text: str) -> Hashable:

@@ -1,4 +1,4 @@
-"""Where records become durable."""
+"""The interface of durable storage, which SQLite and etcd implement, and its errors."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
@@ -7,17 +7,19 @@ from steppe.model.errors import NewerFormat, Unavailable
 
 
 class Entry(NamedTuple):
+    """One encoded record, or the deletion of one."""
+
     table: str
     key: str
     value: bytes | None  # None deletes
 
 
 class UnusableJournal(Unavailable):
-    """It cannot be opened. The message is one line for the operator."""
+    """The stored data cannot be used. The message is one line for the operator."""
 
 
 class NewerJournal(NewerFormat, UnusableJournal):
-    pass
+    """The journal was written by a later release."""
 
 
 class NotLeader(Unavailable):
@@ -25,7 +27,7 @@ class NotLeader(Unavailable):
 
 
 class OutcomeUnknown(Unavailable):
-    """The write may be durable or not. The journal takes no more until it has found out."""
+    """A write may or may not be durable. The journal takes no more until it knows which."""
 
 
 def damaged_record(entry: Entry, cause: Exception) -> UnusableJournal:
@@ -40,9 +42,9 @@ def unindexable_record(cause: Exception) -> UnusableJournal:
 
 
 class Journal(Protocol):
-    """Entries come and go in the newest format, whichever one it stores them in."""
+    """Durable storage. Its entries come and go in the newest format, whichever one it stores."""
 
-    format: int  # that in which it stores them
+    format: int  # the stored format
 
     def load(self) -> Iterable[Entry]:
         """The newest value of every record that has not been deleted."""
@@ -51,9 +53,9 @@ class Journal(Protocol):
         """Make all of the entries durable, or none and raise Unavailable. One call at a time."""
 
     async def keep_copy(self) -> str:
-        """Copy all that is stored, as it is stored, and say where to. Raises Unavailable."""
+        """Back up the data in its stored format, and return where. Raises Unavailable."""
 
     async def rewrite(self, target: int) -> None:
-        """Convert the entries and stamp the format, both or neither. Raises Unavailable."""
+        """Convert the stored data to the target format, atomically. Raises Unavailable."""
 
     def close(self) -> None: ...

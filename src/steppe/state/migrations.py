@@ -1,4 +1,4 @@
-"""Stored formats, and the one way from an older format to a newer.
+"""Converting stored records between the formats of different releases.
 
 Records in memory always have the newest form. While a journal is still in an older format, they
 are converted up as they are read and down as they are written, so the older release can read it.
@@ -16,15 +16,15 @@ from steppe.state.journal import Entry, Journal, damaged_record
 log = logging.getLogger(__name__)
 
 Document: TypeAlias = dict[str, Any]  # a record, under its stored names
-Step: TypeAlias = Callable[[Document], Document]
+Converter: TypeAlias = Callable[[Document], Document]
 
 
 class Conversion(NamedTuple):
-    up: Step  # from the format before
-    down: Step  # and back to it
+    up: Converter  # from the format before
+    down: Converter  # and back to it
 
 
-# By the format that they lead to, and then by table. A format that only adds to records needs none.
+# By target format, and then by table. A format that only adds fields or tables needs no entry.
 MIGRATIONS: dict[int, Mapping[str, Conversion]] = {}
 
 
@@ -47,20 +47,20 @@ def convert(entries: Iterable[Entry], source: int, target: int) -> Iterable[Entr
 
 
 def changed(entries: Iterable[Entry], source: int, target: int) -> Iterator[Entry]:
-    """The same, but only those of the tables that differ between the two formats."""
+    """Like `convert`, but only the entries of tables that differ between the two formats."""
     for entry in entries:
         if needed := steps(entry.table, source, target):
             yield _converted(entry, needed)
 
 
 def convert_batch(table: str, batch: bytes, source: int, target: int) -> bytes:
-    """An encoded list of one table's records, as a snapshot holds it."""
+    """Convert an encoded list of one table's records, as a snapshot holds it."""
     if not (needed := steps(table, source, target)):
         return batch
     return msgspec.msgpack.encode([_apply(needed, each) for each in msgspec.msgpack.decode(batch)])
 
 
-def steps(table: str, source: int, target: int) -> list[Step]:
+def steps(table: str, source: int, target: int) -> list[Converter]:
     low, high = sorted((source, target))
     between = (MIGRATIONS.get(number, {}) for number in range(low + 1, high + 1))
     conversions = [each[table] for each in between if table in each]
@@ -69,7 +69,7 @@ def steps(table: str, source: int, target: int) -> list[Step]:
     return [each.down for each in reversed(conversions)]
 
 
-def _converted(entry: Entry, needed: list[Step]) -> Entry:
+def _converted(entry: Entry, needed: list[Converter]) -> Entry:
     if not needed or entry.value is None:
         return entry
     try:
@@ -79,7 +79,7 @@ def _converted(entry: Entry, needed: list[Step]) -> Entry:
     return entry._replace(value=msgspec.msgpack.encode(_apply(needed, document)))
 
 
-def _apply(needed: list[Step], document: Document) -> Document:
+def _apply(needed: list[Converter], document: Document) -> Document:
     for step in needed:
         document = step(document)
     return document

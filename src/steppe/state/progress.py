@@ -1,4 +1,4 @@
-"""How the allocations of each deployment stand, kept as running totals."""
+"""Running counts of each deployment's placed, healthy and canary allocations."""
 
 from dataclasses import dataclass, field
 
@@ -8,10 +8,12 @@ from steppe.state.table import Table
 
 
 @dataclass(slots=True)
-class GroupProgress:
+class GroupCounts:
+    """The counts of one task group in one deployment."""
+
     placed: int = 0
     unhealthy: int = 0
-    # The live and healthy. A disconnected allocation and its replacement are one copy, not two.
+    # Live, healthy allocations. By name, a disconnected one and its replacement count as one.
     healthy_names: dict[str, int] = field(default_factory=dict)
     healthy_nodes: dict[str, int] = field(default_factory=dict)
     canaries: dict[str, Allocation] = field(default_factory=dict)
@@ -36,16 +38,17 @@ class GroupProgress:
         return len({(each.name, each.node_id) for each in ready})
 
 
-_NONE = GroupProgress()
+_NONE = GroupCounts()
 
 
 class Progress:
+    """An index of allocations, read as `counts[deployment_id, group_name]`."""
+
     def __init__(self, allocations: Table[str, Allocation]) -> None:
-        self._groups: dict[tuple[str, str], GroupProgress] = {}
+        self._groups: dict[tuple[str, str], GroupCounts] = {}
         self._feed = allocations.observe(self._update, self._groups.clear)
 
-    def __getitem__(self, key: tuple[str, str]) -> GroupProgress:
-        """By deployment ID and group."""
+    def __getitem__(self, key: tuple[str, str]) -> GroupCounts:
         self._feed.catch_up()
         return self._groups.get(key, _NONE)
 
@@ -57,7 +60,7 @@ class Progress:
 
     def _add(self, allocation: Allocation, times: int) -> None:
         key = allocation.deployment_id, allocation.task_group
-        group = self._groups.get(key) or self._groups.setdefault(key, GroupProgress())
+        group = self._groups.get(key) or self._groups.setdefault(key, GroupCounts())
         group.add(allocation, times)
         if not group.placed:
             del self._groups[key]

@@ -1,6 +1,6 @@
-"""Each job's allocations, sorted into those that need no attention and those that may.
+"""Classifies each job's allocations as steady, or as needing the scheduler's attention.
 
-It lets the scheduler replace one copy of a large job without a look at each of the others.
+It lets the scheduler replace one copy of a large job without looking at each of the others.
 """
 
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ from steppe.state.table import Table
 
 @dataclass(slots=True)
 class Steady:
-    """Copies of one version of a group that are live, in reach and under no orders."""
+    """The steady allocations of one version of a group: live, reachable, and not asked to move."""
 
     by_index: dict[int, Allocation] = field(default_factory=dict)
     on_node: dict[str, int] = field(default_factory=dict)
-    unproven: set[int] = field(default_factory=set)  # the indexes not both running and healthy
+    unproven: set[int] = field(default_factory=set)  # indexes not yet running and healthy
 
     def put(self, index: int, allocation: Allocation) -> None:
         self.by_index[index] = allocation
@@ -29,10 +29,12 @@ class Steady:
 
 @dataclass(slots=True)
 class Roster:
+    """One job's allocations, without those that can no longer affect a plan."""
+
     steady: dict[tuple[int, str], Steady] = field(default_factory=dict)  # by version and group
-    # By ID: the second copy of an index, and whatever else can still bear on a plan.
+    # By ID: those that are not steady, and any second steady allocation with the same index.
     others: dict[str, Allocation] = field(default_factory=dict)
-    # How many, by the job's create index and modify index.
+    # The number of live allocations, by the job's create index and modify index.
     live: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def add(self, allocation: Allocation) -> None:
@@ -47,8 +49,8 @@ class Roster:
                 return
         self.others[allocation.id] = allocation
 
-    def renew(self, old: Allocation, new: Allocation) -> bool:
-        """Whether a steady copy has stayed one, as after most reports. If so, it is exchanged."""
+    def update_if_steady(self, old: Allocation, new: Allocation) -> bool:
+        """Swap in the new record if the allocation stays steady, as is usual. True if so."""
         if old.id in self.others or old.job_modify_index != new.job_modify_index:
             return False
         if not (_is_steady(old) and _is_steady(new)):
@@ -72,6 +74,8 @@ _EMPTY = Roster()
 
 
 class Rosters:
+    """An index of allocations, read by job key."""
+
     def __init__(self, allocations: Table[str, Allocation]) -> None:
         self._rosters: dict[JobKey, Roster] = {}
         self._feed = allocations.observe(self._update, self._rosters.clear)
@@ -85,11 +89,11 @@ class Rosters:
         assert allocation
         key = allocation.job_key
         roster = self._rosters.get(key) or self._rosters.setdefault(key, Roster())
-        if old and new and roster.renew(old, new):
+        if old and new and roster.update_if_steady(old, new):
             return
-        if old and not _is_spent(old):
+        if old and not _is_superseded(old):
             roster.remove(old)
-        if new and not _is_spent(new):
+        if new and not _is_superseded(new):
             roster.add(new)
         elif not (roster.steady or roster.others):
             del self._rosters[key]
@@ -104,8 +108,8 @@ def _is_steady(allocation: Allocation) -> bool:
     )
 
 
-def _is_spent(allocation: Allocation) -> bool:
-    """It has handed its slot on, and nothing waits for news of it."""
+def _is_superseded(allocation: Allocation) -> bool:
+    """Whether it has been replaced, and no decision waits for a report about it."""
     return (
         allocation.desired_status != "run"
         and bool(allocation.next_allocation)

@@ -1,7 +1,7 @@
 """A journal in one SQLite file.
 
-The file has no index of keys. They are random, so a large write would touch most of its pages.
-Each record's row is remembered instead, and records that were made together lie together.
+The file has no index on keys: they are random, so a large write would touch most of its pages. The
+journal remembers each record's row instead, and records that were written together stay together.
 """
 
 import asyncio
@@ -28,8 +28,8 @@ _SCHEMA = """
     PRAGMA user_version = {format};
     COMMIT;
 """
-# A thread waits for the interpreter's lock after each statement, and a busy event loop is slow to
-# give it up. Through this view one statement makes many puts and deletes.
+# This view lets one statement make many puts and deletes. After each statement the writing thread
+# has to wait for the GIL, which a busy event loop is slow to give up.
 _ENTRIES = """
     CREATE TEMP VIEW entries (row, kind, key, value) AS SELECT NULL, NULL, NULL, NULL;
     CREATE TEMP TRIGGER put INSTEAD OF INSERT ON entries WHEN new.value NOT NULL BEGIN
@@ -49,7 +49,7 @@ _Row: TypeAlias = tuple[int, str, str, bytes | None]
 
 class SqliteJournal:
     def __init__(self, path: Path) -> None:
-        """A new file gets the newest format. One of a later release is refused, and not touched."""
+        """Open the file, or create it in the newest format. A later release's is left alone."""
         self._path = path
         self._rows: dict[str, dict[str, int]] | None = None  # by kind and key, once all are read
         try:
@@ -92,7 +92,7 @@ class SqliteJournal:
         self._rows = rows
 
     async def append(self, entries: Sequence[Entry]) -> None:
-        """The loop prepares a small write, so that the thread hardly needs the interpreter."""
+        """A small write is prepared on the event loop, so that the thread hardly needs the GIL."""
         aside = partial(asyncio.get_running_loop().run_in_executor, self._writer)
         if self.format != FORMAT:
             entries = list(migrations.convert(entries, FORMAT, self.format))
@@ -153,7 +153,7 @@ class SqliteJournal:
             self._execute(*_insertion(part))
 
     def _numbered(self, entries: Sequence[Entry]) -> list[_Row]:
-        """The last entry for each record, with its row."""
+        """The last entry for each record, with the record's row number."""
         assert self._rows is not None
         rows, final = self._rows, {}
         for kind, key, value in entries:
@@ -166,7 +166,7 @@ class SqliteJournal:
         self._db.execute(statement, values)
 
     def _forget_deleted(self, written: list[_Row]) -> None:
-        """Only afterwards: a write that fails deletes nothing."""
+        """Call it only after the write has succeeded: a failed one deletes nothing."""
         assert self._rows is not None
         for _, kind, key, value in written:
             if value is None:
@@ -178,12 +178,12 @@ class SqliteJournal:
 
 
 def _read_only(path: Path) -> sqlite3.Connection:
-    """Closing any other connection folds the write-ahead log into the file."""
+    """Open it without side effects. Closing a normal connection would checkpoint the WAL."""
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)
 
 
 def _stamped_format(db: sqlite3.Connection, path: Path) -> int:
-    """Zero for a new file. Raises NewerJournal."""
+    """The file's format, or zero for a new file. Raises NewerJournal."""
     # One process owns the file. Saying so spares SQLite its shared-memory index.
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     found: int = db.execute("PRAGMA user_version").fetchone()[0]
@@ -194,7 +194,7 @@ def _stamped_format(db: sqlite3.Connection, path: Path) -> int:
 
 
 def _insertion(rows: list[_Row]) -> tuple[str, Sequence[object]]:
-    """Padded to a power of two with deletions of nothing, so that few statements are needed."""
+    """An INSERT and its values, padded with no-ops to a power of two so that it stays cached."""
     size = 1 << (len(rows) - 1).bit_length()
     values = [*chain.from_iterable(rows), *[None] * 4 * (size - len(rows))]
     return "INSERT INTO entries VALUES " + ",".join(["(?,?,?,?)"] * size), values

@@ -1,4 +1,4 @@
-"""Long work as a generator, which yields wherever the event loop may take a turn."""
+"""Long computations as generators, which yield wherever the event loop may run other work."""
 
 import asyncio
 from collections.abc import Generator, Iterable, Iterator
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 Steps: TypeAlias = Generator[None, None, T]
 
-SLICE = 500  # records between two turns of the event loop
+SLICE = 500  # records to handle between two yields
 
 
 async def run_cooperatively(steps: Steps[T]) -> T:

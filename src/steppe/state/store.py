@@ -1,8 +1,8 @@
-"""The one writer. Nothing that is not durable can be seen from outside a transaction.
+"""The store: the only writer of the state. Readers never see a change before it is durable.
 
 Waiting transactions run one after another on the real tables, without yielding, so each sees the
-ones before it. They are then undone, written to the journal under one fsync, and applied again.
-A long one has the writer to itself, and builds most of its writes aside while readers carry on.
+ones before it. They are then undone, written to the journal under one fsync, and applied again. A
+long transaction runs alone, and builds most of its writes off the tables while reads go on.
 
 Where servers share a journal, one store leads. The others refuse writes and replay its commits.
 """
@@ -21,16 +21,16 @@ from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
 from steppe.state import migrations
-from steppe.state.backlog import Backlog, LongRequest, Request
 from steppe.state.batch import Batch
 from steppe.state.journal import Entry, Journal, NotLeader
 from steppe.state.steps import SLICE, Steps
-from steppe.state.table import BrokenIndex, Feed, Table
-from steppe.state.transaction import Bulk, Commit, Transaction, apply, merged
+from steppe.state.table import BrokenIndex, IndexFeed, Table
+from steppe.state.transaction import BulkWrite, Commit, Transaction, apply, merged
+from steppe.state.write_queue import LongWriteRequest, WriteQueue, WriteRequest
 
 T = TypeVar("T")
 
-_LEFT_TO_READERS = 100  # changes by which an index may lag
+_INDEX_LAG = 100  # an index may lag by this many changes, until it is next read
 
 
 class _Subscription(NamedTuple):
@@ -55,44 +55,47 @@ class _Subscription(NamedTuple):
 
 
 class Store:
+    """Holds the state, runs transactions on it, and publishes their commits."""
+
     def __init__(self, journal: Journal, clock: Clock, rng: Random) -> None:
         self.state = codec.load(journal.load())
         self.state.use_format(journal.format)
         self.clock, self.rng = clock, rng
         self._journal = journal
-        self._backlog = Backlog(clock)
+        self._queue = WriteQueue(clock)
         self._requested = asyncio.Event()
         self._writing = asyncio.Lock()
-        self._why_not: Callable[[], str] | None = None  # set while it follows
+        self._why_not: Callable[[], str] | None = None  # set while this store may not write
         self._check_current: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
         self._recorders: list[_Subscription] = []
         self._subscribers: list[_Subscription] = []
         self._term_subscribers: list[_Subscription] = []
         self._watchers: dict[str, set[asyncio.Event]] = {name: set() for name in self.state.tables}
-        self._broken_feeds: set[Feed[Any, Any]] = set()
+        self._broken_feeds: set[IndexFeed[Any, Any]] = set()
         for table in self.state.tables.values():
             for feed in table.feeds:
                 feed.on_broken = self._note_broken
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""
-        return self._request(self._backlog.calls, Request, work)
+        return self._request(self._queue.foreground, WriteRequest, work)
 
     def transact_background(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        """The same, for a controller. It gives way to a crowd of callers, but never wholly."""
-        return self._request(self._backlog.chores, Request, work)
+        """Like `transact`, for controllers. Under load it has a lower priority."""
+        return self._request(self._queue.background, WriteRequest, work)
 
     def transact_long(
-        self, prepare: Callable[[Bulk], Steps[Callable[[Transaction], T]]]
+        self, prepare: Callable[[BulkWrite], Steps[Callable[[Transaction], T]]]
     ) -> asyncio.Future[T]:
-        """One commit of what `prepare` writes in steps, and of the work that it returns.
+        """Run a large transaction in steps, while reads go on and other writes wait.
 
-        The state stands still meanwhile. The work cannot see the bulk, and writes other records.
+        `prepare` writes to a `BulkWrite` and returns the final work, and both make one commit. That
+        work cannot see the bulk's writes, and must write other records.
         """
-        return self._request(self._backlog.calls, LongRequest, prepare)
+        return self._request(self._queue.foreground, LongWriteRequest, prepare)
 
     def _request(
-        self, queue: deque[Request], kind: type[Request], work: Callable[[Any], Any]
+        self, queue: deque[WriteRequest], kind: type[WriteRequest], work: Callable[[Any], Any]
     ) -> asyncio.Future[Any]:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._why_not:
@@ -105,7 +108,7 @@ class Store:
     @property
     def waiting(self) -> int:
         """How many transactions have yet to run."""
-        return len(self._backlog)
+        return len(self._queue)
 
     def record(
         self, recorder: Callable[[Commit], None], *, resync: Callable[[], None] | None = None
@@ -154,7 +157,7 @@ class Store:
             await self._requested.wait()
             self._requested.clear()
             self._rebuild_broken_indexes()
-            while self._backlog:
+            while self._queue:
                 async with self._writing:
                     with meters.timed("steppe.store.commit_ms"):
                         await self._write()
@@ -167,79 +170,82 @@ class Store:
             self.state.use_format(self._journal.format)
 
     def lead(self, check_current: Callable[[], Awaitable[None]]) -> None:
-        """An answer that needed no write waits for `check_current`: it too must not be stale."""
+        """Accept writes. A transaction that writes nothing must pass `check_current` instead.
+
+        Otherwise a leader that has been replaced could give a stale answer.
+        """
         self._why_not, self._check_current = None, check_current
 
     def refuse_writes(self, why: Callable[[], str]) -> None:
-        """Until `lead`. Transactions that are still waiting are refused too."""
+        """Raise NotLeader for waiting and future transactions, until `lead` is called."""
         self._why_not = why
-        for request in self._backlog.drain():
+        for request in self._queue.drain():
             if not request.reply.done():
                 request.reply.set_exception(NotLeader(why()))
 
     async def step_down(self, why: Callable[[], str]) -> None:
-        """Refuse writes, and let the one that is under way end. After this it can replay."""
+        """Refuse writes, and wait for the one under way. After this the store can replay."""
         self.refuse_writes(why)
         async with self._writing:
             self._term_subscribers.clear()
 
     async def replay(self, batch: Sequence[Entry]) -> None:
-        """Apply what the leader appended."""
+        """Apply a batch that the leader appended."""
         for entries in codec.split(batch):
             commit = await codec.decode(self.state, entries)
-            await self._digest(self._publish([commit]))
+            await self._update_indexes(self._publish([commit]))
 
     async def skip_to(self, entries: Sequence[Entry]) -> None:
-        """Reach a later state, given whole, in one commit: those between are not to be had."""
+        """Jump to a later, complete state in one commit, when the log between has been trimmed."""
         commit, indexes = await codec.difference(self.state, entries)
         apply(self.state, commit)
         for name, table in self.state.tables.items():
             table.index = indexes.get(name, 0)
         for recorder in self._recorders:
             recorder.deliver(commit)
-        self._tell(commit)
+        self._notify_subscribers(commit)
         self._wake(self._watchers)
-        await self._digest(commit.by_table)
+        await self._update_indexes(commit.by_table)
 
     async def _write(self) -> None:
         batch = Batch(self.state, self.clock, self.rng)
-        if request := self._backlog.long():
+        if request := self._queue.take_long():
             await batch.run_long(request)
         else:
-            await batch.run(self._backlog.batch())
+            await batch.run(self._queue.batch())
         try:
             await (self._journal.append(batch.entries) if batch.commits else self._check_current())
         except Unavailable as error:
-            batch.refuse(error)
+            batch.fail(error)
         else:
             changed = self._publish(batch.commits) if batch.commits else ()
-            batch.answer()
-            await self._digest(changed)
+            batch.send_replies()
+            await self._update_indexes(changed)
 
     def _publish(self, commits: list[Commit]) -> Iterable[Table[Any, Any]]:
-        """Gives the tables that have changed."""
+        """Apply durable commits and notify subscribers. Returns the tables that changed."""
         for commit in commits:
             apply(self.state, commit)
             for recorder in self._recorders:
                 recorder.deliver(commit)
-        self._tell(whole := merged(commits))
+        self._notify_subscribers(whole := merged(commits))
         self._wake(table.name for table in whole.by_table)
         return whole.by_table
 
-    async def _digest(self, tables: Iterable[Table[Any, Any]]) -> None:
-        """Bring the indexes nearly up to date, so that no reader has much to do."""
+    async def _update_indexes(self, tables: Iterable[Table[Any, Any]]) -> None:
+        """Bring the indexes nearly up to date, in slices, so that no reader has much to do."""
         for table in tables:
             for feed in table.feeds:
                 try:
-                    while len(feed.behind) > 2 * SLICE:
+                    while len(feed.pending) > 2 * SLICE:
                         await asyncio.sleep(0)
                         feed.catch_up(2 * SLICE)
-                    if len(feed.behind) > _LEFT_TO_READERS:
+                    if len(feed.pending) > _INDEX_LAG:
                         feed.catch_up()
                 except BrokenIndex:
                     pass  # `run` has been told
 
-    def _note_broken(self, feed: Feed[Any, Any]) -> None:
+    def _note_broken(self, feed: IndexFeed[Any, Any]) -> None:
         self._broken_feeds.add(feed)
         self._requested.set()
 
@@ -248,7 +254,7 @@ class Store:
         while self._broken_feeds:
             codec.catch_up_or_stop(self._broken_feeds.pop())
 
-    def _tell(self, commit: Commit) -> None:
+    def _notify_subscribers(self, commit: Commit) -> None:
         touched = set(commit.by_table)
         for each in (*self._subscribers, *self._term_subscribers):
             if not each.tables or commit.is_restore or not touched.isdisjoint(each.tables):

@@ -1,4 +1,4 @@
-"""Each job's summary and status, kept in step inside the transaction that changes them."""
+"""Each job's summary and status. They are updated in the transaction that affects them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,8 +13,8 @@ from steppe.state.tables import State
 from steppe.state.transaction import Change, Transaction
 
 
-class Shifts:
-    """What changes to allocations do to their jobs' counts."""
+class SummaryDeltas:
+    """The changes to jobs' summary counts that follow from changes to allocations."""
 
     def __init__(self, state: State) -> None:
         self._jobs = state.jobs
@@ -36,25 +36,28 @@ class Shifts:
                 shift(self.live, key, growth)
 
 
-def refresh(tx: Transaction, shifts: Shifts) -> None:
-    """`shifts` are those of a bulk that goes with the transaction, which the tables do not show."""
-    state, unseen = tx.state, dict(shifts.live)
-    shifts.add(tx.changes_to(state.allocations))
+def refresh(tx: Transaction, deltas: SummaryDeltas) -> None:
+    """Update the summary and status of each job that the transaction touches.
+
+    `deltas` holds the changes of a `Bulk` in the same commit, which the tables do not show yet.
+    """
+    state, unseen = tx.state, dict(deltas.live)
+    deltas.add(tx.changes_to(state.allocations))
     evaluations = [each.new for each in tx.changes_to(state.evaluations) if each.new]
     queued = {each.job_key: asked for each in evaluations if (asked := each.queued_allocations)}
-    stirred = dict.fromkeys(
+    touched = dict.fromkeys(
         [
-            *shifts.live,
+            *deltas.live,
             *(each.job_key for each in evaluations),
             *(each.new.key for each in tx.changes_to(state.jobs) if each.new),
         ]
     )
-    for key in shifts.columns | stirred:
+    for key in deltas.columns | touched:
         if not (job := state.jobs.get(key)):
             continue
-        _count(tx, job, shifts.columns.get(key, {}), queued.get(key, {}))
-        if key in stirred:
-            has_grown = shifts.live.get(key, 0) > 0
+        _count(tx, job, deltas.columns.get(key, {}), queued.get(key, {}))
+        if key in touched:
+            has_grown = deltas.live.get(key, 0) > 0
             status = "running" if has_grown else _status(state, job, unseen.get(key, 0))
             if status != job.status:
                 tx.put(state.jobs, replace(job, status=status))
@@ -63,7 +66,7 @@ def refresh(tx: Transaction, shifts: Shifts) -> None:
 
 
 def recount(tx: Transaction, job: Job) -> None:
-    """Rebuild the summary from what is stored, forgetting what has been collected."""
+    """Rebuild a job's summary from the stored records. Garbage-collected ones drop out."""
     state = tx.state
     summary = state.summaries[job.key]
     groups = {name: GroupSummary(queued=row.queued) for name, row in summary.summary.items()}
@@ -82,13 +85,13 @@ def _column(allocation: Allocation) -> str:
 
 
 def _count(
-    tx: Transaction, job: Job, shifts: Mapping[tuple[str, str], int], queued: dict[str, int]
+    tx: Transaction, job: Job, deltas: Mapping[tuple[str, str], int], queued: dict[str, int]
 ) -> None:
     old = tx.state.summaries.get(job.key)
     groups = dict(old.summary) if old else {}
     for group in job.task_groups:
         groups.setdefault(group.name, GroupSummary())
-    for (name, column), by in shifts.items():
+    for (name, column), by in deltas.items():
         row = groups.get(name, GroupSummary())
         groups[name] = replace(row, **{column: getattr(row, column) + by})
     for name, row in groups.items():

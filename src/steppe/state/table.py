@@ -20,7 +20,7 @@ class BrokenIndex(Exception):
     """An index cannot be built, because its code raises on one of the table's records."""
 
 
-class Feed(Generic[K, R]):
+class IndexFeed(Generic[K, R]):
     """Passes a table's changes to one index, and rebuilds the index if its code raises."""
 
     def __init__(
@@ -30,24 +30,24 @@ class Feed(Generic[K, R]):
         reset: Callable[[], None],
     ) -> None:
         self._table, self._update, self._reset = table, update, reset
-        self.behind: dict[K, R | None] = {}  # the changed records, as the index last saw them
-        self.on_broken: Callable[[Feed[K, R]], None] = lambda _: None
+        self.pending: dict[K, R | None] = {}  # the changed records, as the index last saw them
+        self.on_broken: Callable[[IndexFeed[K, R]], None] = lambda _: None
         self._is_broken = False
 
     def catch_up(self, most: int | None = None) -> None:
         """Apply the waiting changes, or `most` of them. Raises BrokenIndex."""
-        if not (behind := self.behind):
+        if not (pending := self.pending):
             return
         if self._is_broken:
             self._rebuild()
             return
-        if most is None or len(behind) <= most:
-            self.behind = {}
+        if most is None or len(pending) <= most:
+            self.pending = {}
         else:
-            behind = {key: behind.pop(key) for key in list(islice(behind, most))}
+            pending = {key: pending.pop(key) for key in list(islice(pending, most))}
         current, update = self._table.get, self._update
         try:
-            for key, old in behind.items():
+            for key, old in pending.items():
                 if (new := current(key)) is not old:
                     update(key, old, new)
         except Exception as error:  # the index may be half updated
@@ -62,21 +62,21 @@ class Feed(Generic[K, R]):
                 self._update(key, None, record)
             except Exception as error:
                 # With a change left waiting, every read tries again and none sees this index.
-                self._is_broken, self.behind = True, {key: None}
+                self._is_broken, self.pending = True, {key: None}
                 self.on_broken(self)
                 raise BrokenIndex(
                     f"record {key} of {self._table.name} cannot be indexed ({type(error).__name__})"
                 ) from error
-        self._is_broken, self.behind = False, {}
+        self._is_broken, self.pending = False, {}
 
 
 class Table(Generic[K, R]):
-    """Read it freely; change it only through a transaction."""
+    """Records of one kind, by key. Read it freely; change it only through a transaction."""
 
     def __init__(self, name: str, kind: type[R], key_of: Callable[[R], K]) -> None:
         self.name, self.kind, self.key_of = name, kind, key_of
         self.index = 0  # of the last commit that touched it
-        self.feeds: list[Feed[K, R]] = []
+        self.feeds: list[IndexFeed[K, R]] = []
         self._records: dict[K, R] = {}
         self.get: Callable[[K], R | None] = self._records.get
 
@@ -94,13 +94,13 @@ class Table(Generic[K, R]):
 
     def observe(
         self, update: Callable[[K, R | None, R | None], None], reset: Callable[[], None]
-    ) -> Feed[K, R]:
+    ) -> IndexFeed[K, R]:
         """Attach an index, which must call the feed's `catch_up` before each read.
 
         `update` gets each change as (key, old, new), and also the undoing of one. `reset` empties
         the index for a rebuild.
         """
-        self.feeds.append(feed := Feed(self, update, reset))
+        self.feeds.append(feed := IndexFeed(self, update, reset))
         return feed
 
     def set(self, key: K, record: R | None) -> None:
@@ -110,13 +110,13 @@ class Table(Generic[K, R]):
         else:
             self._records[key] = record
         for feed in self.feeds:
-            feed.behind.setdefault(key, old)
+            feed.pending.setdefault(key, old)
 
     def set_all(self, records: Mapping[K, R | None]) -> None:
         stored = self._records
         olds = dict(zip(records, map(stored.get, records), strict=True))
         for feed in self.feeds:
-            feed.behind = olds | feed.behind
+            feed.pending = olds | feed.pending
         for key, record in records.items():
             if record is None:
                 stored.pop(key, None)
@@ -125,7 +125,7 @@ class Table(Generic[K, R]):
 
 
 class Index(Generic[G, R]):
-    """A table's records by group. One for which `group_of` gives None is left out."""
+    """A table's records by group. A record for which `group_of` gives None is left out."""
 
     def __init__(self, table: Table[K, R], group_of: Callable[[R], G | None]) -> None:
         self._group_of = group_of
@@ -133,7 +133,7 @@ class Index(Generic[G, R]):
         self._feed = table.observe(self._update, self._groups.clear)
 
     def __getitem__(self, group: G) -> Collection[R]:
-        """A view: copy it before changing the table, and ask again afterwards."""
+        """A live view. Copy it before changing the table, and ask again afterwards."""
         self._feed.catch_up()
         members = self._groups.get(group)
         return members.values() if members else ()

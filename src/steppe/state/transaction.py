@@ -1,4 +1,4 @@
-"""A batch of puts and deletes under one index, which can be undone and done again."""
+"""Transactions and commits: puts and deletes under one index, which can be undone and redone."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -28,9 +28,11 @@ _table, _key_and_new, _old_and_new = itemgetter(0), itemgetter(1, 3), itemgetter
 
 @dataclass(frozen=True, slots=True)
 class Commit:
+    """The changes of one transaction, or of several that were merged."""
+
     index: int
     changes: tuple[Change, ...]
-    follows: int = 0  # the index before it
+    follows: int = 0  # the state's index before this commit
     is_restore: bool = False
     by_table: dict[Table[Any, Any], list[Change]] = field(init=False, compare=False)
 
@@ -40,12 +42,13 @@ class Commit:
             self.by_table.setdefault(table, []).extend(changes)
 
     def of(self, table: Table[K, R]) -> list[tuple[R | None, R | None]]:
+        """The (old, new) pairs of one table."""
         changes = self.by_table.get(table)
         return list(map(_old_and_new, changes)) if changes else []
 
 
 def merged(commits: Sequence[Commit]) -> Commit:
-    """Consecutive commits as one, in which a record may change more than once."""
+    """Merge consecutive commits into one, in which a record may change more than once."""
     if len(commits) == 1:
         return commits[0]
     changes = tuple(chain.from_iterable(each.changes for each in commits))
@@ -54,7 +57,7 @@ def merged(commits: Sequence[Commit]) -> Commit:
 
 
 class Transaction:
-    """Writes go straight to `state`, so later reads in the transaction see them."""
+    """A set of writes. They go straight to `state`, so later reads in the transaction see them."""
 
     def __init__(self, state: State, now: Instant, rng: Random) -> None:
         self.state, self.now, self.rng = state, now, rng
@@ -63,7 +66,7 @@ class Transaction:
         self._changes: dict[Table[Any, Any], dict[Hashable, Change]] = defaultdict(dict)
 
     def put(self, table: Table[K, R], record: R) -> R:
-        """Store the record with its indexes and times filled in, and return it so."""
+        """Store the record with its indexes and times filled in, and return the stored version."""
         key = table.key_of(record)
         old = table.get(key)
         stamped: R = self._stamp(record, old)
@@ -75,11 +78,14 @@ class Transaction:
             self._set(table, key, old, None)
 
     def begin_restore(self, index: int) -> None:
-        """Rise above a snapshot's index. The caller keeps summaries and registrations in step."""
+        """Mark this as a restore, with an index above the snapshot's.
+
+        Summaries and registrations are then not updated automatically: the caller must do that.
+        """
         self.index, self.is_restore = max(self.index, index + 1), True
 
     def restore(self, table: Table[K, R], records: Iterable[R]) -> None:
-        """Make these the table's records, with the times and the create index that they have."""
+        """Replace all of the table's records. They keep their times and their create index."""
         wanted: dict[K, Any] = {table.key_of(record): record for record in records}
         for key in [key for key in map(table.key_of, table) if key not in wanted]:
             self.delete(table, key)
@@ -96,7 +102,7 @@ class Transaction:
         return list(changes.values()) if changes else []
 
     def commit(self, beside: "Transaction | None" = None) -> Commit:
-        """What has changed so far."""
+        """The changes so far, after those of `beside`. It does not end the transaction."""
         changes = list(beside.commit().changes) if beside else []
         for of_table in self._changes.values():
             changes += of_table.values()
@@ -128,8 +134,8 @@ class Transaction:
         )
 
 
-class Bulk(Transaction):
-    """Writes that no read sees, not even its own, so it can be built between turns of the loop."""
+class BulkWrite(Transaction):
+    """Writes that stay off the tables, so they can be built across yields. No read sees them."""
 
     def _set(self, table: Table[K, R], key: K, old: R | None, new: R | None) -> None:
         self._note(table, key, old, new)

@@ -1,4 +1,4 @@
-"""What the live allocations of each node hold, kept as running totals."""
+"""Running totals of the resources that each node's live allocations hold."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +22,7 @@ class NodeUsage:
     cores: dict[int, int] = field(default_factory=dict)
 
     def add(self, held: AllocatedResources, times: int = 1) -> None:
-        """With `times=-1`, release."""
+        """Count the resources as held or, with `times=-1`, as released."""
         self.allocations += times
         self.cpu += times * held.peak_cpu
         self.memory_mb += times * held.peak_memory_mb
@@ -42,21 +42,26 @@ _IDLE = NodeUsage()
 
 
 class Usage:
+    """An index of `NodeUsage` by node ID, which also tracks the nodes that have changed."""
+
     def __init__(self, nodes: Table[str, Node], allocations: Table[str, Allocation]) -> None:
         self._nodes: dict[str, NodeUsage] = {}
         self._revision = 0
-        self._revisions: dict[str, int] = {}  # of each node's last change, the oldest first
+        self._revisions: dict[str, int] = {}  # of each node's last change, in order
         self._forgotten = 0  # the revision of the last rebuild, or of the last deletion of a node
         self._of_nodes = nodes.observe(self._note_node, partial(self._reset, self._revisions))
         self._of_allocations = allocations.observe(self._update, partial(self._reset, self._nodes))
 
     def __getitem__(self, node_id: str) -> NodeUsage:
-        """Copy it before adding to it."""
+        """The index's own object: copy it before adding to it."""
         self._of_allocations.catch_up()
         return self._nodes.get(node_id, _IDLE)
 
     def changed_since(self, revision: int) -> tuple[list[str] | None, int]:
-        """The nodes whose record or usage has changed, or None for any, and the revision now."""
+        """The nodes whose record or usage changed after `revision`, and the current revision.
+
+        In place of the nodes, None means that any of them may have changed.
+        """
         self._of_nodes.catch_up()
         self._of_allocations.catch_up()
         if revision <= self._forgotten:
@@ -102,5 +107,5 @@ class Usage:
 
 
 def holds_the_same(old: Allocation, new: Allocation) -> bool:
-    """As after nearly every report."""
+    """Whether a change leaves the held resources as they were, as nearly every report does."""
     return old.allocated_resources is new.allocated_resources and old.is_live == new.is_live

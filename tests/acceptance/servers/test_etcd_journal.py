@@ -11,8 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, NotFound, Unavailable
-from steppe.state.etcd import layout, upkeep
-from steppe.state.etcd.gateway import Gateway
+from steppe.state.etcd import layout, lease, upkeep
+from steppe.state.etcd.gateway import EtcdGateway
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.journal import NotLeader, UnusableJournal
 from tests.acceptance.etcd_members import running_etcd
@@ -70,7 +70,7 @@ async def test_a_follower_keeps_up_and_takes_over_when_the_leader_resigns(settin
             assert (a.terms, b.terms, a.cluster.is_leader) == (1, 1, False)
 
 
-async def test_the_roll_shows_who_is_alive(settings):
+async def test_membership_shows_who_is_alive(settings):
     def roll():
         return {each.name: each.is_alive for each in b.cluster.members}
 
@@ -144,13 +144,13 @@ async def test_20000_allocations_are_absent_if_the_writer_dies_midway_and_else_w
 
 async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_path, monkeypatch):
     def is_tidy():
-        """By the snapshot: after a late one the log stays long, until more is written."""
+        """Judged by the snapshot: after a late one the log stays long until more is written."""
         found = etcd.contents("/steppe/@snapshot").get("/steppe/@snapshot")
         last = layout.parse_manifest(found, layout.SNAPSHOT).position.sequence if found else 0
         return a.cluster.journal.position.sequence - last < 10
 
     monkeypatch.setattr(upkeep, "LEAST_LOG_BYTES", 100_000)
-    monkeypatch.setattr(upkeep, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(upkeep, "_CHECK_SECONDS", 0.01)
     with running_etcd(tmp_path) as etcd:
         async with serving(etcd.settings(), "a") as a:
             await (await a.elected()).put("gone")
@@ -159,7 +159,7 @@ async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_pa
                 await a.store.transact(lambda tx: tx.delete(tx.state.namespaces, "gone"))
                 for number in range(300):  # 6 MB, inline and in chunks
                     await a.put(str(number % 4), noise((2000, 40_000)[number % 2] + number))
-                    if number % 10 == 9:  # on a busy machine, the upkeep may need a moment
+                    if number % 10 == 9:  # on a busy machine, compaction may need a moment
                         await until(is_tidy)
                         assert len(etcd.contents("/steppe/@log/")) < 20
                 assert int(etcd.members[0].call("maintenance/status")["dbSize"]) < 3_000_000
@@ -172,19 +172,20 @@ async def test_size_levels_off_and_a_follower_catches_up_after_compaction(tmp_pa
 
 
 async def test_faults_in_compaction_and_in_renewing_the_lease_end_no_term(settings, monkeypatch):
-    call, errors = Gateway.call, [RuntimeError()]
+    call, renewals = EtcdGateway.call, []
 
     async def faulty_call(self, path, *rest, **options):
-        if path == "lease/keepalive" and errors:
-            raise errors.pop()
+        if path == "lease/keepalive":
+            renewals.append(path)
+            assert len(renewals) > 1, "the first one fails"
         return await call(self, path, *rest, **options)
 
-    monkeypatch.setattr(Gateway, "call", faulty_call)
-    monkeypatch.setattr(upkeep, "_tidy_if_due", mock.Mock(side_effect=RuntimeError))
+    monkeypatch.setattr(EtcdGateway, "call", faulty_call)
+    monkeypatch.setattr(lease, "_RENEWALS", settings.lease_seconds * 10)
+    monkeypatch.setattr(upkeep, "_snapshot_if_due", mock.Mock(side_effect=RuntimeError))
     with reported_faults() as faults:
         async with serving(settings, "a") as a:
-            # The pauses before the fourth try outlast a lease that is not renewed.
-            await until(lambda: faults.count("etcd compaction") == 4)
+            await until(lambda: faults.count("etcd compaction") > 1 and len(renewals) > 1)
             await a.put("after")
             assert (a.terms, faults.count("etcd lease")) == (1, 1)
 

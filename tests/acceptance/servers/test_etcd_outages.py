@@ -156,7 +156,7 @@ async def test_tls_and_a_password(tmp_path):
                 await reloaded(etcd.settings(**login | wrong))
         async with connected(etcd.settings()) as gateway:
             with pytest.raises(EtcdError, match="certificate is not trusted"):
-                await gateway.call("kv/range", {"key": b"any"}, patience=0.1)
+                await gateway.call("kv/range", {"key": b"any"}, seconds=0.1)
 
     (again := tmp_path / "again").mkdir()
     flags += ["--client-cert-auth", "--trusted-ca-file", files["ca_file"]]

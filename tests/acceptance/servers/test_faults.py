@@ -39,7 +39,7 @@ class World:
 
     @contextlib.contextmanager
     def cut_off(self, number):
-        """From all but the writers, which can then still be told something false."""
+        """Cut a host off from all but the writers, to whom it could still give stale answers."""
         neighbours = [*self.cables[number].inside, "ip", "neighbour"]
         others = [host(each) for each in self.cables if each != number]
         for other in others:

@@ -1,1 +1,1 @@
-"""The nodes: their sessions, reports and lookups, their silences and their drains."""
+"""The server's side of nodes: their sessions, reports, lookups, heartbeats and drains."""

@@ -1,4 +1,4 @@
-"""What happens to an allocation outside the scheduler: reports, silence and `alloc stop`."""
+"""Changes to allocations outside the scheduler: reports, missed heartbeats and `alloc stop`."""
 
 from collections.abc import Iterable
 
@@ -11,13 +11,13 @@ from steppe.model.policies import DisconnectStrategy
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
 from steppe.server.scheduling import evaluations
-from steppe.state import registry
+from steppe.state import registrations
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 
 def stop(tx: Transaction, alloc_id: str, *, no_shutdown_delay: bool = False) -> Evaluation:
-    """Have the scheduler stop it and place another."""
+    """Have the scheduler stop the allocation and place another."""
     if not (allocation := tx.state.allocations.get(alloc_id)):
         raise NotFound("alloc not found")
     if allocation.job_key not in tx.state.jobs:
@@ -36,31 +36,31 @@ def take_reports(tx: Transaction, node_id: str, reports: Iterable[AllocReport]) 
 
 
 def take_reports_of_many(tx: Transaction, reports: Iterable[tuple[str, AllocReport]]) -> None:
-    """Each comes with the ID of the node that made it."""
-    state, troubled = tx.state, []
+    """Store reports, each paired with the ID of the node that sent it."""
+    state, to_evaluate = tx.state, []
     for node_id, report in reports:
         old = state.allocations.get(report.id)
         if not old or old.node_id != node_id:
             continue
         new = reported(old, report)
         if new.is_live and report.sequence >= old.report_sequence:
-            registry.register(tx, new, report.services)
+            registrations.register(tx, new, report.services)
         if new == old:
             continue
         tx.put(state.allocations, new)
-        if _leaves_a_gap(state, old, new):
-            troubled.append(new)
-    request_evaluations(tx, troubled, "alloc-failure")
+        if _needs_evaluation(state, old, new):
+            to_evaluate.append(new)
+    request_evaluations(tx, to_evaluate, "alloc-failure")
 
 
 def request_evaluations(tx: Transaction, allocations: Iterable[Allocation], cause: str) -> None:
-    """One for each job among them, which names one of their nodes."""
+    """Request one evaluation for each of the allocations' jobs, naming one of their nodes."""
     for key, node_id in {each.job_key: each.node_id for each in allocations}.items():
         evaluations.request(tx, key, cause, node_id=node_id)
 
 
 def reported(allocation: Allocation, report: AllocReport) -> Allocation:
-    """A late report changes nothing, and none brings an ended allocation back to life."""
+    """The allocation with the report applied. A stale one is ignored, and none undoes an end."""
     if report.sequence < allocation.report_sequence:
         return allocation
     allocation = replace(
@@ -88,8 +88,8 @@ def reported(allocation: Allocation, report: AllocReport) -> Allocation:
     )
 
 
-def unheard_of(allocation: Allocation) -> AllocReport:
-    """What a full report says by leaving out an allocation: the node never got it."""
+def implied_report(allocation: Allocation) -> AllocReport:
+    """The report implied when a `Hello` omits an allocation: the node never received it."""
     return AllocReport(
         id=allocation.id,
         sequence=allocation.report_sequence,
@@ -103,7 +103,7 @@ def disconnect_strategy(state: State, allocation: Allocation) -> DisconnectStrat
 
 
 def silenced(state: State, allocation: Allocation, now: Instant) -> Allocation:
-    """An unfinished allocation, now that its node has stopped answering."""
+    """An unfinished allocation as `unknown` or `lost`, now that its node has stopped answering."""
     strategy = disconnect_strategy(state, allocation)
     allocation = replace(allocation, silent_since=now, returning=False)
     if not (allocation.is_wanted and strategy and (strategy.lost_after or not strategy.replace)):
@@ -123,7 +123,8 @@ def lost(allocation: Allocation, cause: str, now: Instant) -> Allocation:
     return ended.because(f"{cause}, so it is lost.", now)
 
 
-def _leaves_a_gap(state: State, old: Allocation, new: Allocation) -> bool:
+def _needs_evaluation(state: State, old: Allocation, new: Allocation) -> bool:
+    """Whether a report may call for a replacement."""
     if old.has_ended:
         return old.silent_since != new.silent_since
     if not (new.has_ended and new.is_wanted):

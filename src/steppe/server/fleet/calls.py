@@ -14,9 +14,7 @@ from steppe.model import features
 from steppe.model.errors import Conflict, Unavailable
 from steppe.protocol.calls import Call, Calling
 from steppe.protocol.negotiation import limited
-from steppe.protocol.session import (
-    CallRequest,
-)
+from steppe.protocol.session import CallRequest
 from steppe.server.fleet.session import Session
 
 _ANSWER_SECONDS = 10

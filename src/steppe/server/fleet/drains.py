@@ -1,4 +1,4 @@
-"""Emptying nodes at the pace that each job allows. The scheduler moves what is marked here."""
+"""Draining nodes at the pace that each job allows. The scheduler moves what is marked here."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -53,8 +53,8 @@ def set_drain(
     return nodes.save(tx, nodes.with_event(node, "Node drain strategy set", tx.now, "Drain"))
 
 
-def concerns(state: State, commit: Commit) -> list[None]:
-    """There is one key for all drains, since a group's pace is shared between nodes."""
+def affected_keys(state: State, commit: Commit) -> list[None]:
+    """All drains share one key, because a group's `max_parallel` applies across nodes."""
     return [None] if state.draining_nodes[True] else []
 
 
@@ -103,7 +103,7 @@ def _unmarked(allocations: Iterable[Allocation]) -> list[Allocation]:
 
 
 def _may_move(state: State, key: JobKey, name: str, waiting: list[Allocation]) -> list[Allocation]:
-    """Never take a group below its count less `migrate.max_parallel` of healthy copies."""
+    """Those that may migrate now, leaving the group `count - max_parallel` healthy copies."""
     job = state.jobs.get(key)
     if not job or not (group := job.group(name)):
         return []  # the scheduler is about to stop them

@@ -11,14 +11,7 @@ from steppe.model.errors import Invalid, SteppeError
 from steppe.model.release import THIS_RELEASE, incompatibility
 from steppe.model.time import SECOND
 from steppe.protocol.negotiation import limited
-from steppe.protocol.session import (
-    FromNode,
-    Hello,
-    Rejected,
-    ServerSession,
-    Unreadable,
-    Welcome,
-)
+from steppe.protocol.session import FromNode, Hello, Rejected, ServerSession, Unreadable, Welcome
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
 from steppe.server.fleet.liveness import Liveness
@@ -63,7 +56,7 @@ class Handshake:
         return hello
 
     def _read_hello(self, first: FromNode | Unreadable) -> Hello:
-        """Without what the cluster cannot store yet. The node joins again once it can."""
+        """The `Hello`, less what the cluster cannot store yet. The node rejoins once it can."""
         if isinstance(first, Unreadable):
             if not first.rest:
                 raise Invalid(f"the node's greeting cannot be read: {first.cause}")

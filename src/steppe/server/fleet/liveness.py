@@ -1,7 +1,8 @@
-"""Which nodes have stopped answering. Heartbeats stay in memory, out of the journal.
+"""Detecting nodes that have missed their heartbeats. Heartbeats are kept in memory only.
 
-Deadlines run on the time for which this server has been listening. A stall (a frozen process, a
-long plan, a suspended machine) adds next to nothing to it, so it costs no node its place.
+Deadlines are measured in time for which this server has been listening. A stall (a frozen process,
+a long plan, a suspended machine) adds next to nothing to that time, so it cannot make a healthy
+node look dead.
 """
 
 import asyncio
@@ -27,6 +28,8 @@ _HEARTBEATS_A_SECOND = 200  # above which a fleet is asked to slow down
 
 
 class Liveness:
+    """Keeps a deadline for each ready node, and marks the node down or disconnected after it."""
+
     def __init__(self, store: Store, config: ServerConfig) -> None:
         self._store = store
         self._allowance = config.min_heartbeat_ttl + config.heartbeat_grace
@@ -34,16 +37,16 @@ class Liveness:
         self._listened: Duration = 0
         self._first_allowance = max(config.failover_heartbeat_ttl, self._allowance)
         self._deadlines: dict[str, Duration] = {}
-        store.subscribe(self._notice)
+        store.subscribe(self._on_commit)
 
-    def start_over(self) -> None:
-        """Give every ready node time to find this server."""
+    def reset_deadlines(self) -> None:
+        """Give every ready node the longer failover deadline, in which to find this server."""
         self._deadlines = {}  # first, so that a fault below leaves none from an earlier term
         due, stored = self._listened + self._first_allowance, self._store.state.nodes
         self._deadlines = {node.id: due for node in stored if node.status == "ready"}
 
     def heartbeat_interval(self) -> Duration:
-        """Longer in a large fleet, but never over half the deadline, which stays as it is."""
+        """How often nodes must send one: less in a large fleet, but at least twice per deadline."""
         shared = len(self._deadlines) * SECOND // _HEARTBEATS_A_SECOND
         return max(self._shortest_interval, min(shared, self._allowance // 2))
 
@@ -57,14 +60,14 @@ class Liveness:
             self._listened += _TICK
             silent = batches(self._overdue(self._deadlines), lambda each: len(on_node[each]))
             try:
-                # Together, so that the scheduler moves nothing from one of them to another.
-                await asyncio.gather(*map(self._give_up, silent))
+                # All at once, so that the scheduler moves nothing from one dead node to another.
+                await asyncio.gather(*map(self._mark_silent, silent))
             except Unavailable as error:
-                # Nor could a node have joined meanwhile, so this time does not count either.
+                # No node can join while writes fail, so this time must not count against them.
                 log.warning("cannot record silent nodes: %s", error)
                 self._listened -= self._allowance
 
-    async def _give_up(self, node_ids: list[str]) -> None:
+    async def _mark_silent(self, node_ids: list[str]) -> None:
         try:
             silent = await self._store.transact(partial(self._mark, node_ids))
         except Unavailable:
@@ -83,18 +86,18 @@ class Liveness:
             self.heard_from(node_ids[0])  # to try again after another deadline
         else:
             for node_id in node_ids:
-                await self._give_up([node_id])
+                await self._mark_silent([node_id])
 
-    def _notice(self, commit: Commit) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         if commit.is_restore:
-            self.start_over()
+            self.reset_deadlines()
 
     def _overdue(self, node_ids: Iterable[str]) -> list[str]:
         now, deadlines = self._listened, self._deadlines
         return [each for each in node_ids if deadlines.get(each, now) < now]
 
     def _mark(self, node_ids: list[str], tx: Transaction) -> list[str]:
-        silent = self._overdue(node_ids)  # again: one may have been heard while this waited
+        silent = self._overdue(node_ids)  # again: a heartbeat may have come meanwhile
         nodes.mark_silent(tx, *silent)
         for node_id in silent:
             log.warning("node %s missed its heartbeats", node_id)

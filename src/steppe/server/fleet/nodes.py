@@ -1,4 +1,4 @@
-"""Nodes joining, changing, falling silent and leaving."""
+"""Changes to node records: joining, new fingerprints, missed heartbeats and purging."""
 
 import hashlib
 import hmac
@@ -35,7 +35,7 @@ def with_event(node: Node, message: str, now: Instant, subsystem: str = "Cluster
 
 
 def join(tx: Transaction, hello: Hello) -> None:
-    """The node becomes ready in the commit that holds its full report, and never sooner."""
+    """Store a node's `Hello`. It becomes ready in the same commit as its reports, never sooner."""
     state, node_id = tx.state, hello.node.id
     _authenticate(tx, node_id, hello.secret)
     node = state.nodes.get(node_id)
@@ -47,7 +47,7 @@ def join(tx: Transaction, hello: Hello) -> None:
 
     told = {report.id for report in hello.reports}
     silent = [each for each in state.allocations_on_node[node_id] if each.silent_since]
-    untold = [allocations.unheard_of(each) for each in silent if each.id not in told]
+    untold = [allocations.implied_report(each) for each in silent if each.id not in told]
     allocations.take_reports(tx, node_id, [*hello.reports, *untold])
     back = [each for each in silent if each.client_status == "unknown"]
     evaluations.request_for(tx, back, "reconnect", node_id)
@@ -69,6 +69,7 @@ def set_eligibility(tx: Transaction, node_id: str, eligibility: Eligibility) -> 
 
 
 def save(tx: Transaction, node: Node) -> list[Evaluation]:
+    """Store the node, and request evaluations of the system jobs."""
     tx.put(tx.state.nodes, node)
     return evaluations.request_for_system_jobs(tx, node.id)
 
@@ -83,6 +84,7 @@ def evaluate(tx: Transaction, node_id: str) -> list[Evaluation]:
 
 
 def mark_silent(tx: Transaction, *node_ids: str) -> None:
+    """Mark ready nodes as down or disconnected, and their allocations as lost or unknown."""
     found = filter(None, map(tx.state.nodes.get, node_ids))
     marked = [each for node in found if node.status == "ready" for each in _silence(tx, node)]
     allocations.request_evaluations(tx, marked, "node-update")
@@ -105,7 +107,7 @@ def newly_disconnected(state: State, commit: Commit) -> list[str]:
 
 
 def expire(tx: Transaction, node_id: str) -> Instant | None:
-    """Give up on a disconnected node's allocations as each one's `lost_after` passes."""
+    """Mark a disconnected node's allocations as lost, as each one's `lost_after` passes."""
     state = tx.state
     if not (node := state.nodes.get(node_id)) or node.status != "disconnected":
         return None
@@ -127,7 +129,7 @@ def expire(tx: Transaction, node_id: str) -> Instant | None:
 
 
 def purge(tx: Transaction, node_id: str) -> list[Evaluation]:
-    """Forget the node. If it is still there it joins again, and stops what it was running."""
+    """Delete the node. If it is still alive it joins again, and stops what it was running."""
     state = tx.state
     cause = f"Node {find(state, node_id).name} was purged"
     unfinished = [each for each in state.allocations_on_node[node_id] if not each.has_ended]
@@ -139,7 +141,7 @@ def purge(tx: Transaction, node_id: str) -> list[Evaluation]:
 
 
 def _lose_unsupported(tx: Transaction, node: Fingerprint) -> None:
-    """A node that has gone back to an older release must not run a job without a part of it."""
+    """Mark as lost the allocations that need a feature which the node, once downgraded, lacks."""
     state, lost = tx.state, []
     for allocation in list(state.allocations_on_node[node.id]) if missing_on(node) else ():
         job = state.job_of(allocation)
@@ -151,6 +153,7 @@ def _lose_unsupported(tx: Transaction, node: Fingerprint) -> None:
 
 
 def _authenticate(tx: Transaction, node_id: str, secret: str) -> None:
+    """Check the node's secret, or store it if the node is new."""
     digest = hashlib.sha256(secret.encode()).digest()
     if not (known := tx.state.credentials.get(node_id)):
         tx.put(tx.state.credentials, NodeCredential(node_id=node_id, secret_digest=digest))

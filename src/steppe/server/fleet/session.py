@@ -27,12 +27,12 @@ from steppe.protocol.session import (
     Unreadable,
 )
 from steppe.server.fleet import nodes
-from steppe.server.fleet.inbox import Inbox
 from steppe.server.fleet.liveness import Liveness
-from steppe.server.fleet.node_watches import NodeWatches
-from steppe.server.fleet.turns import Turns
-from steppe.server.fleet.watches import Watches
-from steppe.server.security.access import Access
+from steppe.server.fleet.report_queue import ReportQueue
+from steppe.server.fleet.send_pacer import SendPacer
+from steppe.server.fleet.subscriptions import NodeSubscriptions
+from steppe.server.fleet.watches import LookupWatches
+from steppe.server.security.access import AccessResolver
 from steppe.state.store import Store
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
@@ -42,51 +42,56 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 2
 
 
-class Shared(NamedTuple):
-    """What all of a server's sessions use."""
+class SessionDeps(NamedTuple):
+    """The parts of the server that all sessions use."""
 
     store: Store
     liveness: Liveness
-    watches: Watches
-    access: Access
-    inbox: Inbox
-    turns: Turns
-    placement_turns: Turns  # new work may wait a little, where a stop or a lookup's answer may not
+    watches: LookupWatches
+    access: AccessResolver
+    report_queue: ReportQueue
+    pacer: SendPacer  # for stops, updates and answers to lookups, which may not wait
+    placement_pacer: SendPacer  # for new allocations, which may wait a little
 
 
 class Session:
-    """Receiving never waits for the disk or for sending, so neither can starve a heartbeat."""
+    """The server's end of one node's session.
+
+    Receiving never waits for the disk or for sending, so neither can delay a heartbeat.
+    """
 
     def __init__(
         self,
         node_id: str,
         channel: ServerSession,
-        shared: Shared,
+        deps: SessionDeps,
         *,
         missing: Features,
-        spares_strangers: bool,
+        keeps_unknown_allocs: bool,
     ) -> None:
-        """With `spares_strangers`, the node is not told to stop what this server does not know.
+        """With `keeps_unknown_allocs`, the node may go on running what the server does not know.
 
-        Nor are its lookups answered: it keeps the services, variables and roots that it has.
+        Its lookups are not answered, so it keeps the services, variables and mesh roots that it
+        has.
         """
-        self.node_id, self.spares_strangers = node_id, spares_strangers
+        self.node_id, self.keeps_unknown_allocs = node_id, keeps_unknown_allocs
         self.missing = missing  # the features that the node lacks
-        self._channel, self._shared, self._state = channel, shared, shared.store.state
-        self._is_dismissed = False
+        self._channel, self._deps, self._state = channel, deps, deps.store.state
+        self._is_ended = False
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unsent: dict[str, None] = {}  # allocation IDs
         self._outbox: list[Heartbeat | CallRequest | Peers] = []
         self._sendable = asyncio.Event()
-        wake = partial(shared.turns.ask, self._sendable.set)
-        self._watches = NodeWatches(node_id, self._state, shared.access, shared.watches, wake)
-        self._fingerprint: Fingerprint | None = None  # while one is being stored, the newest
+        wake = partial(deps.pacer.enqueue, self._sendable.set)
+        self._watches = NodeSubscriptions(node_id, self._state, deps.access, deps.watches, wake)
+        self._fingerprint: Fingerprint | None = None  # the newest one that is not yet stored
 
     def assign(self, alloc_id: str, *, is_new: bool) -> None:
+        """Queue the allocation's current record to be sent."""
         self._unsent[alloc_id] = None
         self._watches.reconsider()
-        turns = self._shared.placement_turns if is_new else self._shared.turns
-        turns.ask(self._sendable.set)
+        pacer = self._deps.placement_pacer if is_new else self._deps.pacer
+        pacer.enqueue(self._sendable.set)
 
     def post(self, message: Heartbeat | CallRequest | Peers) -> None:
         if message not in self._outbox:
@@ -94,18 +99,18 @@ class Session:
         self._sendable.set()
 
     def end(self) -> None:
-        self._is_dismissed = True
+        self._is_ended = True
         if not self._ended.done():
             self._ended.set_result(None)
 
-    def speaks_for_node(self) -> bool:
-        """Only a full report may speak for a node that was given up."""
+    def may_report(self) -> bool:
+        """Whether its reports count. A node that was marked down must send a new `Hello` first."""
         node = self._state.nodes.get(self.node_id)
-        return not self._is_dismissed and node is not None and node.status == "ready"
+        return not self._is_ended and node is not None and node.status == "ready"
 
     async def run(self) -> None:
         try:
-            with self._shared.access.listening(self._watches.reconsider):
+            with self._deps.access.listening(self._watches.reconsider):
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._receive(tasks))
                     tasks.create_task(self._send())
@@ -121,19 +126,19 @@ class Session:
             self._take(await self._channel.receive(), tasks)
 
     def _take(self, message: FromNode | Unreadable, tasks: asyncio.TaskGroup) -> None:
-        self._shared.liveness.heard_from(self.node_id)
+        self._deps.liveness.heard_from(self.node_id)
         match message:
             case Heartbeat():
                 self.post(message)
             case Reports(reports=reports):
                 for report in reports:
-                    self._shared.inbox.hold(self, report)
+                    self._deps.report_queue.put(self, report)
             case NodeChanged(node=node) if node.id == self.node_id:
                 if not self._fingerprint:
                     tasks.create_task(self._store_fingerprint())
                 self._fingerprint = node
             case Watch():
-                if not self.spares_strangers:
+                if not self.keeps_unknown_allocs:
                     self._watches.change(message)
             case Unreadable():
                 log.warning("passing over what node %s sent: %s", self.node_id, message.cause)
@@ -145,7 +150,7 @@ class Session:
     async def _store_fingerprint(self) -> None:
         while fingerprint := self._fingerprint:
             try:
-                await self._shared.store.transact(partial(self._describe, fingerprint))
+                await self._deps.store.transact(partial(self._describe, fingerprint))
             except Unavailable as error:
                 log.warning("news of node %s must wait: %s", self.node_id, error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -154,18 +159,18 @@ class Session:
                     self._fingerprint = None
 
     def _describe(self, fingerprint: Fingerprint, tx: Transaction) -> None:
-        if self.speaks_for_node():
+        if self.may_report():
             nodes.describe(tx, fingerprint)
 
     async def _send(self) -> NoReturn:
         self._unsent = dict.fromkeys(a.id for a in self._state.allocations_on_node[self.node_id])
-        await self._send_assignments(complete=not self.spares_strangers)
+        await self._send_assignments(complete=not self.keeps_unknown_allocs)
         while True:
             await self._sendable.wait()
             self._sendable.clear()
             while self._outbox:
                 await self._channel.send(self._outbox.pop(0))
-            # Before assignments: a service leaves its callers before its task hears of the stop.
+            # Lookups go first, so that callers drop a service before its task is told to stop.
             for found in self._watches.answers():
                 await self._channel.send(found)
             if self._unsent:
@@ -176,12 +181,12 @@ class Session:
         await self._channel.send(_assignments(self._state, unsent, complete=complete))
 
 
-def concerns_node(old: Allocation | None, new: Allocation | None) -> bool:
-    """Whether a change is more than the echo of the node's own report."""
-    return not old or not new or _orders(old) != _orders(new)
+def is_news_for_node(old: Allocation | None, new: Allocation | None) -> bool:
+    """Whether the node must be told of a change. The result of its own report is no news."""
+    return not old or not new or _assigned_fields(old) != _assigned_fields(new)
 
 
-def _orders(allocation: Allocation) -> tuple[object, ...]:
+def _assigned_fields(allocation: Allocation) -> tuple[object, ...]:
     return (
         allocation.desired_status,
         allocation.desired_transition,

@@ -1,4 +1,4 @@
-"""The lookups that nodes watch. Each is answered once for all who watch it."""
+"""Answering nodes' lookups of services, variables and mesh policy."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -17,20 +17,26 @@ from steppe.protocol.lookups import (
     SignCertificate,
 )
 from steppe.server import variables
-from steppe.server.mesh.authority import Authority
-from steppe.server.security.access import Access
+from steppe.server.mesh.authority import CertificateAuthority
+from steppe.server.security.access import AccessResolver
 from steppe.server.security.keyring import Keyring, Unreadable
 from steppe.state.store import Store
 from steppe.state.transaction import Commit
 
 log = logging.getLogger(__name__)
 
-Watcher: TypeAlias = Callable[[Lookup], None]  # told that the answer has changed
+Watcher: TypeAlias = Callable[[Lookup], None]  # called when the lookup's answer may have changed
 
 
-class Watches:
+class LookupWatches:
+    """Computes each answer once for all nodes that watch it, and tells them when it may change."""
+
     def __init__(
-        self, store: Store, keyring: Keyring, access: Access, authority: Authority
+        self,
+        store: Store,
+        keyring: Keyring,
+        access: AccessResolver,
+        authority: CertificateAuthority,
     ) -> None:
         self._access, self._authority = access, authority
         self._state, self._keyring = store.state, keyring
@@ -38,7 +44,7 @@ class Watches:
         self._answers: dict[Lookup, Found] = {}
         state = store.state
         of_services = state.registrations, state.policies, state.mesh_roots, state.intentions
-        store.subscribe(self._notice, state.variables, *of_services, resync=self._invalidate_all)
+        store.subscribe(self._on_commit, state.variables, *of_services, resync=self._invalidate_all)
 
     def begin(self, lookup: Lookup, watcher: Watcher) -> None:
         self._watchers.setdefault(lookup, {})[watcher] = None
@@ -58,12 +64,12 @@ class Watches:
         return found
 
     def certify(self, node_id: str, lookup: SignCertificate) -> Found:
-        """Unlike other answers, it depends on the node that asks."""
+        """Sign a mesh certificate. Unlike other answers, this one depends on the node that asks."""
         try:
             return Found(lookup=lookup, leaf=self._authority.sign(node_id, lookup))
-        except SteppeError as refusal:
-            log.warning("node %s: %s", node_id, refusal)
-            return Found(lookup=lookup, refusal=str(refusal))
+        except SteppeError as error:
+            log.warning("node %s: %s", node_id, error)
+            return Found(lookup=lookup, refusal=str(error))
 
     def _look_up(self, lookup: Lookup) -> Found:
         state, namespace = self._state, lookup.namespace
@@ -88,11 +94,11 @@ class Watches:
     def _variable(self, namespace: str, path: str) -> Variable | None:
         try:
             return variables.read(self._state, self._keyring, namespace, path)
-        except Unreadable as error:  # its templates wait; the node's session must go on
+        except Unreadable as error:  # templates that need it wait, but the session goes on
             log.error("%s", error)
             return None
 
-    def _notice(self, commit: Commit) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         self._invalidate(dict.fromkeys(self._affected(commit)))
 
     def _invalidate_all(self) -> None:

@@ -1,1 +1,1 @@
-"""The servers' part of Steppe's own mesh: its authority, members and intentions."""
+"""The servers' part of Steppe's own mesh: its certificate authority, members and intentions."""

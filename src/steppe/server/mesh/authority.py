@@ -1,7 +1,7 @@
-"""The mesh's certificate authority. Roots are stored; what they sign is not.
+"""The mesh's certificate authority. Roots are stored; the certificates that they sign are not.
 
 A new root is pending until proxies trust it, then active, then retiring until all that it signed
-has expired. So at no moment does a proxy hold a certificate that a peer would turn away.
+has expired. So a proxy never holds a certificate that a peer would reject.
 """
 
 import uuid
@@ -25,20 +25,22 @@ from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
 
 if TYPE_CHECKING:  # slow to import, so it waits until the mesh is used
-    from steppe.server.mesh.certificates import Signer
+    from steppe.server.mesh.certificates import RootSigner
 
 _ROOT_LIFE = 10 * 8760 * HOUR  # it is replaced halfway through
 _WRITING_TIME = 2 * SECOND  # a root goes on signing until its retirement is durable
 
 
-class Authority:
+class CertificateAuthority:
+    """Signs services' certificates, and rotates the roots."""
+
     def __init__(self, store: Store, keyring: Keyring, settings: MeshSettings) -> None:
         self.settings = settings
         self._state, self._clock, self._keyring = store.state, store.clock, keyring
 
     @property
     def roots(self) -> list[StoredRoot]:
-        """The oldest first."""
+        """All roots, the oldest first."""
         return sorted(self._state.mesh_roots, key=attrgetter("create_index"))
 
     @property
@@ -53,7 +55,7 @@ class Authority:
         raise Unavailable("the mesh has no CA yet: it is made for the first job that needs one")
 
     def policy(self, namespace: str) -> MeshPolicy | None:
-        """None until there is a CA."""
+        """The roots and intentions that a namespace's proxies need. None until there is a CA."""
         if not self._state.mesh_roots:
             return None
         inbound = sorted(intentions.into(self._state, namespace), key=attrgetter("create_index"))
@@ -66,24 +68,24 @@ class Authority:
         )
 
     def sign(self, node_id: str, asked: SignCertificate) -> Leaf:
-        from steppe.server.mesh.certificates import Period
+        from steppe.server.mesh.certificates import Validity
 
-        service, root = self._entitled(node_id, asked), self._active
+        service, root = self._authorized_service(node_id, asked), self._active
         life = min(self.settings.certificate_life, root.longest_life)
         now = self._clock()
-        period = Period(to_datetime(now), to_datetime(now + life).replace(microsecond=0))
+        period = Validity(to_datetime(now), to_datetime(now + life).replace(microsecond=0))
         identity = service.spiffe_id(root.trust_domain)
         certificate = self._signer(root).certify_service(asked.request, identity, period)
-        # For a peer that has been out of reach since before this root was made.
+        # Add the cross-signed roots, for a peer that has not yet heard of the active one.
         links = (each.endorsement for each in self.roots[:0:-1] if each.state != "pending")
         chain = certificate + "".join(links)
         return Leaf(chain=chain, root_id=root.id, issued_at=period.start, expires_at=period.end)
 
     def rotate(self, tx: Transaction) -> StoredRoot:
-        """Publish a new root.
+        """Publish a new root as pending.
 
-        It becomes active unconfirmed after the life of a certificate: by then a proxy that has
-        not heard of it has no certificate left.
+        It becomes active when all proxies trust it, or at the latest after the lifetime of a
+        certificate. By then a proxy that has not heard of it has no valid certificate left.
         """
         if not self._state.mesh_roots:
             return self._create(tx)
@@ -98,7 +100,7 @@ class Authority:
         return tx.put(self._state.mesh_roots, replace(root, state="pending", until=until))
 
     def activate(self, root_id: str, tx: Transaction) -> None:
-        """If that root is still pending."""
+        """Make the root active and retire the old one, if it is still pending."""
         if (new := self.pending) and new.id == root_id:
             old, table = self._active, self._state.mesh_roots
             last_expiry = tx.now + _WRITING_TIME + old.longest_life
@@ -117,7 +119,7 @@ class Authority:
             tx.put(table, replace(self._active, longest_life=life))
         if self._active.until <= tx.now and not self.pending:
             self.rotate(tx)
-        # In order, since the chain to each root leads through the later ones.
+        # Delete the oldest first, since the chain to each root leads through the later ones.
         while (oldest := self.roots[0]).state == "retiring" and oldest.until <= tx.now:
             tx.delete(table, oldest.id)
         return min(each.until for each in table if each.until > tx.now)
@@ -126,12 +128,12 @@ class Authority:
         return tx.put(self._state.mesh_roots, self._new_root(tx, f"{uuid.uuid4()}.steppe"))
 
     def _new_root(
-        self, tx: Transaction, trust_domain: str, predecessor: "Signer | None" = None
+        self, tx: Transaction, trust_domain: str, predecessor: "RootSigner | None" = None
     ) -> StoredRoot:
-        from steppe.server.mesh.certificates import Period, Signer
+        from steppe.server.mesh.certificates import RootSigner, Validity
 
-        signer = Signer(root_id := str(uuid.uuid4()))
-        period = Period(to_datetime(tx.now), to_datetime(tx.now + _ROOT_LIFE))
+        signer = RootSigner(root_id := str(uuid.uuid4()))
+        period = Validity(to_datetime(tx.now), to_datetime(tx.now + _ROOT_LIFE))
         key_id, ciphertext = self._keyring.seal(signer.secret, _subject(root_id))
         return StoredRoot(
             id=root_id,
@@ -146,14 +148,15 @@ class Authority:
             longest_life=self.settings.certificate_life,
         )
 
-    def _signer(self, root: StoredRoot) -> "Signer":
-        from steppe.server.mesh.certificates import Signer
+    def _signer(self, root: StoredRoot) -> "RootSigner":
+        from steppe.server.mesh.certificates import RootSigner
 
         assert root.key
         secret = self._keyring.open(root.key.key_id, root.key.ciphertext, _subject(root.id))
-        return Signer.load(root.id, secret)
+        return RootSigner.load(root.id, secret)
 
-    def _entitled(self, node_id: str, asked: SignCertificate) -> ServiceName:
+    def _authorized_service(self, node_id: str, asked: SignCertificate) -> ServiceName:
+        """The service that the node asks for, if it may have that certificate. Raises Forbidden."""
         allocation = self._state.allocations.get(asked.alloc_id)
         if allocation and (allocation.node_id, allocation.namespace) == (node_id, asked.namespace):
             members = members_of(self._state, allocation)
@@ -165,7 +168,7 @@ class Authority:
         )
 
 
-def concerns(state: State, commit: Commit) -> list[str]:
+def affected_keys(state: State, commit: Commit) -> list[str]:
     """There is one authority, and so one key."""
     is_used = any(job and uses_mesh(job) for _, job in commit.of(state.jobs))
     return ["CA"] if is_used or commit.of(state.mesh_roots) else []

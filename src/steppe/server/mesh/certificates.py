@@ -1,4 +1,4 @@
-"""The X.509 of the mesh: roots, their endorsements, and the certificates of services."""
+"""Building the mesh's X.509 certificates: roots, cross-signed roots, and those of services."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -16,12 +16,12 @@ _CURVE = ec.SECP256R1()
 _BOTH_ENDS = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
 
 
-class Period(NamedTuple):
+class Validity(NamedTuple):
     start: datetime
     end: datetime
 
 
-class Signer:
+class RootSigner:
     """A root's name and private key."""
 
     def __init__(self, root_id: str, key: ec.EllipticCurvePrivateKey | None = None) -> None:
@@ -29,7 +29,7 @@ class Signer:
         self._key = key or ec.generate_private_key(_CURVE)
 
     @classmethod
-    def load(cls, root_id: str, secret: bytes) -> "Signer":
+    def load(cls, root_id: str, secret: bytes) -> "RootSigner":
         key = serialization.load_der_private_key(secret, None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         return cls(root_id, key)
@@ -39,15 +39,15 @@ class Signer:
         forms = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8
         return self._key.private_bytes(*forms, serialization.NoEncryption())
 
-    def certify_root(self, root: "Signer", trust_domain: str, period: Period) -> str:
-        """Itself, or its successor."""
+    def certify_root(self, root: "RootSigner", trust_domain: str, period: Validity) -> str:
+        """Self-sign this root, or cross-sign its successor."""
         uri = f"spiffe://{trust_domain}"
         return self._sign(
             self._draft(root._name, root._key.public_key(), uri, period, is_root=True)
         )
 
-    def certify_service(self, request: str, spiffe_id: str, period: Period) -> str:
-        """Of the request, only the public key is used."""
+    def certify_service(self, request: str, spiffe_id: str, period: Validity) -> str:
+        """Sign a service's certificate. Only the public key is taken from the request."""
         draft = self._draft(_named("Steppe service"), _key_of(request), spiffe_id, period)
         return self._sign(draft.add_extension(x509.ExtendedKeyUsage(_BOTH_ENDS), critical=False))
 
@@ -56,7 +56,7 @@ class Signer:
         subject: x509.Name,
         key: ec.EllipticCurvePublicKey,
         uri: str,
-        period: Period,
+        period: Validity,
         *,
         is_root: bool = False,
     ) -> x509.CertificateBuilder:

@@ -19,7 +19,7 @@ def parse_destination(text: str, namespace: str) -> ServiceName:
 
 
 def parse_source(text: str, namespace: str) -> ServiceName:
-    """A bare `*` is every caller: to deny `*` must not leave other namespaces a way in."""
+    """Like `parse_destination`, but a bare `*` covers all namespaces, so a deny leaves no gap."""
     return parse_destination(text, ANY if text == ANY else namespace)
 
 
@@ -35,14 +35,14 @@ def delete(tx: Transaction, source: ServiceName, destination: ServiceName) -> No
 
 
 def forget_namespace(tx: Transaction, name: str) -> None:
-    """So that a later namespace of the same name inherits no rights."""
+    """Delete a namespace's intentions, so that a later one of that name inherits no rights."""
     for each in list(tx.state.intentions):
         if name in (each.source.namespace, each.destination.namespace):
             delete(tx, each.source, each.destination)
 
 
 def into(state: State, namespace: str) -> list[Intention]:
-    """All that can bear on a call into the namespace."""
+    """The intentions that can apply to a call into the namespace."""
     return [each for name in {namespace, ANY} for each in state.intentions_into[name]]
 
 

@@ -17,7 +17,10 @@ _REFERENCE = re.compile(r"\$\{\s*([^}]*?)\s*\}")
 
 
 class Member(NamedTuple):
-    """A reference to what only the node knows, such as `${meta.rack}`, stays in its names."""
+    """One allocation's service in the mesh.
+
+    References that only the node can resolve, such as `${meta.rack}`, stay in its names.
+    """
 
     allocation: Allocation
     service: Service
@@ -47,7 +50,7 @@ class Member(NamedTuple):
         return [self._named(u.destination_name, u.destination_namespace) for u in upstreams]
 
     def may_be(self, name: str) -> bool:
-        """A node chooses its own attributes and metadata, so its word for them is taken."""
+        """Whether the service may have this name. The node is trusted with its own references."""
         return matches(_REFERENCE.sub("*", self.name.name), name)
 
     def _named(self, name: str, namespace: str = "") -> ServiceName:
@@ -60,7 +63,7 @@ def uses_mesh(job: Job) -> bool:
 
 
 def members_of(state: State, allocation: Allocation) -> Iterator[Member]:
-    """One that is stopping is still a member, until it has ended."""
+    """The allocation's services in the mesh. They stay members while it is stopping."""
     if allocation.has_ended or not (node := state.nodes.get(allocation.node_id)):
         return
     job = state.job_of(allocation)

@@ -1,4 +1,4 @@
-"""What the nodes say of their proxies, and the wait for those to trust a new root."""
+"""Asking nodes for the status of their proxies, and activating a new root once all trust it."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from steppe.model.mesh import ProxyStatus
 from steppe.protocol.calls import Failure, ProxiesRead, ReadProxies
 from steppe.protocol.channel import ChannelClosed
 from steppe.server.fleet.sessions import Sessions
-from steppe.server.mesh.authority import Authority
+from steppe.server.mesh.authority import CertificateAuthority
 from steppe.server.mesh.members import Member, all_members
 from steppe.state.store import Store
 
@@ -24,7 +24,7 @@ _POLL_SECONDS = 1, 30  # at first, and at the most
 
 
 async def survey(sessions: Sessions, members: Iterable[Member]) -> list[ProxyStatus]:
-    """One status for each member. The nodes are asked together."""
+    """The status of each member's proxy. The nodes are asked concurrently."""
     by_node: dict[str, list[Member]] = defaultdict(list)
     for member in members:
         by_node[member.allocation.node_id].append(member)
@@ -32,7 +32,9 @@ async def survey(sessions: Sessions, members: Iterable[Member]) -> list[ProxySta
     return [status for answer in answers for status in answer]
 
 
-async def keep_activating(store: Store, authority: Authority, sessions: Sessions) -> NoReturn:
+async def keep_activating(
+    store: Store, authority: CertificateAuthority, sessions: Sessions
+) -> NoReturn:
     while True:
         await store.wait_for([store.state.mesh_roots], lambda: authority.pending is not None)
         root = authority.pending
@@ -41,7 +43,7 @@ async def keep_activating(store: Store, authority: Authority, sessions: Sessions
 
 
 async def _activate_once_trusted(
-    root_id: str, store: Store, authority: Authority, sessions: Sessions
+    root_id: str, store: Store, authority: CertificateAuthority, sessions: Sessions
 ) -> None:
     def is_over() -> bool:
         return not authority.pending or authority.pending.id != root_id
@@ -61,17 +63,17 @@ async def _activate_once_trusted(
 
 
 def holds_up(root_id: str, proxy: ProxyStatus) -> bool:
-    """One that is down is given the present roots before it starts."""
+    """Whether the proxy has yet to trust the root. One that is down gets it before it starts."""
     return proxy.state != "down" and root_id not in proxy.trusted_root_ids
 
 
 async def _of_node(sessions: Sessions, members: Sequence[Member]) -> list[ProxyStatus]:
     try:
         answer = await _ask(sessions, members)
-    except SteppeError as refusal:
-        return [_unheard(each, str(refusal)) for each in members]
+    except SteppeError as error:
+        return [_unreported(each, str(error)) for each in members]
     heard = {(each.alloc_id, each.task): each for each in answer.proxies}
-    return [heard.get((each.allocation.id, each.task)) or _unheard(each) for each in members]
+    return [heard.get((each.allocation.id, each.task)) or _unreported(each) for each in members]
 
 
 async def _ask(sessions: Sessions, members: Sequence[Member]) -> ProxiesRead:
@@ -88,7 +90,7 @@ async def _ask(sessions: Sessions, members: Sequence[Member]) -> ProxiesRead:
     return answer
 
 
-def _unheard(member: Member, why_unreachable: str = "") -> ProxyStatus:
+def _unreported(member: Member, why_unreachable: str = "") -> ProxyStatus:
     allocation = member.allocation
     return ProxyStatus(
         alloc_id=allocation.id,

@@ -1,1 +1,1 @@
-"""Running the scheduler, storing what it decides, and following rollouts."""
+"""Running the scheduler, storing what it decides, and following deployments."""

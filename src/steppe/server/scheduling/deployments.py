@@ -1,4 +1,4 @@
-"""The turns that a deployment can take, whether an operator or its controller decides them."""
+"""Operations on a deployment, for operators and for its controller: promote, pause and fail."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from steppe.state.transaction import Transaction
 
 
 class Turn(NamedTuple):
+    """What an operation on a deployment has stored."""
+
     deployment: Deployment
     evaluation: Evaluation | None
     reverted_job_version: int | None = None
@@ -44,7 +46,7 @@ def members(state: State, deployment: Deployment) -> list[Allocation]:
 
 
 def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -> Turn:
-    """With no groups named, promote every one that has canaries."""
+    """Promote the canaries of the named groups or, if none is named, of all groups."""
     deployment = find_active(tx.state, deployment_id)
     states = dict(deployment.task_groups)
     if unknown := sorted(set(groups) - states.keys()):
@@ -53,15 +55,15 @@ def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -
     if not chosen:
         raise Conflict("the deployment has no canaries to promote")
     for name in chosen:
-        group, progress = states[name], tx.state.progress[deployment.id, name]
-        if (healthy := progress.healthy_canaries) < group.desired_canaries:
+        group, counts = states[name], tx.state.progress[deployment.id, name]
+        if (healthy := counts.healthy_canaries) < group.desired_canaries:
             raise Conflict(
                 f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries'
             )
         states[name] = with_fresh_deadline(
             replace(group, promoted=True), deployment.paused_at or tx.now
         )
-        for canary in list(progress.canaries.values()):
+        for canary in list(counts.canaries.values()):
             assert canary.deployment_status
             promoted = replace(
                 canary, deployment_status=replace(canary.deployment_status, canary=False)
@@ -93,7 +95,7 @@ def fail(
     reason: str = "Deployment marked as failed",
     groups: Collection[str] = (),
 ) -> Turn:
-    """Revert the job too, if one of the groups at fault (by default, any) asks for that."""
+    """Fail the deployment. Revert the job if one of `groups` (by default, any) has auto_revert."""
     state = tx.state
     deployment = find_active(state, deployment_id)
     job, reverted = state.jobs[deployment.job_key], None
@@ -116,12 +118,12 @@ def fail(
 def set_health(
     tx: Transaction, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
 ) -> Turn:
-    """An operator's verdict, for `health_check = "manual"`. An unhealthy one fails the rollout."""
+    """Set health by hand, for `health_check = "manual"`. Any unhealthy one fails the deployment."""
     deployment = find_active(tx.state, deployment_id)
     named = filter(None, map(tx.state.allocations.get, [*healthy, *unhealthy]))
     own = {each.id: each for each in named if each.deployment_id == deployment.id}
-    if strangers := sorted({*healthy, *unhealthy} - own.keys()):
-        raise Invalid(f"not part of the deployment: {', '.join(strangers)}")
+    if unknown := sorted({*healthy, *unhealthy} - own.keys()):
+        raise Invalid(f"not part of the deployment: {', '.join(unknown)}")
     for alloc_id in dict.fromkeys([*healthy, *unhealthy]):
         status = AllocDeploymentStatus(
             healthy=alloc_id not in unhealthy,
@@ -136,7 +138,7 @@ def set_health(
 
 
 def store(tx: Transaction, deployment: Deployment) -> Turn:
-    """Store it, and have the scheduler take the next step."""
+    """Store the deployment, and have the scheduler take the next step."""
     deployment = tx.put(tx.state.deployments, deployment)
     key, trigger = deployment.job_key, "deployment-watcher"
     return Turn(deployment, evaluations.request(tx, key, trigger, deployment_id=deployment.id))

@@ -1,4 +1,4 @@
-"""Asking for an evaluation, always in the transaction that gives cause for it."""
+"""Requesting evaluations. Each is stored in the transaction that calls for it, so none is lost."""
 
 from collections.abc import Iterable
 
@@ -37,13 +37,13 @@ def request(
 def request_for(
     tx: Transaction, allocations: Iterable[Allocation], triggered_by: str, node_id: str = ""
 ) -> list[Evaluation]:
-    """One for each job among the allocations."""
+    """Request one evaluation for each job among the allocations."""
     keys = dict.fromkeys(allocation.job_key for allocation in allocations)
     return [request(tx, key, triggered_by, node_id=node_id) for key in keys]
 
 
 def request_for_system_jobs(tx: Transaction, node_id: str) -> list[Evaluation]:
-    """They follow the set of nodes, so any change to a node may concern them."""
+    """Request one for each active system or sysbatch job, as any change to a node calls for."""
     jobs = [*tx.state.jobs_of_type["system"], *tx.state.jobs_of_type["sysbatch"]]
     active = [job for job in jobs if job.status != "dead" and not job.stop and not job.is_template]
     return [request(tx, job.key, "node-update", node_id=node_id) for job in active]

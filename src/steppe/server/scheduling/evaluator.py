@@ -27,27 +27,29 @@ from steppe.state.steps import Steps, run_cooperatively
 from steppe.state.store import Store
 from steppe.state.table import Index
 from steppe.state.tables import State
-from steppe.state.transaction import Bulk, Commit, Transaction
+from steppe.state.transaction import BulkWrite, Commit, Transaction
 
 log = logging.getLogger(__name__)
 
-# Someone may be following one of these by its ID, so none is dropped as redundant.
+# A user may be monitoring one of these by its ID, so they are never cancelled as redundant.
 _FOLLOWED = frozenset({"job-register", "job-deregister", "job-scaling", "alloc-stop"})
 _RETRY_FAILED = MINUTE
 _RETRY_SECONDS = 2
 
 
 class Evaluator:
+    """The controller for evaluations, keyed by job. Each term has its own."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._state = store, store.state
         self._controller: Controller[JobKey] = Controller("scheduler", store, self._converge)
-        self._long_plans: dict[JobKey, bool] = {}  # whether room has appeared meanwhile
+        self._long_plans: dict[JobKey, bool] = {}  # True if the job must be looked at again after
         self._long_plan_wanted = asyncio.Event()
-        store.subscribe(self._notice, resync=self._reconsider_all)
+        store.subscribe(self._on_commit, resync=self._reconsider_all)
 
     @property
     def long_plans(self) -> set[JobKey]:
-        """The jobs whose evaluations it has begun, and not finished."""
+        """The jobs whose evaluations are queued for a long plan, or in one."""
         return set(self._long_plans)
 
     async def run(self) -> None:
@@ -59,7 +61,7 @@ class Evaluator:
     async def _wake_stored(self) -> None:
         self._reconsider_all()
 
-    def _notice(self, commit: Commit) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         state = self._state
         rules = state.settings, state.node_pools, state.quotas, state.namespaces
         if commit.is_restore or not commit.by_table.keys().isdisjoint(rules):
@@ -124,7 +126,7 @@ class Evaluator:
             steps = schedule(state, state.jobs.get(key), evaluation, now, self._store.rng)
             with _timed(evaluation):
                 plan = await run_cooperatively(steps)
-        except Exception:  # the state moved under it; a fault of its own will show again
+        except Exception:  # the state changed under it. A real fault will recur in the commit
             plan = None
         try:
             await self._store.transact_long(partial(_commit_long, evaluation.id, plan, index))
@@ -135,7 +137,7 @@ class Evaluator:
 
 
 def _is_surely_long(state: State, key: JobKey) -> bool:
-    """If so, a first step would only be thrown away."""
+    """Whether the job has so much to place that trying a short plan would be wasted."""
     job = state.jobs.get(key)
     wanted = sum(group.count for group in job.task_groups) if job and not job.stop else 0
     return (wanted - sum(state.rosters[key].live.values())) * ATTEMPT > STEP
@@ -150,26 +152,30 @@ def _steps(tx: Transaction, evaluation: Evaluation) -> Steps[Plan]:
 
 
 def _commit_long(
-    evaluation_id: str, plan: Plan | None, made_at: int, bulk: Bulk
+    evaluation_id: str, plan: Plan | None, made_at: int, bulk: BulkWrite
 ) -> Steps[Callable[[Transaction], None]]:
     state = bulk.state
     if not (evaluation := _if_open(state, evaluation_id)):
         return lambda _: None
     if not (plan and (yield from _still_holds(state, evaluation.job_key, plan, made_at))):
-        # Plan again while the state stands still, so that a busy job cannot be put off for ever.
+        # Plan again while other writes wait, so that a busy job cannot be put off for ever.
         plan = yield from _steps(bulk, evaluation)
     yield from plans.write_allocations(bulk, plan)
     return partial(_finish, plans.conclude, evaluation, plan)
 
 
 def _if_open(state: State, evaluation_id: str) -> Evaluation | None:
-    """A snapshot may have been restored while it was planned."""
+    """The evaluation, if still open. A snapshot may have been restored while it was planned."""
     evaluation = state.evaluations.get(evaluation_id)
     return evaluation if evaluation and evaluation.is_open else None
 
 
 def _still_holds(state: State, key: JobKey, plan: Plan, made_at: int) -> Steps[bool]:
-    """Whatever bears on a job asks for an evaluation, so a new one means that it has moved on."""
+    """Whether a plan made at index `made_at` can still be committed.
+
+    Every change that affects a job requests an evaluation, so a newer one means that the plan is
+    stale.
+    """
     if state.index == made_at:
         return True
     stored = (state.allocations.get(each.id) for each in plan.changed)
@@ -188,6 +194,7 @@ def _finish(
     plan: Plan,
     tx: Transaction,
 ) -> None:
+    """Store the plan, and cancel the job's other pending evaluations that it makes redundant."""
     redundant = [
         each
         for each in tx.state.pending_evaluations[evaluation.job_key]

@@ -1,4 +1,4 @@
-"""`job explain`: the reasons on record, and what the scheduler is waiting for."""
+"""`job explain`: the stored reasons for a job's state, and what the scheduler is waiting for."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ from steppe.model.job import Job, JobKey, TaskGroup
 from steppe.model.record import Record
 from steppe.model.task_state import TaskState
 from steppe.model.time import to_datetime
-from steppe.server.scheduling.preview import rehearse
+from steppe.server.scheduling.preview import dry_run
 from steppe.server.workloads import jobs, periodic
 from steppe.state.steps import Steps, run_cooperatively, slices
 from steppe.state.store import Store
 from steppe.state.tables import State
 
-_Statuses: TypeAlias = Counter[tuple[str, str]]  # of the wanted, by group and client status
+_Statuses: TypeAlias = Counter[tuple[str, str]]  # wanted allocations, by group and client status
 
 
-class AllocationStory(Record, frozen=True, kw_only=True):
+class AllocExplanation(Record, frozen=True, kw_only=True):
     id: str
     name: str
     node_name: str
@@ -28,31 +28,33 @@ class AllocationStory(Record, frozen=True, kw_only=True):
     sentences: tuple[str, ...]
 
 
-class Explanation(Record, frozen=True, kw_only=True):
+class JobExplanation(Record, frozen=True, kw_only=True):
     job: tuple[str, ...]
     waiting: tuple[str, ...]
-    allocations: tuple[AllocationStory, ...]
+    allocations: tuple[AllocExplanation, ...]
 
 
-async def explain(store: Store, key: JobKey) -> Explanation:
+async def explain(store: Store, key: JobKey) -> JobExplanation:
     state = store.state
     job = jobs.find(state, key)
-    waiting = (await rehearse(store, job)).waiting
+    waiting = (await dry_run(store, job)).waiting
     if state.scheduler_configuration.pause_eval_broker:
         waiting = ("An operator has paused the scheduler.", *waiting)
-    stories, statuses = await run_cooperatively(_stories(state, job))
-    return Explanation(
-        job=tuple(_about(state, job, statuses)), waiting=waiting, allocations=stories
+    explained, statuses = await run_cooperatively(_explain_allocations(state, job))
+    return JobExplanation(
+        job=tuple(_about(state, job, statuses)), waiting=waiting, allocations=explained
     )
 
 
-def _stories(state: State, job: Job) -> Steps[tuple[tuple[AllocationStory, ...], _Statuses]]:
-    ranked: list[tuple[tuple[str, int, int], AllocationStory]] = []
+def _explain_allocations(
+    state: State, job: Job
+) -> Steps[tuple[tuple[AllocExplanation, ...], _Statuses]]:
+    ranked: list[tuple[tuple[str, int, int], AllocExplanation]] = []
     statuses: _Statuses = Counter()
     for part in slices(list(state.allocations_of_job[job.key])):
         statuses.update((each.task_group, each.client_status) for each in part if each.is_wanted)
         ranked += (
-            ((each.task_group, each.index, each.create_index), _story(state, each))
+            ((each.task_group, each.index, each.create_index), _explain_allocation(state, each))
             for each in part
             if each.job_create_index == job.create_index
         )
@@ -61,9 +63,9 @@ def _stories(state: State, job: Job) -> Steps[tuple[tuple[AllocationStory, ...],
     return tuple(map(itemgetter(1), ranked)), statuses
 
 
-def _story(state: State, allocation: Allocation) -> AllocationStory:
+def _explain_allocation(state: State, allocation: Allocation) -> AllocExplanation:
     reasons = (decision.reason for decision in allocation.decisions)
-    return AllocationStory(
+    return AllocExplanation(
         id=allocation.id,
         name=allocation.name,
         node_name=allocation.node_name,
@@ -108,7 +110,7 @@ def _about_group(job: Job, group: TaskGroup, statuses: _Statuses) -> str:
 
 
 def _why_failed(task: TaskState) -> str:
-    """The verdict on its health follows from the failure, and would hide the cause."""
+    """The last two events, without "Alloc Unhealthy", which follows a failure and hides it."""
     causes = [e for e in task.events if e.display_message and e.type != "Alloc Unhealthy"]
     return "; ".join(event.display_message.rstrip(".") for event in causes[-2:])
 

@@ -8,20 +8,20 @@ from steppe.model.time import Instant, to_datetime
 from steppe.scheduler.plan import Plan
 from steppe.server.scheduling import evaluations, rollouts
 from steppe.state.steps import Steps, slices
-from steppe.state.transaction import Bulk, Transaction
+from steppe.state.transaction import BulkWrite, Transaction
 
 
 def commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
     for allocation in (*plan.changed, *plan.placed):
         tx.put(tx.state.allocations, allocation)
     conclude(tx, evaluation, plan)
-    # Or the rollout's first pass would be another commit, only to count what was placed here.
+    # Count a new deployment's allocations now, which saves its controller a commit.
     for each in plan.deployments:
         if not each.create_index:
             tx.put(tx.state.deployments, rollouts.recounted(tx.state, each, tx.now))
 
 
-def write_allocations(bulk: Bulk, plan: Plan) -> Steps[None]:
+def write_allocations(bulk: BulkWrite, plan: Plan) -> Steps[None]:
     for part in slices((*plan.changed, *plan.placed)):
         for allocation in part:
             bulk.put(bulk.state.allocations, allocation)
@@ -29,7 +29,10 @@ def write_allocations(bulk: Bulk, plan: Plan) -> Steps[None]:
 
 
 def conclude(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
-    """All but the allocations. A job keeps one blocked evaluation while work has found no node."""
+    """Store all of a plan but its allocations, and the evaluation's outcome.
+
+    A job keeps one blocked evaluation for as long as some of its allocations have found no node.
+    """
     state = tx.state
     for deployment in plan.deployments:
         tx.put(state.deployments, deployment)

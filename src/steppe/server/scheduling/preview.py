@@ -23,23 +23,23 @@ log = logging.getLogger(__name__)
 _TRIES = 3
 
 
-class Preview(NamedTuple):
+class JobPreview(NamedTuple):
     plan: Plan
     diff: JobDiff
     job_modify_index: int  # for `-check-index`; zero for a new job
     next_periodic_launch: Instant | None
 
 
-async def preview(store: Store, job: Job) -> Preview:
+async def preview(store: Store, job: Job) -> JobPreview:
     state, now = store.state, store.clock()
     current = state.jobs.get(job.key)
     job = admission.accept(state, job)
     unchanged = current if current and same_spec(current, job) else None
     planned = unchanged or versions.numbered(job, current, state.index + 1, now)
     # A periodic or parameterized job is planned as one launch of it would be.
-    plan = await rehearse(store, replace(planned, periodic=None, parameterized_job=None))
+    plan = await dry_run(store, replace(planned, periodic=None, parameterized_job=None))
     updates = {name: _labelled(counts) for name, counts in plan.updates.items()}
-    return Preview(
+    return JobPreview(
         plan=plan,
         diff=annotate(diff_jobs(current, job, contextual=True), updates),
         job_modify_index=current.job_modify_index if current else 0,
@@ -47,8 +47,8 @@ async def preview(store: Store, job: Job) -> Preview:
     )
 
 
-async def rehearse(store: Store, job: Job) -> Plan:
-    """What the scheduler would do now."""
+async def dry_run(store: Store, job: Job) -> Plan:
+    """The plan that the scheduler would make for the job now. Nothing is stored."""
     evaluation = Evaluation(
         id=new_id(store.rng),
         namespace=job.namespace,
@@ -66,7 +66,7 @@ async def rehearse(store: Store, job: Job) -> Plan:
         except Exception:  # such as for a node that was purged between two steps
             if store.state.index == index:
                 raise
-            log.debug("the state moved under a rehearsal of job %r", job.id, exc_info=True)
+            log.debug("the state changed under a dry run of job %r", job.id, exc_info=True)
     raise Unavailable("the cluster kept changing under the plan: try again")
 
 

@@ -1,4 +1,4 @@
-"""The controller that follows each active deployment to its end."""
+"""The deployment controller: it counts health, promotes, and ends each active deployment."""
 
 from msgspec.structs import replace
 
@@ -12,17 +12,17 @@ from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
 
 
-def concerns(state: State, commit: Commit) -> list[JobKey]:
+def affected_keys(state: State, commit: Commit) -> list[JobKey]:
     keys = [new.job_key for _, new in commit.of(state.deployments) if new and new.is_active]
     moved: dict[str, JobKey] = {}  # by deployment
     for _, _, old, new in commit.by_table.get(state.allocations, ()):
         is_news = new and new.deployment_id and new.deployment_id not in moved
-        if is_news and (not old or _standing(old) != _standing(new)):
+        if is_news and (not old or _counted_fields(old) != _counted_fields(new)):
             moved[new.deployment_id] = new.job_key
     return [*keys, *moved.values()]
 
 
-def _standing(allocation: Allocation) -> tuple[object, ...]:
+def _counted_fields(allocation: Allocation) -> tuple[object, ...]:
     return allocation.deployment_id, allocation.deployment_status, allocation.is_live
 
 
@@ -30,9 +30,9 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     state = tx.state
     stored = state.latest_deployment(key)
     if not stored or not stored.is_active or not deployments.is_current(state, stored):
-        return None  # the scheduler cancels one whose job has moved on
+        return None  # the scheduler cancels a deployment whose job has changed
     deployment = recounted(state, stored, tx.now)
-    if _verdicts(deployment) != _verdicts(stored) and _may_hold_back(state, deployment):
+    if _health_counts(deployment) != _health_counts(stored) and _may_hold_back(state, deployment):
         deployments.store(tx, deployment)
     elif deployment != stored:
         tx.put(state.deployments, deployment)
@@ -41,55 +41,56 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
 
     groups = deployment.task_groups
     unpromoted = {name: group for name, group in groups.items() if group.awaits_promotion}
-    ripe = {
+    promotable = {
         name
         for name, group in unpromoted.items()
         if state.progress[deployment.id, name].healthy_canaries >= group.desired_canaries
     }
     if unpromoted and all(
-        name in ripe and group.auto_promote for name, group in unpromoted.items()
+        name in promotable and group.auto_promote for name, group in unpromoted.items()
     ):
         deployments.promote(tx, deployment.id)
-        return None  # which wakes this controller again
-    if not unpromoted and all(map(_is_whole, groups.values())):
+        return None  # the promotion wakes this controller again
+    if not unpromoted and all(map(_is_fully_healthy, groups.values())):
         _succeed(tx, deployment)
         return None
     # Canaries that wait for an operator are not late.
     working = {
         name: group
         for name, group in groups.items()
-        if name not in ripe and (name in unpromoted or not _is_whole(group))
+        if name not in promotable and (name in unpromoted or not _is_fully_healthy(group))
     }
     return _enforce_deadlines(tx, deployment, working, serving_since)
 
 
-def _is_whole(group: DeploymentState) -> bool:
+def _is_fully_healthy(group: DeploymentState) -> bool:
     return group.healthy_allocs >= group.desired_total
 
 
-def _verdicts(deployment: Deployment) -> list[tuple[int, int]]:
+def _health_counts(deployment: Deployment) -> list[tuple[int, int]]:
     groups = deployment.task_groups.values()
     return [(group.healthy_allocs, group.unhealthy_allocs) for group in groups]
 
 
 def _may_hold_back(state: State, deployment: Deployment) -> bool:
-    """Verdicts pace the replacing of outdated copies."""
+    """Whether outdated allocations remain, whose replacement waits on the new ones' health."""
     key, version = deployment.job_key, deployment.job_modify_index
     return any(each != version for _, each in state.rosters[key].live)
 
 
 def recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
+    """The deployment with current counts, and a new deadline for each group that made progress."""
     per_node, groups = state.jobs[deployment.job_key].type == "system", {}
     for name, old in deployment.task_groups.items():
-        progress = state.progress[deployment.id, name]
+        counts = state.progress[deployment.id, name]
         new = replace(
             old,
-            placed_allocs=progress.placed,
-            healthy_allocs=len(progress.healthy_nodes if per_node else progress.healthy_names),
-            unhealthy_allocs=progress.unhealthy,
-            placed_canaries=tuple(dict.fromkeys([*old.placed_canaries, *progress.canaries])),
+            placed_allocs=counts.placed,
+            healthy_allocs=len(counts.healthy_nodes if per_node else counts.healthy_names),
+            unhealthy_allocs=counts.unhealthy,
+            placed_canaries=tuple(dict.fromkeys([*old.placed_canaries, *counts.canaries])),
         )
-        began = progress.placed and not old.require_progress_by
+        began = counts.placed and not old.require_progress_by
         # A group that had been waiting for others gets a new deadline if it loses a copy.
         relapsed = new.healthy_allocs < old.healthy_allocs and _was_waiting(old)
         if began or relapsed or new.healthy_allocs > old.healthy_allocs:

@@ -1,1 +1,1 @@
-"""Who is calling and what they may do; the keyring, and the identities that it signs."""
+"""Authentication and ACLs, the keyring, and workload identities."""

@@ -1,4 +1,4 @@
-"""From what a request presents to who it is and what it may do."""
+"""Authentication: resolving a bearer token to a caller and its permissions."""
 
 import contextlib
 import hashlib
@@ -14,7 +14,7 @@ from steppe.base.loops import report_fault
 from steppe.model.acl import ANONYMOUS, Token
 from steppe.model.discovery import ServiceRegistration
 from steppe.model.time import to_instant
-from steppe.server.security.identities import recognise
+from steppe.server.security.identities import verify_identity
 from steppe.state.store import Store
 from steppe.state.transaction import Commit
 
@@ -22,20 +22,22 @@ _COMPILED_KEPT = 1024
 
 
 def digest(secret: str) -> bytes:
-    """Secrets are random and long, so they need no salt."""
+    """Hash a secret. Secrets are random and long, so they need no salt."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-class Access:
+class AccessResolver:
+    """Resolves ACL tokens, node secrets and workload identities, and reports changes to rights."""
+
     def __init__(self, store: Store, settings: AclSettings) -> None:
         self.settings = settings
         self._state, self._clock = store.state, store.clock
         self._listeners: set[Callable[[], None]] = set()
-        self._callers: set[str] = set()  # the allocations whose identities have been shown
+        self._callers: set[str] = set()  # allocations whose identities have been presented
         # A change to one of these may change what `identify` answers.
         self._sources = {self._state.tokens, self._state.roles, self._state.policies}
         if settings.enabled:
-            store.subscribe(self._notice, resync=self._notify_listeners)
+            store.subscribe(self._on_commit, resync=self._notify_listeners)
 
     def identify(self, bearer: str) -> Caller:
         if not bearer:
@@ -48,7 +50,7 @@ class Access:
         return STRANGER if caller.expires and caller.expires <= self._clock() else caller
 
     def permissions(self, policies: Iterable[str]) -> Permissions:
-        """A name without a policy grants nothing."""
+        """The combined permissions of the named policies. An unknown name grants nothing."""
         found = filter(None, map(self._state.policies.get, policies))
         return _compile(frozenset(policy.rules for policy in found))
 
@@ -56,7 +58,7 @@ class Access:
         return workload.permissions(self.permissions(workload.attached(self._state.policies)))
 
     def for_dns(self, namespace: str, name: str) -> list[ServiceRegistration]:
-        """The instances that a DNS query may learn of. It carries no token."""
+        """The instances that a DNS query may see. It has no token, so it counts as anonymous."""
         may = self.permissions([ANONYMOUS]) if self.settings.enabled else EVERYTHING
         instances = self._state.instances_by_dns_name[namespace, name]
         return [each for each in instances if may.dns(each.namespace, name)]
@@ -71,12 +73,12 @@ class Access:
             self._listeners.discard(listener)
 
     def _other_bearer(self, bearer: str) -> Caller:
-        """Whatever is not a token's secret."""
+        """Resolve a bearer that is not an ACL token: a node's secret or a workload identity."""
         for credential in self._state.credentials_by_digest[digest(bearer)]:
             return Caller(f"node {credential.node_id}", node_id=credential.node_id)
-        if not (presented := recognise(self._state, bearer)):
+        if not (verified := verify_identity(self._state, bearer)):
             return STRANGER
-        workload, alloc_id, expires = presented
+        workload, alloc_id, expires = verified
         if self.settings.enabled:
             self._callers.add(alloc_id)
         return Caller(
@@ -94,7 +96,7 @@ class Access:
         expires = to_instant(token.expiration_time) if token.expiration_time else None
         return Caller(token.name, may, names, expires, token)
 
-    def _notice(self, commit: Commit) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         changes = commit.of(self._state.allocations) if self._callers else []
         ended = self._callers & {
             old.id for old, new in changes if old and (not new or new.has_ended)

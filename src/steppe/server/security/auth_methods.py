@@ -65,7 +65,7 @@ def find_rule(state: State, rule_id: str) -> BindingRule:
 
 
 def put_rule(tx: Transaction, rule: BindingRule) -> BindingRule:
-    """A rule without an ID is new."""
+    """Store a binding rule. One without an ID is new."""
     check_description(rule.description)
     now = to_datetime(tx.now)
     created = find_rule(tx.state, rule.id).created if rule.id else now

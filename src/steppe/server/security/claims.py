@@ -1,4 +1,4 @@
-"""Which identities an allocation has, and what each of them says."""
+"""Which workload identities an allocation has, and the JWT claims of each."""
 
 import uuid
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ from steppe.model.time import SECOND, Instant
 from steppe.server.security.identity_settings import CLAIM_REFERENCE, IdentitySettings
 
 
-class Holder(NamedTuple):
-    """A task with one of its identities, or a service."""
+class IdentityHolder(NamedTuple):
+    """An identity block, and the task or service that it belongs to."""
 
     block: WorkloadIdentity
     task: Task | None = None
@@ -30,23 +30,25 @@ class Holder(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
+class AllocIdentities:
+    """Finds an allocation's identities and builds their claims."""
+
     settings: IdentitySettings
     region: str
     node: Node
     job: Job
     allocation: Allocation
 
-    def task(self, name: str, identity: str) -> Holder:
-        """Raises NotFound."""
+    def task(self, name: str, identity: str) -> IdentityHolder:
+        """A task's identity, by name. Raises NotFound."""
         if task := self._group.task(name):
             for block in (*task.all_identities, *self._defaults_of(task)):
                 if block.name == identity:
-                    return Holder(block, task)
+                    return IdentityHolder(block, task)
         raise NotFound(f'task "{name}" has no identity "{identity}"')
 
-    def service(self, name: str) -> Holder:
-        """The node has filled in the name's references, which may stand for anything."""
+    def service(self, name: str) -> IdentityHolder:
+        """A service's identity. The node has interpolated `name`, so references match anything."""
         default = self.settings.defaults.get(CONSUL_SERVICE_IDENTITY)
         for task, service in sorted(self._services(), key=lambda each: each[1].name != name):
             if matches(CLAIM_REFERENCE.sub("*", service.name), name):
@@ -54,10 +56,10 @@ class Subject:
                     break
                 parts = filter(None, (task, service.name, service.port_label))
                 named = replace(block, name=f"{CONSUL_SERVICE_IDENTITY}_{'-'.join(parts)}")
-                return Holder(named, service=name)
+                return IdentityHolder(named, service=name)
         raise NotFound(f'service "{name}" has no identity')
 
-    def claims(self, holder: Holder, now: Instant) -> dict[str, Any]:
+    def claims(self, holder: IdentityHolder, now: Instant) -> dict[str, Any]:
         block, name = holder.block, holder.task.name if holder.task else holder.service
         workload = Workload.of(self.job, self._group.name, name)
         claims = {

@@ -1,4 +1,4 @@
-"""Signing workloads' identities, and knowing them again."""
+"""Signing and verifying workload identities."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from steppe.auth.workloads import Workload
 from steppe.model.errors import Forbidden
 from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE, SignedIdentity
 from steppe.model.time import SECOND, Instant
-from steppe.server.security.claims import Subject
+from steppe.server.security.claims import AllocIdentities
 from steppe.server.security.identity_settings import IdentitySettings
 from steppe.server.security.keyring import Keyring
 from steppe.server.security.signing_keys import ALGORITHM, SigningKeys
@@ -20,6 +20,8 @@ _MALFORMED = (JoseError, ValueError, TypeError, KeyError, RecursionError)
 
 
 class Identities:
+    """Signs identities for the allocations of the node that asks."""
+
     def __init__(
         self, store: Store, keyring: Keyring, settings: IdentitySettings, region: str
     ) -> None:
@@ -30,35 +32,41 @@ class Identities:
     async def sign(
         self, node_id: str, alloc_id: str, *, task: str, name: str, service: str
     ) -> SignedIdentity:
-        """That of the service, or else the task's of that name. One that is stopping has them."""
+        """Sign the identity of `service`, or else the task's identity called `name`.
+
+        An allocation that is stopping still gets its identities.
+        """
         from joserfc import jwt  # slow to import
 
-        self._subject(node_id, alloc_id)  # before a stranger can have a key made
+        self._identities_of(node_id, alloc_id)  # authorize first, as making a key is costly
         key = await self.keys.active()
-        subject, now = self._subject(node_id, alloc_id), self._clock()
-        holder = subject.service(service) if service else subject.task(task, name)
+        identities, now = self._identities_of(node_id, alloc_id), self._clock()
+        holder = identities.service(service) if service else identities.task(task, name)
         header = {"alg": ALGORITHM, "kid": key.id}
-        signed = jwt.encode(header, subject.claims(holder, now), self.keys.opened(key))
+        signed = jwt.encode(header, identities.claims(holder, now), self.keys.opened(key))
         return SignedIdentity(block=holder.block, jwt=signed, issued_at=now)
 
-    def _subject(self, node_id: str, alloc_id: str) -> Subject:
+    def _identities_of(self, node_id: str, alloc_id: str) -> AllocIdentities:
         state = self._state
         allocation, node = state.allocations.get(alloc_id), state.nodes.get(node_id)
         if not (node and allocation) or allocation.node_id != node_id or allocation.has_ended:
             raise Forbidden("Permission denied")
-        return Subject(self._settings, self._region, node, state.job_of(allocation), allocation)
+        return AllocIdentities(
+            self._settings, self._region, node, state.job_of(allocation), allocation
+        )
 
 
-class Presented(NamedTuple):
+class VerifiedWorkload(NamedTuple):
     workload: Workload
     alloc_id: str
     expires: Instant | None
 
 
-def recognise(state: State, bearer: str) -> Presented | None:
-    """A task's identity for this cluster's own API, if its allocation has not ended.
+def verify_identity(state: State, bearer: str) -> VerifiedWorkload | None:
+    """Verify a task's identity for this cluster's own API. None if its allocation has ended.
 
-    One that is meant for another audience proves nothing here, or that audience could replay it.
+    An identity that is meant for another audience is refused, or that audience could replay it
+    here.
     """
     claims = _verified(state, bearer)
     allocation = state.allocations.get(claims.get("nomad_allocation_id", ""))
@@ -67,7 +75,9 @@ def recognise(state: State, bearer: str) -> Presented | None:
     if not (is_for(claims, [OWN_AUDIENCE]) or claims["sub"].endswith(f":{DEFAULT_IDENTITY}")):
         return None
     workload = Workload.of(state.job_of(allocation), allocation.task_group, claims["nomad_task"])
-    return Presented(workload, allocation.id, claims["exp"] * SECOND if "exp" in claims else None)
+    return VerifiedWorkload(
+        workload, allocation.id, claims["exp"] * SECOND if "exp" in claims else None
+    )
 
 
 def _verified(state: State, bearer: str) -> Claims:

@@ -1,4 +1,4 @@
-"""What the servers put into identities, and those that they give to jobs that name none."""
+"""The servers' settings for workload identities: the issuer, defaults and extra claims."""
 
 import re
 from collections.abc import Mapping

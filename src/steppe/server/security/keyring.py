@@ -1,4 +1,4 @@
-"""The keys that encrypt secrets in the state, themselves wrapped by a key that is not in it."""
+"""The keys that encrypt secrets in the state. They are stored wrapped by a key kept outside it."""
 
 import os
 import uuid
@@ -19,7 +19,7 @@ _NONCE_BYTES = 12
 
 
 class Unreadable(Unavailable):
-    """A stored secret is damaged, or its key is not to be had."""
+    """A stored secret is damaged, or its key is missing."""
 
 
 def unwrap(key: WrappedKey, wrapping_key: bytes) -> bytes:
@@ -30,12 +30,14 @@ def unwrap(key: WrappedKey, wrapping_key: bytes) -> bytes:
 
 
 class Keyring:
+    """Encrypts and decrypts stored secrets."""
+
     def __init__(self, state: State, wrapping_key: bytes) -> None:
         self._keys, self._wrapping_key = state.keys, wrapping_key
 
     @property
     def active(self) -> WrappedKey:
-        """The newest key seals. The others stay, to open what they sealed."""
+        """The newest key, which encrypts. The others stay, to decrypt what they encrypted."""
         return max(self._keys, key=attrgetter("create_index"))
 
     def bootstrap(self, tx: Transaction) -> None:
@@ -43,12 +45,12 @@ class Keyring:
             self.rotate(tx)
 
     def rotate(self, tx: Transaction) -> WrappedKey:
-        """Add a key. It owes nothing to `tx.rng`, which is predictable."""
+        """Add a key. It does not use `tx.rng`, which is predictable."""
         wrapped = aes_key_wrap(self._wrapping_key, os.urandom(KEY_BYTES))
         return tx.put(self._keys, WrappedKey(id=str(uuid.uuid4()), wrapped=wrapped))
 
     def seal(self, secret: bytes, subject: str) -> tuple[str, bytes]:
-        """The active key's ID, and a ciphertext that opens only for the same `subject`."""
+        """Encrypt. Returns the key's ID, and a ciphertext that opens only with this `subject`."""
         key, nonce = self.active, os.urandom(_NONCE_BYTES)
         return key.id, nonce + self._cipher(key).encrypt(nonce, secret, subject.encode())
 
@@ -60,7 +62,7 @@ class Keyring:
             raise Unreadable(f"the stored {subject} is damaged: write it again") from None
 
     def exported(self, key: WrappedKey) -> WrappedKey:
-        """In the clear, for an operator's snapshot."""
+        """The key unwrapped, for an operator's snapshot."""
         return replace(key, wrapped=unwrap(key, self._wrapping_key))
 
     def imported(self, key: WrappedKey) -> WrappedKey:

@@ -25,7 +25,7 @@ def check_description(description: str) -> None:
 
 
 def put_policy(tx: Transaction, policy: Policy) -> None:
-    """Its rules have been parsed already."""
+    """Store a policy. The caller has already checked that its rules parse."""
     check_name("policy", policy.name)
     check_description(policy.description)
     holders = None if policy.job_acl == JobACL() else policy.job_acl
@@ -49,7 +49,7 @@ def find_role(state: State, role_id: str) -> Role:
 
 
 def put_role(tx: Transaction, role: Role) -> Role:
-    """A role without an ID is new."""
+    """Store a role. One without an ID is new."""
     state = tx.state
     if role.id:
         find_role(state, role.id)

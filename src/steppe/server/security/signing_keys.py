@@ -26,13 +26,13 @@ _SUBJECT = "signing key"
 class SigningKeys:
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store, self._keys, self._keyring = store, store.state.signing_keys, keyring
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._opened: dict[Sealed, RSAKey] = {}  # the active one
 
     async def active(self) -> SigningKey:
         from joserfc.jwk import RSAKey
 
-        async with self._turn:
+        async with self._lock:
             while not (key := self._keys.get(self._keyring.active.id)) or key.retire_index:
                 fresh = await asyncio.to_thread(RSAKey.generate_key, _BITS)
                 await self._store.transact(partial(self._activate, fresh))
@@ -67,14 +67,14 @@ class SigningKeys:
 
 
 def retired(state: State, commit: Commit) -> Iterable[str]:
-    """Those keys on which nothing may depend any longer."""
+    """The retired keys that the commit may have left unused."""
     old = [each.id for each in state.signing_keys if each.retire_index]
     ends = (not new or new.has_ended for _, new in commit.of(state.allocations)) if old else ()
     return old if commit.of(state.signing_keys) or any(ends) else ()
 
 
 def forget_if_unused(tx: Transaction, key_id: str) -> None:
-    """Any allocation that is older than its retirement may hold an identity that it signed."""
+    """Delete a retired key once all allocations that could hold its signatures have ended."""
     key = tx.state.signing_keys.get(key_id)
     if not key or not key.retire_index:
         return

@@ -1,4 +1,4 @@
-"""Making, changing and ending tokens. Secrets owe nothing to `tx.rng`, which is predictable."""
+"""Creating, updating and deleting ACL tokens. Secrets never use `tx.rng`, which is predictable."""
 
 import re
 import uuid
@@ -28,6 +28,7 @@ class Issued(NamedTuple):
 
 
 def draft(tx: Transaction) -> Token:
+    """A new token with only an accessor ID and a time, for the caller to fill in."""
     return Token(accessor_id=str(uuid.uuid4()), create_time=to_datetime(tx.now))
 
 
@@ -87,7 +88,7 @@ def delete(tx: Transaction, accessor_id: str) -> None:
 
 
 def make_one_time(tx: Transaction, accessor_id: str) -> tuple[OneTimeToken, str]:
-    """It takes the place of the token's earlier one, so no holder can fill the state."""
+    """Create a one-time token. It replaces the token's earlier one, to bound the state's size."""
     find(tx.state, accessor_id)
     for earlier in list(tx.state.one_time_tokens_of[accessor_id]):
         tx.delete(tx.state.one_time_tokens, earlier.digest)
@@ -122,7 +123,7 @@ def forget_expired(tx: Transaction, accessor_id: str) -> Instant | None:
 
 
 def _roles(state: State, links: Iterable[RoleLink]) -> Iterable[RoleLink]:
-    """By ID alone: a role can be renamed."""
+    """Resolve links to roles, keeping only the ID because a role can be renamed."""
     for link in links:
         named = next(iter(state.roles_by_name[link.name]), None)
         if not (role := state.roles.get(link.id) if link.id else named):

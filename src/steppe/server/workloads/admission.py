@@ -27,7 +27,7 @@ def accept(state: State, job: Job) -> Job:
         _check_capabilities(job, namespace.capabilities)
     if not (current := state.jobs.get(job.key)):
         return job
-    # A child's origin is the servers' to say, and holds through its later versions.
+    # Only the servers set a child job's parent, and its later versions keep it.
     job = replace(job, parent_id=current.parent_id, dispatched=current.dispatched)
     if _kind(job) != _kind(current):
         raise Invalid(

@@ -1,4 +1,4 @@
-"""Making a child of a parameterized job."""
+"""`job dispatch`: creating a child of a parameterized job."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def dispatch(
     id_prefix: str = "",
     priority: int = 0,
 ) -> jobs.Registration:
-    """A repeated token gives the earlier child, and no evaluation."""
+    """Create a child job. A repeated idempotency token gives the earlier one, and no evaluation."""
     parent, meta = jobs.find(tx.state, key), meta or {}
     admission.check_open(tx.state)
     if not parent.parameterized_job or parent.dispatched:

@@ -92,6 +92,7 @@ def deregister(
 
 
 def forget(tx: Transaction, key: JobKey) -> None:
+    """Delete a job's records. Versions that allocations still refer to stay."""
     state = tx.state
     tx.delete(state.jobs, key)
     tx.delete(state.summaries, key)

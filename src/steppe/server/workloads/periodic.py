@@ -1,7 +1,7 @@
 """Launching the children of periodic jobs.
 
-A launch and the record of it are one commit, so no crash can make it happen twice. Times missed
-while the server was down make one launch between them.
+A launch and the record of it are one commit, so no crash can make it happen twice. All the times
+missed while the server was down lead to a single launch.
 """
 
 import logging
@@ -19,7 +19,7 @@ from steppe.state.transaction import Commit, Transaction
 log = logging.getLogger(__name__)
 
 
-def concerns(state: State, commit: Commit) -> list[JobKey]:
+def affected_keys(state: State, commit: Commit) -> list[JobKey]:
     return [new.key for _, new in commit.of(state.jobs) if new and new.periodic]
 
 

@@ -24,7 +24,7 @@ def scale(
     meta: dict[str, object] | None = None,
     enforce_index: int = 0,
 ) -> jobs.Registration:
-    """With no count, only record the message, as an autoscaler does."""
+    """Set a group's count and record the event. With no count, only record it."""
     job = jobs.find(tx.state, key)
     if not (group := job.group(group_name)):
         raise Invalid(f'job "{job.id}" has no group "{group_name}"')

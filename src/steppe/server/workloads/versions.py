@@ -83,7 +83,7 @@ def untag(tx: Transaction, job: Job, name: str) -> None:
 
 
 def prune(tx: Transaction, key: JobKey) -> None:
-    """Keep the newest, the tagged, the last stable one, and those that allocations run."""
+    """Delete old versions, but keep the newest, the tagged, the last stable and those in use."""
     state = tx.state
     history = state.history(job) if (job := state.jobs.get(key)) else []
     kept = [

@@ -1,1 +1,1 @@
-"""The state of several servers, shared through etcd. Only `settings` is cheap to import."""
+"""Sharing the state among several servers through etcd. Only `settings` is cheap to import."""

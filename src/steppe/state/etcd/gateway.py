@@ -1,4 +1,4 @@
-"""etcd's JSON gateway, at whichever endpoint answers. Any request may be sent more than once."""
+"""A client for etcd's JSON gateway, with failover. Any request may be sent more than once."""
 
 import asyncio
 import contextlib
@@ -14,61 +14,64 @@ from steppe.model.errors import Unavailable
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.journal import UnusableJournal
 
-PATIENCE_SECONDS = 4.0  # enough for etcd to elect a leader of its own
+CALL_SECONDS = 4.0  # enough for etcd to elect a leader of its own
 _TRY_SECONDS = 1.0
 _PAUSE_SECONDS = 0.1
-_WATCH_SECONDS = 10  # a frozen member ends no watch, so each is begun again
+_WATCH_SECONDS = 10  # a watch on a frozen member would hang, so each is restarted after this
 
 _NO_LEADER = "etcdserver: no leader"
 _NO_SPACE = "database space exceeded"
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old")
 _DENIALS = ("authentication ", "permission denied", "user name is empty", "CommonName")
-_PASSING = {1, 2, 4, 14}  # gRPC's codes: cancelled, unknown, deadline exceeded, unavailable
+_TRANSIENT_CODES = {1, 2, 4, 14}  # gRPC's codes: cancelled, unknown, deadline exceeded, unavailable
 
 
 class EtcdError(Unavailable):
-    is_unsettled = False  # a try got no answer, so it may have taken effect, or yet may
+    may_have_applied = False  # a try got no answer, so it may have taken effect, or still may
 
 
-class Denied(EtcdError):
-    """Waiting will not help: the settings are wrong."""
+class EtcdDenied(EtcdError):
+    """etcd refuses this server's credentials. Retrying will not help."""
 
 
 class OutOfSpace(EtcdError):
-    """etcd may have applied the very request that it answers so."""
+    """etcd has reached its quota. It may still have applied the request that got this error."""
 
 
-class _Passing(EtcdError):
-    """Worth another try, at another endpoint."""
+class _Transient(EtcdError):
+    """A failure that is worth another try, at another endpoint."""
 
 
-class Gateway:
+class EtcdGateway:
+    """Sends requests to one endpoint, and moves on to the next when it fails."""
+
     def __init__(self, settings: EtcdSettings, session: aiohttp.ClientSession) -> None:
         self._settings, self._session = settings, session
         self._endpoints = [each.rstrip("/") for each in settings.endpoints]
         self._current = 0
         self._token = ""
 
-    async def call(self, path: str, request: object, patience: float = PATIENCE_SECONDS) -> Any:
-        failures: dict[str, _Passing] = {}
-        is_unsettled = False
+    async def call(self, path: str, request: object, seconds: float = CALL_SECONDS) -> Any:
+        """Send the request until an endpoint answers or time runs out. Raises EtcdError."""
+        failures: dict[str, _Transient] = {}
+        may_have_applied = False
         try:
-            while patience > 0:
+            while seconds > 0:
                 at, began = self._current, time.monotonic()
-                # An endpoint that has had its turn may only be slow.
+                # An endpoint that has already failed may only be slow, so give it longer.
                 limit = _TRY_SECONDS * (2 if self._endpoints[at] in failures else 1)
                 try:
                     return await self._try(self._endpoints[at], path, request, limit)
-                except _Passing as failure:
+                except _Transient as failure:
                     failures[self._endpoints[at]] = failure
-                    is_unsettled |= failure.is_unsettled
+                    may_have_applied |= failure.may_have_applied
                 self._current = (at + 1) % len(self._endpoints)
                 if len(failures) == len(self._endpoints):
                     await asyncio.sleep(_PAUSE_SECONDS)
-                patience -= min(time.monotonic() - began, limit)  # our own pauses do not count
+                seconds -= min(time.monotonic() - began, limit)  # our own stalls do not count
             raise _summary(failures)
         except EtcdError as error:
-            error.is_unsettled = is_unsettled
+            error.may_have_applied = may_have_applied
             raise
 
     async def watch(self, span: dict[str, bytes], notice: Callable[[], None]) -> None:
@@ -99,21 +102,21 @@ class Gateway:
             ):
                 body = await response.read()
         except aiohttp.ClientConnectorCertificateError as error:
-            raise _Passing(f"its certificate is not trusted: {error.certificate_error}") from None
+            raise _Transient(f"its certificate is not trusted: {error.certificate_error}") from None
         except aiohttp.ClientConnectorError as error:
-            raise _Passing(_cause(error.os_error)) from None
+            raise _Transient(_cause(error.os_error)) from None
         except (aiohttp.ClientError, OSError) as error:
-            raise _unsettled(str(error) or "no answer in time") from None
+            raise _no_answer(str(error) or "no answer in time") from None
         try:
             answer = msgspec.json.decode(body, type=dict[str, Any])
         except msgspec.DecodeError:
             text = body[:200].decode(errors="replace").strip()
             if any(each in text for each in _DENIALS):
-                raise Denied(f"etcd refuses this server: {text}") from None
-            raise _unsettled(f"not an answer of etcd's JSON gateway: {text!r}") from None
+                raise EtcdDenied(f"etcd refuses this server: {text}") from None
+            raise _no_answer(f"not an answer of etcd's JSON gateway: {text!r}") from None
         if response.ok and "error" not in answer:
             return answer
-        raise self._refusal(answer)
+        raise self._error_of(answer)
 
     def _post(self, endpoint: str, path: str, body: bytes) -> Any:
         headers = {"Grpc-Metadata-hasleader": "true"}  # or a member that is cut off would hang
@@ -122,8 +125,9 @@ class Gateway:
         url = f"{endpoint}/v3/{path}"
         return self._session.post(url, data=body, headers=headers, allow_redirects=False)
 
-    def _refusal(self, answer: dict[str, Any]) -> EtcdError:
-        status = answer["error"] if isinstance(answer.get("error"), dict) else answer  # a stream's
+    def _error_of(self, answer: dict[str, Any]) -> EtcdError:
+        # A streaming endpoint nests its error.
+        status = answer["error"] if isinstance(answer.get("error"), dict) else answer
         message = str(status.get("message", ""))
         if _NO_SPACE in message:
             return OutOfSpace(
@@ -132,24 +136,24 @@ class Gateway:
             )
         if any(each in message for each in _STALE_TOKEN):
             self._token = ""
-            return _Passing(message)
+            return _Transient(message)
         if any(each in message for each in _DENIALS):
-            return Denied(f"etcd refuses this server ({message}): check username and password")
+            return EtcdDenied(f"etcd refuses this server ({message}): check username and password")
         if message == _NO_LEADER or "too many requests" in message:
-            return _Passing(message)
-        if status.get("code", status.get("grpc_code")) in _PASSING:
-            return _unsettled(message)
+            return _Transient(message)
+        if status.get("code", status.get("grpc_code")) in _TRANSIENT_CODES:
+            return _no_answer(message)
         return EtcdError(f"etcd refused a request: {message}")
 
 
 @contextlib.asynccontextmanager
-async def connected(settings: EtcdSettings) -> AsyncIterator[Gateway]:
+async def connected(settings: EtcdSettings) -> AsyncIterator[EtcdGateway]:
     uses_tls = any(each.lower().startswith("https:") for each in settings.endpoints)
     connector = aiohttp.TCPConnector(ssl=_tls(settings) if uses_tls else True)
     async with aiohttp.ClientSession(
         connector=connector, skip_auto_headers=["Accept-Encoding"]
     ) as session:
-        yield Gateway(settings, session)
+        yield EtcdGateway(settings, session)
 
 
 def _tls(settings: EtcdSettings) -> ssl.SSLContext:
@@ -170,13 +174,13 @@ def _cause(error: OSError) -> str:
     return "connection refused" if is_refused else error.strerror or str(error)
 
 
-def _unsettled(message: str) -> _Passing:
-    failure = _Passing(message)
-    failure.is_unsettled = True
+def _no_answer(message: str) -> _Transient:
+    failure = _Transient(message)
+    failure.may_have_applied = True
     return failure
 
 
-def _summary(failures: dict[str, _Passing]) -> EtcdError:
+def _summary(failures: dict[str, _Transient]) -> EtcdError:
     details = "; ".join(f"{endpoint}: {failure}" for endpoint, failure in failures.items())
     verdict = "has no quorum" if _NO_LEADER in details else "is out of reach, or has no quorum"
     return EtcdError(f"etcd {verdict} ({details})")

@@ -1,4 +1,4 @@
-"""What is kept under which name. docs/high-availability.md describes it."""
+"""The names and values of the keys in etcd. docs/high-availability.md describes them."""
 
 import msgspec
 
@@ -21,35 +21,39 @@ KNOWN = SERVERS + "known/"
 
 class Versions(msgspec.Struct, frozen=True, kw_only=True):
     layout: int = LAYOUT_VERSION
-    records: int  # their format
+    records: int  # the stored format of the records
 
 
 class Position(msgspec.Struct, frozen=True, kw_only=True):
+    """A point in the log."""
+
     sequence: int = 0  # of the last batch
-    attempt: str = ""  # the one that wrote it
-    weight: int = 0  # about how many bytes the log has taken in all
+    attempt: str = ""  # the ID of the write attempt that made that batch
+    weight: int = 0  # roughly the bytes appended since the log began
 
 
 class Head(Versions, frozen=True, kw_only=True):
+    """The end of the log. Every append moves it."""
+
     key_id: str
     position: Position = Position()
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """A batch or a snapshot. Its chunks mean nothing until this is written."""
+    """Describes a stored batch or snapshot, whose chunks count only once this is written."""
 
-    position: Position  # that of the log, with it
+    position: Position  # of the log, with this batch or as of this snapshot
     attempt: str
     follows: str = ""  # the attempt that wrote the batch before
-    records: int = 1  # the format of a batch. A snapshot is only read with the log, up to the head
+    records: int = 1  # a batch's format. A snapshot is read with the log, in the head's format
     body: bytes = b""  # if it is small
-    folder: str = ""  # or else where its chunks are
+    folder: str = ""  # otherwise, the prefix of its chunks
     size: int = 0
     sha256: bytes = b""
 
 
 def numbered(number: int) -> str:
-    """Sorts as the number does."""
+    """Pad a number so that keys sort in numeric order."""
     return f"{number:020}"
 
 

@@ -1,4 +1,4 @@
-"""A server's lease, renewed from a thread: a long transaction must not cost it the lead."""
+"""A server's etcd lease. A thread renews it, so that a busy event loop cannot lose it."""
 
 import asyncio
 import contextlib
@@ -7,36 +7,37 @@ import time
 from typing import NoReturn
 
 from steppe.base.loops import report_fault
-from steppe.state.etcd.gateway import EtcdError, Gateway, connected
+from steppe.state.etcd.gateway import EtcdError, EtcdGateway, connected
 from steppe.state.etcd.settings import EtcdSettings
 
-_STUCK_SECONDS = 30  # a server whose event loop stands still for so long lets the lease run out
-_RENEWALS = 6  # in a lease's time
+_STUCK_SECONDS = 30  # renewal stops once the main event loop has been stuck for this long
+_RENEWALS = 6  # per TTL
 
 
 class Lease:
-    def __init__(self, settings: EtcdSettings, gateway: Gateway) -> None:
+    def __init__(self, settings: EtcdSettings, gateway: EtcdGateway) -> None:
         self.id = 0
         self._settings, self._gateway = settings, gateway
         self._pause = settings.lease_seconds / _RENEWALS
-        self._last_turn = time.monotonic()
+        self._main_loop_seen_at = time.monotonic()
 
     async def grant(self) -> None:
         answer = await self._gateway.call("lease/grant", {"TTL": self._settings.lease_seconds})
         self.id = int(answer["ID"])
 
     async def revoke(self, lease: int) -> None:
-        """Its keys go at once. Failing that, they go when it runs out."""
+        """Delete the lease's keys now. If that fails, they go when the lease expires."""
         with contextlib.suppress(EtcdError):
-            await self._gateway.call("lease/revoke", {"ID": str(lease)}, patience=1.5)
+            await self._gateway.call("lease/revoke", {"ID": str(lease)}, seconds=1.5)
 
     async def keep(self) -> NoReturn:
+        """Renew the current lease until cancelled."""
         stop = threading.Event()
         renewing = self._renew(stop, asyncio.get_running_loop())
         threading.Thread(target=asyncio.run, args=[renewing], daemon=True).start()
         try:
             while True:
-                self._last_turn = time.monotonic()
+                self._main_loop_seen_at = time.monotonic()
                 await asyncio.sleep(1)
         finally:
             stop.set()
@@ -44,7 +45,7 @@ class Lease:
     async def _renew(self, stop: threading.Event, main_loop: asyncio.AbstractEventLoop) -> None:
         async with connected(self._settings) as gateway:
             while not stop.is_set():
-                if self.id and time.monotonic() - self._last_turn < _STUCK_SECONDS:
+                if self.id and time.monotonic() - self._main_loop_seen_at < _STUCK_SECONDS:
                     try:
                         await gateway.call("lease/keepalive", {"ID": str(self.id)})
                     except EtcdError:

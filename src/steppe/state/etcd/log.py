@@ -1,4 +1,4 @@
-"""A journal in etcd: a log of sealed batches, after a snapshot."""
+"""A journal in etcd: a snapshot, followed by a log of encrypted batches."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -11,31 +11,33 @@ from steppe.state import migrations
 from steppe.state.etcd import layout, pieces
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import HEAD, LOG, LOG_CHUNKS, Head, Manifest, Position, numbered
-from steppe.state.etcd.reader import Reader, Trimmed, gone_back
+from steppe.state.etcd.reader import LogReader, LogTrimmed, rolled_back
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.etcd.term import REPLACED, Term
 from steppe.state.journal import Entry, NotLeader
 from steppe.state.steps import SLICE
 from steppe.state.store import Store
 
-_OVERHEAD_BYTES = 768  # what etcd keeps of a batch besides its body
-_SMALL_BYTES = 32 * 1024  # less work to pack than a trip to a thread
+_OVERHEAD_BYTES = 768  # what etcd stores for a batch besides its body
+_SMALL_BYTES = 32 * 1024  # a smaller batch is quicker to compress than to hand to a thread
 
 
 class EtcdJournal:
+    """The leader appends to it, and followers replay from it."""
+
     def __init__(self, keys: Keys, sealer: Sealer, moved: Callable[[], None]) -> None:
         self.keys, self.sealer, self._moved = keys, sealer, moved
-        self.position = Position()  # up to which the store has it
+        self.position = Position()  # how far the store has applied the log
         self.format = FORMAT  # at that position
         self.term: Term | None = None  # set while this server leads
         self._head_revision = 0
         self._loaded: list[Entry] = []
 
-    async def read(self) -> Reader:
-        return await Reader.now(self.keys, self.sealer)
+    async def read(self) -> LogReader:
+        return await LogReader.now(self.keys, self.sealer)
 
     async def open(self) -> None:
-        """Fetch what `load` gives. If the prefix has no cluster, claim it for this key."""
+        """Fetch the state for `load`. If the prefix has no cluster, create one with this key."""
         reader = await self.read()
         if not reader.head_revision:
             head = self.keys.put(HEAD, self._head(Position(), self.format))
@@ -46,7 +48,7 @@ class EtcdJournal:
         self.format = reader.format
 
     def load(self) -> Iterable[Entry]:
-        """Once only, as it is as large as the state."""
+        """The state that `open` fetched. It is given only once, to free its memory."""
         loaded, self._loaded = self._loaded, []
         return loaded
 
@@ -54,7 +56,7 @@ class EtcdJournal:
         await self._commit(list(migrations.convert(entries, FORMAT, self.format)), self.format)
 
     async def keep_copy(self) -> str:
-        """As a cluster of its own below this one's prefix, on which the older release can start."""
+        """Copy the state to a cluster below this prefix, on which the older release can start."""
         leads = self.keys.is_at(layout.LEADER, self._term().number)
         keys = Keys(self.keys.gateway, f"{self.keys.prefix}/format-{self.format}", [leads])
         if (await keys.read(layout.ALIVE)).items:
@@ -67,7 +69,7 @@ class EtcdJournal:
         return f'etcd, under the prefix "{keys.prefix}"'
 
     async def rewrite(self, target: int) -> None:
-        """As a batch without an index, in which followers find no commit to apply."""
+        """Append the converted records as a batch with no index: followers find no commit in it."""
         changes = migrations.changed(await (await self.read()).as_stored(), self.format, target)
         await self._commit(await asyncio.to_thread(list, changes), target)
 
@@ -95,23 +97,24 @@ class EtcdJournal:
         self._reach(after, stored_format)
 
     async def check_current(self) -> None:
+        """Raise NotLeader if another server has appended to the log."""
         if (await self.read()).position != self.position:
             raise NotLeader(REPLACED)
 
     async def feed(self, store: Store) -> None:
-        """Bring a store that follows up to the head."""
+        """Replay the log into a follower's store, up to the head."""
         reader = await self.read()
         try:
             async for manifest, batch in reader.batches_after(self.position):
                 await store.replay(batch)
                 store.state.use_format(manifest.records)
                 self._reach(manifest.position, manifest.records)
-        except Trimmed:
+        except LogTrimmed:
             await store.skip_to(await reader.everything())
             store.state.use_format(reader.format)
             self._reach(reader.position, reader.format)
         if self.position != reader.position or not reader.head_revision:
-            raise gone_back()
+            raise rolled_back()
         self._head_revision = reader.head_revision
 
     def close(self) -> None:

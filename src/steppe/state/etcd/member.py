@@ -1,4 +1,4 @@
-"""A server, as the others know it."""
+"""The record by which a server is known to the other servers."""
 
 import msgspec
 

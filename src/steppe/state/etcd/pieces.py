@@ -1,4 +1,4 @@
-"""Entries in compressed pieces, so that a large state never has to be unpacked all at once."""
+"""Compressing journal entries in pieces, so that a large state is never unpacked all at once."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -34,17 +34,17 @@ def unpack(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
 
 def newest(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
     """The last value of every record that has not been deleted."""
-    parts = yield from _sift(pieces, list)
+    parts = yield from _deduplicate(pieces, list)
     return [entry for part in parts for entry in part]
 
 
 def compact(pieces: Sequence[bytes]) -> Steps[list[bytes]]:
-    """The same, in pieces again."""
-    return _sift(pieces, _compress)
+    """Like `newest`, but the result is compressed into pieces again."""
+    return _deduplicate(pieces, _compress)
 
 
-def _sift(pieces: Sequence[bytes], keep: Callable[[list[Entry]], T]) -> Steps[list[T]]:
-    """From the end, so that only keys need be remembered, and no value that may be superseded."""
+def _deduplicate(pieces: Sequence[bytes], keep: Callable[[list[Entry]], T]) -> Steps[list[T]]:
+    """Keep each record's last value. It reads backwards, so it need remember only keys."""
     seen: dict[str, set[str]] = {}
     parts: list[T] = []
     for part in slices(_backwards(pieces)):

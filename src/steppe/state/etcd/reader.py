@@ -1,4 +1,4 @@
-"""Reading the log as it was at one revision of etcd, whatever is trimmed meanwhile."""
+"""Reading the log as of one etcd revision, so that trimming meanwhile cannot disturb it."""
 
 import asyncio
 import hashlib
@@ -17,16 +17,18 @@ from steppe.state.steps import run_cooperatively
 _PAGE = 128  # batches
 
 
-class Trimmed(UnusableJournal):
+class LogTrimmed(UnusableJournal):
     """The next batch is no longer in the log."""
 
 
-class Stored(NamedTuple):
+class StoredSnapshot(NamedTuple):
     manifest: Manifest
     revision: int  # at which it was written
 
 
-class Reader(NamedTuple):
+class LogReader(NamedTuple):
+    """A consistent view of the snapshot and the log."""
+
     keys: Keys
     sealer: Sealer
     revision: int
@@ -35,7 +37,7 @@ class Reader(NamedTuple):
     format: int = FORMAT
 
     @classmethod
-    async def now(cls, keys: Keys, sealer: Sealer) -> "Reader":
+    async def now(cls, keys: Keys, sealer: Sealer) -> "LogReader":
         found = await keys.read(HEAD)
         if not (item := found.items.get(HEAD)):
             return cls(keys, sealer, found.revision, Position(), 0)
@@ -54,17 +56,18 @@ class Reader(NamedTuple):
                 await _current(await run_cooperatively(pieces.unpack(packed)), manifest.records),
             )
 
-    async def snapshot(self) -> Stored | None:
+    async def snapshot(self) -> StoredSnapshot | None:
         item = (await self.keys.read(SNAPSHOT, revision=self.revision)).items.get(SNAPSHOT)
         if not item:
             return None
-        return Stored(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
+        return StoredSnapshot(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
 
     async def everything(self) -> list[Entry]:
         """The newest value of every record, in the newest format."""
         return await _current(await self.as_stored(), self.format)
 
     async def as_stored(self) -> list[Entry]:
+        """The newest value of every record, in the stored format."""
         return await run_cooperatively(pieces.newest(await self.history()))
 
     async def history(self) -> list[bytes]:
@@ -82,11 +85,11 @@ class Reader(NamedTuple):
             start = numbered(at.sequence + 1)
             page = await self.keys.read(LOG, start=start, limit=_PAGE, revision=self.revision)
             if LOG + start not in page.items:
-                raise Trimmed(*damaged(LOG + start).args)
+                raise LogTrimmed(*damaged(LOG + start).args)
             for name, item in page.items.items():
                 manifest = layout.parse_manifest(item.value, name)
                 if manifest.follows != at.attempt:
-                    raise gone_back()
+                    raise rolled_back()
                 at = manifest.position
                 yield manifest, await self._pieces(manifest, name)
 
@@ -116,7 +119,7 @@ async def _current(entries: list[Entry], source: int) -> list[Entry]:
     return await asyncio.to_thread(list, migrations.convert(entries, source, FORMAT))
 
 
-def gone_back() -> UnusableJournal:
+def rolled_back() -> UnusableJournal:
     return UnusableJournal(
         "etcd no longer holds what this server has read from it, as after a restore or a "
         "deletion: start the server again, to take what etcd holds now"

@@ -1,4 +1,4 @@
-"""What etcd holds is encrypted."""
+"""Encryption of the values that Steppe stores in etcd."""
 
 import hmac
 import os
@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from steppe.state.journal import UnusableJournal
 
 _SALT_BYTES = 24
-_NONCE = bytes(12)  # each message has a key of its own, so there is no limit to their number
+_NONCE = bytes(12)  # safe as a constant, because each message has a key of its own
 
 
 class Sealer:
-    """A `subject` names a value's place, and the value opens nowhere else."""
+    """Encrypts with AES-GCM. A `subject` names a value's place, and it decrypts nowhere else."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key

@@ -37,7 +37,7 @@ class EtcdSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError('lease_ttl must be whole seconds, from "2s" to "5m"')
 
     def __repr__(self) -> str:
-        """Without the password."""
+        """Leaves out the password."""
         return f"EtcdSettings({self.endpoints!r}, {self.prefix!r})"
 
     @property
@@ -46,7 +46,7 @@ class EtcdSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _scheme(endpoint: str) -> str:
-    """The message leaves the endpoint out, as it may hold a password."""
+    """Validate an endpoint and give its scheme. Errors omit it, as it may hold a password."""
     try:
         url = URL(endpoint)
         is_sound = url.scheme in ("http", "https") and url.host and url.path == "/"

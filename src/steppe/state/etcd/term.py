@@ -1,4 +1,4 @@
-"""One server's time as leader. Each of its writes proves to etcd that it is not over."""
+"""The leader's fenced writes: each succeeds only if its term has not ended."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from steppe.state.etcd.gateway import EtcdError, OutOfSpace
-from steppe.state.etcd.keys import Keys, Part
+from steppe.state.etcd.keys import Keys, TxnPart
 from steppe.state.etcd.layout import LEADER, Manifest, numbered
 from steppe.state.journal import NotLeader, OutcomeUnknown
 
@@ -21,6 +21,8 @@ REPLACED = "this server is no longer the leader"
 
 
 class Term:
+    """One period in which this server leads."""
+
     def __init__(self, keys: Keys, number: int) -> None:
         """`number` is the revision of the leader's key. Term 0 lasts while there is no leader."""
         self.number, self._keys = number, keys
@@ -32,11 +34,11 @@ class Term:
         self.ended.set()
 
     def new_attempt(self) -> str:
-        """Sorts after every earlier one, so that a late request cannot clear away newer chunks."""
+        """An ID for one write. IDs rise, so that a late request cannot delete newer chunks."""
         return f"{numbered(self.number)}-{numbered(next(self._attempts))}-{os.urandom(4).hex()}"
 
-    async def stage(self, manifest: Manifest, body: bytes, parent: str, guard: Part) -> Manifest:
-        """Give the manifest its body: in itself, or as chunks in a folder below `parent`."""
+    async def stage(self, manifest: Manifest, body: bytes, parent: str, guard: TxnPart) -> Manifest:
+        """Attach the body to the manifest: inline, or by writing it as chunks below `parent`."""
         if len(body) <= INLINE_BYTES:
             return replace(manifest, body=body)
         keys, folder, digest = self._keys, f"{parent}{manifest.attempt}/", hashlib.sha256()
@@ -48,43 +50,45 @@ class Term:
                 raise self._replaced()
         return replace(manifest, folder=folder, size=len(body), sha256=digest.digest())
 
-    async def commit(self, name: str, manifest: Manifest, guard: Part, also: Sequence[Part]) -> int:
-        """Write the manifest, and give the revision.
+    async def commit(
+        self, name: str, manifest: Manifest, guard: TxnPart, also: Sequence[TxnPart]
+    ) -> int:
+        """Write the manifest, and return the revision.
 
-        If that may or may not have happened, the term ends: a write that is still on its way
-        cannot land once the next has begun, so the next leader knows.
+        If the outcome is unknown, the term ends. A write still in flight cannot succeed once the
+        next term has begun, so the next leader knows for certain.
         """
         value, conditions = msgspec.msgpack.encode(manifest), self._guarded(guard)
         if manifest.folder:
             conditions.append(self._keys.exists(manifest.folder + numbered(0)))
         operations = [self._keys.put(name, value), *also]
-        refusal: EtcdError | None = None
+        rejection: EtcdError | None = None
         try:
             if revision := await self._keys.change(conditions, operations):
                 return revision
         except EtcdError as error:
-            if error.is_unsettled:
+            if error.may_have_applied:
                 raise self._unknown(str(error)) from None
             if not isinstance(error, OutOfSpace):
                 raise
-            refusal = error
-        return await self._find_out(name, value, refusal)
+            rejection = error
+        return await self._find_out(name, value, rejection)
 
-    async def _find_out(self, name: str, value: bytes, refusal: EtcdError | None) -> int:
-        """No try can land any more, but an earlier one may have."""
+    async def _find_out(self, name: str, value: bytes, rejection: EtcdError | None) -> int:
+        """After a refused commit, check whether an earlier try of it succeeded. None still can."""
         try:
             item = (await self._keys.read(name)).items.get(name)
         except EtcdError as error:
             raise self._unknown(str(error)) from None
         if item and item.value == value:
             return item.mod_revision
-        if refusal:
-            raise refusal
+        if rejection:
+            raise rejection
         if item:
             raise self._replaced()
         raise self._unknown(REPLACED)  # the next leader may have trimmed it already
 
-    def _guarded(self, guard: Part) -> list[Part]:
+    def _guarded(self, guard: TxnPart) -> list[TxnPart]:
         if self.ended.is_set():
             raise NotLeader(self.why_ended)
         return [self._keys.is_at(LEADER, self.number), guard]

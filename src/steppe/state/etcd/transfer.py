@@ -1,4 +1,4 @@
-"""A whole state into etcd or out of it, while no server runs."""
+"""Copying a whole state into etcd or out of it, while no server runs."""
 
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.release import FORMAT
@@ -7,7 +7,7 @@ from steppe.state.etcd.gateway import connected
 from steppe.state.etcd.keys import Keys
 from steppe.state.etcd.layout import ALIVE, HEAD, parse_head
 from steppe.state.etcd.log import EtcdJournal
-from steppe.state.etcd.reader import Reader
+from steppe.state.etcd.reader import LogReader
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.etcd.term import Term
@@ -15,7 +15,7 @@ from steppe.state.journal import Entry, NotLeader
 
 
 async def upload(settings: EtcdSettings, key: bytes, entries: list[Entry]) -> None:
-    """As the log's first batch."""
+    """Store the entries as the first batch of a new cluster."""
     taken = Conflict(
         f'etcd already holds a cluster under "{settings.prefix}": choose another prefix, '
         f'or delete the keys that begin with "{settings.prefix.rstrip("/")}/@"'
@@ -39,7 +39,7 @@ async def upload(settings: EtcdSettings, key: bytes, entries: list[Entry]) -> No
 
 async def download(settings: EtcdSettings, key: bytes) -> list[Entry]:
     async with connected(settings) as gateway:
-        reader = await Reader.now(Keys(gateway, settings.prefix), Sealer(key))
+        reader = await LogReader.now(Keys(gateway, settings.prefix), Sealer(key))
         if not reader.position.sequence:
             raise NotFound(f'etcd holds no cluster under "{settings.prefix}"')
         await _check_stopped(reader.keys, reader.revision)

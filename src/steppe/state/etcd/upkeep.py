@@ -1,4 +1,4 @@
-"""Snapshots, trimming and compaction, by which the leader keeps etcd from growing."""
+"""The leader's loop that bounds etcd's size: it writes snapshots, trims the log and compacts."""
 
 import asyncio
 import logging
@@ -8,31 +8,35 @@ from steppe.model.errors import Unavailable
 from steppe.state.etcd import pieces
 from steppe.state.etcd.layout import LOG, LOG_CHUNKS, SNAPSHOT, SNAPSHOT_CHUNKS, Manifest, numbered
 from steppe.state.etcd.log import EtcdJournal
-from steppe.state.etcd.reader import Reader, Stored
+from steppe.state.etcd.reader import LogReader, StoredSnapshot
 from steppe.state.etcd.term import Term
 from steppe.state.steps import run_cooperatively
 
 log = logging.getLogger(__name__)
 
 LEAST_LOG_BYTES = 4 * 2**20  # between two snapshots
-_LOOK_SECONDS = 0.25
+_CHECK_SECONDS = 0.25
 _RETRY_SECONDS = 10
 
 
 async def keep_bounded(journal: EtcdJournal, term: Term, *, compact: bool) -> NoReturn:
-    due = 0  # the log's weight at which to look at etcd
+    due = 0  # the log's weight at which a snapshot may be due
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_CHECK_SECONDS)
         try:
             if journal.position.weight >= due:
-                due = await _tidy_if_due(await journal.read(), term, compact)
+                due = await _snapshot_if_due(await journal.read(), term, compact)
         except Unavailable as error:
             log.warning("cannot trim the log in etcd, trying again soon: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _tidy_if_due(reader: Reader, term: Term, compact: bool) -> int:
-    """Waiting until the log outweighs the snapshot keeps the work in proportion to the writes."""
+async def _snapshot_if_due(reader: LogReader, term: Term, compact: bool) -> int:
+    """Write a snapshot if one is due. Returns the log weight at which to check again.
+
+    One is due when the log has grown by the last snapshot's size, which keeps the work in
+    proportion to the writes.
+    """
     last = await reader.snapshot()
     due = LEAST_LOG_BYTES
     if last:
@@ -44,8 +48,8 @@ async def _tidy_if_due(reader: Reader, term: Term, compact: bool) -> int:
     return due
 
 
-async def _snapshot(reader: Reader, term: Term, last: Stored | None) -> None:
-    """The log stays as far back as the last snapshot, for followers that are a little behind."""
+async def _snapshot(reader: LogReader, term: Term, last: StoredSnapshot | None) -> None:
+    """Write a snapshot. The log is kept back to the previous one, for followers that lag."""
     keys, last_revision = reader.keys, last.revision if last else 0
     body = reader.sealer.seal_pieces(
         await run_cooperatively(pieces.compact(await reader.history())), SNAPSHOT
@@ -62,7 +66,7 @@ async def _snapshot(reader: Reader, term: Term, last: Stored | None) -> None:
     await term.commit(SNAPSHOT, manifest, unchanged, trims)
 
 
-async def _compact(reader: Reader, revision: int) -> None:
+async def _compact(reader: LogReader, revision: int) -> None:
     try:
         await reader.keys.gateway.call("kv/compaction", {"revision": revision})
     except Unavailable as error:

@@ -1,4 +1,4 @@
-"""Records that were made from one another share their parts. Decoded ones must learn to again."""
+"""Interning equal sub-objects of records as they are decoded, to save memory."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -10,26 +10,26 @@ from steppe.model.job import Job
 from steppe.model.metrics import AllocMetric
 
 
-class Sharing:
-    """Each record borrows what it can from the stored one, or else from the last of its kin."""
+class Interner:
+    """Makes a record share equal parts with its stored version, or else with a similar record."""
 
     def __init__(self) -> None:
         self._last: dict[Hashable, Any] = {}
         self._texts: dict[str, str] = {}
 
-    def of(self, record: Any, stored: Any) -> Any:
+    def intern(self, record: Any, stored: Any) -> Any:
         if isinstance(record, Allocation):
-            kin: Hashable = record.eval_id, record.task_group
-            record = self._like(stored or self._last.get(kin, record), record)
+            similar: Hashable = record.eval_id, record.task_group
+            record = self._like(stored or self._last.get(similar, record), record)
         elif isinstance(record, Job):
-            kin = record.namespace, record.id, record.job_modify_index
-            # Only from the same definition: in a driver's config, 1 equals true and is not it.
+            similar = record.namespace, record.id, record.job_modify_index
+            # Share only within one job version: in a driver's config 1 == True, yet they differ.
             is_same = stored and stored.job_modify_index == record.job_modify_index
-            groups = (stored if is_same else self._last.get(kin, record)).task_groups
+            groups = (stored if is_same else self._last.get(similar, record)).task_groups
             record = replace(record, task_groups=_same(groups, record.task_groups))
         else:
             return record
-        self._last[kin] = record
+        self._last[similar] = record
         return record
 
     def _like(self, model: Allocation, new: Allocation) -> Allocation:

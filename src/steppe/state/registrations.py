@@ -1,4 +1,4 @@
-"""Service registrations, kept in step inside the transaction that changes their allocation."""
+"""Service registrations. They are updated in the transaction that changes their allocation."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,13 +10,13 @@ from steppe.state.transaction import Change, Transaction
 
 
 def register(tx: Transaction, allocation: Allocation, instances: Iterable[ServiceInstance]) -> None:
-    """Make these the allocation's instances, writing only the difference."""
+    """Set the allocation's service instances, writing only what differs."""
     table = tx.state.registrations
     before = {each.id: each for each in tx.state.instances_of_allocation[allocation.id]}
     for instance in instances:
         old = before.pop(instance.id, None)
         if not old and instance.id in table:
-            continue  # a node speaks only for its own allocations
+            continue  # the ID belongs to another allocation, which a node may not overwrite
         new = ServiceRegistration(
             **asdict(instance),
             namespace=allocation.namespace,
@@ -32,7 +32,10 @@ def register(tx: Transaction, allocation: Allocation, instances: Iterable[Servic
 
 
 def refresh(tx: Transaction, of_allocations: Sequence[Change]) -> None:
-    """Whatever stops an allocation withdraws its instances, before its node hears of it."""
+    """Follow changes to allocations: withdraw a stopped one's instances, mark a silent one's.
+
+    So an instance is withdrawn before its node hears of the stop.
+    """
     state = tx.state
     if not (of_allocations and state.registrations):
         return

@@ -1,8 +1,8 @@
-"""What a decoded job borrows from the stored one."""
+"""What a decoded job shares with the stored one."""
 
 from steppe.model.job import Job, TaskGroup
 from steppe.model.task import Task
-from steppe.state.sharing import Sharing
+from steppe.state.interning import Interner
 
 
 def job(index, value):
@@ -12,9 +12,9 @@ def job(index, value):
 
 def test_the_same_definition_is_held_once():
     stored = job(5, 1)
-    assert Sharing().of(job(5, 1), stored).task_groups is stored.task_groups
+    assert Interner().intern(job(5, 1), stored).task_groups is stored.task_groups
 
 
 def test_a_new_definition_keeps_a_value_that_only_equals_the_old():
-    decoded = Sharing().of(job(6, True), job(5, 1))
+    decoded = Interner().intern(job(6, True), job(5, 1))
     assert decoded.task_groups[0].tasks[0].config["args"][0] is True

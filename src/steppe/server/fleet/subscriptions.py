@@ -1,4 +1,4 @@
-"""The lookups of one node's session. A variable goes only to a task there that may read it."""
+"""One node's subscriptions to lookups. A variable goes only to a task there that may read it."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,20 +16,29 @@ from steppe.protocol.lookups import (
     SignCertificate,
     Watch,
 )
-from steppe.server.fleet.watches import Watches
-from steppe.server.security.access import Access
+from steppe.server.fleet.watches import LookupWatches
+from steppe.server.security.access import AccessResolver
 from steppe.state.tables import State
 
 _DENIED = "permission denied"
 
 
-class NodeWatches:
+class NodeSubscriptions:
+    """Tracks which of a node's lookups need an answer, and filters variables by permission."""
+
     def __init__(
-        self, node_id: str, state: State, access: Access, watches: Watches, wake: Callable[[], None]
+        self,
+        node_id: str,
+        state: State,
+        access: AccessResolver,
+        watches: LookupWatches,
+        wake: Callable[[], None],
     ) -> None:
         self._node_id, self._state, self._access = node_id, state, access
         self._watches, self._wake = watches, wake
-        self._askers: dict[Lookup, dict[Lookup, None]] = {}  # by the lookup without its reader
+        self._subscriptions: dict[
+            Lookup, dict[Lookup, None]
+        ] = {}  # by the lookup without its reader
         self._unanswered: dict[Lookup, None] = {}
         self._given: dict[Lookup, Found] = {}  # the last answer to each lookup of variables
         self._rights_changed = False
@@ -41,22 +50,22 @@ class NodeWatches:
             self._begin(lookup)
 
     def close(self) -> None:
-        for shared in self._askers:
+        for shared in self._subscriptions:
             self._watches.end(shared, self._answer_again)
 
     def reconsider(self) -> None:
-        """The node's allocations have changed, or the policies have."""
+        """Check permissions again, because the node's allocations or the policies have changed."""
         if self._given:
             self._rights_changed = True
             self._wake()
 
     def answers(self) -> Iterator[Found]:
-        """Those that are due. Each is made just before it is sent."""
+        """The answers that are due. Each is computed just before it is sent."""
         unanswered, self._unanswered = self._unanswered, {}
         doubtful = list(self._given) if self._rights_changed else []
         self._rights_changed = False
         for lookup in (*unanswered, *doubtful):
-            if lookup not in self._askers.get(_without_reader(lookup), ()):
+            if lookup not in self._subscriptions.get(_without_reader(lookup), ()):
                 continue
             if isinstance(lookup, SignCertificate):
                 yield self._watches.certify(self._node_id, lookup)
@@ -68,22 +77,22 @@ class NodeWatches:
 
     def _begin(self, lookup: Lookup) -> None:
         self._end(lookup)  # the node has forgotten its answer
-        if (shared := _without_reader(lookup)) not in self._askers:
-            self._askers[shared] = {}
+        if (shared := _without_reader(lookup)) not in self._subscriptions:
+            self._subscriptions[shared] = {}
             self._watches.begin(shared, self._answer_again)
-        self._askers[shared][lookup] = self._unanswered[lookup] = None
+        self._subscriptions[shared][lookup] = self._unanswered[lookup] = None
         self._wake()
 
     def _end(self, lookup: Lookup) -> None:
         self._given.pop(lookup, None)
-        askers = self._askers.get(shared := _without_reader(lookup), {})
-        askers.pop(lookup, None)
-        if not askers:
-            self._askers.pop(shared, None)
+        subscriptions = self._subscriptions.get(shared := _without_reader(lookup), {})
+        subscriptions.pop(lookup, None)
+        if not subscriptions:
+            self._subscriptions.pop(shared, None)
             self._watches.end(shared, self._answer_again)
 
     def _answer_again(self, shared: Lookup) -> None:
-        self._unanswered |= self._askers[shared]
+        self._unanswered |= self._subscriptions[shared]
         self._wake()
 
     def _permitted_answer(self, lookup: ReadVariable | ListVariables) -> Found:
@@ -95,7 +104,10 @@ class NodeWatches:
         return replace(found, lookup=lookup, variables=listed)
 
     def _rights(self, lookup: OfVariables) -> Callable[[str, str], bool] | None:
-        """Whether the reader has a capability on a path. One that is stopping still reads."""
+        """A check of the reading task's (path, capability), or None if it may read nothing.
+
+        A task that is stopping may still read.
+        """
         state, namespace = self._state, lookup.namespace
         reader = state.allocations.get(lookup.alloc_id)
         if not reader or reader.node_id != self._node_id or reader.has_ended:
@@ -117,5 +129,5 @@ class NodeWatches:
 
 
 def _without_reader(lookup: Lookup) -> Lookup:
-    """As `Watches` answers it, once for all."""
+    """The lookup without its task, which is the form that all nodes share."""
     return replace(lookup, alloc_id="", task="") if isinstance(lookup, OfVariables) else lookup

@@ -1,7 +1,7 @@
-"""Nodes' reports on their way to the store, where those of many nodes share a transaction.
+"""The queue of nodes' allocation reports. Reports from many nodes share one transaction.
 
-They go job by job. Whatever follows a job, such as its summary and its rollout, is then brought
-up to date once for many reports.
+They are stored job by job, so that a job's summary and deployment are updated once for many
+reports.
 """
 
 import asyncio
@@ -25,34 +25,36 @@ _RETRY_SECONDS = 2
 
 
 class Reporter(Protocol):
+    """The session that a report came from."""
+
     node_id: str
 
-    def speaks_for_node(self) -> bool: ...
+    def may_report(self) -> bool: ...
 
     def end(self) -> None: ...
 
 
-class _Held(NamedTuple):
+class _QueuedReport(NamedTuple):
     reporter: Reporter
     report: AllocReport
 
 
-class Inbox:
-    """It keeps the newest report of each allocation, so no node can grow it."""
+class ReportQueue:
+    """Holds only the newest report of each known allocation, so its size is bounded."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._waiting: dict[JobKey, dict[str, _Held]] = {}
+        self._waiting: dict[JobKey, dict[str, _QueuedReport]] = {}
         self._filled = asyncio.Event()
 
-    def hold(self, reporter: Reporter, report: AllocReport) -> None:
+    def put(self, reporter: Reporter, report: AllocReport) -> None:
         allocation = self._store.state.allocations.get(report.id)
         if not allocation or allocation.node_id != reporter.node_id:
             return
         of_job = self._waiting.setdefault(allocation.job_key, {})
         earlier = of_job.get(report.id)
         if not earlier or report.sequence >= earlier.report.sequence:
-            of_job[report.id] = _Held(reporter, report)
+            of_job[report.id] = _QueuedReport(reporter, report)
         self._filled.set()
 
     async def run(self) -> None:
@@ -75,7 +77,7 @@ class Inbox:
         except Unavailable as error:
             log.warning("nodes' reports must wait: %s", error)
             for each in taken:
-                self.hold(*each)
+                self.put(*each)
             await asyncio.sleep(_RETRY_SECONDS)
         except Exception as error:
             report_fault("node reports", error)
@@ -83,8 +85,8 @@ class Inbox:
             for each in taken:
                 each.reporter.end()
 
-    def _take(self) -> list[_Held]:
-        taken: list[_Held] = []
+    def _take(self) -> list[_QueuedReport]:
+        taken: list[_QueuedReport] = []
         while self._waiting and len(taken) < _AT_ONCE:
             of_job = self._waiting.pop(key := next(iter(self._waiting)))
             taken += map(of_job.pop, list(islice(of_job, _AT_ONCE - len(taken))))
@@ -93,6 +95,6 @@ class Inbox:
         return taken
 
 
-def _record(taken: list[_Held], tx: Transaction) -> None:
-    valid = [(who.node_id, report) for who, report in taken if who.speaks_for_node()]
+def _record(taken: list[_QueuedReport], tx: Transaction) -> None:
+    valid = [(who.node_id, report) for who, report in taken if who.may_report()]
     allocations.take_reports_of_many(tx, valid)
