@@ -6,8 +6,7 @@ from steppe.model.cluster import Namespace, SchedulerConfiguration
 from steppe.model.policies import UpdateStrategy
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit
 from steppe.scheduler.budget import within_quota
-from steppe.server import cluster as settings
-from steppe.server import quotas
+from steppe.server import bootstrap, namespaces, quotas
 from steppe.server.workloads import jobs
 from steppe.state.consumption import Charge
 from tests.scheduler.cluster import KEY, Cluster, finish, group, job, task
@@ -20,10 +19,12 @@ def limit(cluster, region="global", **amounts):
 
 def limited(*machines, **amounts):
     cluster = Cluster(*machines or ("a",))
-    cluster.do(settings.bootstrap, SchedulerConfiguration(memory_oversubscription_enabled=True))
+    cluster.do(
+        bootstrap.create_defaults, SchedulerConfiguration(memory_oversubscription_enabled=True)
+    )
     limit(cluster, **amounts)
     for name in ("default", "other"):
-        cluster.do(settings.put_namespace, Namespace(name=name, quota="team"))
+        cluster.do(namespaces.put, Namespace(name=name, quota="team"))
     return cluster
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from steppe.protocol.session import AllocReport
 from steppe.scheduler import reconnect
-from steppe.server.fleet.sessions import Sessions
+from steppe.server.fleet.handshake import Handshake
 from steppe.state.batch import Batch
 
 
@@ -21,7 +21,7 @@ def replacements_sought_only_among_the_healthy():
 
 
 def survivor_chosen_before_the_node_has_reported():
-    admit = Sessions._admit
+    admit = Handshake._admit
 
     async def admit_on_old_news(self, hello):
         presumed = [
@@ -38,7 +38,7 @@ def survivor_chosen_before_the_node_has_reported():
         await asyncio.sleep(1)
         await admit(self, hello)
 
-    return mock.patch.object(Sessions, "_admit", admit_on_old_news)
+    return mock.patch.object(Handshake, "_admit", admit_on_old_news)
 
 
 def reply_sent_before_its_commit():

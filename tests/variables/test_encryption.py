@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.model.variable import Variable
-from steppe.server import cluster, variables
+from steppe.server import bootstrap, variables
 from steppe.server.security.keyring import Keyring, Unreadable
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
@@ -18,7 +18,7 @@ SECRET = "correct horse battery"
 @pytest.mark.parametrize("change", [{"path": "other"}, {"namespace": "other"}, {"key_id": "other"}])
 def test_a_ciphertext_opens_only_where_it_was_written(change):
     tx = Transaction(state := State(), 0, Random(0))
-    cluster.bootstrap(tx, SchedulerConfiguration())
+    bootstrap.create_defaults(tx, SchedulerConfiguration())
     (keyring := Keyring(state, bytes(32))).bootstrap(tx)
     written = Variable(namespace="default", path="db", items={"a": SECRET})
     assert variables.put(tx, keyring, written).items == written.items

@@ -36,7 +36,7 @@ def rpc_app(context: Context) -> web.Application:
         if not (sessions := await _own_sessions(context)):
             return await _relay(context, dialer, request)
         response, channel = await websocket.accept_call(request)
-        await sessions.answer(request.match_info["ticket"], channel)
+        await sessions.tickets.redeem(request.match_info["ticket"], channel)
         return response
 
     @web.middleware

@@ -18,7 +18,7 @@ from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import NotFound
 from steppe.model.job import Job
 from steppe.model.record import Record
-from steppe.server import cluster
+from steppe.server import node_pools
 from steppe.server.scheduling import explain
 from steppe.server.workloads import jobs
 
@@ -37,7 +37,7 @@ async def list_all(request: Request) -> web.Response:
 
 
 async def of_pool(request: Request) -> web.Response:
-    return await _list(request, cluster.find_node_pool(request.state, request.path["name"]).name)
+    return await _list(request, node_pools.find(request.state, request.path["name"]).name)
 
 
 async def _list(request: Request, pool: str) -> web.Response:

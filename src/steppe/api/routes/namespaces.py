@@ -12,7 +12,7 @@ from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Invalid
-from steppe.server import cluster
+from steppe.server import namespaces
 
 
 class NamespaceRequest(Namespace, frozen=True, kw_only=True):
@@ -48,10 +48,10 @@ async def put(request: Request) -> web.Response:
         capabilities=body.capabilities,
     )
     request.noted["name"] = namespace.name
-    _, index = await request.transact(lambda tx: cluster.put_namespace(tx, namespace))
+    _, index = await request.transact(lambda tx: namespaces.put(tx, namespace))
     return empty_receipt(index)
 
 
 async def delete(request: Request) -> web.Response:
-    _, index = await request.transact(lambda tx: cluster.delete_namespace(tx, request.path["name"]))
+    _, index = await request.transact(lambda tx: namespaces.delete(tx, request.path["name"]))
     return empty_receipt(index)

@@ -11,7 +11,7 @@ from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.cluster import NodePool
 from steppe.model.errors import Invalid
-from steppe.server import cluster
+from steppe.server import node_pools
 
 
 class NodePoolRequest(NodePool, frozen=True, kw_only=True):
@@ -43,10 +43,10 @@ async def put(request: Request) -> web.Response:
     )
     request.noted["name"] = pool.name
     require(request.may.node_pool(pool.name, "write"))
-    _, index = await request.transact(lambda tx: cluster.put_node_pool(tx, pool))
+    _, index = await request.transact(lambda tx: node_pools.put(tx, pool))
     return empty_receipt(index)
 
 
 async def delete(request: Request) -> web.Response:
-    _, index = await request.transact(lambda tx: cluster.delete_node_pool(tx, request.path["name"]))
+    _, index = await request.transact(lambda tx: node_pools.delete(tx, request.path["name"]))
     return empty_receipt(index)

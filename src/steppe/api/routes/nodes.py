@@ -16,7 +16,7 @@ from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
 from steppe.model.node import DrainSpec, Eligibility, Node
 from steppe.model.record import Record
-from steppe.server import cluster
+from steppe.server import node_pools
 from steppe.server.fleet import drains, nodes
 from steppe.state.transaction import Transaction
 
@@ -38,7 +38,7 @@ async def list_all(request: Request) -> web.Response:
 
 
 async def of_pool(request: Request) -> web.Response:
-    return await _list(request, cluster.find_node_pool(request.state, request.path["name"]).name)
+    return await _list(request, node_pools.find(request.state, request.path["name"]).name)
 
 
 async def _list(request: Request, pool: str) -> web.Response:

@@ -7,7 +7,7 @@ from steppe.api.receipts import empty_receipt
 from steppe.api.replies import reply
 from steppe.api.request import Request
 from steppe.model.cluster import SchedulerConfiguration
-from steppe.server import cluster, garbage
+from steppe.server import garbage, scheduler_settings
 from steppe.state import summaries
 from steppe.state.transaction import Transaction
 
@@ -20,9 +20,7 @@ async def read_scheduler(request: Request) -> web.Response:
 
 async def put_scheduler(request: Request) -> web.Response:
     settings, cas = await request.body(SchedulerConfiguration), request.optional_integer("cas")
-    updated, index = await request.transact(
-        lambda tx: cluster.put_scheduler_configuration(tx, settings, cas)
-    )
+    updated, index = await request.transact(lambda tx: scheduler_settings.put(tx, settings, cas))
     return reply(request, {"Updated": updated, "Index": index}, index)
 
 
