@@ -1,4 +1,4 @@
-"""What nodes share: transactions, and the way in. One node's fault must stay its own."""
+"""Many nodes at once: shared transactions and the join limit. A node's fault stays its own."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import pytest
 from steppe.agent.door import Door
 from steppe.model.time import SECOND
 from steppe.server.config import ServerConfig
-from steppe.server.fleet import allocations, inbox, liveness, nodes
+from steppe.server.fleet import allocations, liveness, nodes, report_queue
 from tests.server.scenario import scenario
 
 SYSTEM = 'type = "system"'
@@ -40,10 +40,10 @@ async def test_a_fault_in_giving_up_one_node_spares_the_server_and_is_tried_agai
         node.crash()
     with (
         mock.patch.object(allocations, "silenced", fail_for_one),
-        mock.patch.object(liveness, "log") as log,
+        mock.patch.object(liveness, "report_fault") as report_fault,
     ):
         await sleep(20)
-    assert log.exception.called
+    assert report_fault.called
     assert [node for node in cluster.nodes if node.record.status != "down"] == [awkward]
     await sleep(20)
     assert awkward.record.status == "down"
@@ -53,17 +53,17 @@ async def test_a_fault_in_giving_up_one_node_spares_the_server_and_is_tried_agai
 async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(cluster):
     await sleep(1)
     with (
-        mock.patch.object(inbox, "_record", side_effect=RuntimeError),
-        mock.patch.object(inbox, "log") as log,
+        mock.patch.object(report_queue, "_record", side_effect=RuntimeError),
+        mock.patch.object(report_queue, "report_fault") as report_fault,
     ):
         await cluster.run("everywhere", job=SYSTEM)
         await sleep(5)
-    assert log.exception.called
+    assert report_fault.called
     assert len(cluster.allocations("everywhere", "running")) == len(cluster.nodes)
 
 
 @scenario
-async def test_the_door_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
+async def test_the_join_limiter_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
     door, inside = Door(), []
 
     async def enter():

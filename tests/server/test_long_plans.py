@@ -12,14 +12,14 @@ from steppe.scheduler.draft import Draft
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import plans
 from steppe.server.scheduling.evaluator import Evaluator
-from steppe.server.scheduling.preview import rehearse
+from steppe.server.scheduling.preview import dry_run
 from steppe.server.workloads import jobs
 from steppe.state.sqlite import SqliteJournal
 from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, group, job, machine
-from tests.state.test_store import running
+from tests.server.submitting import VAST, outcome, submit
+from tests.state.stores import running
 
 COUNT = 1200
-VAST = {"cpu": 10**6, "memory": 10**6}
 
 
 @pytest.fixture
@@ -38,17 +38,6 @@ def opened(tmp_path):
             evaluator.cancel()
 
     return leading
-
-
-async def submit(store, spec):
-    release = partial(jobs.release, job=spec, triggered_by="job-register")
-    return (await store.transact(release)).evaluation.id
-
-
-async def outcome(store, evaluation_id):
-    table = store.state.evaluations
-    await store.wait_for([table], lambda: not table[evaluation_id].is_open)
-    return table[evaluation_id]
 
 
 async def test_a_reader_sees_all_of_a_long_plan_or_none(opened):
@@ -102,7 +91,7 @@ async def test_a_preview_starts_again_if_a_node_is_purged_under_it(opened, monke
                     yield
 
         monkeypatch.setattr(Draft, "gather", gather_and_linger)
-        plan = await rehearse(store, store.state.jobs[KEY])
+        plan = await dry_run(store, store.state.jobs[KEY])
         assert new.node_id not in store.state.nodes
         assert plan.queued == {"g": 0}
 

@@ -1,4 +1,4 @@
-"""What a server lets go of, once it is of no more use."""
+"""What a server deletes or frees, once it is of no more use."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from steppe.model.cluster import Namespace, NodePool
 from steppe.server.events import Events
 from steppe.state.journal import Entry
 from steppe.state.sqlite import SqliteJournal
-from tests.state.test_store import running
+from tests.state.stores import running
 
 MARK = "rewritten again and again"
 

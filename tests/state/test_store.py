@@ -13,6 +13,7 @@ from steppe.state.journal import UnusableJournal
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import Store
 from tests.state.journals import JournalTests, names, put
+from tests.state.stores import running
 
 
 class GatedJournal(SqliteJournal):
@@ -28,16 +29,6 @@ class GatedJournal(SqliteJournal):
             raise Unavailable("disk is full")
         self.appends += 1
         await super().append(entries)
-
-
-@contextlib.asynccontextmanager
-async def running(journal):
-    with contextlib.closing(journal):
-        store = Store(journal, time.time_ns, Random(1))
-        async with asyncio.TaskGroup() as tasks:
-            writer = tasks.create_task(store.run())
-            yield store
-            writer.cancel()
 
 
 @pytest.fixture
@@ -94,12 +85,16 @@ async def test_commits_that_share_a_write_are_recorded_apart_and_told_together(p
         assert whole.of(table) == [(None, first), (first, second)]
 
 
-async def test_chores_give_way_to_a_crowd_of_callers_but_not_wholly(path):
+async def test_background_writes_yield_to_many_callers_but_do_not_starve(path):
     async with running(SqliteJournal(path)) as store:
-        chores = [store.transact_background(put(f"chore-{number}")) for number in range(100)]
+        background = [
+            store.transact_background(put(f"background-{number}")) for number in range(100)
+        ]
         calls = await asyncio.gather(*(store.transact(put(str(number))) for number in range(100)))
         last_call = max(each.create_index for each in calls)
-        early = [each for each in await asyncio.gather(*chores) if each.create_index < last_call]
+        early = [
+            each for each in await asyncio.gather(*background) if each.create_index < last_call
+        ]
         assert 100 // 16 <= len(early) < 50
 
 

@@ -12,7 +12,7 @@ from steppe.api.request import ApiRequest
 from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Invalid
-from steppe.server import cluster
+from steppe.server import namespaces
 from steppe.server.kinds.catalog import NAMESPACES
 
 
@@ -48,10 +48,10 @@ async def put(request: ApiRequest) -> web.Response:
         capabilities=body.capabilities,
     )
     request.audit_details["name"] = namespace.name
-    _, index = await request.transact(lambda tx: cluster.put_namespace(tx, namespace))
+    _, index = await request.transact(lambda tx: namespaces.put(tx, namespace))
     return empty_reply(index)
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: cluster.delete_namespace(tx, request.path["name"]))
+    _, index = await request.transact(lambda tx: namespaces.delete(tx, request.path["name"]))
     return empty_reply(index)

@@ -11,7 +11,7 @@ from steppe.api.request import ApiRequest
 from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import NodePool
 from steppe.model.errors import Invalid
-from steppe.server import cluster
+from steppe.server import node_pools
 from steppe.server.kinds.catalog import NODE_POOLS
 
 
@@ -43,10 +43,10 @@ async def put(request: ApiRequest) -> web.Response:
     )
     request.audit_details["name"] = pool.name
     require(request.may.node_pool(pool.name, "write"))
-    _, index = await request.transact(lambda tx: cluster.put_node_pool(tx, pool))
+    _, index = await request.transact(lambda tx: node_pools.put(tx, pool))
     return empty_reply(index)
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: cluster.delete_node_pool(tx, request.path["name"]))
+    _, index = await request.transact(lambda tx: node_pools.delete(tx, request.path["name"]))
     return empty_reply(index)

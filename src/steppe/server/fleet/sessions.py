@@ -1,86 +1,77 @@
-"""The nodes that are connected to this server, and calls to them."""
+"""The registry of the nodes that are connected to this server, and what commits send to them."""
 
 import asyncio
 import contextlib
 import logging
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
-from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from steppe.model import features
+from steppe.base.loops import report_fault, retry_forever
+from steppe.base.waiting import Changes
 from steppe.model.allocation import Allocation
-from steppe.model.errors import Conflict, Invalid, SteppeError, Unavailable
-from steppe.model.release import THIS_RELEASE, incompatibility
-from steppe.model.time import SECOND
+from steppe.model.errors import Unavailable
 from steppe.protocol.calls import Call, Calling
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.negotiation import limited
-from steppe.protocol.session import (
-    CallRequest,
-    FromNode,
-    Hello,
-    Peers,
-    Rejected,
-    ServerSession,
-    Unreadable,
-    Welcome,
-)
+from steppe.protocol.session import Hello, Peers, ServerSession
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
-from steppe.server.fleet.inbox import Inbox
+from steppe.server.fleet.calls import CallTickets
+from steppe.server.fleet.handshake import Handshake
 from steppe.server.fleet.liveness import Liveness
-from steppe.server.fleet.session import Session, Shared, concerns_node
-from steppe.server.fleet.turns import Turns
-from steppe.server.fleet.watches import Watches
-from steppe.server.security.access import Access
+from steppe.server.fleet.report_queue import ReportQueue
+from steppe.server.fleet.send_pacer import SendPacer
+from steppe.server.fleet.session import Session, SessionDeps, is_news_for_node
+from steppe.server.fleet.watches import LookupWatches
+from steppe.server.security.access import AccessResolver
 from steppe.state.store import Store
-from steppe.state.transaction import Commit, Transaction
+from steppe.state.transaction import Commit
 
 log = logging.getLogger(__name__)
 
-_HELLO_SECONDS = 30
-_ANSWER_SECONDS = 10
 _MOVE_SECONDS = 5  # for a node to come back through another server
-_EXTRA_PATIENCE = 3 * SECOND
-_REST_SECONDS_PER_NODE = 0.002  # after telling nodes of new work
-
-
-class _Ticket(NamedTuple):
-    answered: asyncio.Future[Calling]
-    finished: asyncio.Event
+_PAUSE_SECONDS_PER_NODE = 0.002  # the pause after a round of new allocations
 
 
 class Sessions:
+    """Holds a session for each connected node. Only the leader has any."""
+
     def __init__(
         self,
         store: Store,
         config: ServerConfig,
         liveness: Liveness,
-        watches: Watches,
-        access: Access,
+        watches: LookupWatches,
+        access: AccessResolver,
     ) -> None:
-        self._store, self._config, self._liveness = store, config, liveness
-        self._shared = Shared(
-            store, liveness, watches, access, Inbox(store), Turns(), Turns(_REST_SECONDS_PER_NODE)
+        self._store = store
+        self._deps = SessionDeps(
+            store,
+            liveness,
+            watches,
+            access,
+            ReportQueue(store),
+            SendPacer(),
+            SendPacer(_PAUSE_SECONDS_PER_NODE),
         )
         self._sessions: dict[str, Session] = {}
-        self._tickets: dict[str, _Ticket] = {}
-        self.peers: tuple[str, ...] = ()  # empty where a server stands alone
+        self._handshake = Handshake(store, config, liveness)
+        self.tickets = CallTickets()
         self._is_open = False
-        self._arrived = asyncio.Event()
-        self._is_unused = not store.state.index  # it began with no state, and has had no job
+        self._arrivals = Changes()
+        self._is_unused = not store.state.index  # it started empty, and has had no job
         self._generation = 0  # rises when every node must join again
-        store.subscribe(self._notice)
+        store.subscribe(self._on_commit, resync=self.end_all)
 
     def __contains__(self, node_id: str) -> bool:
         return node_id in self._sessions
 
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return self._handshake.peers
+
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
-        """For a term. At its end the nodes are sent off to find the next leader."""
+        """Accept sessions for one term. At its end, end them so that nodes find the next leader."""
         self._is_open = True
         try:
             yield
@@ -89,19 +80,19 @@ class Sessions:
             self.end_all()
 
     def end_all(self) -> None:
-        """Every node joins again, with a full report and a new `Welcome`."""
+        """Make every node join again, with a full report and a new `Welcome`."""
         self._generation += 1
         while self._sessions:
             self._sessions.popitem()[1].end()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._shared.inbox.run())
-            tasks.create_task(self._shared.turns.run())
-            tasks.create_task(self._shared.placement_turns.run())
+            tasks.create_task(self._deps.report_queue.run())
+            tasks.create_task(retry_forever("node sessions", self._deps.pacer.run))
+            tasks.create_task(retry_forever("node sessions", self._deps.placement_pacer.run))
 
-    def tell_of(self, peers: tuple[str, ...]) -> None:
-        self.peers = peers
+    def announce_peers(self, peers: tuple[str, ...]) -> None:
+        self._handshake.peers = peers
         for session in self._sessions.values():
             session.post(Peers(addresses=peers))
 
@@ -114,91 +105,41 @@ class Sessions:
             with contextlib.suppress(ChannelClosed, TimeoutError):
                 if session := await self._open(channel):
                     on_joined()
-                    if self._generation == generation:  # or it has joined too soon
+                    if self._generation == generation:  # or else the node must join again
                         await self._hold(session)
         finally:
             await channel.close()
 
     @contextlib.asynccontextmanager
     async def call(self, node_id: str, call: Call) -> AsyncIterator[Calling]:
-        """Have the node dial in to answer `call`. Raises a refusal."""
+        """Open a call to the node, waiting briefly if it is reconnecting. Raises SteppeError."""
         node = nodes.find(self._store.state, node_id)
         if self.peers and node.status == "ready":
             await self._await_arrival(node_id)
         if not (session := self._sessions.get(node_id)):
             raise Unavailable(f"node {node.name} is not connected")
-        for feature in features.used(call, session.missing):
-            raise Conflict(f'node {node.name} lacks the feature "{feature.name}": upgrade it')
-        name = secrets.token_urlsafe()
-        ticket = _Ticket(asyncio.get_running_loop().create_future(), asyncio.Event())
-        self._tickets[name] = ticket
-        try:
-            session.post(CallRequest(ticket=name, call=call))
-            await asyncio.wait([ticket.answered], timeout=_ANSWER_SECONDS)
-            if not ticket.answered.done():
-                raise Unavailable(f"node {node.name} did not answer in {_ANSWER_SECONDS} seconds")
-            yield limited(ticket.answered.result(), session.missing)
-        finally:
-            self._tickets.pop(name, None)
-            ticket.finished.set()
-
-    async def answer(self, name: str, channel: Calling) -> None:
-        """Lend a node's new connection to the caller who holds that ticket."""
-        try:
-            if ticket := self._tickets.pop(name, None):
-                ticket.answered.set_result(channel)
-                await ticket.finished.wait()
-        finally:
-            await channel.close()
+        async with self.tickets.call(session, node.name, call) as channel:
+            yield channel
 
     async def _await_arrival(self, node_id: str) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_MOVE_SECONDS):
-                while node_id not in self._sessions:
-                    await self._arrived.wait()
+                await self._arrivals.until(lambda: node_id in self._sessions)
 
     async def _open(self, channel: ServerSession) -> Session | None:
-        async with asyncio.timeout(_HELLO_SECONDS):
-            first = await channel.receive()
-        try:
-            hello = self._read_hello(first)
-            await self._admit(hello)
-        except SteppeError as refusal:
-            log.warning("a node was turned away: %s", refusal)
-            await channel.send(Rejected(reason=str(refusal)))
+        if not (hello := await self._handshake.accept(channel)):
             return None
-        interval, state = self._liveness.heartbeat_interval(), self._store.state
-        enabled = features.names(features.FEATURES - state.disabled_features)
-        welcome = Welcome(
-            heartbeat_interval=interval,
-            patience=max(self._config.min_heartbeat_ttl + _EXTRA_PATIENCE, interval * 3 // 2),
-            acl_enabled=self._config.acl.enabled,
-            default_identities=tuple(self._config.identities.defaults),
-            peers=self.peers,
-            release=replace(THIS_RELEASE, features=enabled, format=state.format),
-        )
-        channel = limited(channel, missing := hello.release.missing)
-        await channel.send(welcome)
-        spares_strangers = self._awaits_restore(hello)
+        missing = hello.release.missing
         return Session(
-            hello.node.id, channel, self._shared, missing=missing, spares_strangers=spares_strangers
+            hello.node.id,
+            limited(channel, missing),
+            self._deps,
+            missing=missing,
+            keeps_unknown_allocs=self._awaits_restore(hello),
         )
-
-    def _read_hello(self, first: FromNode | Unreadable) -> Hello:
-        """Without what the cluster cannot store yet. The node joins again once it can."""
-        if isinstance(first, Unreadable):
-            if not first.rest:
-                raise Invalid(f"the node's greeting cannot be read: {first.cause}")
-            log.warning("passing over part of a node's greeting: %s", first.cause)
-            first = first.rest
-        if disabled := self._store.state.disabled_features:
-            first = features.without(first, disabled) or first
-        if not isinstance(first, Hello):
-            raise Invalid("a session must begin with Hello")
-        return first
 
     def _awaits_restore(self, hello: Hello) -> bool:
-        """A server that has never had a job may be new, in place of the one that placed these."""
+        """Whether this may be an empty replacement of the server that placed the node's tasks."""
         is_running = any(each.client_status == "running" for each in hello.reports)
         if awaits := is_running and self._is_unused:
             log.warning(
@@ -208,22 +149,6 @@ class Sessions:
             )
         return awaits
 
-    async def _admit(self, hello: Hello) -> None:
-        if reason := incompatibility(hello.release):
-            raise Invalid(f"node {hello.node.name} cannot join: {reason}")
-        if hello.region != self._config.region:
-            raise Invalid(
-                f'node {hello.node.name} is in region "{hello.region}", '
-                f'and this server in "{self._config.region}"'
-            )
-        await self._store.transact(partial(self._join, hello))
-        log.info("node %s (%s) has joined", hello.node.name, hello.node.id)
-
-    def _join(self, hello: Hello, tx: Transaction) -> None:
-        nodes.join(tx, hello)
-        # Here, so that a ready node has a deadline even if its session goes no further.
-        self._liveness.heard_from(hello.node.id)
-
     async def _hold(self, session: Session) -> None:
         node = self._store.state.nodes.get(node_id := session.node_id)
         if not self._is_open or not node or node.status != "ready":
@@ -231,32 +156,33 @@ class Sessions:
         if earlier := self._sessions.get(node_id):
             earlier.end()
         self._sessions[node_id] = session
-        self._arrived.set()
-        self._arrived = asyncio.Event()
+        self._arrivals.announce()
         try:
             await session.run()
+        except Exception as error:  # the node will dial again
+            report_fault("node sessions", error, f"node {node_id}")
         finally:
             if self._sessions.get(node_id) is session:
                 del self._sessions[node_id]
 
-    def _start_over(self, commit: Commit) -> None:
-        """A new session begins with a full report, and with complete assignments."""
+    def _restart_sessions(self, commit: Commit) -> None:
+        """After a restore or the first job, end the sessions that need complete assignments."""
         self._is_unused = False
         if commit.is_restore:
             self.end_all()
         for session in list(self._sessions.values()):
-            if session.spares_strangers:
+            if session.keeps_unknown_allocs:
                 self._sessions.pop(session.node_id).end()
 
-    def _notice(self, commit: Commit) -> None:
+    def _on_commit(self, commit: Commit) -> None:
         state, sessions = self._store.state, self._sessions
         if commit.is_restore or (self._is_unused and state.jobs.index):
-            self._start_over(commit)
+            self._restart_sessions(commit)
         for old, new in commit.of(state.nodes):
             if old and not (new and new.status == "ready") and old.id in sessions:
                 sessions.pop(old.id).end()
         for before, after in commit.of(state.allocations):
-            if concerns_node(before, after) and (allocation := after or before):
+            if is_news_for_node(before, after) and (allocation := after or before):
                 self._assign(allocation, is_new=not before)
         for earlier, later in commit.of(state.deployments):
             if earlier and later and (earlier.status == "paused") != (later.status == "paused"):
