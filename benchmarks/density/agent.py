@@ -87,7 +87,7 @@ plugin "raw_exec" {{
         return json.loads(self.raw(method, path, body))
 
     def processes(self, tasks):
-        """The agent, its launcher, and the keepers of these tasks."""
+        """The agent, its launcher, and the shims of these tasks."""
         own = psutil.Process(self._process.pid)
         return {own, *own.children(), *(task.parent() for task in tasks)}
 

@@ -61,6 +61,16 @@ def log_in(directory, **sink):
     return AuditLog(AuditSettings(enabled=True, sink={"file": AuditSink(**sink)}), directory)
 
 
+def test_an_audited_refusal_is_counted_once(tmp_path):
+    with Locked(tmp_path, client=False, config=AUDIT) as agent:
+        assert agent.raw("DELETE", "/v1/var/db")[0] == 403
+        headers = {"X-Nomad-Token": agent.secret}
+        _, _, text = agent.raw("GET", "/v1/metrics?format=prometheus", headers=headers)
+    (line,) = [each for each in text.splitlines() if each.startswith(b"steppe_api_refusals")]
+    assert b'status="403"' in line
+    assert float(line.split()[-1]) == 1
+
+
 async def test_the_log_is_rotated_by_size(tmp_path):
     log = log_in(tmp_path, rotate_bytes=1, rotate_max_files=2)
     for status in range(200, 205):

@@ -10,10 +10,9 @@ from steppe import hcl
 from steppe.agent.config import read_config
 from steppe.agent.settings import Settings
 from steppe.auth.policy import parse_policy
-from steppe.cli.catalog import COMMANDS
+from steppe.cli.catalog import COMMANDS, load
 from steppe.cli.files.quota_file import read_quota
 from steppe.cli.files.specfile import read_namespace
-from steppe.cli.main import load
 from steppe.jobspec.admit import admit
 from steppe.jobspec.parse import parse_job
 from steppe.model.errors import Invalid

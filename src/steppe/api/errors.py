@@ -50,10 +50,14 @@ _STATUSES: dict[type, int] = {
 }
 
 
+def status_of(error: SteppeError) -> int:
+    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+
+
 def error_response(error: SteppeError) -> web.Response:
-    """The status that belongs to the error's class, with its message as a plain-text body."""
+    """The error's status, with its message as a plain-text body."""
     response = web.Response(
-        status=next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES),
+        status=status_of(error),
         body=str(error).encode(errors="replace"),
         headers={"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"},
     )

@@ -1,12 +1,15 @@
 """The texts that `check` prints for each incompatibility. What is accepted is decided elsewhere."""
 
 from steppe.checker.outline import BlockPath, PathSegment
+from steppe.driverspec.catalog import DRIVERS
 
 
 def _at(*types: str) -> BlockPath:
     return tuple(map(PathSegment, types))
 
 
+*_OTHERS, _LAST = (f'"{name}"' for name in DRIVERS)
+ANY_DRIVER = f"{', '.join(_OTHERS)} or {_LAST}"
 _REMOVE = "Remove it."
 _ONE_CLUSTER = 'Remove it, and give the agents that cluster as "default".'
 _NO_OVERRIDE = 'Remove it. The "exec" and "docker" drivers limit a task by its resources block.'
@@ -27,7 +30,7 @@ GAPS: dict[str, tuple[BlockPath, str]] = {
     "consul cluster": (_at("cluster"), _ONE_CLUSTER),
     'connect {} with provider "nomad"': (_at("connect"), 'Use provider = "consul".'),
     "transparent_proxy": (_at("transparent_proxy"), "List what it calls in upstreams blocks."),
-    "driver {}": (_at("driver"), 'Run the program under "docker", "exec" or "raw_exec".'),
+    "driver {}": (_at("driver"), f"Run the program under {ANY_DRIVER}."),
     "cgroup_v1_override": (_at("config", "cgroup_v1_override"), _NO_OVERRIDE),
     "cgroup_v2_override": (_at("config", "cgroup_v2_override"), _NO_OVERRIDE),
     "vault cluster": (_at("vault", "cluster"), _ONE_CLUSTER),

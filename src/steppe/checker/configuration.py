@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from steppe.agent.config import read_config
 from steppe.agent.settings import Key, Settings
-from steppe.checker.advice import IGNORED_SETTINGS
+from steppe.checker.advice import ANY_DRIVER, IGNORED_SETTINGS
 from steppe.checker.findings import CheckVerdict, Finding, cause_of
 from steppe.checker.remarks import difference
 from steppe.hcl import HclError, Span
@@ -118,7 +118,7 @@ def _error_finding(error: Invalid) -> Finding:
 def _ignored_finding(name: str) -> Finding:
     if name.startswith("plugin.") and name.count(".") == 1:
         message = f"{name} has no effect, so jobs that need it are not placed"
-        remedy = 'Remove it, and move its tasks to "docker", "exec" or "raw_exec".'
+        remedy = f"Remove it, and move its tasks to {ANY_DRIVER}."
         return Finding(CheckVerdict.UNSUPPORTED, name, message, remedy)
     remedy = IGNORED_SETTINGS.get(
         name, "Remove it, or the agent names it in a warning at each start."

@@ -104,8 +104,8 @@ def _placement(owner: Job | TaskGroup | Task, path: BlockPath) -> Iterator[JobFi
 
 def _task(task: Task, path: BlockPath) -> Iterator[JobFinding]:
     yield from _placement(task, path)
-    if task.driver == "exec":
-        yield JobFinding(difference("driver exec"), (*path, PathSegment("driver")))
+    if (name := f"driver {task.driver}") in DIFFERENCES:
+        yield JobFinding(difference(name), (*path, PathSegment("driver")))
     for artifact in task.artifacts:
         place = (*path, PathSegment("artifact", artifact.getter_source), PathSegment("source"))
         yield from (JobFinding(finding, place) for finding in _artifact(artifact))

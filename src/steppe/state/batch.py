@@ -81,8 +81,11 @@ class Batch:
 
     def fail(self, error: Unavailable) -> None:
         """Fail every request. Even one that raised may have depended on a write that is lost."""
+        kind = type(error)
         self._outcomes = [
-            _TransactionResult(each.reply, None, type(error)(str(error))) for each in self._outcomes
+            # A copy for each, or they would share one traceback. `__new__` suits any constructor.
+            _TransactionResult(each.reply, None, kind.__new__(kind, *error.args))
+            for each in self._outcomes
         ]
         self.send_replies()
 

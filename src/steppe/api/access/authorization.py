@@ -14,7 +14,7 @@ from aiohttp import WSCloseCode, web
 from steppe.api.access.bearers import bearer_of, identify
 from steppe.api.access.guards import DENIED, public, require
 from steppe.api.audit import AuditAuth, AuditLog, AuditOperation
-from steppe.api.errors import error_response
+from steppe.api.errors import status_of
 from steppe.api.request import ApiRequest, NeedsServer
 from steppe.api.router import PREFIX, Route
 from steppe.base.loops import report_fault
@@ -115,7 +115,7 @@ async def _audited(
         status = response.status
         return response
     except SteppeError as error:
-        status = error_response(error).status
+        status = status_of(error)
         raise
     except NeedsServer:
         status = HTTPStatus.TEMPORARY_REDIRECT  # the server's own log has the outcome

@@ -7,6 +7,7 @@ see the body: where the body matters, the handler checks the rest with `require`
 from steppe.api.request import ApiRequest
 from steppe.api.router import Guard
 from steppe.auth.capabilities import ClusterRule
+from steppe.driverspec.catalog import traits_of
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOL
 from steppe.model.deployment import Deployment
@@ -17,8 +18,6 @@ from steppe.server.kinds import read_rules
 from steppe.server.kinds.kind import StoredKind
 
 DENIED = "Permission denied"  # never with details, which could leak information
-
-_ISOLATING_DRIVERS = ("exec", "docker")
 
 
 def require(allowed: bool) -> None:
@@ -118,7 +117,7 @@ def exec_in_task(request: ApiRequest) -> bool:
     group = request.state.job_of(found).group(found.task_group) if found else None
     task = group.task(request.query.get("task", "")) if group else None
     tasks = (task,) if task else group.tasks if group else ()
-    isolated = all(each.driver in _ISOLATING_DRIVERS for each in tasks)
+    isolated = all(traits_of(each.driver).is_isolated for each in tasks)
     needed = ["alloc-exec"] if isolated else ["alloc-exec", "alloc-node-exec"]
     return all(_owner_allows(request, found, each) for each in needed)
 
