@@ -10,22 +10,22 @@ from tests.simulation.world import World
 
 def play(seed):
     world = World(seed).play()
-    return world.broken_rule, world.happenings, world.outcomes
+    return world.broken_rule, world.event_counts, world.outcomes
 
 
-def survey(seeds, workers):
-    happenings, outcomes, failures = Counter(), Counter(), {}
+def play_many(seeds, workers):
+    event_counts, outcomes, failures = Counter(), Counter(), {}
     with ProcessPoolExecutor(workers) as pool:
         for seed, result in zip(seeds, pool.map(play, seeds, chunksize=10), strict=True):
-            broken_rule, happened, came_out = result
-            happenings += happened
-            outcomes += came_out
+            broken_rule, its_events, its_outcomes = result
+            event_counts += its_events
+            outcomes += its_outcomes
             if broken_rule:
                 print(f"Seed {seed} broke the rule: {broken_rule}.", flush=True)
                 failures[seed] = broken_rule
     if failures:
         print(World(min(failures)).play().report())
-    for title, counts in (("Requests and faults", happenings), ("On reconnecting", outcomes)):
+    for title, counts in (("Requests and faults", event_counts), ("On reconnecting", outcomes)):
         print(f"\n{title}", *(f"{n:8} {name}" for name, n in counts.most_common()), sep="\n")
     print(f"\n{len(seeds) - len(failures)} of {len(seeds)} histories passed.")
     return bool(failures)
@@ -45,4 +45,4 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, help="print this one history")
     given = parser.parse_args()
     seeds = range(given.first, given.first + given.histories)
-    sys.exit(survey(seeds, given.workers) if given.seed is None else replay(given.seed))
+    sys.exit(play_many(seeds, given.workers) if given.seed is None else replay(given.seed))

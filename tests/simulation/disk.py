@@ -1,4 +1,4 @@
-"""A disk that takes its time, fills up, and may or may not finish the write that a crash cuts."""
+"""A simulated disk. Writes take time, it can be full, and a crash may lose the write under way."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ class Disk:
 
 
 class SimulatedJournal:
-    """One process's handle on a disk."""
+    """The `Journal` of one run of an agent. The `Disk` behind it outlives a crash."""
 
     format = FORMAT
 

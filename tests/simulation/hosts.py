@@ -1,4 +1,4 @@
-"""The real server and the real node, each on a simulated machine that can crash."""
+"""The real server and the real node, each on a simulated dependencies that can crash."""
 
 import asyncio
 from functools import partial
@@ -23,12 +23,13 @@ from steppe.server import garbage
 from steppe.server.config import ServerConfig
 from steppe.server.server import Server
 from tests.simulation.disk import Disk, SimulatedJournal
+from tests.simulation.invariants.tasks import TaskInvariants
 from tests.simulation.network import DOWN, UP, Link
 from tests.simulation.processes import SimulatedDirectories, SimulatedDriver
 from tests.simulation.virtual_time import clock
 
 SERVER = ServerConfig(heartbeat_grace=4 * SECOND, failover_heartbeat_ttl=25 * SECOND)
-_ROOMY = SimpleNamespace(used_percent=0, inodes_used_percent=0)
+_EMPTY_DISK = SimpleNamespace(used_percent=0, inodes_used_percent=0)
 
 
 class _Host:
@@ -43,7 +44,7 @@ class _Host:
         return bool(self._tasks)
 
     def crash(self):
-        """The disk and the network go first, so that nothing done while unwinding has effect."""
+        """Kill the agent. Its disk and network close first, so its clean-up code has no effect."""
         if self.is_up:
             self._journal.crash()
             self._drop_connections()
@@ -60,8 +61,8 @@ class ServerHost(_Host):
             self._journal = SimulatedJournal(self.disk)
             self.server = Server(SERVER, self._journal, bytes(32), clock, Random(self.rng.random()))
             self.state = self.server.state
-            self.world.checks.server_started(self.state)
-            self.server.store.record(partial(self.world.checks.committed, self.state))
+            self.world.invariants.server_started(self.state)
+            self.server.store.record(partial(self.world.invariants.committed, self.state))
             self._spawn(self.server.run())
 
     def accept(self, channel):
@@ -84,16 +85,16 @@ class ServerHost(_Host):
 class NodeHost(_Host):
     def __init__(self, world, name, size):
         super().__init__(world, name)
-        self.size, checks = size, world.checks
+        self.size = size  # both its MHz and its MB
+        self.address = f"192.0.2.{next(world.node_numbers)}"
         self.directories = SimulatedDirectories()
-        self.driver = SimulatedDriver(
-            self.rng, partial(checks.starting, self), partial(checks.stopping, self)
-        )
-        self.link = Link(self.rng, world.server, world.count, partial(checks.delivered, self))
+        self.driver = SimulatedDriver(self.rng, self.directories, TaskInvariants(world, self))
+        on_delivery = partial(world.invariants.delivered, self)
+        self.link = Link(self.rng, world.server, world.count, on_delivery)
 
     @property
     def record(self):
-        """What the server has stored of it, if anything."""
+        """The server's record of this node, or None."""
         return next(
             (each for each in self.world.server.state.nodes if each.name == self.name), None
         )
@@ -102,7 +103,7 @@ class NodeHost(_Host):
         if self.is_up:
             return
         self._journal = SimulatedJournal(self.disk)
-        machine = HostDeps(
+        dependencies = HostDeps(
             clock=clock,
             rng=Random(self.rng.random()),
             journal=self._journal,
@@ -110,15 +111,17 @@ class NodeHost(_Host):
             directories=self.directories,
             dialer=self.link,
             fingerprint=self._fingerprint,
-            measure_disk=lambda path: _ROOMY,
+            measure_disk=lambda path: _EMPTY_DISK,
         )
         config = ClientConfig(data_dir=Path("/"), name=self.name, servers=("server:4647",))
-        self._spawn(Client(config, machine).run())
+        self._spawn(Client(config, dependencies).run())
 
     def power_off(self):
         self.crash()
         for process in self.driver.running():
             process.end()
+        for alloc_id in self.directories.allocations():
+            self.directories.drop_secrets(alloc_id)  # they are kept in memory
 
     def _drop_connections(self):
         self.link.drop_sender(UP)
@@ -128,7 +131,7 @@ class NodeHost(_Host):
             cpu=NodeCpu(cpu_shares=self.size),
             memory=NodeMemory(memory_mb=self.size),
             disk=NodeDisk(disk_mb=100 * self.size),
-            node_networks=(NodeNetwork(addresses=(NodeAddress(address="192.0.2.1"),)),),
-            max_dynamic_port=20000 + self.size // 100,  # few, so that they are soon used again
+            node_networks=(NodeNetwork(addresses=(NodeAddress(address=self.address),)),),
+            max_dynamic_port=20000 + self.size // 100,  # few ports, so they are soon reused
         )
         return Fingerprint(id=node_id, name=self.name, drivers=drivers, node_resources=resources)

@@ -15,7 +15,7 @@ UP, DOWN = "to the server", "to the node"
 
 _HANG_UP = object()
 _DIAL_SECONDS = 5
-_REPEATS = 0.03
+_REPEAT_CHANCE = 0.03
 
 
 class _Stream:
@@ -23,21 +23,23 @@ class _Stream:
 
     def __init__(self):
         self.messages = deque()  # each with the time at which it arrives
-        self.stirred = asyncio.Event()
+        self.changed = asyncio.Event()
 
 
-class _End:
+class _Channel:
+    """One end of a connection. `sends` is the direction in which it sends."""
+
     def __init__(self, link, sends, incoming, outgoing):
-        self._link, self._sends, self._hears = link, sends, UP if sends == DOWN else DOWN
+        self._link, self._sends, self._receives = link, sends, UP if sends == DOWN else DOWN
         self._incoming, self._outgoing = incoming, outgoing
         self.is_open = True
 
     async def receive(self):
-        messages, stirred = self._incoming.messages, self._incoming.stirred
+        messages, changed = self._incoming.messages, self._incoming.changed
         while self.is_open:
-            if not messages or self._hears in self._link.cuts:
-                stirred.clear()
-                await stirred.wait()
+            if not messages or self._receives in self._link.cuts:
+                changed.clear()
+                await changed.wait()
             elif (early := messages[0][0] - seconds()) > 1e-6:
                 await asyncio.sleep(early)
             elif messages[0][1] is _HANG_UP:
@@ -51,12 +53,12 @@ class _End:
     async def send(self, message):
         if not self.is_open:
             raise ChannelClosed("the connection has ended")
-        self.post(message)
+        self.enqueue(message)
         if isinstance(message, Reports):
             self._link.old_reports.append(message)
-        if isinstance(message, Reports | Assignments) and self._link.rng.random() < _REPEATS:
+        if isinstance(message, Reports | Assignments) and self._link.rng.random() < _REPEAT_CHANCE:
             self._link.count("repeated message")
-            self.post(message)
+            self.enqueue(message)
 
     async def close(self):
         self.hang_up()
@@ -64,27 +66,27 @@ class _End:
     def hang_up(self):
         if self.is_open:
             self.is_open = False
-            self.post(_HANG_UP)
-            self.stir()
+            self.enqueue(_HANG_UP)
+            self.wake_receiver()
 
-    def post(self, message):
+    def enqueue(self, message):
         delay = self._link.rng.uniform(0.001, self._link.longest_delay)
         self._outgoing.messages.append((seconds() + delay, message))
-        self._outgoing.stirred.set()
+        self._outgoing.changed.set()
 
-    def stir(self):
-        self._incoming.stirred.set()
+    def wake_receiver(self):
+        self._incoming.changed.set()
 
 
 class Link:
-    """One node's way to the server. It is also that node's dialer."""
+    """The network between one node and the server. It is also that node's `Dialer`."""
 
     def __init__(self, rng, server, count, on_delivery):
         self.rng, self._server = rng, server
         self.count, self.on_delivery = count, on_delivery
-        self.cuts, self.longest_delay = (), 0.02
+        self.cuts, self.longest_delay = (), 0.02  # the directions that are cut; seconds
         self.old_reports = []
-        self._ends = {UP: [], DOWN: []}
+        self._channels = {UP: [], DOWN: []}
 
     async def session(self, address):
         if self.cuts:
@@ -93,23 +95,23 @@ class Link:
         if not self._server.is_up:
             raise ChannelClosed("connection refused")
         up, down = _Stream(), _Stream()
-        self._ends[UP].append(_End(self, UP, down, up))
-        self._ends[DOWN].append(_End(self, DOWN, up, down))
-        self._server.accept(self._ends[DOWN][-1])
-        return self._ends[UP][-1]
+        self._channels[UP].append(_Channel(self, UP, down, up))
+        self._channels[DOWN].append(_Channel(self, DOWN, up, down))
+        self._server.accept(self._channels[DOWN][-1])
+        return self._channels[UP][-1]
 
     def heal(self):
         self.cuts, self.longest_delay = (), 0.02
-        for end in (*self._ends[UP], *self._ends[DOWN]):
-            end.stir()
+        for channel in (*self._channels[UP], *self._channels[DOWN]):
+            channel.wake_receiver()
 
     def drop_sender(self, direction):
-        """The process that sends in this direction has died."""
-        while self._ends[direction]:
-            self._ends[direction].pop().hang_up()
+        """Close the connections of the agent that sends in this direction, as it has crashed."""
+        while self._channels[direction]:
+            self._channels[direction].pop().hang_up()
 
     def resend_old_report(self):
-        if self.old_reports and self._ends[UP] and self._ends[UP][-1].is_open:
-            self._ends[UP][-1].post(self.rng.choice(self.old_reports))
+        if self.old_reports and self._channels[UP] and self._channels[UP][-1].is_open:
+            self._channels[UP][-1].enqueue(self.rng.choice(self.old_reports))
             return True
         return False

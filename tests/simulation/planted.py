@@ -5,6 +5,8 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from steppe.client.integrations.template.actions import Actions
+from steppe.client.policy import health, lifecycle
 from steppe.protocol.session import AllocReport
 from steppe.scheduler import reconnect
 from steppe.server.fleet.sessions import Sessions
@@ -23,7 +25,7 @@ def replacements_sought_only_among_the_healthy():
 def survivor_chosen_before_the_node_has_reported():
     admit = Sessions._admit
 
-    async def admit_on_old_news(self, hello):
+    async def admit_with_stale_reports(self, hello):
         presumed = [
             AllocReport(
                 id=each.id,
@@ -38,7 +40,7 @@ def survivor_chosen_before_the_node_has_reported():
         await asyncio.sleep(1)
         await admit(self, hello)
 
-    return mock.patch.object(Sessions, "_admit", admit_on_old_news)
+    return mock.patch.object(Sessions, "_admit", admit_with_stale_reports)
 
 
 def reply_sent_before_its_commit():
@@ -53,8 +55,35 @@ def reply_sent_before_its_commit():
     return mock.patch.object(Batch, "_run_one", run_and_reply)
 
 
+def main_task_started_without_its_sidecars():
+    may_start = lifecycle.may_start
+
+    def may_start_without_sidecars(desired, state, name):
+        tasks = [each for each in desired.group.tasks if each.name != "sidecar" or name != "main"]
+        job = replace(desired.job, task_groups=(replace(desired.group, tasks=tuple(tasks)),))
+        return may_start(replace(desired, job=job), state, name)
+
+    return mock.patch.object(lifecycle, "may_start", may_start_without_sidecars)
+
+
+def checks_ignored_in_a_rollout():
+    judge = health.judge
+
+    def judge_without_checks(desired, state, now):
+        return replace(judge(desired, replace(state, checks={}), now), checks=state.checks)
+
+    return mock.patch.object(health, "judge", judge_without_checks)
+
+
+def change_mode_ignored():
+    return mock.patch.object(Actions, "carry_out", mock.AsyncMock())
+
+
 CAUGHT_BY = {
     replacements_sought_only_among_the_healthy: "one pass leaves one copy",
     survivor_chosen_before_the_node_has_reported: "a dead copy never displaces a live one",
     reply_sent_before_its_commit: "nothing acknowledged is lost",
+    main_task_started_without_its_sidecars: "a main task waits for its sidecars",
+    checks_ignored_in_a_rollout: "a healthy copy has passed its check for min_healthy_time",
+    change_mode_ignored: "change_mode restart launches the task with the new file",
 }

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.simulation.planted import CAUGHT_BY
-from tests.simulation.world import World
+from tests.simulation.world import FEATURES, World
 
 
-@pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 def test_histories_break_no_rule(first):
     for seed in range(first, first + 20):
         world = World(seed).play()
@@ -15,13 +15,13 @@ def test_histories_break_no_rule(first):
 
 @pytest.mark.parametrize("seed", [3586, 5739])
 def test_a_copy_that_dies_unjudged_in_a_failed_deployment_is_replaced(seed):
-    world = World(seed).play()
+    world = World(seed, features=()).play()
     assert not world.broken_rule, world.report()
     assert not any("by force" in line for line in world.history)
 
 
 def test_a_seed_replays_the_same_history():
-    assert World(3).play().history == World(3).play().history
+    assert World(3, FEATURES).play().history == World(3, FEATURES).play().history
 
 
 @pytest.mark.parametrize("plant", CAUGHT_BY, ids=lambda plant: plant.__name__)

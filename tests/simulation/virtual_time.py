@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 import selectors
+from functools import partial
 
 from steppe.model.time import SECOND
 
 EPOCH = 1_800_000_000 * SECOND
 
 
-class _Jump(selectors.SelectSelector):
+class _JumpingSelector(selectors.SelectSelector):
+    """Advances the clock by the time for which a real selector would block."""
+
     now = 0.0
 
     def select(self, timeout=None):
@@ -31,15 +34,25 @@ class _NumberedTask(asyncio.Task):
 
 class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
-        self._jump = _Jump()
-        super().__init__(self._jump)
+        self._jumping = _JumpingSelector()
+        super().__init__(self._jumping)
         numbers = itertools.count()
         self.set_task_factory(
             lambda loop, work, **options: _NumberedTask(next(numbers), work, loop=loop, **options)
         )
 
     def time(self):
-        return self._jump.now
+        return self._jumping.now
+
+    def run_in_executor(self, executor, function, *arguments):
+        """Work for a thread is done at once, and its result comes a millisecond later."""
+        outcome = self.create_future()
+        try:
+            deliver = partial(outcome.set_result, function(*arguments))
+        except Exception as error:
+            deliver = partial(outcome.set_exception, error)
+        self.call_later(0.001, lambda: outcome.cancelled() or deliver())
+        return outcome
 
 
 def seconds():

@@ -1,6 +1,7 @@
-"""One history: a cluster, a run of requests and faults drawn from a seed, and then calm."""
+"""One history: a cluster, requests and faults drawn from a seed, and then convergence."""
 
 import asyncio
+import itertools
 import logging
 import traceback
 from collections import Counter
@@ -9,26 +10,40 @@ from random import Random
 
 from steppe.model.ids import short
 from steppe.server.scheduling import evaluations
-from tests.simulation.checks import Checks
-from tests.simulation.convergence import shortfalls
 from tests.simulation.faults import Faults
 from tests.simulation.hosts import NodeHost, ServerHost
-from tests.simulation.people import Operator
+from tests.simulation.invariants.cluster import ClusterInvariants
+from tests.simulation.invariants.convergence import first_unmet
+from tests.simulation.operator_actions import Operator
+from tests.simulation.stand_ins import stand_ins
 from tests.simulation.virtual_time import VirtualLoop, seconds
+from tests.simulation.workload import VARIABLES
 
 STEPS = 16
-_LONGEST_CALM = 1200  # seconds
+_CONVERGENCE_SECONDS = 1200
+FEATURES = ("lifecycles", "services", "templates")  # what jobs may have beyond one plain task
+_FEATURE_CHANCE = 0.6
 
 
 class World(logging.Handler):
-    """It handles Steppe's log, since an exception that is only logged is a failure too."""
+    """A simulated cluster, and the record of one history in it.
 
-    def __init__(self, seed):
+    It is also a handler of Steppe's log, since an exception that is only logged is a failure too.
+    """
+
+    def __init__(self, seed, features=None):
+        """The seed draws the features, unless they are given."""
         super().__init__(logging.ERROR)
         self.seed, self.rng = seed, Random(seed)
-        self.history, self.happenings, self.outcomes = [], Counter(), Counter()
+        if features is None:
+            rng = Random(f"{seed} features")
+            features = [each for each in FEATURES if rng.random() < _FEATURE_CHANCE]
+        self.features = features
+        self.groups = {}  # each allocation's task group, kept after the server has forgotten it
+        self.node_numbers = itertools.count(1)
+        self.history, self.event_counts, self.outcomes = [], Counter(), Counter()
         self.broken_rule = self.server_state = None
-        self._mending = {}
+        self._undo_timers = {}
 
     def play(self, script=None):
         """With a script, `await script(world)` takes the place of what the seed would draw."""
@@ -36,8 +51,8 @@ class World(logging.Handler):
         logger.addHandler(self)
         logger.setLevel(logging.ERROR)
         try:
-            with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-                runner.run(self._live(script or World._storm_and_calm))
+            with stand_ins(self), asyncio.Runner(loop_factory=VirtualLoop) as runner:
+                runner.run(self._run(script or World._random_history))
         except Exception:
             self.broken_rule = self.broken_rule or "nothing raises an exception"
             self.history.append(traceback.format_exc())
@@ -49,104 +64,125 @@ class World(logging.Handler):
     def report(self):
         return "\n".join([*self.history, f"Seed {self.seed} broke the rule: {self.broken_rule}."])
 
-    def tell(self, line):
+    def log(self, line):
         if not self.broken_rule:
             self.history.append(f"{seconds():8.3f}  {line}")
 
     def require(self, condition, rule, detail):
-        """Noted and not raised, so that no handler inside Steppe can swallow it."""
+        """Record the first broken rule. An exception could be swallowed by a handler in Steppe."""
         if not condition and not self.broken_rule:
-            self.tell(f"BROKEN: {rule}: {detail}")
+            self.log(f"BROKEN: {rule}: {detail}")
             self.broken_rule = rule
 
     def emit(self, record):
         self.require(not record.exc_info, "no exception is logged", self.format(record))
 
-    def count(self, happening):
-        self.happenings[happening] += 1
+    def count(self, event):
+        self.event_counts[event] += 1
 
-    def later(self, delay, mend):
-        if earlier := self._mending.get(mend):
+    def undo_after(self, delay, undo):
+        """End a fault later. This replaces an earlier timer for the same `undo`."""
+        if earlier := self._undo_timers.get(undo):
             earlier.cancel()
-        self._mending[mend] = asyncio.get_running_loop().call_later(delay, mend)
+        self._undo_timers[undo] = asyncio.get_running_loop().call_later(delay, undo)
 
-    def narrate(self, state, commit):
+    def log_commit(self, state, commit):
         for old, new in commit.of(state.nodes):
             if new and (not old or old.status != new.status):
-                self.tell(f"  {new.name} is {new.status}")
+                self.log(f"  {new.name} is {new.status}")
         for old, new in commit.of(state.deployments):
             if new and (not old or old.status != new.status):
-                self.tell(f"  deployment of {new.job_id} v{new.job_version} is {new.status}")
+                self.log(f"  deployment of {new.job_id} v{new.job_version} is {new.status}")
         for old, new in commit.of(state.allocations):
-            if new and (not old or _standing(old) != _standing(new)):
+            if new and (not old or _summary(old) != _summary(new)):
                 fresh = [d.reason for d in new.decisions if not old or d not in old.decisions]
                 name = f"{short(new.id)} {new.name} on {new.node_name}"
-                self.tell(f"  {name}: {_standing(new)}. {' '.join(fresh)}")
+                self.log(f"  {name}: {_summary(new)}. {' '.join(fresh)}")
 
-    async def _live(self, script):
+    async def _run(self, script):
         async with asyncio.TaskGroup() as self.tasks:
-            self.checks, self.server = Checks(self), ServerHost(self, "server")
+            self.invariants, self.server = ClusterInvariants(self), ServerHost(self, "server")
             self.nodes = [NodeHost(self, f"n{n}", 2000) for n in range(self.rng.randint(2, 4))]
             for host in (self.server, *self.nodes):
                 host.start()
             await asyncio.sleep(1)
             await script(self)
-            for timer in self._mending.values():
+            for timer in self._undo_timers.values():
                 timer.cancel()
             for host in (self.server, *self.nodes):
                 host.crash()
 
-    async def _storm_and_calm(self):
+    async def _random_history(self):
         operator = Operator(self)
-        await self._storm(operator, Faults(self))
+        await self._inject_faults(operator, Faults(self))
         if not self.broken_rule:
-            await self._calm(operator)
+            await self._converge(operator)
 
-    async def _storm(self, operator, faults):
+    async def _inject_faults(self, operator, faults):
+        if "templates" in self.features:
+            await operator.write_variable(VARIABLES[0])  # templates may have to wait for the other
         self.count(await operator.change_job("job0"))
         await asyncio.sleep(10)
         actions = operator.actions | faults.actions
         for action in self.rng.choices(list(actions), list(actions.values()), k=STEPS):
             if self.broken_rule:
                 return
-            if happening := await action():
-                self.count(happening)
-            if self.rng.random() < 0.4 and (happening := await operator.promote()):
-                self.count(happening)
+            if event := await action():
+                self.count(event)
+            if self.rng.random() < 0.4 and (event := await operator.promote()):
+                self.count(event)
             if action in operator.actions and self.rng.random() < 0.1:
-                self.count(await faults.crash_server())  # hard on the heels of a reply
+                self.count(await faults.crash_server())  # straight after a reply
             await asyncio.sleep(self.rng.choice([0.01, 1, 8, 25]) * self.rng.uniform(0.5, 1.5))
 
-    async def _calm(self, operator):
-        self.tell("the faults stop, and a large node joins")
+    async def _converge(self, operator):
+        self.log("the faults stop, and a large node joins")
         self.nodes.append(NodeHost(self, "large", 20000))
         self.nodes[-1].start()
-        for mend, timer in self._mending.items():
+        for undo, timer in self._undo_timers.items():
             timer.cancel()
-            self.later(self.rng.uniform(0, 5), mend)
-        deadline = seconds() + _LONGEST_CALM
+            self.undo_after(self.rng.uniform(0, 5), undo)
+        deadline = seconds() + _CONVERGENCE_SECONDS
         await asyncio.sleep(6)
         while not self.broken_rule:
-            await operator.tidy()
+            await operator.unblock()
             await asyncio.sleep(5)
-            if not (missing := list(shortfalls(self))):
+            if not (unmet := first_unmet(self)):
                 await self._evaluate_once_more()
+                await self._restart_agents()
                 return
-            self.require(seconds() < deadline, "each job converges to its count", missing)
+            self.require(seconds() < deadline, *unmet)
+
+    async def _restart_agents(self):
+        def processes():
+            running = (each for node in self.nodes for each in node.driver.running())
+            return [(each.spec.launch_id, each.was_told_to_stop) for each in running]
+
+        self.log("the cluster has converged, and every node's agent restarts")
+        before = processes()
+        for node in self.nodes:
+            node.crash()
+        await asyncio.sleep(0.5)
+        for node in self.nodes:
+            node.start()
+        await asyncio.sleep(12)  # longer than a template's wait and splay
+        self.require(processes() == before, "an agent's restart restarts no task", "see above")
+        if unmet := first_unmet(self):
+            self.require(False, *unmet)
 
     async def _evaluate_once_more(self):
         state = self.server.state
         tables = state.allocations, state.deployments
-        before = [{each.id: _decided(each) for each in table} for table in tables]
+        before = [{each.id: _scheduler_fields(each) for each in table} for table in tables]
         for job in list(state.jobs):
             work = partial(evaluations.request, key=job.key, triggered_by="job-register")
             await self.server.transact(work)
         await asyncio.sleep(1)
-        after = [{each.id: _decided(each) for each in table} for table in tables]
+        after = [{each.id: _scheduler_fields(each) for each in table} for table in tables]
         self.require(before == after, "one more evaluation changes nothing", "see above")
 
 
-def _standing(allocation):
+def _summary(allocation):
     marks = [
         f"v{allocation.job_version}",
         allocation.desired_status,
@@ -159,7 +195,7 @@ def _standing(allocation):
     return ", ".join(marks)
 
 
-def _decided(record):
+def _scheduler_fields(record):
     """The fields that the scheduler writes. A node may still be reporting on the others."""
     fields = "status", "desired_status", "job_modify_index", "deployment_id", "decisions"
     return [getattr(record, name, None) for name in fields]

@@ -1,27 +1,29 @@
-"""What people ask of a cluster. Each action returns its name, or nothing if it did not apply."""
+"""An operator's requests. Each action returns its name, or None if it did not apply."""
 
+import itertools
 from functools import partial
 
 from steppe.jobspec.admit import admit
 from steppe.model.errors import SteppeError
 from steppe.model.node import DrainSpec
 from steppe.model.time import SECOND
+from steppe.model.variable import Variable
+from steppe.server import variables
 from steppe.server.fleet import allocations, drains, nodes
 from steppe.server.scheduling import deployments
 from steppe.server.workloads import jobs
 from tests.simulation import workload
 
-_JOB_NAMES = ("job0", "job1", "job2")
-
 
 class Operator:
     def __init__(self, world):
         self._world, self._rng, self._documents = world, world.rng, {}
+        self._values = itertools.count(1)  # so that no variable has the same value twice
 
     @property
     def actions(self):
-        """With their weights."""
-        return {
+        """Each action, with its weight in the draw."""
+        actions = {
             self.change_job: 10,
             self.stop_job: 1,
             self.pause: 1,
@@ -30,24 +32,29 @@ class Operator:
             self.purge_node: 0.3,
             self.collect_garbage: 0.7,
         }
+        if "templates" in self._world.features:
+            actions |= {self.write_variable: 7, self.delete_variable: 0.7}
+        return actions
 
     @property
     def _state(self):
         return self._world.server.state
 
     async def change_job(self, name=None):
-        name = name or self._rng.choices(_JOB_NAMES, [4, 2, 1])[0]
+        name = name or self._rng.choices(workload.JOB_NAMES, [4, 2, 1])[0]
         if ("default", name) in self._state.jobs:
             kind, document = workload.changed(self._rng, self._documents[name])
         else:
-            kind, document = "new job", workload.new_job(self._rng, name)
+            kind, document = "new job", workload.new_job(self._rng, name, self._world.features)
         await self._register(kind, document)
         return kind
 
     async def stop_job(self):
         if job := self._pick(self._state.jobs):
             purge = self._rng.random() < 0.4
-            await self._ask(f"stop {job.id}", partial(jobs.deregister, key=job.key, purge=purge))
+            await self._transact(
+                f"stop {job.id}", partial(jobs.deregister, key=job.key, purge=purge)
+            )
             return "job purged" if purge else "job stopped"
         return None
 
@@ -56,14 +63,14 @@ class Operator:
             each for each in self._state.deployments if _has_canaries(each)
         ):
             work = partial(deployments.promote, deployment_id=deployment.id)
-            return await self._ask(f"promote {deployment.job_id}", work) and "promotion"
+            return await self._transact(f"promote {deployment.job_id}", work) and "promotion"
         return None
 
     async def pause(self):
         if deployment := self._pick(each for each in self._state.deployments if each.is_active):
             paused = deployment.status != "paused"
             work = partial(deployments.pause, deployment_id=deployment.id, paused=paused)
-            await self._ask(f"{'pause' if paused else 'resume'} {deployment.job_id}", work)
+            await self._transact(f"{'pause' if paused else 'resume'} {deployment.job_id}", work)
             return "deployment paused or resumed"
         return None
 
@@ -78,36 +85,50 @@ class Operator:
     async def stop_allocation(self):
         if allocation := self._pick(each for each in self._state.allocations if each.is_live):
             work = partial(allocations.stop, alloc_id=allocation.id)
-            return await self._ask(f"stop {allocation.id[:8]}", work) and "allocation stopped"
+            return await self._transact(f"stop {allocation.id[:8]}", work) and "allocation stopped"
         return None
 
     async def purge_node(self):
         if node := self._pick(self._state.nodes):
-            await self._ask(f"purge {node.name}", partial(nodes.purge, node_id=node.id))
+            await self._transact(f"purge {node.name}", partial(nodes.purge, node_id=node.id))
             return "node purged"
         return None
 
     async def collect_garbage(self):
-        await self._attempt("collect garbage", self._world.server.collect_garbage())
+        await self._request("collect garbage", self._world.server.collect_garbage())
         return "garbage collected"
 
-    async def tidy(self):
-        """Do what is left waiting for a person, and mend the jobs that cannot but fail."""
+    async def write_variable(self, path=None):
+        path, value = path or self._rng.choice(workload.VARIABLES), str(next(self._values))
+        variable = Variable(namespace="default", path=path, items={"value": value})
+        work = partial(variables.put, keyring=self._world.server.server.keyring, variable=variable)
+        return await self._transact(f"set {path} to {value}", work) and "variable written"
+
+    async def delete_variable(self):
+        path, keyring = self._rng.choice(workload.VARIABLES), self._world.server.server.keyring
+        work = partial(variables.delete, keyring=keyring, namespace="default", path=path)
+        return await self._transact(f"delete {path}", work) and "variable deleted"
+
+    async def unblock(self):
+        """Do all that the cluster needs from a person before it can converge."""
+        for path in workload.VARIABLES if "templates" in self._world.features else ():
+            if ("default", path) not in self._state.variables:
+                await self.write_variable(path)
         for node in list(self._state.nodes):
             if node.scheduling_eligibility != "eligible":
                 await self._set_drain(node, None)
         for job in list(self._state.jobs):
             if not job.stop and workload.is_broken(job):
-                await self._register("mend", workload.mended(self._documents[job.id]))
+                await self._register("repair", workload.repaired(self._documents[job.id]))
             elif self._is_held_by_failure(job):
                 work = partial(jobs.evaluate, key=job.key, force_reschedule=True)
-                await self._ask(f"reschedule {job.id} by force", work)
+                await self._transact(f"reschedule {job.id} by force", work)
                 self._world.count("rescheduled by force after a failed deployment")
         await self.promote()
         for deployment in list(self._state.deployments):
             if deployment.status == "paused":
                 work = partial(deployments.pause, deployment_id=deployment.id, paused=False)
-                await self._ask(f"resume {deployment.job_id}", work)
+                await self._transact(f"resume {deployment.job_id}", work)
 
     def _is_held_by_failure(self, job):
         """As in Nomad, a copy that a failed deployment found unhealthy waits for a person."""
@@ -121,30 +142,30 @@ class Operator:
     async def _register(self, kind, document):
         self._documents[document["ID"]] = document
         job, _ = admit(document, namespace="default", region="global")
-        await self._ask(f"{kind}: {workload.describe(job)}", partial(jobs.register, job=job))
+        await self._transact(f"{kind}: {workload.describe(job)}", partial(jobs.register, job=job))
 
     async def _set_drain(self, node, spec):
         work = partial(drains.set_drain, node_id=node.id, spec=spec, mark_eligible=True)
         what = f"drain {node.name}: {spec}" if spec else f"end the drain of {node.name}"
-        await self._ask(what, work)
+        await self._transact(what, work)
 
-    async def _ask(self, what, work):
-        """Whether the server did it."""
+    async def _transact(self, what, work):
+        """Run `work` on the server. Returns whether it was acknowledged."""
 
         def indexed(tx):
             work(tx)
             return tx.index if tx.commit().changes else 0
 
-        index = await self._attempt(what, self._world.server.transact(indexed))
-        self._world.checks.acknowledged(index or 0)
+        index = await self._request(what, self._world.server.transact(indexed))
+        self._world.invariants.acknowledged(index or 0)
         return index is not None
 
-    async def _attempt(self, what, request):
-        self._world.tell(f"operator: {what}")
+    async def _request(self, what, request):
+        self._world.log(f"operator: {what}")
         try:
             return await request
         except (SteppeError, TimeoutError) as error:
-            self._world.tell(f"operator: turned down: {error!r}")
+            self._world.log(f"operator: failed: {error!r}")
             return None
 
     def _pick(self, candidates):

@@ -1,10 +1,19 @@
 """What must hold once the faults have stopped."""
 
 from collections import Counter
+from itertools import chain
+
+from tests.simulation.invariants import lifecycles, services, templates
 
 
-def shortfalls(world):
-    """Each way in which the cluster is not yet as its jobs ask."""
+def first_unmet(world):
+    """(rule, detail) for a way in which the cluster is not yet as its jobs ask, or None."""
+    if details := list(_unmet_counts(world)):
+        return "each job converges to its count", details
+    return next(chain(lifecycles.unmet(world), services.unmet(world), templates.unmet(world)), None)
+
+
+def _unmet_counts(world):
     state = world.server.state
     for host in world.nodes:
         if not host.record or host.record.status != "ready":
@@ -17,9 +26,16 @@ def shortfalls(world):
     unfinished = [each for each in state.allocations if not each.has_ended]
     if unsettled := [a.id[:8] for a in unfinished if not a.is_live or a.client_status != "running"]:
         yield f"{unsettled} neither run nor have ended"
-    processes = Counter(p.spec.alloc_id for host in world.nodes for p in host.driver.running())
-    if processes != Counter(each.id for each in unfinished):
-        yield f"the processes are those of {[each[:8] for each in processes]}"
+    specs = [process.spec for host in world.nodes for process in host.driver.running()]
+    processes = Counter(f"{each.task} of {each.alloc_id[:8]}" for each in specs)
+    tasks = Counter(
+        f"{task.name} of {each.id[:8]}"
+        for each in unfinished
+        for task in world.groups[each.id].tasks
+        if lifecycles.runs_until_stopped(task)
+    )
+    if processes != tasks:
+        yield f"processes: missing {list(tasks - processes)}, surplus {list(processes - tasks)}"
 
     wanted = Counter(slot for job in state.jobs for slot in _slots(job, world))
     found = Counter(_slot_of(state, each) for each in unfinished)
@@ -28,6 +44,7 @@ def shortfalls(world):
 
 
 def _slots(job, world):
+    """A name for each copy that the job should have running."""
     for group in () if job.stop else job.task_groups:
         if job.type == "system":
             yield from (f"{job.id}.{group.name} on {host.name}" for host in world.nodes)
