@@ -99,8 +99,8 @@ class ClusterInvariants:
         replacements = [each for each in chain if each and each.is_live]
         left = [each for each in (original, *replacements) if state.allocations[each.id].is_live]
         self._world.outcomes[_outcome(original, replacements, left)] += 1
-        if original.has_ended:
-            return
+        if original.has_ended or state.allocations[original.id].desired_status == "evict":
+            return  # there was no choice to make, or another job preempted the original first
         require(len(left) <= 1, "one pass leaves one copy", f"{len(left)} in the chain of {name}")
         if left == [original]:
             displaced = [each for each in replacements if each.client_status == "running"]

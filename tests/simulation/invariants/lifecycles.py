@@ -82,13 +82,19 @@ def may_end(world, host, alloc_id):
 
 
 def unmet(world):
-    """Yields (rule, detail) for each finished allocation that has skipped a task, or is stuck."""
+    """Yields (rule, detail) for each allocation that has yet to run, or finish, a one-off task."""
     for host in world.nodes:
         for allocation in world.server.state.allocations_on_node[host.record.id]:
-            if allocation.client_status not in ("complete", "failed"):
-                continue
             if not host.driver.processes[allocation.id]:
                 continue
             for task in world.groups[allocation.id].tasks:
-                if role(task) == "poststop" and not host.driver.latest(allocation.id, task.name):
-                    yield "a poststop task runs in the end", short(allocation.id)
+                process = host.driver.latest(allocation.id, task.name)
+                title = f"{task.name} of {short(allocation.id)}"
+                if role(task) == "poststart" and allocation.is_live:
+                    if not process or process.exit_code != 0:
+                        yield "a poststart task runs in the end", title
+                elif role(task) == "poststop" and allocation.has_ended:
+                    reported = allocation.task_states.get(task.name)
+                    is_skipped = not process and allocation.client_status != "lost"
+                    if is_skipped or (reported and reported.state != "dead"):
+                        yield "a poststop task runs in the end", title
