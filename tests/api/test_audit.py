@@ -63,11 +63,10 @@ def log_in(directory, **sink):
 
 def test_an_audited_refusal_is_counted_once(tmp_path):
     with Locked(tmp_path, client=False, config=AUDIT) as agent:
-        assert agent.raw("DELETE", "/v1/var/db")[0] == 403
-        headers = {"X-Nomad-Token": agent.secret}
-        _, _, text = agent.raw("GET", "/v1/metrics?format=prometheus", headers=headers)
+        assert agent.raw("PUT", "/v1/var/db")[0] == 400
+        _, _, text = agent.raw("GET", "/v1/metrics?format=prometheus")
     (line,) = [each for each in text.splitlines() if each.startswith(b"steppe_api_refusals")]
-    assert b'status="403"' in line
+    assert b'status="400"' in line
     assert float(line.split()[-1]) == 1
 
 
