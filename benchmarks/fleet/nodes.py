@@ -17,7 +17,7 @@ from steppe.model.time import SECOND, to_datetime
 from steppe.protocol.session import (
     AllocReport,
     Assignments,
-    Health,
+    HealthReport,
     Heartbeat,
     Hello,
     Reports,
@@ -176,6 +176,6 @@ class Node:
             sequence=(earlier.sequence if earlier else allocation.report_sequence) + 1,
             client_status=status,
             task_states=fleet.task_states[status],
-            health=Health(deployment_id=deployment_id, healthy=True, time=fleet.time),
+            health=HealthReport(deployment_id=deployment_id, healthy=True, time=fleet.time),
         )
         return report

@@ -18,7 +18,7 @@ from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Unavailable
 from steppe.state.etcd.cluster import joined
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.store import Store
 
@@ -55,7 +55,7 @@ class Peer:
 
 
 def joining(settings, name, address=None):
-    me = Member(name=name, rpc_address=address or f"{name}:1", http_address="", version="1")
+    me = ServerMember(name=name, rpc_address=address or f"{name}:1", http_address="", version="1")
     return joined(settings, cluster_key(Path(settings.key_file)), me)
 
 

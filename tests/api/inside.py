@@ -14,10 +14,10 @@ import uvloop
 from aiohttp import web
 
 from steppe.agent.config import read_config
-from steppe.agent.serving import serving
+from steppe.agent.serving import running_server
 from steppe.agent.settings import Settings
 from steppe.api.app import build_app
-from steppe.api.context import AgentInfo, Context
+from steppe.api.context import AgentInfo, ApiContext
 from steppe.api.port import http_port
 from steppe.base import loops
 from steppe.model.allocation import Allocation
@@ -83,8 +83,10 @@ async def _started(per_client):
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         flags = {("data_dir",): directory, ("server", "enabled"): True}
         info = AgentInfo("n1", "global", "dc1", "localhost:1", "localhost:2", 3, directory, False)
-        context = Context(None, None, info)
-        await stack.enter_async_context(serving(read_config(Settings.load([], {}, flags)), context))
+        context = ApiContext(None, None, info)
+        await stack.enter_async_context(
+            running_server(read_config(Settings.load([], {}, flags)), context)
+        )
         port = http_port(build_app(context), per_client, shutdown_seconds=0.1)
         runner = await stack.enter_async_context(port)
         listening = socket.create_server(("127.0.0.1", 0))

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from steppe.api.relaying.forwarding import HOPS_HEADER, MAX_HOPS
-from steppe.protocol.transport import BrokenOff, Transport
+from steppe.protocol.transport import ConnectionDropped, Transport
 from tests.api.jobs import job_file
 from tests.live import LiveAgent, wait_for
 
@@ -116,6 +116,6 @@ async def test_a_request_that_got_no_answer_is_not_sent_again(method):
     async with await asyncio.start_server(hang_up, "127.0.0.1") as server:
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         async with Transport().connect(address) as session:
-            with pytest.raises(BrokenOff):
+            with pytest.raises(ConnectionDropped):
                 await session.request(method, "/v1/var/x")
     assert len(heard) == 1

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from steppe.api.access import guards
 from steppe.api.router import PLACEHOLDER, Route, nobody
-from steppe.api.table import LACKING, ROUTES
+from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
 from steppe.auth.caller import Caller
 from steppe.model.allocation import Allocation
 from steppe.state.tables import State
@@ -131,7 +131,7 @@ def test_every_route_denies(cluster, entry_agent, bearer):
         "foreign": cluster.red_user,
     }[bearer]
     skipped = PUBLIC | (PERSONAL if bearer == "foreign" else set())
-    routes = [each for each in (*ROUTES, *LACKING) if name_of(each) not in skipped]
+    routes = [each for each in (*ROUTES, *UNSUPPORTED_ROUTES) if name_of(each) not in skipped]
     answers = {
         name_of(r): entry_agent.ask(secret, *ask) for r, ask in requests_about_blue(cluster, routes)
     }

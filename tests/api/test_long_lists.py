@@ -69,7 +69,7 @@ async def test_a_list_is_of_one_moment_however_slowly_it_is_read(agent):
 
 @inside()
 async def test_a_reader_that_leaves_midway_spoils_nothing(agent, small_blocks):
-    kept = sorted_table.Catalog(
+    kept = sorted_table.SortedTable(
         agent.store, agent.state.allocations, paging.BY_ID, agent.context.pacer
     )
     for seed in range(3):

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from steppe.api.router import PLACEHOLDER
-from steppe.api.table import LACKING, ROUTES
+from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
 from steppe.model.record import Record
 from tests.api.jobs import deployment, job_file, template_file
 from tests.api.locked import Locked
@@ -126,7 +126,7 @@ def test_parsing_cannot_read_the_agents_files(agent, ids):
 
 
 def test_a_capability_that_is_lacking_is_named(agent):
-    for route in LACKING:
+    for route in UNSUPPORTED_ROUTES:
         status, _, text = agent.raw(route.method, "/v1/" + PLACEHOLDER.sub("x", route.pattern))
         assert status == 501 and text.startswith(b"Steppe does not support "), route
     assert b"Sentinel" in agent.raw("GET", "/v1/sentinel/policies")[2]

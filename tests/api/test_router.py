@@ -2,10 +2,10 @@ import pytest
 
 from steppe.api.errors import WrongMethod
 from steppe.api.router import PLACEHOLDER, Router
-from steppe.api.table import LACKING, ROUTES
+from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
 from steppe.model.errors import NotFound
 
-EVERY_ROUTE = [*ROUTES, *LACKING]
+EVERY_ROUTE = [*ROUTES, *UNSUPPORTED_ROUTES]
 ROUTER = Router(EVERY_ROUTE)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from steppe.artifacts.fetch import fetch
-from steppe.artifacts.order import Order
+from steppe.artifacts.messages import FetchRequest
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.artifacts.source import parse_source
 from tests.artifacts.site import Website
@@ -23,7 +23,7 @@ def get(tmp_path):
 
     def run(text, options=None, headers=None, *, mode="any", insecure=False, env=None, **limits):
         source = parse_source(text, options, headers, insecure=insecure)
-        order = Order(source=source, settings=ArtifactSettings(**limits), mode=mode)
+        order = FetchRequest(source=source, settings=ArtifactSettings(**limits), mode=mode)
         env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)} | (env or {})
         return fetch(order, Path(tempfile.mkdtemp(dir=tmp_path)), env)
 

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from steppe.artifacts.archives import packing_of, unpack, zstd
+from steppe.artifacts.archives import format_of, unpack, zstd
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.model.errors import Invalid
 from tests.artifacts.site import entry, files_in, link, tar, zipped
@@ -44,7 +44,7 @@ REFUSED = {  # the archive, and the cause
 def unpacked(tmp_path):
     def run(name, content):
         (archive := tmp_path / "archive").write_bytes(content)
-        packing, target = packing_of(name, ""), tmp_path / "target"
+        packing, target = format_of(name, ""), tmp_path / "target"
         if packing.container:
             target.mkdir()
         limits = ArtifactSettings(decompression_file_count_limit=10, decompression_size_limit="1kB")

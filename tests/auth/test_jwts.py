@@ -53,7 +53,7 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_wrong_jwt_is_refused_without_being_quoted(case):
     text, cause = REFUSED[case]
-    with pytest.raises(jwts.Refused, match=cause) as error:
+    with pytest.raises(jwts.LoginRejected, match=cause) as error:
         verify(text)
     assert text not in str(error.value)
 
@@ -61,7 +61,7 @@ def test_a_wrong_jwt_is_refused_without_being_quoted(case):
 def test_leeway_can_be_widened_or_turned_off():
     assert verify(token(exp=NOW - 59, aud=["other", "cluster"]))["iss"] == "ci"
     assert verify(token(exp=NOW - 100), expiration_leeway="1m")["iss"] == "ci"
-    with pytest.raises(jwts.Refused, match="expired"):
+    with pytest.raises(jwts.LoginRejected, match="expired"):
         verify(token(exp=NOW), clock_skew_leeway="-1s")
 
 
@@ -88,6 +88,6 @@ def test_claims_are_mapped_by_name_or_pointer():
         claim_mappings={"a/b": "name", "/org/ids/1": "id", "admin": "admin", "absent": "none"},
         list_claim_mappings={"/org/ids": "ids", "a/b": "one"},
     )
-    who = methods.identity(config, {"a/b": "x", "org": {"ids": [7, 8]}, "admin": True})
+    who = methods.map_claims(config, {"a/b": "x", "org": {"ids": [7, 8]}, "admin": True})
     assert who.values == {"name": "x", "id": "8", "admin": "true", "none": ""}
     assert who.lists == {"ids": ("7", "8"), "one": ("x",)}

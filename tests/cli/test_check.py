@@ -148,7 +148,7 @@ def test_findings(steppe, tmp_path, kind, name, text, newline, encoding):
 
 
 def test_every_gap_has_advice():
-    assert {gap.name for gap in support._GAPS} == GAPS.keys()
+    assert {gap.name for gap in support._UNSUPPORTED} == GAPS.keys()
 
 
 @pytest.mark.parametrize("name", [name for name in JOBS if "# incomplete" not in JOBS[name]])

@@ -10,7 +10,7 @@ from steppe.client.integrations.services import checks as check_hooks
 from steppe.client.policy import endpoints
 from steppe.client.policy.records import AllocState, DesiredAlloc, TaskRecord
 from steppe.client.policy.resolved_services import ResolvedService
-from steppe.discovery.probes import Outcome
+from steppe.discovery.probes import ProbeResult
 from steppe.model.allocated import AllocatedPort
 from steppe.model.allocation import AllocDeploymentStatus
 from steppe.model.network import NetworkStatus
@@ -43,7 +43,7 @@ def failing(monkeypatch):
     """The names of the checks that fail."""
 
     async def probe(check, address, port):
-        return Outcome("failure" if check.name in names else "success", f"{address}:{port}")
+        return ProbeResult("failure" if check.name in names else "success", f"{address}:{port}")
 
     names = set()
     monkeypatch.setattr(check_hooks, "probe", probe)

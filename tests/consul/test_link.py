@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from steppe.client.integrations.consul.connection import ConsulConnection
 from steppe.consul.api import ConsulApi
-from steppe.consul.entries import Entry
+from steppe.consul.services import DesiredService
 from steppe.consul.settings import ConsulSettings
 from steppe.model.errors import Unavailable
 from tests.simulation.virtual_time import VirtualLoop
@@ -14,7 +14,11 @@ ID = "_nomad-task-a-t-web-"
 
 
 def tagged(tag):
-    return {ID: Entry(service={"ID": ID, "Name": "web", "Tags": [tag], "EnableTagOverride": True})}
+    return {
+        ID: DesiredService(
+            service={"ID": ID, "Name": "web", "Tags": [tag], "EnableTagOverride": True}
+        )
+    }
 
 
 def test_a_promotion_that_comes_before_the_first_pass_overrides_the_tags(tmp_path, monkeypatch):

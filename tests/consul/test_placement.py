@@ -36,10 +36,10 @@ def surveyed(**fields):
     for name, attributes in NODES.items():
         state.nodes.set(name, Node(id=name, name=name, attributes=attributes))
     feasibility = Feasibility(Job(task_groups=(group,)), group)
-    shortlist = feasibility.shortlist(state)
-    for _ in shortlist.catch_up(state):
+    node_cache = feasibility.node_cache(state)
+    for _ in node_cache.catch_up(state):
         pass
-    return feasibility.survey(shortlist), [feasibility.allows(node) for node in state.nodes]
+    return feasibility.candidates(node_cache), [feasibility.allows(node) for node in state.nodes]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -49,6 +49,6 @@ def test_feasible_nodes(case):
 
 
 def test_a_node_without_consul_says_why_and_evicts_nothing():
-    survey, may_stay = surveyed(services=(Service(),))
-    assert survey.metric.constraint_filtered == {"${attr.consul.version} semver >= 1.8.0": 2}
+    candidates, may_stay = surveyed(services=(Service(),))
+    assert candidates.metric.constraint_filtered == {"${attr.consul.version} semver >= 1.8.0": 2}
     assert may_stay == [True] * len(NODES)

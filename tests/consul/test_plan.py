@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from steppe.consul.entries import Entry, ListedCheck, Listing, Report
 from steppe.consul.plan import plan_sync
+from steppe.consul.services import AgentListing, DesiredService, ListedCheck, TtlUpdate
 
 ID, CHECK, OTHER = "_nomad-task-a-t-web-", "_nomad-check-1", "_nomad-check-2"
 SIDECAR = f"{ID}-sidecar-proxy"
@@ -12,7 +12,7 @@ SIDECAR = f"{ID}-sidecar-proxy"
 
 def entry(checks=(CHECK,), **fields):
     service = {"ID": ID, "Name": "web", "Port": 80, "Tags": ["a", "b"], **fields}
-    return Entry(service=service, checks={key: {"TCP": "x:80"} for key in checks})
+    return DesiredService(service=service, checks={key: {"TCP": "x:80"} for key in checks})
 
 
 def listing(checks=(CHECK,), status="passing", others=(), **fields):
@@ -27,7 +27,7 @@ def listing(checks=(CHECK,), status="passing", others=(), **fields):
         "TaggedAddresses": {"lan_ipv4": {"Address": "10.0.0.1", "Port": 80}},
     }
     listed = {key: ListedCheck(service_id=ID, status=status) for key in checks}
-    return Listing({ID: service | fields, **dict(others)}, listed)
+    return AgentListing({ID: service | fields, **dict(others)}, listed)
 
 
 def writes(want, have, written=None):
@@ -54,8 +54,8 @@ def sidecar_listing(*upstreams):
     return listing(others={SIDECAR: {"Port": 81, "Proxy": proxy}})
 
 
-NOTHING = Listing({}, {})
-SCRIPTED = replace(entry(), reports={CHECK: Report("passing", "ok")})
+NOTHING = AgentListing({}, {})
+SCRIPTED = replace(entry(), reports={CHECK: TtlUpdate("passing", "ok")})
 OVERRIDDEN = {"EnableTagOverride": True}
 CASES = {  # wanted, listed, last written; the writes
     "in order": (entry(), listing(), entry(), []),
@@ -70,7 +70,7 @@ CASES = {  # wanted, listed, last written; the writes
     ),
     "a new port aims the checks anew": (entry(), listing(Port=8), None, [f"register a b {CHECK}"]),
     "a check that may have moved is aimed once": (
-        *(replace(entry(), moving=frozenset([CHECK])), listing(), None),
+        *(replace(entry(), mutable_checks=frozenset([CHECK])), listing(), None),
         [f"register a b {CHECK}"],
     ),
     "a deleted check returns unproven": (entry(), listing([]), entry(), [f"register a b {CHECK}"]),

@@ -7,8 +7,8 @@ from steppe.client.integrations.consul import registrations
 from steppe.client.policy import checks
 from steppe.client.policy.records import AllocState, CheckState, DesiredAlloc, Kill, TaskRecord
 from steppe.client.policy.resolved_services import resolve_services
-from steppe.consul.check_view import CheckView
-from steppe.consul.entries import ListedCheck, network_check
+from steppe.consul.check_status import CheckStatusFilter
+from steppe.consul.services import ListedCheck, network_check
 from steppe.model.allocated import AllocatedPort
 from steppe.model.connect import Connect, SidecarService
 from steppe.model.network import NetworkStatus
@@ -127,6 +127,6 @@ VIEWS = {  # seconds, status and output; what it counts as
 
 @pytest.mark.parametrize("case", VIEWS)
 def test_only_a_probe_counts(case):
-    view = CheckView(check())
+    view = CheckStatusFilter(check())
     for now, status, output, expected in VIEWS[case]:
         assert view.status(status and ListedCheck(status=status, output=output), now) == expected

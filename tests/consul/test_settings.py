@@ -7,7 +7,7 @@ import os
 import pytest
 from aiohttp import web
 
-from steppe.consul.api import ConsulApi, Refused
+from steppe.consul.api import ConsulApi, ConsulApiError
 from steppe.consul.settings import ConsulSettings
 from steppe.model.errors import Invalid, Unavailable
 
@@ -65,7 +65,9 @@ def test_a_request_over_a_socket_keeps_text_as_text_and_the_token_out_of_errors(
         await web.UnixSite(runner, tmp_path / "s").start()
         api = ConsulApi(ConsulSettings(address=f"unix://{tmp_path}/s", token="hush", auth="a:é"))
         try:
-            with pytest.raises(Refused, match=r"^Consul answered 500: bad token \[redacted\]$"):
+            with pytest.raises(
+                ConsulApiError, match=r"^Consul answered 500: bad token \[redacted\]$"
+            ):
                 await api.request("GET", "kv/a?b#%41", query={"dc": "x&y=z"})
             await runner.cleanup()
             with pytest.raises(Unavailable, match="cannot be reached"):

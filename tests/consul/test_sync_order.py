@@ -1,7 +1,7 @@
 import asyncio
 
-from steppe.consul.entries import Entry
-from steppe.consul.sync import Sync
+from steppe.consul.services import DesiredService
+from steppe.consul.sync import ServiceSync
 
 
 class SlowToRegister:
@@ -21,7 +21,7 @@ class SlowToRegister:
 
 async def test_a_successor_is_written_before_its_predecessor_is_removed():
     consul = SlowToRegister()
-    await Sync(consul, lambda key: True).converge(
-        lambda: {"new": Entry(service={"ID": "new", "Name": "web"})}
+    await ServiceSync(consul, lambda key: True).converge(
+        lambda: {"new": DesiredService(service={"ID": "new", "Name": "web"})}
     )
     assert consul.writes == ["agent/service/register", "agent/service/deregister/old"]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.discovery import listeners as listening
-from steppe.discovery.listeners import Listeners, Place
+from steppe.discovery.listeners import DnsAddress, DnsListeners
 from steppe.discovery.responder import Responder
 from steppe.discovery.settings import DnsSettings
 from steppe.discovery.zone import Zone
@@ -54,9 +54,9 @@ async def directory(namespace, name):
 
 @contextlib.asynccontextmanager
 async def serving(**settings):
-    listeners = Listeners(DnsSettings(**settings), directory)
+    listeners = DnsListeners(DnsSettings(**settings), directory)
     async with listeners.running():
-        listeners.listen(Place("127.0.0.1", free_port()))
+        listeners.listen(DnsAddress("127.0.0.1", free_port()))
         yield listeners.main
 
 

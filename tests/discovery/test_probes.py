@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from steppe.discovery.probes import OUTPUT_BYTES, Outcome, probe
+from steppe.discovery.probes import OUTPUT_BYTES, ProbeResult, probe
 from steppe.model.service import ServiceCheck
 from steppe.model.time import MILLISECOND, MINUTE
 from tests.live import free_port
@@ -79,7 +79,7 @@ async def test_probe(case):
 
 async def test_a_closed_port_fails():
     port = free_port()
-    refused = Outcome("failure", f"127.0.0.1:{port}: Connection refused")
+    refused = ProbeResult("failure", f"127.0.0.1:{port}: Connection refused")
     assert [await probed(port, type=kind) for kind in ("tcp", "http")] == [refused, refused]
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from steppe.hcl.config import Table, parse_config
+from steppe.hcl.config import HclTable, parse_config
 from tests.hcl.support import error_of
 
 
 def plain(setting):
     """A table as a list of pairs, since its keys may repeat."""
-    if isinstance(setting, Table):
+    if isinstance(setting, HclTable):
         return [(entry.key, plain(entry.value)) for entry in setting.entries]
     return tuple(map(plain, setting)) if isinstance(setting, tuple) else setting
 

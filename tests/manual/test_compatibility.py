@@ -11,7 +11,7 @@ import pytest
 
 from steppe.agent.config import read_config
 from steppe.agent.settings import Settings
-from steppe.api.table import LACKING, ROUTES
+from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
 from steppe.checker.advice import DIFFERENCES
 from steppe.cli.catalog import COMMANDS
 from steppe.jobspec import support
@@ -83,7 +83,7 @@ def test_whatever_check_calls_different_is_listed_so():
 
 @pytest.mark.parametrize("outcome", ["The group is not placed", "The group runs without it"])
 def test_what_jobs_are_warned_of(outcome):
-    gaps = [gap for gap in support._GAPS if gap.blocks == ("not placed" in outcome)]
+    gaps = [gap for gap in support._UNSUPPORTED if gap.blocks == ("not placed" in outcome)]
     names = {
         name
         for status, name, row in rows("Job files", " ")
@@ -131,7 +131,7 @@ def test_routes():
     served = {route.pattern for route in ROUTES}
     lacking = {
         f"{route.method} {route.pattern}" if route.pattern in served else route.pattern
-        for route in LACKING
+        for route in UNSUPPORTED_ROUTES
     }
     where = '"Routes", as supported, different or Steppe\'s own'
     assert_in_step(paths(present), paths(served), where)

@@ -58,9 +58,9 @@ class GrpcService:
 async def serve_grpc(port):
     from grpclib.server import Server
 
-    from steppe.discovery.grpc_probe import Verbatim
+    from steppe.discovery.grpc_probe import RawBytesCodec
 
-    server = Server([GrpcService()], codec=Verbatim())
+    server = Server([GrpcService()], codec=RawBytesCodec())
     await server.start(sys.argv[3], port)
     await server.wait_closed()
 

@@ -12,7 +12,7 @@ from steppe.client.integrations.mesh.stages import next_stage
 from steppe.mesh.plan import ProxyCredentials
 from steppe.mesh.xds.intentions import rules
 from steppe.model.discovery import ServiceRegistration
-from steppe.model.mesh import Intention, Leaf, MeshPolicy, ServiceName, deciding
+from steppe.model.mesh import Intention, Leaf, MeshPolicy, ServiceName, matching_intention
 from steppe.model.time import to_instant
 
 SERVICES = [
@@ -52,7 +52,7 @@ def test_envoys_rules_decide_as_the_intentions_do(written, default):
         config = rules(policy(intentions=intentions, default_action=default), destination, "tcp")
         allowed = config["typed_config"]["rules"]["policies"].values()
         is_let_in = any(matches(it["principals"][0], source.spiffe_id("mesh")) for it in allowed)
-        decided = deciding(intentions, source, destination)
+        decided = matching_intention(intentions, source, destination)
         assert is_let_in == ((decided.action if decided else default) == "allow")
 
 

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from grpclib.client import Channel, UnaryUnaryMethod
 
-from steppe.discovery.grpc_probe import Verbatim
+from steppe.discovery.grpc_probe import RawBytesCodec
 from steppe.mesh.plan import MeshSnapshot
 from tests.live import free_port, wait_for
 from tests.mesh.jobs import (
@@ -209,7 +209,7 @@ def test_a_job_written_for_consul_speaks_grpc_with_its_checks_and_templates(agen
     wait_for(lambda: proxies(agent, "asker")[0]["Upstreams"][0]["Healthy"], "an endpoint")
 
     async def call():
-        async with Channel("127.0.0.1", port, codec=Verbatim()) as channel:
+        async with Channel("127.0.0.1", port, codec=RawBytesCodec()) as channel:
             return await UnaryUnaryMethod(channel, "/echo/Echo", bytes, bytes)(b"hi ")
 
     assert asyncio.run(call()).decode() == f"hi {echo['AllocID']}"

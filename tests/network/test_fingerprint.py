@@ -6,8 +6,8 @@ import os
 import pytest
 
 from steppe.network import programs
+from steppe.network.fingerprint import fingerprint_networks
 from steppe.network.settings import NetworkSettings
-from steppe.network.survey import survey
 from steppe.network.versions import plugin_versions
 
 LIST = json.dumps({"name": "own", "cniVersion": "1.0.0", "plugins": [{"type": "bridge"}]})
@@ -38,17 +38,17 @@ def settings(tmp_path, monkeypatch):
     ],
 )
 def test_the_bridge_is_withheld_for_a_named_reason(tmp_path, settings, removed, cause):
-    assert survey(settings) == (["bridge"], {"nomad.bridge.hairpin_mode": "false"})
+    assert fingerprint_networks(settings) == (["bridge"], {"nomad.bridge.hairpin_mode": "false"})
     for name in removed:
         (tmp_path / "bin" / name).unlink()
-    modes, attributes = survey(settings)
+    modes, attributes = fingerprint_networks(settings)
     assert not modes and cause in attributes["network.bridge.problem"]
 
 
 def test_without_root_no_mode_is_offered(tmp_path, settings, monkeypatch):
     (tmp_path / "a.conflist").write_text(LIST)
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    modes, attributes = survey(settings)
+    modes, attributes = fingerprint_networks(settings)
     assert not modes
     assert all("root" in attributes[f"network.{each}.problem"] for each in ("bridge", "cni.own"))
 
@@ -64,7 +64,7 @@ def test_without_root_no_mode_is_offered(tmp_path, settings, monkeypatch):
 def test_a_configuration_is_offered_under_its_name(tmp_path, settings, file, text):
     (tmp_path / file).write_text(text)
     (tmp_path / "b.conflist.bak").write_text(LIST.replace("own", "old"))
-    assert survey(settings).modes == ["bridge", "cni/own"]
+    assert fingerprint_networks(settings).modes == ["bridge", "cni/own"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_configuration_is_offered_under_its_name(tmp_path, settings, file, tex
 def test_a_broken_file_is_named_and_spoils_no_other(tmp_path, settings, content, cause):
     (tmp_path / "a.conf").write_bytes(content)
     (tmp_path / "b.conflist").write_text(LIST)
-    modes, attributes = survey(settings)
+    modes, attributes = fingerprint_networks(settings)
     assert modes == ["bridge", "cni/own"]
     assert "a.conf" in attributes["network.cni.a.problem"]
     assert cause in attributes["network.cni.a.problem"]

@@ -19,13 +19,14 @@ from steppe.model.resources import NetworkResource, Port, Resources
 from steppe.model.task import Task
 from steppe.model.task_state import TaskState
 from steppe.model.time import SECOND, to_datetime, to_instant
-from steppe.protocol.session import AllocReport, Health, Hello
+from steppe.protocol.session import AllocReport, HealthReport, Hello
 from steppe.scheduler import node_cache
-from steppe.scheduler.draft import Draft
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import build_plan, schedule
+from steppe.server import evaluations
 from steppe.server.fleet import allocations, drains, nodes
-from steppe.server.scheduling import deployments, evaluations, plans
+from steppe.server.scheduling import deployments, plans
 from steppe.server.scheduling import rollouts as rollout_controller
 from steppe.server.workloads import jobs
 from steppe.state.tables import State
@@ -159,7 +160,7 @@ class Cluster:
         asked = self.state, stored, evaluation, self.now
         with mock.patch.object(node_cache, "_caches", {}):
             thorough = finish(
-                build_plan(Draft(*asked, Random(self.state.index + 10**6), skip_steady=False))
+                build_plan(PlanBuilder(*asked, Random(self.state.index + 10**6), skip_steady=False))
             )
         assert _in_outline(quick) == _in_outline(thorough)
 
@@ -263,7 +264,7 @@ class Cluster:
         task_state = allocation.task_states.get("t") or TaskState(state="running", started_at=now)
         if status != "running":
             task_state = replace(task_state, state="dead", finished_at=now)
-        health = Health(deployment_id=allocation.deployment_id, healthy=healthy, time=now)
+        health = HealthReport(deployment_id=allocation.deployment_id, healthy=healthy, time=now)
         return AllocReport(
             id=allocation.id,
             sequence=allocation.report_sequence + 1,

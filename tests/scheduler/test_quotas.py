@@ -5,10 +5,10 @@ import pytest
 from steppe.model.cluster import Namespace, SchedulerConfiguration
 from steppe.model.policies import UpdateStrategy
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit
-from steppe.scheduler.budget import within_quota
+from steppe.scheduler.quota import within_quota
 from steppe.server import bootstrap, namespaces, quotas
 from steppe.server.workloads import jobs
-from steppe.state.consumption import Charge
+from steppe.state.consumption import QuotaCharge
 from tests.scheduler.cluster import KEY, Cluster, finish, group, job, task
 
 
@@ -69,7 +69,7 @@ def test_namespaces_share_a_quota_and_what_one_frees_goes_to_another():
     assert (blocked.quota_limit_reached, cluster.live()) == ("team", [])
     cluster.submit(job(group(count=1), namespace="other"))
     assert len(cluster.live()) == 1
-    assert cluster.state.consumption.charge("team") == Charge(cpu=200, memory_mb=600)
+    assert cluster.state.consumption.charge("team") == QuotaCharge(cpu=200, memory_mb=600)
 
 
 @pytest.mark.parametrize("kind", ["service", "system"])

@@ -22,7 +22,7 @@ from steppe.server.fleet.liveness import Liveness
 from steppe.server.fleet.report_queue import ReportQueue
 from steppe.server.fleet.send_pacer import SendPacer
 from steppe.server.fleet.watches import LookupWatches
-from steppe.server.mesh import survey
+from steppe.server.mesh import candidates
 from steppe.server.scheduling import evaluator
 from steppe.server.security.access import AccessResolver
 from steppe.server.security.keyring import Keyring
@@ -76,7 +76,7 @@ LOOPS = {  # where the fault is planted, and the loop that must report it
     "one session": (session, "_assignments", "node sessions"),
     "upgrader": (Upgrader, "run", "upgrader"),
     "garbage": (garbage, "keep_collecting", "garbage collection"),
-    "mesh": (survey, "keep_activating", "mesh activation"),
+    "mesh": (candidates, "keep_activating", "mesh activation"),
 }
 
 
@@ -217,7 +217,7 @@ async def test_a_term_ends_if_its_first_write_is_refused(server):
 
 
 async def test_nodes_are_told_of_the_other_servers_after_a_fault(server):
-    server.is_alone = False
+    server.is_single = False
     with failing(Server, "_keep_peers") as faults:
         serving = asyncio.create_task(server.run())
         async with asyncio.timeout(60):

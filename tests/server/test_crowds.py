@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from steppe.agent.door import Door
+from steppe.agent.join_limiter import JoinLimiter
 from steppe.model.time import SECOND
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import allocations, liveness, nodes, report_queue
@@ -64,10 +64,10 @@ async def test_reports_that_shared_a_failed_transaction_are_stored_all_the_same(
 
 @scenario
 async def test_the_join_limiter_admits_a_few_at_a_time_and_the_slow_cannot_block_it(_):
-    door, inside = Door(), []
+    door, inside = JoinLimiter(), []
 
     async def enter():
-        async with door.passage() as through:
+        async with door.slot() as through:
             inside.append(through)
             await asyncio.Future()
 

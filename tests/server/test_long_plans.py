@@ -8,7 +8,7 @@ import pytest
 
 from steppe.model.policies import UpdateStrategy
 from steppe.protocol.session import Hello
-from steppe.scheduler.draft import Draft
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.server.fleet import nodes
 from steppe.server.scheduling import plans
 from steppe.server.scheduling.evaluator import Evaluator
@@ -81,7 +81,7 @@ async def test_a_preview_starts_again_if_a_node_is_purged_under_it(opened, monke
             spec = job(group(count=3, release=release, **rules))
             await outcome(store, await submit(store, spec))
         (new,) = (each for each in store.state.allocations if each.job_version == 1)
-        purge, gather = [partial(nodes.purge, node_id=new.node_id)], Draft.gather
+        purge, gather = [partial(nodes.purge, node_id=new.node_id)], PlanBuilder.gather
 
         def gather_and_linger(draft):
             yield from gather(draft)
@@ -90,7 +90,7 @@ async def test_a_preview_starts_again_if_a_node_is_purged_under_it(opened, monke
                 while not purged.done():
                     yield
 
-        monkeypatch.setattr(Draft, "gather", gather_and_linger)
+        monkeypatch.setattr(PlanBuilder, "gather", gather_and_linger)
         plan = await dry_run(store, store.state.jobs[KEY])
         assert new.node_id not in store.state.nodes
         assert plan.queued == {"g": 0}
@@ -121,8 +121,8 @@ def test_a_step_of_a_large_job_looks_at_few_of_its_allocations(monkeypatch):
     cluster = Cluster(machine("n", **VAST))
     monkeypatch.setattr(Cluster, "_check_shortcuts", lambda *_: None)
     cluster.deploy(version(0))
-    seen, gather = [], Draft.gather
-    monkeypatch.setattr(Draft, "gather", lambda it: seen.append(len(it.stored)) or gather(it))
+    seen, gather = [], PlanBuilder.gather
+    monkeypatch.setattr(PlanBuilder, "gather", lambda it: seen.append(len(it.stored)) or gather(it))
 
     cluster.report(cluster.live()[7], "complete")
     cluster.submit(version(1))

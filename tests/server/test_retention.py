@@ -9,13 +9,13 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.pacing import RequestPacer
 from steppe.api.lists.paging import BY_NAME
-from steppe.api.lists.sorted_table import LEAST_BACKLOG, Catalog
+from steppe.api.lists.sorted_table import MIN_BACKLOG, SortedTable
 from steppe.api.replies import streaming
 from steppe.model.cluster import Namespace, NodePool
-from steppe.server.events import Events
-from steppe.state.journal import Entry
+from steppe.server.events import EventBuffer
+from steppe.state.journal import JournalEntry
 from steppe.state.sqlite import SqliteJournal
 from tests.state.stores import running
 
@@ -36,7 +36,10 @@ def copies():
 
 async def test_records_without_events_are_kept_by_neither_the_events_nor_another_list(tmp_path):
     async with running(SqliteJournal(tmp_path / "db")) as store:
-        events, pools = Events(store), Catalog(store, store.state.node_pools, BY_NAME, Pacer())
+        events, pools = (
+            EventBuffer(store),
+            SortedTable(store, store.state.node_pools, BY_NAME, RequestPacer()),
+        )
         await pools.snapshot()
         await rewrite(store, 50)
         assert 1 <= copies() <= 3
@@ -47,18 +50,18 @@ async def test_records_without_events_are_kept_by_neither_the_events_nor_another
 
 async def test_a_small_list_that_nobody_reads_again_lets_its_backlog_go(tmp_path):
     async with running(SqliteJournal(tmp_path / "db")) as store:
-        spaces = Catalog(store, store.state.namespaces, BY_NAME, Pacer())
+        spaces = SortedTable(store, store.state.namespaces, BY_NAME, RequestPacer())
         await spaces.snapshot()
-        await rewrite(store, LEAST_BACKLOG + 2)
+        await rewrite(store, MIN_BACKLOG + 2)
         assert 1 <= copies() <= 3
         assert (await spaces.snapshot())[0].records == list(store.state.namespaces)
 
 
 async def test_the_write_ahead_log_shrinks_after_a_large_write(tmp_path):
     with contextlib.closing(SqliteJournal(tmp_path / "db")) as journal:
-        await journal.append([Entry("t", "large", bytes(20 * 2**20))])
+        await journal.append([JournalEntry("t", "large", bytes(20 * 2**20))])
         assert (tmp_path / "db-wal").stat().st_size > 20 * 2**20
-        await journal.append([Entry("t", "small", b"1")])
+        await journal.append([JournalEntry("t", "small", b"1")])
         assert (tmp_path / "db-wal").stat().st_size <= 16 * 2**20
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from steppe.model.errors import Unavailable
 from steppe.model.release import FORMAT
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 
 
 class Disk:
@@ -31,7 +31,7 @@ class SimulatedJournal:
         self._disk, self._is_open, self._writing = disk, True, ()
 
     def load(self):
-        return [Entry(*name, value) for name, value in self._disk.records.items()]
+        return [JournalEntry(*name, value) for name, value in self._disk.records.items()]
 
     async def append(self, entries):
         self._writing = entries

@@ -10,7 +10,7 @@ from steppe.client.policy import health, lifecycle
 from steppe.protocol.session import AllocReport
 from steppe.scheduler import reconnect
 from steppe.server.fleet.handshake import Handshake
-from steppe.state.batch import Batch
+from steppe.state.batch import WriteBatch
 
 
 def replacements_sought_only_among_the_healthy():
@@ -44,7 +44,7 @@ def survivor_chosen_before_the_node_has_reported():
 
 
 def reply_sent_before_its_commit():
-    run = Batch._run_one
+    run = WriteBatch._run_one
 
     def run_and_reply(self, request):
         outcome = run(self, request)
@@ -52,7 +52,7 @@ def reply_sent_before_its_commit():
             outcome.reply.set_result(outcome.result)
         return outcome
 
-    return mock.patch.object(Batch, "_run_one", run_and_reply)
+    return mock.patch.object(WriteBatch, "_run_one", run_and_reply)
 
 
 def main_task_started_without_its_sidecars():

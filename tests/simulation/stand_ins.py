@@ -5,7 +5,7 @@ import contextlib
 from unittest import mock
 
 from steppe.client.integrations.services import checks
-from steppe.discovery.probes import Outcome
+from steppe.discovery.probes import ProbeResult
 from steppe.templates.engine import render
 from steppe.templates.renderer import Renderer
 
@@ -20,7 +20,7 @@ def stand_ins(world):
         (host,) = (each for each in world.nodes if each.address == address)
         has_passed = host.driver.answer_probe(port)
         await asyncio.sleep(_PROBE_SECONDS)
-        return Outcome("success" if has_passed else "failure", "")
+        return ProbeResult("success" if has_passed else "failure", "")
 
     async def render_in_process(renderer, request):
         await asyncio.sleep(_RENDER_SECONDS)

@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 
 from steppe.model.ids import short
-from steppe.server.scheduling import evaluations
+from steppe.server import evaluations
 from tests.simulation.faults import Faults
 from tests.simulation.hosts import NodeHost, ServerHost
 from tests.simulation.invariants.cluster import ClusterInvariants

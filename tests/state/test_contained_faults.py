@@ -68,8 +68,8 @@ def answers(state):
         sorted(each.id for each in state.allocations_of_job[KEY]),
         state.usage["n1"].copy(),
         state.usage.changed_since(0)[0],
-        state.rosters[KEY],
-        state.progress["d", "g"],
+        state.classified_allocs[KEY],
+        state.deployment_counts["d", "g"],
         state.consumption.charge("q"),
         state.consumption.variable_bytes("q"),
     )

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from steppe.model.cluster import Namespace
-from steppe.state.journal import Entry, NotLeader, UnusableJournal
+from steppe.state.journal import JournalEntry, NotLeader, UnusableJournal
 from steppe.state.sqlite import SqliteJournal
 from steppe.state.store import Store
 from tests.state.journals import contents, delete, names, put, put_launch
@@ -101,4 +101,6 @@ async def test_a_store_leads_steps_down_and_leads_again(pair):
 
 async def test_a_table_from_a_later_version_asks_for_an_upgrade(pair):
     with pytest.raises(UnusableJournal, match="upgrade Steppe"):
-        await pair[1].replay([Entry("later", "key", b"\x80"), Entry("index", "", b"\x01")])
+        await pair[1].replay(
+            [JournalEntry("later", "key", b"\x80"), JournalEntry("index", "", b"\x01")]
+        )

@@ -5,13 +5,15 @@ from random import Random
 import pytest
 
 from steppe.state.etcd import pieces
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 from steppe.state.steps import run_cooperatively
 
 
 def batch(rng):
     return [
-        Entry(rng.choice("ab"), str(rng.randrange(900)), rng.choice([None, b"", rng.randbytes(9)]))
+        JournalEntry(
+            rng.choice("ab"), str(rng.randrange(900)), rng.choice([None, b"", rng.randbytes(9)])
+        )
         for _ in range(rng.choice([0, 1, 30, 1700]))
     ]
 

@@ -3,13 +3,13 @@
 import msgspec
 
 from steppe.model.cluster import Namespace
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 from tests.upgrade.fixtures import rows_of
 
 
 def entry(name, description):
     record = Namespace(name=name, description=description)
-    return Entry("namespaces", name, msgspec.msgpack.encode(record))
+    return JournalEntry("namespaces", name, msgspec.msgpack.encode(record))
 
 
 def descriptions(entries):

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec import inspect
 
-from steppe.api.access import bearers
+from steppe.api.access import authentication
 from steppe.api.relaying import forwarding
-from steppe.artifacts import order
+from steppe.artifacts import messages
 from steppe.client.integrations.credentials import task_credentials
 from steppe.client.node import store as node_store
 from steppe.client.policy import records
@@ -28,8 +28,8 @@ from steppe.network.records import NetworkRecord
 from steppe.protocol import calls, session, websocket
 from steppe.state import archive
 from steppe.state.etcd import layout
-from steppe.state.etcd.member import Member
-from steppe.state.journal import Entry
+from steppe.state.etcd.member import ServerMember
+from steppe.state.journal import JournalEntry
 from steppe.state.tables import State
 from steppe.supervisor import processes, requests
 
@@ -44,8 +44,8 @@ def _roots():
         "node table progress": records.AllocState,
         "etcd head": layout.Head,
         "etcd manifest": layout.Manifest,
-        "etcd entry": Entry,
-        "etcd server": Member,
+        "etcd entry": JournalEntry,
+        "etcd server": ServerMember,
         "snapshot meta.json": archive.Meta,
         "file container.json": ContainerRecord,
         "file networks/ID.json": NetworkRecord,
@@ -53,16 +53,16 @@ def _roots():
         "file knowledge.json": MeshSnapshot,
         "file logs.json": requests.LogSettings,
         "file of a container's log position": docker_logs._Bookmark,
-        "file of Consul tokens": logins.Workload,
+        "file of Consul tokens": logins.LoginSubject,
         "session from node": session.FromNode,
         "session from server": session.FromServer,
         "call from server": calls.FromCaller,
         "call from node": calls.Answer,
-        "answer of acl/permissions": bearers.Standing,
+        "answer of acl/permissions": authentication.ResolvedCaller,
         "answer of allocation/ID/identity": SignedIdentity,
-        "to the supervisor": requests.Request,
-        "to the artifact worker": order.Order,
-        "from the artifact worker": order.Outcome,
+        "to the supervisor": requests.ShimRequest,
+        "to the artifact worker": messages.FetchRequest,
+        "from the artifact worker": messages.FetchResult,
     }
 
 
@@ -80,7 +80,7 @@ def _constants():
             websocket.RELAYED_HEADER,
             forwarding.HOPS_HEADER,
             forwarding.FROM_SERVER_HEADER,
-            forwarding.UNTOUCHED_HEADER,
+            forwarding.NOT_LEADER_HEADER,
         ],
         "kinds of failure": [calls.Failure.of(kind("")).kind for kind in kinds],
         "etcd keys": [

@@ -142,11 +142,11 @@ def test_checks_keep_their_ids(data):
 
 
 def read_container(file):
-    return containers.Records(file.parent.parent).read(file.parent.name)
+    return containers.ContainerRecords(file.parent.parent).read(file.parent.name)
 
 
 def read_network(file):
-    return networks.Records(file.parent).get(file.stem)
+    return networks.NetworkRecords(file.parent).get(file.stem)
 
 
 def read_knowledge(file):

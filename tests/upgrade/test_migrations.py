@@ -13,7 +13,7 @@ from steppe.model.cluster import Namespace
 from steppe.model.errors import NewerFormat
 from steppe.model.release import FORMAT
 from steppe.state import archive, migrations
-from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.journal import JournalEntry, UnusableJournal
 from steppe.state.sqlite import SqliteJournal
 from tests.upgrade.fixtures import rows_of
 from tests.upgrade.namespaces import descriptions, entry, stored_descriptions
@@ -114,7 +114,7 @@ def test_a_newer_file_is_refused_and_not_touched(tmp_path, was_killed):
 
 async def test_a_table_that_a_node_does_not_know_is_named(tmp_path):
     with contextlib.closing(SqliteJournal(tmp_path / "node.db")) as journal:
-        await journal.append([Entry("novelties", "a", msgspec.msgpack.encode({}))])
+        await journal.append([JournalEntry("novelties", "a", msgspec.msgpack.encode({}))])
         with pytest.raises(UnusableJournal, match='table "novelties" that is new: upgrade'):
             StoredRecords(journal)
     assert rows_of(tmp_path / "node.db")[1] == {"novelties": [{}]}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.model.variable import Variable
 from steppe.server import bootstrap, variables
-from steppe.server.security.keyring import Keyring, Unreadable
+from steppe.server.security.keyring import Keyring, UnreadableSecret
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 from tests.live import steppe
@@ -22,7 +22,7 @@ def test_a_ciphertext_opens_only_where_it_was_written(change):
     (keyring := Keyring(state, bytes(32))).bootstrap(tx)
     written = Variable(namespace="default", path="db", items={"a": SECRET})
     assert variables.put(tx, keyring, written).items == written.items
-    with pytest.raises(Unreadable, match="is damaged"):
+    with pytest.raises(UnreadableSecret, match="is damaged"):
         variables.unseal(keyring, replace(state.variables["default", "db"], **change))
 
 

@@ -6,13 +6,13 @@ from steppe.base.waiting import Changes
 from steppe.client.integrations.credentials.task_credentials import HeldCredentials
 from steppe.client.integrations.credentials.vault_secrets import VaultSource
 from steppe.model.vault import VaultQuery
-from steppe.vault.secrets import Secret
+from steppe.vault.secrets import VaultSecret
 
 QUERY = VaultQuery(operation="read", path="secret/db")
 
 
 def holding(due_at):
-    return HeldCredentials(secrets={QUERY: Secret(body=b"{}", version="1", due_at=due_at)})
+    return HeldCredentials(secrets={QUERY: VaultSecret(body=b"{}", version="1", due_at=due_at)})
 
 
 async def test_a_launch_waits_for_one_refresh_however_slow_vault_is():

@@ -14,17 +14,17 @@ import uvloop
 from steppe import __version__
 from steppe.agent import data_dir, program
 from steppe.agent.client_config import NODE_DIRECTORY
-from steppe.agent.collector import keep_collecting_cycles
 from steppe.agent.config import AgentConfig
 from steppe.agent.consul import keep_advertised
+from steppe.agent.cycle_collector import run_cycle_collector
 from steppe.agent.dns import serving_dns
 from steppe.agent.listener import bind
 from steppe.agent.rpc import rpc_app
-from steppe.agent.security import Security
-from steppe.agent.serving import running, serving
+from steppe.agent.security import AgentSecurity
+from steppe.agent.serving import in_background, running_server
 from steppe.api.app import build_app
 from steppe.api.audit import AuditLog
-from steppe.api.context import AgentInfo, Context
+from steppe.api.context import AgentInfo, ApiContext
 from steppe.api.task_api import task_api
 from steppe.api.telemetry import Telemetry
 from steppe.client.client import Client
@@ -52,8 +52,8 @@ def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lam
     logging.basicConfig(level=config.log_level, format=_LOG_FORMAT)
     open_files.raise_own_limit()
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-    security = Security(config, configure)
-    with data_dir.claimed(config.data_dir), program.pinned(config.data_dir):
+    security = AgentSecurity(config, configure)
+    with data_dir.locked(config.data_dir), program.pinned(config.data_dir):
         try:
             uvloop.run(_serve(config, security, on_ready))
         except ExceptionGroup as group:
@@ -65,13 +65,15 @@ def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lam
 
 def shut_down(directory: Path) -> None:
     """Stop the agent that uses the data directory, if there is one, and then every task."""
-    if pid := data_dir.holder(directory):
+    if pid := data_dir.lock_holder(directory):
         os.kill(pid, signal.SIGTERM)
-    with data_dir.claimed(directory, patience=_EXIT_SECONDS):
+    with data_dir.locked(directory, wait_seconds=_EXIT_SECONDS):
         uvloop.run(stop_all_tasks(directory / NODE_DIRECTORY))
 
 
-async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[], None]) -> None:
+async def _serve(
+    config: AgentConfig, security: AgentSecurity, on_ready: Callable[[], None]
+) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
@@ -83,7 +85,7 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
         rpc = stack.enter_context(bind(config.rpc, "RPC")) if config.server else None
         consul = ConsulApi(config.consul)
         stack.push_async_callback(consul.close)
-        context = Context(
+        context = ApiContext(
             None,
             None,
             _describe(config),
@@ -94,12 +96,12 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
             consul=consul,
             telemetry=Telemetry(config.telemetry),
         )
-        await stack.enter_async_context(running(keep_collecting_cycles()))
-        await stack.enter_async_context(running(context.telemetry.run()))
+        await stack.enter_async_context(in_background(run_cycle_collector()))
+        await stack.enter_async_context(in_background(context.telemetry.run()))
         if config.server:
-            await stack.enter_async_context(serving(config, context))
+            await stack.enter_async_context(running_server(config, context))
         if config.client:
-            data_dir.private(config.client.data_dir)
+            data_dir.make_private(config.client.data_dir)
             context.client = Client(config.client, real_host(config.client, security.transport))
         if rpc:
             await stack.enter_async_context(security.serving_rpc(rpc_app(context), rpc))
@@ -108,10 +110,10 @@ async def _serve(config: AgentConfig, security: Security, on_ready: Callable[[],
         if client := context.client:
             serve_task = await stack.enter_async_context(task_api(context))
             client.node.provide(TaskSockets(client.node.host.directories, serve_task))
-            await stack.enter_async_context(running(client.run()))
+            await stack.enter_async_context(in_background(client.run()))
         await stack.enter_async_context(serving_dns(config.dns, context))
         if config.consul.auto_advertise:
-            await stack.enter_async_context(running(keep_advertised(config, consul)))
+            await stack.enter_async_context(in_background(keep_advertised(config, consul)))
         _announce(config)
         security.warn()
         on_ready()

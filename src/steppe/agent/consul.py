@@ -10,8 +10,8 @@ from steppe.agent.addresses import HostPort
 from steppe.agent.config import AgentConfig
 from steppe.base.loops import retry_forever
 from steppe.consul.api import ConsulApi
-from steppe.consul.entries import Entry, check_id, network_check
-from steppe.consul.sync import Sync
+from steppe.consul.services import DesiredService, check_id, network_check
+from steppe.consul.sync import ServiceSync
 from steppe.model.errors import Unavailable
 from steppe.model.service import ServiceCheck
 from steppe.model.time import SECOND
@@ -26,7 +26,7 @@ _INTERVAL, _TIMEOUT = 10 * SECOND, 5 * SECOND
 async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
     """Keep the services registered, and deregister them on cancellation."""
     entries = {entry.id: entry for entry in _entries(config)}
-    sync = Sync(api, entries.__contains__)
+    sync = ServiceSync(api, entries.__contains__)
 
     async def resync() -> NoReturn:
         while True:
@@ -45,7 +45,7 @@ async def keep_advertised(config: AgentConfig, api: ConsulApi) -> NoReturn:
                     await sync.converge(dict)
 
 
-def _entries(config: AgentConfig) -> Iterator[Entry]:
+def _entries(config: AgentConfig) -> Iterator[DesiredService]:
     settings = config.consul
     if config.server:
         name = settings.server_service_name
@@ -73,7 +73,9 @@ def _http_check(config: AgentConfig, role: str, name: str) -> ServiceCheck:
     )
 
 
-def _entry(config: AgentConfig, role: str, name: str, listener: str, check: ServiceCheck) -> Entry:
+def _entry(
+    config: AgentConfig, role: str, name: str, listener: str, check: ServiceCheck
+) -> DesiredService:
     bound: HostPort = config.http if listener == "http" else config.rpc
     advertised = config.advertised_http if listener == "http" else config.advertised_rpc
     key = f"_steppe-{role}-{config.name}-{listener}"
@@ -87,4 +89,4 @@ def _entry(config: AgentConfig, role: str, name: str, listener: str, check: Serv
     }
     probed = advertised if config.consul.checks_use_advertise else bound.reachable()
     checks = {check_id(key, check): network_check(check, probed.host, probed.port)}
-    return Entry(service=service, checks=checks, moving=frozenset(checks))
+    return DesiredService(service=service, checks=checks, mutable_checks=frozenset(checks))

@@ -17,8 +17,8 @@ _FLOCK = struct.Struct("hhqqi")  # type, whence, start, length, pid
 
 
 @contextlib.contextmanager
-def claimed(path: Path, patience: float = 0) -> Iterator[None]:
-    """Lock the directory, waiting up to `patience` seconds for another agent to exit.
+def locked(path: Path, wait_seconds: float = 0) -> Iterator[None]:
+    """Lock the directory, waiting up to `wait_seconds` seconds for another agent to exit.
 
     The kernel releases the lock when the process ends, however it ends.
     """
@@ -28,20 +28,22 @@ def claimed(path: Path, patience: float = 0) -> Iterator[None]:
     except OSError as error:
         raise Invalid(f"cannot use data directory {path}: {error.strerror}") from None
     try:
-        deadline = time.monotonic() + patience
-        while holder(path) and time.monotonic() < deadline:
+        deadline = time.monotonic() + wait_seconds
+        while lock_holder(path) and time.monotonic() < deadline:
             time.sleep(0.02)
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
-            who = f"another agent (process {pid})" if (pid := holder(path)) else "another agent"
+            who = (
+                f"another agent (process {pid})" if (pid := lock_holder(path)) else "another agent"
+            )
             raise Conflict(f"data directory {path} is in use by {who}") from None
         yield
     finally:
         os.close(lock)
 
 
-def private(directory: Path) -> Path:
+def make_private(directory: Path) -> Path:
     """Create the directory, or remove the group and world access that a copy or backup gave it."""
     try:
         directory.mkdir(mode=0o700, exist_ok=True)
@@ -53,7 +55,7 @@ def private(directory: Path) -> Path:
     return directory
 
 
-def holder(path: Path) -> int | None:
+def lock_holder(path: Path) -> int | None:
     """The ID of the process that holds the lock. It comes from the kernel, so it is never stale."""
     try:
         with (path / _LOCK).open("rb") as lock:

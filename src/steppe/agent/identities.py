@@ -9,11 +9,11 @@ from steppe.server.security.identity_settings import (
     USUAL_DEFAULTS,
     DefaultIdentity,
     DefaultVaultIdentity,
-    IdentitySettings,
+    ServerIdentitySettings,
 )
 
 
-def read_identities(settings: Settings) -> IdentitySettings:
+def read_identities(settings: Settings) -> ServerIdentitySettings:
     for_vault = settings["vault"]["default_identity"].record(DefaultVaultIdentity)
     written = {
         VAULT_IDENTITY: for_vault,
@@ -21,7 +21,7 @@ def read_identities(settings: Settings) -> IdentitySettings:
         CONSUL_SERVICE_IDENTITY: settings["consul"]["service_identity"].record(DefaultIdentity),
     }
     defaults = {name: each.block(name) for name, each in written.items() if each.aud}
-    return IdentitySettings(
+    return ServerIdentitySettings(
         issuer=settings["server"].get("oidc_issuer", "", _issuer),
         defaults=USUAL_DEFAULTS | defaults,
         vault_claims=for_vault.extra_claims,

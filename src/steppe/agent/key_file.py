@@ -9,7 +9,7 @@ import msgspec
 
 from steppe.model.errors import Unavailable
 from steppe.model.variable import WrappedKey
-from steppe.server.security.keyring import KEY_BYTES, Unreadable, unwrap
+from steppe.server.security.keyring import KEY_BYTES, UnreadableSecret, unwrap
 from steppe.state.journal import Journal
 from steppe.supervisor import durable
 
@@ -34,7 +34,7 @@ def wrapping_key(directory: Path, journal: Journal) -> bytes:
     if stored:
         try:
             unwrap(stored, key)
-        except Unreadable:
+        except UnreadableSecret:
             raise Unavailable(f"key file {path} does not open the keyring: {_REMEDY}") from None
     return key
 

@@ -6,28 +6,28 @@ import contextlib
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from steppe.agent.door import Door
+from steppe.agent.join_limiter import JoinLimiter
 from steppe.api.app import build_app
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.protocol import websocket
 from steppe.protocol.certificates import Certificates, Role
 from steppe.protocol.channel import ChannelClosed
-from steppe.server.fleet.sessions import Sessions
-from steppe.server.leadership import Interrupted, Leadership, while_led
-from steppe.state.etcd.member import Member
+from steppe.server.fleet.sessions import SessionRegistry
+from steppe.server.leadership import LeaderLost, Leadership, until_leader_lost
+from steppe.state.etcd.member import ServerMember
 
 # Paths that need a server's certificate. A snapshot holds the key to every secret.
 _SERVERS_ONLY = ("/v1/operator/snapshot",)
 _ELECTION_SECONDS = 2  # short, since a waiting node cannot try another server
 
 
-def rpc_app(context: Context) -> web.Application:
-    dialer, limiter = websocket.WebSocketDialer(context.transport), Door()
+def rpc_app(context: ApiContext) -> web.Application:
+    dialer, limiter = websocket.WebSocketDialer(context.transport), JoinLimiter()
 
     async def session(request: web.Request) -> web.StreamResponse:
         if not (sessions := await _own_sessions(context)):
             return await _relay(context, dialer, request)
-        async with limiter.passage() as release:
+        async with limiter.slot() as release:
             response, channel = await websocket.accept_session(request)
             await sessions.serve(channel, on_joined=release)
         return response
@@ -52,10 +52,10 @@ def rpc_app(context: Context) -> web.Application:
     return app
 
 
-async def _own_sessions(context: Context) -> Sessions | None:
+async def _own_sessions(context: ApiContext) -> SessionRegistry | None:
     """This server's node sessions, or None if it is not the leader after a short wait."""
     if not (server := context.server):
-        raise _unavailable(context.server_awaits)
+        raise _unavailable(context.server_wait_reason)
     leadership = server.leadership
     if not leadership.is_leader:
         with contextlib.suppress(TimeoutError):
@@ -65,7 +65,7 @@ async def _own_sessions(context: Context) -> Sessions | None:
 
 
 async def _relay(
-    context: Context, dialer: websocket.WebSocketDialer, request: web.Request
+    context: ApiContext, dialer: websocket.WebSocketDialer, request: web.Request
 ) -> web.StreamResponse:
     """Relay a node's connection to the leader, unless another server has already relayed it."""
     assert context.server
@@ -73,17 +73,17 @@ async def _relay(
     if not (leader := _other(leadership)) or websocket.RELAYED_HEADER in request.headers:
         raise _unavailable(leadership.why_not_leader())
     try:
-        async with while_led(leadership, by=leader):
+        async with until_leader_lost(leadership, by=leader):
             return await dialer.relay(leader.rpc_address, request)
     except ChannelClosed as error:
         raise _unavailable(f"it cannot relay to the leader, {leader.name}: {error}") from None
-    except Interrupted:
+    except LeaderLost:
         if request.transport:
             request.transport.close()
         raise web.HTTPServiceUnavailable from None
 
 
-def _other(leadership: Leadership) -> Member | None:
+def _other(leadership: Leadership) -> ServerMember | None:
     leader = leadership.leader
     return leader if leader and leader.name != leadership.me.name else None
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _SHUTDOWN_SECONDS = 0.2  # blocking queries and streams would hold up a shutdown for minutes
 
 
-class Security:
+class AgentSecurity:
     """Holds the agent's certificates, and serves its two ports with them."""
 
     def __init__(self, config: AgentConfig, configure: Callable[[], AgentConfig]) -> None:

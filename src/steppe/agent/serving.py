@@ -12,14 +12,14 @@ from steppe import __version__
 from steppe.agent import data_dir
 from steppe.agent.config import AgentConfig
 from steppe.agent.key_file import cluster_key, wrapping_key
-from steppe.agent.move import DATABASE
-from steppe.api.context import Context
+from steppe.agent.state_move import DATABASE
+from steppe.api.context import ApiContext
 from steppe.model.errors import Invalid
 from steppe.model.release import THIS_RELEASE
 from steppe.server.config import ServerConfig
-from steppe.server.leadership import Alone
+from steppe.server.leadership import SingleServer
 from steppe.server.server import Server
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.etcd.settings import EtcdSettings
 from steppe.state.sqlite import SqliteJournal
 
@@ -28,7 +28,7 @@ _HEAD_START_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
-async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run `work` in the background for the length of the block. If it fails, so does the block."""
     async with asyncio.TaskGroup() as tasks:
         task = tasks.create_task(work)
@@ -37,7 +37,7 @@ async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def serving(config: AgentConfig, context: Context) -> AsyncIterator[None]:
+async def running_server(config: AgentConfig, context: ApiContext) -> AsyncIterator[None]:
     """Run the server, and set `context.server` once it is ready.
 
     If etcd is unreachable, the block begins without a server, as the node's tasks cannot wait.
@@ -45,20 +45,20 @@ async def serving(config: AgentConfig, context: Context) -> AsyncIterator[None]:
     assert config.server
     if config.etcd:
         endpoints = ", ".join(config.etcd.endpoints)
-        context.server_awaits = f"No cluster leader: this server waits for etcd at {endpoints}"
+        context.server_wait_reason = f"No cluster leader: this server waits for etcd at {endpoints}"
         opened = _on_etcd(config, config.server, config.etcd)
     else:
         opened = _on_sqlite(config, config.server)
     started = asyncio.Event()
 
     async def serve() -> None:
-        async with opened as server, running(server.run()):
+        async with opened as server, in_background(server.run()):
             await server.ready.wait()
-            context.server, context.server_awaits = server, ""
+            context.server, context.server_wait_reason = server, ""
             started.set()
             await asyncio.Future()
 
-    async with running(serve()):
+    async with in_background(serve()):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START_SECONDS if config.etcd else None):
                 await started.wait()
@@ -68,10 +68,10 @@ async def serving(config: AgentConfig, context: Context) -> AsyncIterator[None]:
 @contextlib.asynccontextmanager
 async def _on_sqlite(config: AgentConfig, settings: ServerConfig) -> AsyncIterator[Server]:
     path = config.data_dir / DATABASE
-    directory = data_dir.private(path.parent)
+    directory = data_dir.make_private(path.parent)
     with contextlib.closing(SqliteJournal(path)) as journal:
         key = wrapping_key(directory, journal)
-        yield Server(settings, journal, key, time.time_ns, Random(), Alone(_member(config)))
+        yield Server(settings, journal, key, time.time_ns, Random(), SingleServer(_member(config)))
 
 
 @contextlib.asynccontextmanager
@@ -90,8 +90,8 @@ async def _on_etcd(
         yield Server(settings, cluster.journal, key, time.time_ns, Random(), cluster)
 
 
-def _member(config: AgentConfig) -> Member:
-    return Member(
+def _member(config: AgentConfig) -> ServerMember:
+    return ServerMember(
         name=config.name,
         rpc_address=str(config.advertised_rpc),
         http_address=str(config.advertised_http),

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import fields
 
 from steppe.hcl import HclError, Span
-from steppe.hcl.config import Setting, Table, parse_config
+from steppe.hcl.config import HclTable, Setting, parse_config
 from steppe.model.errors import Invalid
 from steppe.model.time import MILLISECOND, Duration, parse_duration
 
@@ -213,13 +213,13 @@ def _text_of(file: Path) -> str:
 
 
 def _flatten(value: Setting, key: Key, span: Span | None) -> Iterator[tuple[Key, _Written]]:
-    if isinstance(value, Table):
+    if isinstance(value, HclTable):
         match key:
             case ("plugin", _) | ("plugin", _, "config") if not value.entries:
                 yield key, _Written(_NO_SETTINGS, span)  # so that an unknown plugin is reported
         for entry in value.entries:
             yield from _flatten(entry.value, (*key, entry.key), entry.span)
-    elif value and isinstance(value, tuple) and all(isinstance(each, Table) for each in value):
+    elif value and isinstance(value, tuple) and all(isinstance(each, HclTable) for each in value):
         for each in value:  # JSON writes a block as a list of objects
             yield from _flatten(each, key, span)
     elif value is not None:

@@ -12,12 +12,12 @@ from aiohttp.typedefs import Handler
 
 from steppe.api.access.authorization import handle_authorized
 from steppe.api.access.browsers import BrowserGuard
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.api.errors import error_response
 from steppe.api.relaying.selection import answer_or_forward
 from steppe.api.request import ApiRequest
 from steppe.api.router import PREFIX, Route, Router
-from steppe.api.table import LACKING, ROUTES
+from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
 from steppe.model.errors import Invalid, SteppeError
 
 MAX_URL_BYTES = 64 * 2**10
@@ -44,8 +44,8 @@ CONNECTION_OPTIONS: dict[str, Any] = {
 class Api:
     """The entry point of every API request, on the HTTP port, the RPC port or a task's socket."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._router = context, Router([*ROUTES, *LACKING])
+    def __init__(self, context: ApiContext) -> None:
+        self._context, self._router = context, Router([*ROUTES, *UNSUPPORTED_ROUTES])
         self.rejection = BrowserGuard(context).rejection
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -67,7 +67,7 @@ class Api:
 API = web.AppKey("api", Api)
 
 
-def build_app(context: Context) -> web.Application:
+def build_app(context: ApiContext) -> web.Application:
     api = Api(context)
 
     @web.middleware

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from steppe.api.audit import AuditLog
 from steppe.api.job_cache import JobJsonCache
-from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.pacing import RequestPacer
 from steppe.api.lists.rows import RowCache
 from steppe.api.load import LoadLimits
 from steppe.api.telemetry import Telemetry
@@ -14,7 +14,7 @@ from steppe.consul.api import ConsulApi
 from steppe.protocol.transport import Transport
 
 if TYPE_CHECKING:
-    from steppe.api.lists.sorted_table import Catalog
+    from steppe.api.lists.sorted_table import SortedTable
     from steppe.client.client import Client
     from steppe.server.server import Server
 
@@ -36,7 +36,7 @@ class AgentInfo:
 
 
 @dataclass(slots=True)
-class Context:
+class ApiContext:
     """What handlers can reach: the agent's server and node, its settings, limits and caches."""
 
     server: "Server | None"
@@ -48,12 +48,12 @@ class Context:
     allowed_hosts: tuple[str, ...] = ()  # further Host names that a loopback listener accepts
     consul: ConsulApi | None = None  # for checking the Consul token of a submitted job
     telemetry: Telemetry = field(default_factory=Telemetry)
-    server_awaits: str = ""  # why the agent's server has not started yet, if it has not
+    server_wait_reason: str = ""  # why the agent's server has not started yet, if it has not
     load: LoadLimits = field(default_factory=LoadLimits)
-    pacer: Pacer = field(default_factory=Pacer)
+    pacer: RequestPacer = field(default_factory=RequestPacer)
     workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
     # By table and order.
-    sorted_tables: "dict[object, Catalog[Any]]" = field(default_factory=dict)
+    sorted_tables: "dict[object, SortedTable[Any]]" = field(default_factory=dict)
     job_cache: JobJsonCache = field(default_factory=JobJsonCache)
     row_cache: RowCache = field(default_factory=RowCache)
 

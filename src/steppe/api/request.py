@@ -9,8 +9,8 @@ from aiohttp import web
 from yarl import URL
 
 from steppe.api.bodies import SMALL_BODY_BYTES, RequestBody, json_object
-from steppe.api.context import Context
-from steppe.auth.caller import ANYONE, STRANGER
+from steppe.api.context import ApiContext
+from steppe.auth.caller import UNAUTHENTICATED, UNRESTRICTED
 from steppe.auth.permissions import Permissions
 from steppe.jobspec import wire
 from steppe.model.cluster import DEFAULT_NAMESPACE
@@ -50,11 +50,11 @@ class ApiRequest:
         "_body", "audit_details", "caller", "context", "http", "path", "query", "started_response",
     )  # fmt: skip
 
-    def __init__(self, http: web.BaseRequest, context: Context, path: dict[str, str]) -> None:
+    def __init__(self, http: web.BaseRequest, context: ApiContext, path: dict[str, str]) -> None:
         self.http, self.context = http, context
         self.query = http.query if "?" in http.raw_path else _NO_QUERY
         self.path = path  # the values of the route's {names}
-        self.caller = STRANGER if context.checks_tokens else ANYONE
+        self.caller = UNAUTHENTICATED if context.checks_tokens else UNRESTRICTED
         self.started_response: web.StreamResponse | None = None  # once its headers are sent
         self.audit_details: dict[str, str] = {}  # names that are not in the path
         self._body: RequestBody | None = None

@@ -223,7 +223,7 @@ ROUTES = (
     Route("GET", "event/stream", events.stream, events.may_follow),
 )
 
-LACKING = (
+UNSUPPORTED_ROUTES = (
     *unsupported("node identities", "acl/identity/{rest*}"),
     *unsupported("CSI and dynamic host volumes", "volumes", "volumes/{rest*}", "volume/{rest*}"),
     *unsupported("CSI plugins", "plugins", "plugin/{rest*}"),

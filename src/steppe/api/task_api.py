@@ -12,10 +12,10 @@ import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from steppe.api.access.bearers import TOKEN_HEADER, bearer_of
+from steppe.api.access.authentication import TOKEN_HEADER, bearer_of
 from steppe.api.access.guards import require
 from steppe.api.app import app_runner, build_app
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.api.errors import error_response
 from steppe.api.request import ApiRequest
 from steppe.api.router import PREFIX
@@ -27,7 +27,7 @@ _SHUTDOWN_SECONDS = 0.2
 
 
 @contextlib.asynccontextmanager
-async def task_api(context: Context) -> AsyncIterator[web.Server]:
+async def task_api(context: ApiContext) -> AsyncIterator[web.Server]:
     """Yield the aiohttp server to which the node hands the connections from those sockets."""
 
     @web.middleware
@@ -45,7 +45,7 @@ async def task_api(context: Context) -> AsyncIterator[web.Server]:
         yield runner.server
 
 
-async def _is_known(context: Context, bearer: str) -> bool:
+async def _is_known(context: ApiContext, bearer: str) -> bool:
     if not (bearer and bearer.isascii() and bearer.isprintable()):
         return False
     if context.server:

@@ -6,7 +6,7 @@ from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
-from steppe.server.workloads.jobs import Registration
+from steppe.server.workloads.jobs import JobRegistration
 
 
 def eval_reply(
@@ -21,7 +21,7 @@ def eval_reply(
 
 
 def job_reply(
-    request: ApiRequest, registration: Registration, index: int, warnings: str = ""
+    request: ApiRequest, registration: JobRegistration, index: int, warnings: str = ""
 ) -> web.Response:
     job, evaluation = registration
     return eval_reply(

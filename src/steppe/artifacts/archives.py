@@ -88,7 +88,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise
 
 
-def packing_of(name: str, option: str) -> ArchiveFormat:
+def format_of(name: str, option: str) -> ArchiveFormat:
     """The format that the `archive` option names, or else the one that the file name implies."""
     if option.lower() in ("false", "f", "0"):
         return ArchiveFormat()

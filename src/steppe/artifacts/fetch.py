@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from steppe.artifacts.order import RESULT, Order, Outcome
-from steppe.model.errors import Unavailable, named
+from steppe.artifacts.messages import RESULT, FetchRequest, FetchResult
+from steppe.model.errors import Unavailable, error_from_name
 from steppe.model.time import seconds
 from steppe.supervisor.helpers import python_module
 
@@ -26,36 +26,36 @@ _INHERITED = (
 )
 
 
-async def fetch(order: Order, workspace: Path, agent_env: Mapping[str, str]) -> Path:
+async def fetch(request: FetchRequest, workspace: Path, agent_env: Mapping[str, str]) -> Path:
     """Leave the artifact in `workspace`, an empty directory that no task can reach.
 
     Raises Invalid if trying again cannot help, and otherwise NotFound or Unavailable.
     """
-    settings = order.settings
-    limit = "git_timeout" if order.source.getter == "git" else "http_read_timeout"
+    settings = request.settings
+    limit = "git_timeout" if request.source.getter == "git" else "http_read_timeout"
     names = *_INHERITED, *settings.set_environment_variables.replace(",", " ").split()
     env = {name: agent_env[name] for name in names if name in agent_env}
     try:
         async with asyncio.timeout(seconds(getattr(settings, limit)) or None):
-            outcome = await _run_worker(order, workspace, env)
+            outcome = await _run_worker(request, workspace, env)
     except TimeoutError:
         cause = f"it took longer than {getattr(settings, limit)}, the node's {limit}"
         raise Unavailable(cause) from None
     except OSError as error:
         raise Unavailable(f"cannot start the download: {error.strerror}") from error
     if outcome.refusal:
-        raise named(outcome.refusal, outcome.message)
+        raise error_from_name(outcome.refusal, outcome.message)
     return workspace / RESULT
 
 
-async def _run_worker(order: Order, workspace: Path, env: dict[str, str]) -> Outcome:
+async def _run_worker(request: FetchRequest, workspace: Path, env: dict[str, str]) -> FetchResult:
     pipe, command = asyncio.subprocess.PIPE, python_module("steppe.artifacts.worker", "-X", "utf8")
     worker = await asyncio.create_subprocess_exec(
         *command, cwd=workspace, env=env, stdin=pipe, stdout=pipe, start_new_session=True
     )
     assert worker.stdin and worker.stdout
     try:
-        worker.stdin.write(msgspec.json.encode(order) + b"\n")
+        worker.stdin.write(msgspec.json.encode(request) + b"\n")
         answer = await worker.stdout.readline()
     finally:
         if worker.returncode is None:
@@ -65,4 +65,4 @@ async def _run_worker(order: Order, workspace: Path, env: dict[str, str]) -> Out
         await worker.wait()
     if not answer.endswith(b"\n"):
         raise Unavailable("the download ended unexpectedly: see the node's log")
-    return msgspec.json.decode(answer, type=Outcome)
+    return msgspec.json.decode(answer, type=FetchResult)

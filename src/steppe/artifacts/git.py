@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from steppe.artifacts.settings import ArtifactSettings
-from steppe.artifacts.source import Source, credentials_of, host_of
+from steppe.artifacts.source import ArtifactSource, credentials_of, host_of
 from steppe.model.errors import Invalid, Unavailable
 from steppe.model.sizes import byte_count
 
@@ -22,7 +22,7 @@ _SHOWN_BYTES = 600
 _CREDENTIAL_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$LOGIN" "$PASSWORD"; }; f"""
 
 
-def clone(source: Source, settings: ArtifactSettings, target: Path) -> None:
+def clone(source: ArtifactSource, settings: ArtifactSettings, target: Path) -> None:
     ref, depth = source.options.get("ref", ""), _depth(source)
     if ref.startswith("-") or not ref.isprintable():
         raise Invalid(f"{ref!r} is not a branch, a tag or a commit")
@@ -76,21 +76,21 @@ class _Git:
             raise Invalid(f"it is larger than {self._limit}, the node's decompression_size_limit")
 
 
-def _depth(source: Source) -> int:
+def _depth(source: ArtifactSource) -> int:
     depth = source.options.get("depth") or "0"
     if not depth.isdecimal() or len(depth) > 9:
         raise Invalid(f'depth must be a number of commits, not "{depth}"')
     return int(depth)
 
 
-def _address(source: Source) -> str:
+def _address(source: ArtifactSource) -> str:
     """The URL without its password, which would show in `ps` and be saved in the clone."""
     url = urlsplit(source.url)
     user = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
     return f"{url.scheme}://{user}{host_of(url)}{url.path}"
 
 
-def _environment(source: Source) -> dict[str, str]:
+def _environment(source: ArtifactSource) -> dict[str, str]:
     url = urlsplit(source.url)
     origin = f"{url.scheme}://{host_of(url)}"
     env = {

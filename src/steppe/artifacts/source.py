@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _REMEDY = 'use an "https://" URL, or "git::" and the address of a repository'
 
 
-class Source(Record, frozen=True, kw_only=True):
+class ArtifactSource(Record, frozen=True, kw_only=True):
     getter: Getter
     url: str  # includes credentials, and the query parameters for the server
     subdirectory: str = ""
@@ -43,7 +43,7 @@ def parse_source(
     headers: Mapping[str, str] | None = None,
     *,
     insecure: bool = False,
-) -> Source:
+) -> ArtifactSource:
     if _CONTROL.search(text := text.strip()):
         raise Invalid("the source holds a control character")
     forced, text = match.groups() if (match := _FORCED.fullmatch(text)) else ("", text)
@@ -53,7 +53,7 @@ def parse_source(
         raise Invalid('the subdirectory after "//" must not hold ".."')
     check_url(location, getter)
     own, query = _split_options(getter, query, options or {})
-    return Source(
+    return ArtifactSource(
         getter=getter,
         url=f"{location}?{query}" if query else location,
         subdirectory=subdirectory.strip("/"),

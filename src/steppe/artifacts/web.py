@@ -17,7 +17,13 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from steppe import __version__
 from steppe.artifacts.settings import ArtifactSettings
-from steppe.artifacts.source import Source, check_url, credentials_of, host_of, without_secrets
+from steppe.artifacts.source import (
+    ArtifactSource,
+    check_url,
+    credentials_of,
+    host_of,
+    without_secrets,
+)
 from steppe.model.errors import Invalid, NotFound, SteppeError, Unavailable
 from steppe.model.sizes import byte_count
 
@@ -33,7 +39,9 @@ _LISTED_DIGESTS = (  # as GNU's and BSD's tools write them
 )
 
 
-def download(source: Source, settings: ArtifactSettings, target: Path, served_as: str) -> None:
+def download(
+    source: ArtifactSource, settings: ArtifactSettings, target: Path, served_as: str
+) -> None:
     expected = _expected_digest(source, served_as)
     limit = byte_count(settings.http_max_size)
     too_large = Invalid(f"it is larger than {settings.http_max_size}, the node's http_max_size")
@@ -51,7 +59,7 @@ def download(source: Source, settings: ArtifactSettings, target: Path, served_as
             raise Unavailable(f"checksums did not match: expected {expected}, and got {found}")
 
 
-def _expected_digest(source: Source, served_as: str) -> str:
+def _expected_digest(source: ArtifactSource, served_as: str) -> str:
     if not (checksum := source.options.get("checksum", "").strip()):
         return ""
     if checksum.startswith("file:"):
@@ -66,7 +74,7 @@ def _expected_digest(source: Source, served_as: str) -> str:
     return match["digest"]
 
 
-def _listed_digest(url: str, source: Source, served_as: str) -> str:
+def _listed_digest(url: str, source: ArtifactSource, served_as: str) -> str:
     try:
         check_url(url, "http")
         with _get(url, source) as response, _network_errors():
@@ -81,7 +89,7 @@ def _listed_digest(url: str, source: Source, served_as: str) -> str:
     raise Unavailable(f'{without_secrets(url)} has no checksum for "{served_as}"')
 
 
-def _get(url: str, source: Source) -> http.client.HTTPResponse:
+def _get(url: str, source: ArtifactSource) -> http.client.HTTPResponse:
     for _ in range(_MOST_REDIRECTS + 1):
         response = _send(urlsplit(url), source)
         if HTTPStatus.OK <= response.status < HTTPStatus.MULTIPLE_CHOICES:
@@ -99,7 +107,7 @@ def _get(url: str, source: Source) -> http.client.HTTPResponse:
     raise Unavailable(f"the server redirects more than {_MOST_REDIRECTS} times")
 
 
-def _send(url: SplitResult, source: Source) -> http.client.HTTPResponse:
+def _send(url: SplitResult, source: ArtifactSource) -> http.client.HTTPResponse:
     """Send one request. urllib's default handlers are left out: they read files and redirect."""
     opener = urllib.request.OpenerDirector()
     if not _is_loopback(url.hostname or ""):
@@ -116,7 +124,7 @@ def _send(url: SplitResult, source: Source) -> http.client.HTTPResponse:
     return response
 
 
-def _headers(url: SplitResult, source: Source) -> dict[str, str]:
+def _headers(url: SplitResult, source: ArtifactSource) -> dict[str, str]:
     """The job's headers and credentials go only to the server that the job names."""
     headers, credentials = {"User-Agent": f"Steppe/{__version__}"}, credentials_of(url)
     named = urlsplit(source.url)

@@ -16,19 +16,19 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from steppe.artifacts import archives, git, web
-from steppe.artifacts.order import RESULT, Order, Outcome
-from steppe.model.errors import Invalid, SteppeError, name_of
+from steppe.artifacts.messages import RESULT, FetchRequest, FetchResult
+from steppe.model.errors import Invalid, SteppeError, error_name
 
 _MOST_MEMORY = 1 << 30  # an archive's header can ask for any amount
 _LONGEST_MESSAGE = 1000
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=FetchRequest)
     watcher = threading.Thread(target=_end_with_agent, daemon=True)
     watcher.start()
     os.umask(0o022)
-    print(msgspec.json.encode(_attempt(order)).decode(), flush=True)
+    print(msgspec.json.encode(_attempt(request)).decode(), flush=True)
     watcher.join()  # stay until the agent hangs up, to kill any git that is still running
 
 
@@ -37,64 +37,66 @@ def _end_with_agent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _attempt(order: Order) -> Outcome:
+def _attempt(request: FetchRequest) -> FetchResult:
     try:
-        _fetch(order)
+        _fetch(request)
     except SteppeError as error:
-        kind, message = name_of(error), str(error)
+        kind, message = error_name(error), str(error)
     except OSError as error:
         kind, message = "Unavailable", f"cannot store it: {error.strerror}"
     else:
-        return Outcome()
+        return FetchResult()
     text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-    return Outcome(refusal=kind, message=text)
+    return FetchResult(refusal=kind, message=text)
 
 
-def _fetch(order: Order) -> None:
+def _fetch(request: FetchRequest) -> None:
     content = Path("content")
-    if order.source.getter == "http":
-        _download(order, content)
-    elif order.mode == "file":
+    if request.source.getter == "http":
+        _download(request, content)
+    elif request.mode == "file":
         raise Invalid('a git repository is a directory, which does not go with mode = "file"')
     else:
-        git.clone(order.source, order.settings, content)
-    chosen = _choose(content, order.source.subdirectory)
-    if order.mode == "file":
+        git.clone(request.source, request.settings, content)
+    chosen = _choose(content, request.source.subdirectory)
+    if request.mode == "file":
         chosen = _only_file(chosen)
     elif not chosen.is_dir():
-        raise Invalid(f'"{order.source.subdirectory}" is a file: set mode = "file"')
+        raise Invalid(f'"{request.source.subdirectory}" is a file: set mode = "file"')
     result = chosen.rename(RESULT)
     for path in _walk(result):
         if path.is_symlink():
             _check_link(path.relative_to(result), path.readlink())
-        if order.owner:
-            os.lchown(path, *order.owner)
+        if request.owner:
+            os.lchown(path, *request.owner)
 
 
-def _download(order: Order, content: Path) -> None:
-    source, download = order.source, Path("download")
+def _download(request: FetchRequest, content: Path) -> None:
+    source, download = request.source, Path("download")
     served_as = unquote(urlsplit(source.url).path.rpartition("/")[2])
-    archive_format = archives.packing_of(served_as, source.options.get("archive", ""))
-    if not archive_format.container and (order.mode == "dir" or source.subdirectory):
+    archive_format = archives.format_of(served_as, source.options.get("archive", ""))
+    if not archive_format.container and (request.mode == "dir" or source.subdirectory):
         raise Invalid("it is one file, not a directory: set options.archive if it is an archive")
     content.mkdir()
     target = (
         content
         if archive_format.container
-        else content / _file_name(order, served_as, archive_format)
+        else content / _file_name(request, served_as, archive_format)
     )
-    web.download(source, order.settings, download, served_as)
+    web.download(source, request.settings, download, served_as)
     if archive_format.suffix:
         _limit_memory()
-        archives.unpack(download, archive_format, target, order.settings)
+        archives.unpack(download, archive_format, target, request.settings)
     else:
         download.rename(target)
 
 
-def _file_name(order: Order, served_as: str, archive_format: archives.ArchiveFormat) -> str:
-    if order.mode == "file":
+def _file_name(
+    request: FetchRequest, served_as: str, archive_format: archives.ArchiveFormat
+) -> str:
+    if request.mode == "file":
         return "file"  # the destination names it
-    name = order.source.options.get("filename") or served_as.removesuffix(
+    name = request.source.options.get("filename") or served_as.removesuffix(
         f".{archive_format.suffix}"
     )
     if name in ("", ".", "..") or "/" in name or "\0" in name:

@@ -20,5 +20,5 @@ class Caller:
     node_id: str = ""  # if it authenticated with a node's secret
 
 
-ANYONE = Caller("anyone", EVERYTHING)  # every caller, while ACLs are off
-STRANGER = Caller("unknown")  # has a bad token: gets not even the anonymous policy
+UNRESTRICTED = Caller("anyone", EVERYTHING)  # every caller, while ACLs are off
+UNAUTHENTICATED = Caller("unknown")  # has a bad token: gets not even the anonymous policy

@@ -28,7 +28,7 @@ _UNUSABLE = (JoseError, ValueError, TypeError, KeyError, AttributeError, Recursi
 _LONGEST_HEADER = 16 * 2**10  # some issuers put their chain of certificates there
 
 
-class Refused(Forbidden):
+class LoginRejected(Forbidden):
     """A login failed. The message gives the cause."""
 
     def __init__(self, cause: str) -> None:
@@ -61,14 +61,14 @@ def verify(token: str, keys: Iterable["Key"], config: AuthConfig, now: Instant) 
     """Check a JWT and return its claims. Errors quote neither it nor the expected values."""
     claims = _signed_claims(token, keys, config.signing_algs or ("RS256",))
     if config.bound_issuer and claims.get("iss") not in config.bound_issuer:
-        raise Refused("the JWT is from another issuer")
-    if config.bound_audiences and not is_for(claims, config.bound_audiences):
-        raise Refused("the JWT is for another audience")
+        raise LoginRejected("the JWT is from another issuer")
+    if config.bound_audiences and not has_audience(claims, config.bound_audiences):
+        raise LoginRejected("the JWT is for another audience")
     _check_times(claims, config, now)
     return claims
 
 
-def is_for(claims: Claims, audiences: Collection[str]) -> bool:
+def has_audience(claims: Claims, audiences: Collection[str]) -> bool:
     named = claims.get("aud")
     return any(each in (named if isinstance(named, list) else [named]) for each in audiences)
 
@@ -81,24 +81,26 @@ def _signed_claims(token: str, keys: Iterable["Key"], algorithms: Collection[str
     for key in keys:
         with contextlib.suppress(*_UNUSABLE):
             return jwt.decode(token.strip(), key, registry=registry).claims
-    raise Refused("the JWT is not signed with a key and an algorithm that the auth method trusts")
+    raise LoginRejected(
+        "the JWT is not signed with a key and an algorithm that the auth method trusts"
+    )
 
 
 def _check_times(claims: Claims, config: AuthConfig, now: Instant) -> None:
     skew = _leeway(config.clock_skew_leeway, DEFAULT_SKEW)
     if "exp" not in claims:
-        raise Refused("the JWT has no time of expiry")
+        raise LoginRejected("the JWT has no time of expiry")
     if _time(claims, "exp") <= (now - skew - _leeway(config.expiration_leeway)) / SECOND:
-        raise Refused("the JWT has expired")
+        raise LoginRejected("the JWT has expired")
     latest = (now + skew + _leeway(config.not_before_leeway)) / SECOND
     if any(_time(claims, name) > latest for name in ("nbf", "iat") if name in claims):
-        raise Refused("the JWT is not valid yet")
+        raise LoginRejected("the JWT is not valid yet")
 
 
 def _time(claims: Claims, name: str) -> float:
     value = claims[name]
     if type(value) not in (int, float) or not -math.inf < value < math.inf:
-        raise Refused(f"the JWT's {name} is not a time")
+        raise LoginRejected(f"the JWT's {name} is not a time")
     seconds: float = value
     return seconds
 

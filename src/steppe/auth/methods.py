@@ -19,21 +19,21 @@ _DEFAULT_NAME_FORMAT = "${auth_method_type}-${auth_method_name}"
 _REFERENCE = re.compile(r"\$\{([^{}]*)\}")
 
 
-class Identity(NamedTuple):
+class MappedClaims(NamedTuple):
     """A login's claims, under their mapped names. A claim that the JWT lacks is empty."""
 
     values: dict[str, str]
     lists: dict[str, tuple[str, ...]]
 
 
-def checked(method: AuthMethod, settings: AclSettings) -> AuthMethod:
+def validated(method: AuthMethod, settings: AclSettings) -> AuthMethod:
     """Validate an auth method and return it in its stored form. Raises Invalid."""
     if method.type not in ("JWT", "OIDC"):
         raise Invalid('Type must be "JWT" or "OIDC"')
     if method.token_locality not in ("local", "global"):
         raise Invalid('TokenLocality must be "local" or "global"')
     ttl = _duration("MaxTokenTTL", method.max_token_ttl)
-    settings.check_life(parse_duration(ttl or "0"), "MaxTokenTTL")
+    settings.check_ttl(parse_duration(ttl or "0"), "MaxTokenTTL")
     config = method.config
     (_check_jwt if method.type == "JWT" else _check_oidc)(config)
     _check_shared(config)
@@ -48,25 +48,25 @@ def checked(method: AuthMethod, settings: AclSettings) -> AuthMethod:
             clock_skew_leeway=_duration("ClockSkewLeeway", config.clock_skew_leeway),
         ),
     )
-    token_name(method, identity(config, {}))
+    token_name(method, map_claims(config, {}))
     return method
 
 
-def identity(config: AuthConfig, claims: jwts.Claims) -> Identity:
+def map_claims(config: AuthConfig, claims: jwts.Claims) -> MappedClaims:
     values = {name: _text(_claim(claims, key)) for key, name in config.claim_mappings.items()}
     lists = {}
     for key, name in config.list_claim_mappings.items():
         found = _claim(claims, key)
         lists[name] = tuple(filter(None, map(_text, found if isinstance(found, list) else [found])))
-    return Identity(values, lists)
+    return MappedClaims(values, lists)
 
 
-def token_name(method: AuthMethod, who: Identity) -> str:
+def token_name(method: AuthMethod, who: MappedClaims) -> str:
     known = {"auth_method_type": method.type, "auth_method_name": method.name}
-    return fill(method.token_name_format, who.values, known)
+    return interpolate(method.token_name_format, who.values, known)
 
 
-def fill(text: str, values: Mapping[str, str], others: Mapping[str, str] = {}) -> str:
+def interpolate(text: str, values: Mapping[str, str], others: Mapping[str, str] = {}) -> str:
     """Replace each `${value.NAME}`. Raises Invalid for a name that no claim is mapped to."""
     known = {f"value.{name}": value for name, value in values.items()} | dict(others)
 

@@ -12,7 +12,7 @@ from steppe.model.record import Record
 _CACHE_SIZE = 256
 
 
-class Rule(Record, frozen=True, kw_only=True):
+class AclRule(Record, frozen=True, kw_only=True):
     """One rule of a policy: the capabilities that it grants on the names that match.
 
     A rule within a namespace has two patterns: the namespace's, and its own.
@@ -30,9 +30,9 @@ class Permissions:
     of them is deny.
     """
 
-    def __init__(self, rules: Iterable[Rule] = (), *, management: bool = False) -> None:
+    def __init__(self, rules: Iterable[AclRule] = (), *, management: bool = False) -> None:
         self.rules, self.management = tuple(rules), management
-        self._of_kind: dict[RuleKind, list[Rule]] = defaultdict(list)
+        self._of_kind: dict[RuleKind, list[AclRule]] = defaultdict(list)
         for rule in self.rules:
             self._of_kind[rule.kind].append(rule)
         self._closest = lru_cache(_CACHE_SIZE)(self._find_closest)
@@ -85,7 +85,7 @@ class Permissions:
         """Whether a rule explicitly denies it. A missing rule does not count."""
         return DENY in self._closest(kind, *names)
 
-    def with_exact_rules(self, exact: Iterable[Rule]) -> "Permissions":
+    def with_exact_rules(self, exact: Iterable[AclRule]) -> "Permissions":
         """Add rules for exact names. Each inherits the capabilities of the globs that it hides."""
         added = (
             replace(each, capabilities=each.capabilities | self._closest(each.kind, *each.patterns))
@@ -128,7 +128,7 @@ def matches(pattern: str, name: str) -> bool:
     return True
 
 
-def _specificity(rule: Rule) -> tuple[bool, int]:
+def _specificity(rule: AclRule) -> tuple[bool, int]:
     """Ranks rules: an exact name first, then the glob with the most literal characters."""
     text = "".join(rule.patterns)
     return "*" not in text, len(text) - text.count("*")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from steppe.auth.capabilities import DENY, RULE_CAPABILITIES, RuleKind
-from steppe.auth.permissions import Rule
-from steppe.hcl.config import HclEntry, Table, parse_config
+from steppe.auth.permissions import AclRule
+from steppe.hcl.config import HclEntry, HclTable, parse_config
 from steppe.hcl.errors import HclError, quoted
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
@@ -20,11 +20,11 @@ _SETTINGS = ("policy", "capabilities")
 _NAME = re.compile(r"[\w*.-]{1,128}", re.ASCII)
 
 
-def parse_policy(text: str, filename: str = "policy") -> tuple[Rule, ...]:
+def parse_policy(text: str, filename: str = "policy") -> tuple[AclRule, ...]:
     """Parse a policy's text. Raises Invalid."""
     if len(text.encode()) > MAX_POLICY_BYTES:
         raise Invalid(f"{filename} is larger than the limit of {MAX_POLICY_BYTES >> 10} KiB")
-    rules: list[Rule] = []
+    rules: list[AclRule] = []
     for entry in _entries(parse_config(text, filename), _TOP_LEVEL):
         kind = _TOP_LEVEL[entry.key]
         if kind in _LABELLED:
@@ -36,7 +36,7 @@ def parse_policy(text: str, filename: str = "policy") -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def _named_rules(kind: RuleKind, entry: HclEntry, *within: str) -> Iterator[Rule]:
+def _named_rules(kind: RuleKind, entry: HclEntry, *within: str) -> Iterator[AclRule]:
     for label, body in _labelled(kind, entry):
         yield _rule(kind, (*within, label), entry, body)
         for inner in body.entries:
@@ -48,7 +48,7 @@ def _named_rules(kind: RuleKind, entry: HclEntry, *within: str) -> Iterator[Rule
                 yield from _named_rules("dns", inner, label)
 
 
-def _variable_rules(entry: HclEntry, namespace: str) -> Iterator[Rule]:
+def _variable_rules(entry: HclEntry, namespace: str) -> Iterator[AclRule]:
     paths = [each for body in _bodies(entry) for each in _entries(body, ["path"])]
     if not paths:
         raise HclError(entry.span, 'variables needs a rule: path "NAME" { capabilities = [...] }')
@@ -56,7 +56,7 @@ def _variable_rules(entry: HclEntry, namespace: str) -> Iterator[Rule]:
         yield from _named_rules("path", path, namespace)
 
 
-def _labelled(kind: RuleKind, entry: HclEntry) -> Iterator[tuple[str, Table]]:
+def _labelled(kind: RuleKind, entry: HclEntry) -> Iterator[tuple[str, HclTable]]:
     for outer in _bodies(entry):
         if outer.entries and not any(map(_is_setting, outer.entries)):
             for each in outer.entries:
@@ -70,7 +70,7 @@ def _labelled(kind: RuleKind, entry: HclEntry) -> Iterator[tuple[str, Table]]:
 def _is_setting(entry: HclEntry) -> bool:
     """Whether the entry is a setting, and not a label that is spelt the same."""
     values = entry.value if isinstance(entry.value, tuple) else (entry.value,)
-    return not any(isinstance(each, Table) for each in values)
+    return not any(isinstance(each, HclTable) for each in values)
 
 
 def _label(kind: RuleKind, entry: HclEntry) -> str:
@@ -83,7 +83,7 @@ def _label(kind: RuleKind, entry: HclEntry) -> str:
     return entry.key.lower() if kind == "dns" else entry.key
 
 
-def _rule(kind: RuleKind, patterns: tuple[str, ...], entry: HclEntry, body: Table) -> Rule:
+def _rule(kind: RuleKind, patterns: tuple[str, ...], entry: HclEntry, body: HclTable) -> AclRule:
     allowed = RULE_CAPABILITIES[kind]
     settings = [name for name, has in zip(_SETTINGS, allowed, strict=False) if has]
     granted: list[str] = []
@@ -98,7 +98,7 @@ def _rule(kind: RuleKind, patterns: tuple[str, ...], entry: HclEntry, body: Tabl
             granted += (_word(each, value, "capability", known) for value in each.value)
     if not body.entries and kind != "namespace":
         raise HclError(entry.span, f"this {kind} rule is empty: give it {' or '.join(settings)}")
-    return Rule(kind=kind, patterns=patterns, capabilities=allowed.with_implied(granted))
+    return AclRule(kind=kind, patterns=patterns, capabilities=allowed.with_implied(granted))
 
 
 def _word(entry: HclEntry, value: object, noun: str, known: list[str]) -> str:
@@ -111,7 +111,7 @@ def _word(entry: HclEntry, value: object, noun: str, known: list[str]) -> str:
     return value
 
 
-def _entries(body: Table, known: Collection[str]) -> Iterator[HclEntry]:
+def _entries(body: HclTable, known: Collection[str]) -> Iterator[HclEntry]:
     seen = set()
     for entry in body.entries:
         if entry.key not in known:
@@ -123,9 +123,9 @@ def _entries(body: Table, known: Collection[str]) -> Iterator[HclEntry]:
         yield entry
 
 
-def _bodies(entry: HclEntry) -> Iterator[Table]:
+def _bodies(entry: HclEntry) -> Iterator[HclTable]:
     """Yield the entry's blocks. JSON may write them as a list of objects."""
     for value in entry.value if isinstance(entry.value, tuple) else (entry.value,):
-        if not isinstance(value, Table):
+        if not isinstance(value, HclTable):
             raise HclError(entry.span, f"{quoted(entry.key)} must be a block")
         yield value

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from steppe.auth import jwts
-from steppe.auth.jwts import Claims, Refused
+from steppe.auth.jwts import Claims, LoginRejected
 from steppe.model.errors import Unavailable
 from steppe.model.login import AuthConfig
 from steppe.model.time import Clock
@@ -25,7 +25,7 @@ _TIMEOUT_SECONDS = 10
 _MAX_RESPONSE_BYTES = 2**20
 
 
-class Attempt(msgspec.Struct, frozen=True):
+class OidcAttempt(msgspec.Struct, frozen=True):
     """The values from the start of an OIDC login that are needed to complete it."""
 
     redirect_uri: str
@@ -67,7 +67,7 @@ async def claims_of_jwt(config: AuthConfig, token: str, clock: Clock) -> Claims:
     return jwts.verify(token, keys, config, clock())
 
 
-async def authorization_url(config: AuthConfig, attempt: Attempt, state: str) -> str:
+async def authorization_url(config: AuthConfig, attempt: OidcAttempt, state: str) -> str:
     provider = await _discover(config)
     query = {
         "response_type": "code",
@@ -86,25 +86,25 @@ async def authorization_url(config: AuthConfig, attempt: Attempt, state: str) ->
 
 
 async def claims_of_code(
-    config: AuthConfig, client_secret: str, attempt: Attempt, code: str, clock: Clock
+    config: AuthConfig, client_secret: str, attempt: OidcAttempt, code: str, clock: Clock
 ) -> Claims:
     provider = await _discover(config)
     grant = await _exchange_code(config, provider, client_secret, attempt, code)
     keys = await _keys(provider.jwks_uri, config.discovery_ca)
     claims = jwts.verify(grant.id_token, keys, config, clock())
     if claims.get("iss") != provider.issuer:
-        raise Refused("the ID token is from another issuer")
+        raise LoginRejected("the ID token is from another issuer")
     party = claims.get("azp", config.client_id)
-    if party != config.client_id or not jwts.is_for(claims, [config.client_id]):
-        raise Refused("the ID token is for another client")
+    if party != config.client_id or not jwts.has_audience(claims, [config.client_id]):
+        raise LoginRejected("the ID token is for another client")
     if claims.get("nonce") != attempt.nonce:
-        raise Refused("the ID token is from another login")
+        raise LoginRejected("the ID token is from another login")
     if config.disable_user_info or not provider.userinfo_endpoint:
         return claims
     bearer = {"Authorization": f"Bearer {grant.access_token}"}
     more = await _fetch(provider.userinfo_endpoint, dict[str, Any], config.discovery_ca, bearer)
     if more.get("sub") != claims.get("sub"):
-        raise Refused("the provider's user information is about someone else")
+        raise LoginRejected("the provider's user information is about someone else")
     return more | claims
 
 
@@ -136,7 +136,7 @@ async def _keys(url: str, authorities: Sequence[str]) -> list[Key]:
 
 
 async def _exchange_code(
-    config: AuthConfig, provider: _Discovery, secret: str, attempt: Attempt, code: str
+    config: AuthConfig, provider: _Discovery, secret: str, attempt: OidcAttempt, code: str
 ) -> _TokenResponse:
     form = {"grant_type": "authorization_code", "code": code, "redirect_uri": attempt.redirect_uri}
     headers = {}
@@ -152,7 +152,9 @@ async def _exchange_code(
             provider.token_endpoint, _TokenResponse, config.discovery_ca, headers, form
         )
     except _ClientError:
-        raise Refused("the identity provider did not accept the code, or the client") from None
+        raise LoginRejected(
+            "the identity provider did not accept the code, or the client"
+        ) from None
 
 
 async def _fetch(

@@ -26,7 +26,7 @@ class AclSettings(msgspec.Struct, frozen=True, kw_only=True):
     def max_ttl(self) -> Duration:
         return parse_duration(self.token_max_expiration_ttl)
 
-    def check_life(self, ttl: Duration, noun: str) -> None:
+    def check_ttl(self, ttl: Duration, noun: str) -> None:
         if ttl <= 0 or not self.min_ttl <= ttl <= self.max_ttl:
             raise Invalid(
                 f"{noun} must be from {self.token_min_expiration_ttl} to "

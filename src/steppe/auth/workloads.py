@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from steppe.auth.permissions import Permissions, Rule
+from steppe.auth.permissions import AclRule, Permissions
 from steppe.model.acl import Policy
 from steppe.model.job import Job
 
@@ -11,7 +11,7 @@ _OF_VARIABLES = frozenset({"read", "list"})
 _OF_NAMESPACE = frozenset({"read-services"})
 
 
-class Workload(NamedTuple):
+class WorkloadRef(NamedTuple):
     """The namespace, job, group and task that a workload identity names."""
 
     namespace: str
@@ -20,7 +20,7 @@ class Workload(NamedTuple):
     task: str
 
     @classmethod
-    def of(cls, job: Job, group: str, task: str) -> "Workload":
+    def of(cls, job: Job, group: str, task: str) -> "WorkloadRef":
         return cls(job.namespace, job.parent_id or job.id, group, task)
 
     def attached(self, policies: Iterable[Policy]) -> frozenset[str]:
@@ -32,11 +32,11 @@ class Workload(NamedTuple):
         names = self.job, self.group, self.task
         paths = ("/".join(("nomad/jobs", *names[:depth])) for depth in range(len(names) + 1))
         own = (
-            Rule(kind="path", patterns=(self.namespace, path), capabilities=_OF_VARIABLES)
+            AclRule(kind="path", patterns=(self.namespace, path), capabilities=_OF_VARIABLES)
             for path in paths
             if "*" not in path  # no variable's path has one, and in a rule it would match others
         )
-        services = Rule(kind="namespace", patterns=(self.namespace,), capabilities=_OF_NAMESPACE)
+        services = AclRule(kind="namespace", patterns=(self.namespace,), capabilities=_OF_NAMESPACE)
         return attached.with_exact_rules([services, *own])
 
     def _is_attached(self, policy: Policy) -> bool:

@@ -9,7 +9,7 @@ from steppe.agent.config import read_config
 from steppe.agent.settings import Key, Settings
 from steppe.checker.advice import ANY_DRIVER, IGNORED_SETTINGS
 from steppe.checker.findings import CheckVerdict, Finding, cause_of
-from steppe.checker.remarks import difference
+from steppe.checker.job_compatibility import difference
 from steppe.hcl import HclError, Span
 from steppe.model.errors import Invalid
 

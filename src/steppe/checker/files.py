@@ -10,10 +10,10 @@ from steppe.checker.configuration import check_configuration
 from steppe.checker.declarations import declared_variables
 from steppe.checker.findings import CheckVerdict, FileKind, FileReport, Finding, cause_of, line_of
 from steppe.checker.jobs import check_job
-from steppe.hcl.config import HclEntry, Table, parse_config
+from steppe.hcl.config import HclEntry, HclTable, parse_config
 from steppe.hcl.limits import MAX_SOURCE_SIZE
 from steppe.jobspec.json_blocks import is_json
-from steppe.jobspec.variables import Inputs
+from steppe.jobspec.variables import VariableInputs
 from steppe.model.errors import Invalid
 
 _SUFFIXES = (".hcl", ".nomad", ".job", ".json")
@@ -40,7 +40,7 @@ class CheckResult(NamedTuple):
     declared: set[str]  # the variables of all the jobs
 
 
-def check_paths(paths: Sequence[Path], inputs: Inputs) -> CheckResult:
+def check_paths(paths: Sequence[Path], inputs: VariableInputs) -> CheckResult:
     """Check every file under the paths. Raises OSError for a path that cannot be read."""
     reports: dict[Path, FileReport] = {}
     declared: set[str] = set()
@@ -124,7 +124,7 @@ def _kind_of(text: str, path: Path) -> FileKind:
 
 def _is_block(entry: HclEntry) -> bool:
     first = entry.value[0] if isinstance(entry.value, tuple) and entry.value else entry.value
-    return isinstance(first, Table)
+    return isinstance(first, HclTable)
 
 
 def _is_flag_of_consul(entry: HclEntry) -> bool:
@@ -132,7 +132,7 @@ def _is_flag_of_consul(entry: HclEntry) -> bool:
 
 
 def _is_of_agent(entry: HclEntry) -> bool:
-    if isinstance(entry.value, Table) and any(it.key == "policy" for it in entry.value.entries):
+    if isinstance(entry.value, HclTable) and any(it.key == "policy" for it in entry.value.entries):
         return False  # a policy's `plugin` rule
     return entry.key in (_AGENT_BLOCKS if _is_block(entry) else _AGENT_VALUES)
 

@@ -11,22 +11,22 @@ from steppe import hcl
 from steppe.checker import outline
 from steppe.checker.advice import DIFFERENCES
 from steppe.checker.findings import CheckVerdict, Finding, cause_of, line_of
+from steppe.checker.job_compatibility import difference, job_findings
 from steppe.checker.outline import OutlineNode, PathSegment, locate, split_path
-from steppe.checker.remarks import difference, job_findings
 from steppe.hcl import Attribute, Block, Body, HclError, Span
 from steppe.jobspec.canonical import read_job
 from steppe.jobspec.inject import with_proxies
 from steppe.jobspec.json_blocks import has_job_block, is_json
 from steppe.jobspec.limits import MAX_REPORTED
 from steppe.jobspec.parse import decode_job, parse_body, parse_json_job
-from steppe.jobspec.rules.checks import Stricter
+from steppe.jobspec.rules.checks import StricterProblem
 from steppe.jobspec.schema.shapes import Document
 from steppe.jobspec.validate import validate_job
-from steppe.jobspec.variables import Inputs
-from steppe.model.errors import Fault, Invalid
+from steppe.jobspec.variables import VariableInputs
+from steppe.model.errors import Invalid, InvalidKind
 
 
-def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
+def check_job(text: str, path: Path, inputs: VariableInputs) -> list[Finding]:
     try:
         if is_json(text) and not has_job_block(text, str(path)):
             document = parse_json_job(text, filename=str(path))
@@ -34,7 +34,7 @@ def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
             return list(_check_decoded(document, job, lambda _: True))
         body = parse_body(text, str(path))
     except Invalid as error:
-        return [_error_finding(cause_of(error), error.fault, line_of(error))]
+        return [_error_finding(cause_of(error), error.invalid_kind, line_of(error))]
     # `file()` is relative to where the job is run. Try the file's directory and the current one.
     decoders = (
         _TolerantDecoder(body, inputs, base) for base in dict.fromkeys([path.parent, Path()])
@@ -45,7 +45,7 @@ def check_job(text: str, path: Path, inputs: Inputs) -> list[Finding]:
 class _TolerantDecoder:
     """Decodes a job file. After each error it removes the offending part and tries again."""
 
-    def __init__(self, body: Body, inputs: Inputs, base_dir: Path) -> None:
+    def __init__(self, body: Body, inputs: VariableInputs, base_dir: Path) -> None:
         self.mistakes: list[Finding] = []
         self._whole = self._body = body
         self._removed: set[Span] = set()
@@ -88,14 +88,14 @@ class _TolerantDecoder:
             bool(ancestors) and ancestors[-1].span == span and self._has_lost_parts(error, span)
         )
         if not is_consequence:
-            self.mistakes.append(_error_finding(cause_of(error), error.fault, span.line))
+            self.mistakes.append(_error_finding(cause_of(error), error.invalid_kind, span.line))
         if ancestors:
             is_variable = isinstance(ancestors[0], Block) and ancestors[0].type == "variable"
             self._remove(ancestors[0] if is_variable else ancestors[-1], ancestors[0])
         return bool(ancestors) and any(each.type == "job" for each in self._body.blocks)
 
     def _has_lost_parts(self, error: Invalid, block: Span) -> bool:
-        is_missing = error.fault is Fault.MISSING_PART
+        is_missing = error.invalid_kind is InvalidKind.MISSING_PART
         return is_missing and any(_contains(block, each) for each in self._removed)
 
     def _remove(self, node: Attribute | Block, top: Attribute | Block) -> None:
@@ -165,13 +165,17 @@ def _check_decoded(
         job, unknown = read_job(document, namespace="", region="")
     except Invalid as error:
         if is_intact(place := _locate_problem(str(error), file)):
-            yield _error_finding(str(error), error.fault, place.span.line)
+            yield _error_finding(str(error), error.invalid_kind, place.span.line)
         return
     job = with_proxies(job)
     for problem in validate_job(job):
         if is_intact(place := _locate_problem(problem, file)):
-            fault = Fault.STRICTER if isinstance(problem, Stricter) else Fault.MISTAKE
-            yield _error_finding(str(problem), fault, place.span.line)
+            invalid_kind = (
+                InvalidKind.STRICTER
+                if isinstance(problem, StricterProblem)
+                else InvalidKind.MISTAKE
+            )
+            yield _error_finding(str(problem), invalid_kind, place.span.line)
     for field in unknown:
         message = f"{field} is not a field that Steppe knows, and is left out"
         line = _locate_problem(f"{field} ", file).span.line
@@ -205,17 +209,17 @@ def _line_within(part: OutlineNode, lines_down: int, sought: PathSegment) -> int
     return part.span.line + (1 + lines_down if is_heredoc else 0)
 
 
-def _error_finding(message: str, fault: Fault, line: int) -> Finding:
+def _error_finding(message: str, invalid_kind: InvalidKind, line: int) -> Finding:
     reason = re.sub(r"\. Did you mean.*|, not .*|, only .*|[;:] .*", "", split_path(message)[1])
-    match fault:
-        case Fault.NO_VALUE:
+    match invalid_kind:
+        case InvalidKind.NO_VALUE:
             cause, _, remedy = message.rpartition(": ")
             remedy = f"To check the rest, {remedy}."
             return Finding(CheckVerdict.INCOMPLETE, "variable without a value", cause, remedy, line)
-        case Fault.NO_FILE:
+        case InvalidKind.NO_FILE:
             remedy = "Run the check in the directory from which you run the job."
             return Finding(CheckVerdict.INCOMPLETE, "file not found", message, remedy, line)
-        case Fault.STRICTER:
+        case InvalidKind.STRICTER:
             remedy = "Change it: Steppe refuses this, though Nomad stores it."
             return Finding(CheckVerdict.UNSUPPORTED, reason, message, remedy, line)
     return Finding(CheckVerdict.INVALID, reason, message, "Correct it.", line)

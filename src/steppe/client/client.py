@@ -17,7 +17,7 @@ from steppe.client.rpc.session import ServerConnection
 from steppe.client.runner.alloc_runner import AllocRunner
 from steppe.client.runner.allocations import AllocManager
 from steppe.client.runner.garbage import GarbageCollector
-from steppe.client.runner.strays import keep_tidy
+from steppe.client.runner.strays import run_gc
 from steppe.model.errors import SteppeError, Unavailable
 from steppe.protocol.calls import Answering, Call, Failure
 from steppe.protocol.channel import ChannelClosed
@@ -87,7 +87,7 @@ class Client:
                 tasks.create_task(self._connection.run())
                 tasks.create_task(retry_forever("node garbage collection", self._collector.run))
                 tasks.create_task(retry_forever("driver fingerprints", self._keep_fingerprinting))
-                tasks.create_task(keep_tidy(self.node.host.drivers))
+                tasks.create_task(run_gc(self.node.host.drivers))
         finally:
             for integration in self._integrations:
                 await integration.close()

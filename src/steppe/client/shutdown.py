@@ -17,7 +17,7 @@ from steppe.drivers.catalog import build_drivers
 from steppe.drivers.driver import Driver, Running
 from steppe.model.task import Task
 from steppe.model.time import SECOND
-from steppe.network.networks import Networks
+from steppe.network.networks import AllocNetworks
 from steppe.network.settings import NetworkSettings
 from steppe.state.sqlite import SqliteJournal
 
@@ -40,7 +40,7 @@ async def stop_all_tasks(data_dir: Path) -> None:
             directories = AllocDirectories(Path(stored.node.alloc_dir))
             for desired, _ in stored.allocations:
                 directories.drop_secrets(desired.allocation.id)
-        networks = Networks(data_dir / NETWORKS_DIRECTORY, NetworkSettings())
+        networks = AllocNetworks(data_dir / NETWORKS_DIRECTORY, NetworkSettings())
         for alloc_id in networks.records.ids():
             await remove_network(networks, drivers, alloc_id)
     finally:

@@ -22,7 +22,7 @@ ACLS_OFF, DENIED = 401, 403  # what these HTTP statuses mean from Consul
 _LONGEST_MESSAGE = 300
 
 
-class Refused(Unavailable):
+class ConsulApiError(Unavailable):
     """Consul answered with an error status. A retry may succeed: policies and leaders change."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -83,7 +83,7 @@ class ConsulApi:
             cause = cause_of(error, self.settings.timeout)
             raise Unavailable(f"Consul at {settings.place} cannot be reached: {cause}") from None
         if response.status != 200 and not (response.status == 404 and may_be_absent):
-            raise Refused(response.status, _error_message(data, token))
+            raise ConsulApiError(response.status, _error_message(data, token))
         index = response.headers.get("X-Consul-Index", "")
         return ConsulResponse(data, int(index) if index.isdecimal() else 0, response.status == 200)
 

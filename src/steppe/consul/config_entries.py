@@ -1,7 +1,7 @@
 """Writes a gateway's configuration entry to Consul. Every instance of the gateway does so."""
 
 from steppe.consul.api import ConsulApi
-from steppe.consul.entries import Document
+from steppe.consul.services import Document
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
 from steppe.model.time import Instant

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, ConsulApiError
 from steppe.model.errors import Unavailable
 from steppe.model.identity import CONSUL_TASK_IDENTITY, SignedIdentity
 from steppe.model.record import Record
@@ -17,11 +17,11 @@ from steppe.model.record import Record
 log = logging.getLogger(__name__)
 
 
-class Signer(Protocol):
+class IdentitySigner(Protocol):
     async def __call__(self, alloc_id: str, **names: str) -> SignedIdentity | None: ...
 
 
-class Workload(NamedTuple):
+class LoginSubject(NamedTuple):
     """The service or task of an allocation that logs in."""
 
     alloc_id: str
@@ -37,25 +37,25 @@ class _LoginToken(Record, frozen=True, kw_only=True):
     secret_id: str
 
 
-class Logins:
+class WorkloadLogins:
     """The tokens from logins.
 
     Consul generates them, so they are saved in order to log out later.
     """
 
-    def __init__(self, api: ConsulApi, sign: Signer, file: Path) -> None:
+    def __init__(self, api: ConsulApi, sign: IdentitySigner, file: Path) -> None:
         self._api, self._sign, self._file = api, sign, file
         self._lock = asyncio.Lock()
         self._held = self._load()
 
     @property
-    def are_any(self) -> bool:
+    def has_tokens(self) -> bool:
         return bool(self._held)
 
-    def held(self, workload: Workload) -> str:
+    def held(self, workload: LoginSubject) -> str:
         return self._held.get(workload, "")
 
-    async def token_of(self, workload: Workload) -> str:
+    async def token_of(self, workload: LoginSubject) -> str:
         """A valid token, logging in if need be. "" with no identity. Raises Unavailable."""
         async with self._lock:  # the sync and a sidecar's start may both be asking
             if (token := self.held(workload)) and await is_valid_token(self._api, token):
@@ -71,14 +71,14 @@ class Logins:
             try:
                 await self._api.request("POST", "acl/logout", token=self._held[workload])
             except Unavailable as error:
-                if not (isinstance(error, Refused) and error.status == DENIED):
+                if not (isinstance(error, ConsulApiError) and error.status == DENIED):
                     log.debug("cannot log an ended allocation out of Consul: %s", error)
                     return
             async with self._lock:
                 del self._held[workload]
                 await asyncio.to_thread(self._save, list(self._held.items()))
 
-    async def _log_in(self, workload: Workload) -> str:
+    async def _log_in(self, workload: LoginSubject) -> str:
         settings, (alloc_id, service, task) = self._api.settings, workload
         if service:
             method, signed = settings.service_auth_method, self._sign(alloc_id, service=service)
@@ -90,7 +90,7 @@ class Logins:
         login = {"AuthMethod": method, "BearerToken": identity.jwt, "Meta": {"alloc_id": alloc_id}}
         try:
             return (await self._api.request("POST", "acl/login", login)).read(_LoginToken).secret_id
-        except Refused as error:
+        except ConsulApiError as error:
             if error.status == ACLS_OFF:
                 return ""
             kind = NoAuthMethod if "ACL not found" in str(error) else Unavailable
@@ -98,15 +98,15 @@ class Logins:
             cause = str(error).partition(identity.jwt[:32])[0]
             raise kind(f'cannot log in with the auth method "{method}": {cause}') from None
 
-    def _load(self) -> dict[Workload, str]:
+    def _load(self) -> dict[LoginSubject, str]:
         try:
             return dict(
-                msgspec.json.decode(self._file.read_bytes(), type=list[tuple[Workload, str]])
+                msgspec.json.decode(self._file.read_bytes(), type=list[tuple[LoginSubject, str]])
             )
         except (OSError, msgspec.DecodeError):  # every workload can log in again
             return {}
 
-    def _save(self, held: list[tuple[Workload, str]]) -> None:
+    def _save(self, held: list[tuple[LoginSubject, str]]) -> None:
         temporary = self._file.with_suffix(".new")
         try:
             with open(
@@ -122,7 +122,7 @@ async def is_valid_token(api: ConsulApi, token: str) -> bool:
     """Whether Consul still accepts the token."""
     try:
         await api.request("GET", "acl/token/self", token=token)
-    except Refused as error:
+    except ConsulApiError as error:
         if error.status != DENIED:
             raise
         return False

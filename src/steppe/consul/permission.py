@@ -5,7 +5,7 @@ Consul makes the decision, so policies, roles and service identities all count.
 
 from collections.abc import Collection
 
-from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, ConsulApiError
 from steppe.model.errors import Forbidden
 from steppe.model.record import Record
 
@@ -29,7 +29,7 @@ async def check_permitted(api: ConsulApi, token: str, services: Collection[str])
         await api.request("GET", "acl/token/self", token=token)  # without ACLs, any would pass
         for start in range(0, len(names), _ASKED_AT_ONCE):
             allowed |= await _allowed(api, token, names[start : start + _ASKED_AT_ONCE])
-    except Refused as error:
+    except ConsulApiError as error:
         if error.status == ACLS_OFF:
             raise _denied("Consul has no ACLs, which allow_unauthenticated = false needs") from None
         if error.status == DENIED:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from steppe.consul.entries import (
+from steppe.consul.services import (
     CHECK_PREFIX,
     SIDECAR_SUFFIX,
+    AgentListing,
+    DesiredService,
     Document,
-    Entry,
     ListedCheck,
-    Listing,
-    Report,
+    TtlUpdate,
     sidecar_check_id,
     without_blanks,
 )
@@ -25,7 +25,7 @@ class ServiceUpdate(NamedTuple):
 
     registration: Document | None
     stale_checks: tuple[str, ...]
-    reports: dict[str, Report]
+    reports: dict[str, TtlUpdate]
 
 
 class SyncPlan(NamedTuple):
@@ -34,11 +34,11 @@ class SyncPlan(NamedTuple):
 
 
 def plan_sync(
-    want: Mapping[str, Entry],
-    have: Listing,
-    written: Mapping[str, Entry],
+    want: Mapping[str, DesiredService],
+    have: AgentListing,
+    written: Mapping[str, DesiredService],
     is_ours: Callable[[str], bool],
-    inherited: Mapping[str, Entry] = {},
+    inherited: Mapping[str, DesiredService] = {},
 ) -> SyncPlan:
     """Plan the updates and removals that turn `have` into `want`.
 
@@ -62,11 +62,11 @@ def plan_sync(
 
 
 def _update(
-    entry: Entry,
-    have: Listing,
+    entry: DesiredService,
+    have: AgentListing,
     checks: Mapping[str, ListedCheck],
-    before: Entry | None,
-    inherited: Entry | None,
+    before: DesiredService | None,
+    inherited: DesiredService | None,
 ) -> ServiceUpdate:
     listed = have.services.get(entry.id)
     service, earlier = entry.service, (before or inherited or entry).service
@@ -100,14 +100,14 @@ def _update(
     return ServiceUpdate(registration, (*stale, *outdated), reports)
 
 
-def _is_changed(entry: Entry, before: Entry | None, key: str) -> bool:
-    return before.checks.get(key) != entry.checks[key] if before else key in entry.moving
+def _is_changed(entry: DesiredService, before: DesiredService | None, key: str) -> bool:
+    return before.checks.get(key) != entry.checks[key] if before else key in entry.mutable_checks
 
 
 def _checks(
     due: Mapping[str, Document],
     listed: Mapping[str, ListedCheck],
-    before: Entry | None,
+    before: DesiredService | None,
     *,
     is_serving: bool,
 ) -> Document:
@@ -150,7 +150,7 @@ def _is_native(service: Document) -> bool:
     return bool((service.get("Connect") or {}).get("Native"))
 
 
-def _has_sidecar(entry: Entry, have: Listing) -> bool:
+def _has_sidecar(entry: DesiredService, have: AgentListing) -> bool:
     if (sidecar := entry.sidecar) is None:
         return True
     key = entry.id + SIDECAR_SUFFIX
@@ -167,7 +167,7 @@ def _sidecar_checks(service_id: str, sidecar: Document) -> list[str]:
     return [sidecar_check_id(service_id, n) for n in ([0] if count == 1 else range(1, count + 1))]
 
 
-def _stale_sidecar_checks(entry: Entry, have: Listing) -> list[str]:
+def _stale_sidecar_checks(entry: DesiredService, have: AgentListing) -> list[str]:
     """The sidecar's leftover checks. Their IDs change with `disable_default_tcp_check`."""
     if (sidecar := entry.sidecar) is None:
         return []
@@ -176,7 +176,7 @@ def _stale_sidecar_checks(entry: Entry, have: Listing) -> list[str]:
     return [key for key in possible if key in have.checks and key not in wanted]
 
 
-def _passing_sidecar(entry: Entry) -> Document:
+def _passing_sidecar(entry: DesiredService) -> Document:
     sidecar = entry.sidecar or {}
     checks = [each | {"Status": "passing"} for each in sidecar.get("Checks", ())]
     return {"Connect": {"SidecarService": sidecar | {"Checks": checks}}}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from steppe.base.retry import Backoff
 from steppe.consul.api import ConsulApi
-from steppe.consul.entries import Bearer, Document, Entry, ListedCheck, Listing
 from steppe.consul.plan import ServiceUpdate, plan_sync
+from steppe.consul.services import AgentListing, DesiredService, Document, ListedCheck, TokenOwner
 from steppe.model.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -29,28 +29,30 @@ class RetryState(NamedTuple):
     retry_at: float
 
 
-class Sync:
+class ServiceSync:
     """Syncs a set of services to Consul, one pass for each call of `converge`."""
 
     def __init__(
         self,
         api: ConsulApi,
         is_ours: Callable[[str], bool],
-        token_of: Callable[[Bearer], Awaitable[str]] | None = None,
+        token_of: Callable[[TokenOwner], Awaitable[str]] | None = None,
     ) -> None:
         self._api, self._is_ours, self._token_of = api, is_ours, token_of
         self._write_limit = asyncio.Semaphore(_WRITES_AT_ONCE)
-        self.written: dict[str, Entry] = {}  # the services that are up to date in Consul
-        self.inherited: Mapping[str, Entry] = {}  # as they were wanted when the agent started
+        self.written: dict[str, DesiredService] = {}  # the services that are up to date in Consul
+        self.inherited: Mapping[
+            str, DesiredService
+        ] = {}  # as they were wanted when the agent started
         self.present: set[str] = set()  # the IDs of our services that Consul has, or may have
         self.checks: Mapping[str, ListedCheck] = {}  # as the latest pass found them
         self.listed_at = 0.0  # when that pass began, on the event loop's clock
-        self.setbacks: dict[str, RetryState] = {}  # by the ID of the service
+        self.retries: dict[str, RetryState] = {}  # by the ID of the service
 
-    async def converge(self, wanted: Callable[[], Mapping[str, Entry]]) -> None:
+    async def converge(self, wanted: Callable[[], Mapping[str, DesiredService]]) -> None:
         """Raises Unavailable if Consul cannot be read. Failed writes are noted in `retries`."""
         began = asyncio.get_running_loop().time()
-        have = Listing(
+        have = AgentListing(
             await self._api.get("agent/services", dict[str, Document]),
             await self._api.get("agent/checks", dict[str, ListedCheck]),
         )
@@ -58,7 +60,7 @@ class Sync:
         plan = plan_sync(want, have, self.written, self._is_ours, self.inherited)
         self.checks, self.listed_at, self.present = have.checks, began, {*want, *plan.removals}
         unfinished = {*plan.updates, *plan.removals}
-        self.setbacks = {key: each for key, each in self.setbacks.items() if key in unfinished}
+        self.retries = {key: each for key, each in self.retries.items() if key in unfinished}
         self.written = {
             **{key: each for key, each in self.written.items() if key in want},
             **{key: each for key, each in want.items() if key not in unfinished},
@@ -76,7 +78,7 @@ class Sync:
     async def _attempt(
         self, key: str, service: Document | None, write: Callable[[], Awaitable[None]]
     ) -> None:
-        clock, before = asyncio.get_running_loop().time, self.setbacks.get(key)
+        clock, before = asyncio.get_running_loop().time, self.retries.get(key)
         if before and before.service == service and clock() < before.retry_at:
             return
         try:
@@ -88,16 +90,18 @@ class Sync:
                     "cannot %s service %s: %s", "write" if service else "remove", key, error
                 )
             backoff = before.backoff if before else Backoff(FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
-            self.setbacks[key] = RetryState(str(error), service, backoff, clock() + backoff.next())
+            self.retries[key] = RetryState(str(error), service, backoff, clock() + backoff.next())
         else:
-            self.setbacks.pop(key, None)
+            self.retries.pop(key, None)
 
     async def _remove(self, key: str) -> None:
         await self._api.request("PUT", f"agent/service/deregister/{key}", may_be_absent=True)
         self.present.discard(key)
 
-    async def _update(self, entry: Entry, update: ServiceUpdate) -> None:
-        token = await self._token_of(entry.bearer) if entry.bearer and self._token_of else ""
+    async def _update(self, entry: DesiredService, update: ServiceUpdate) -> None:
+        token = (
+            await self._token_of(entry.token_owner) if entry.token_owner and self._token_of else ""
+        )
         put = partial(self._api.request, "PUT", token=token)
         if update.registration:  # never with replace-existing-checks, which ends maintenance
             await put("agent/service/register", update.registration)

@@ -6,9 +6,9 @@ import hmac
 from collections.abc import Callable
 from uuid import UUID
 
-from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, Refused
-from steppe.consul.entries import Bearer
-from steppe.consul.logins import Logins, NoAuthMethod, Workload, is_valid_token
+from steppe.consul.api import ACLS_OFF, DENIED, ConsulApi, ConsulApiError
+from steppe.consul.logins import LoginSubject, NoAuthMethod, WorkloadLogins, is_valid_token
+from steppe.consul.services import TokenOwner
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
 
@@ -18,28 +18,30 @@ class _TokenStub(Record, frozen=True, kw_only=True):
     description: str = ""
 
 
-class Tokens:
+class ServiceTokens:
     """A service logs in with its identity if it can. Otherwise the agent creates its token.
 
     Created tokens are derived from the node's secret, so none is stored and a restart loses none.
     """
 
-    def __init__(self, api: ConsulApi, logins: Logins, node_id: str, node_secret: str) -> None:
+    def __init__(
+        self, api: ConsulApi, logins: WorkloadLogins, node_id: str, node_secret: str
+    ) -> None:
         self._logins = logins
         self._api, self._key = api, node_secret.encode()
         self._description_prefix = f"steppe node {node_id} allocation "
         self._lock = asyncio.Lock()
         self.holders: set[str] = set()  # the allocations known to have a created token
 
-    async def token_of(self, bearer: Bearer) -> str:
+    async def token_of(self, token_owner: TokenOwner) -> str:
         """A valid token, or "" if Consul has no ACLs. Raises Unavailable."""
         try:
-            token = await self._obtain(bearer)
-        except Refused as error:
+            token = await self._obtain(token_owner)
+        except ConsulApiError as error:
             if error.status == ACLS_OFF:
                 return ""
             need = ', for which consul.token needs acl = "write"' * (error.status == DENIED)
-            what = f'cannot create a Consul token for service "{bearer.service}"'
+            what = f'cannot create a Consul token for service "{token_owner.service}"'
             raise Unavailable(f"{what}{need}: {error}") from None
         return token
 
@@ -55,26 +57,26 @@ class Tokens:
                     await self._api.request("DELETE", f"acl/token/{stub.accessor_id}")
         self.holders -= {each for each in holders if not is_needed(each)}
 
-    async def _obtain(self, bearer: Bearer) -> str:
+    async def _obtain(self, token_owner: TokenOwner) -> str:
         """The one place where a service gets its token."""
-        secret = self._derived("secret", bearer)
+        secret = self._derived("secret", token_owner)
         if not await is_valid_token(self._api, secret):
             with contextlib.suppress(NoAuthMethod):
-                if logged_in := await self._logins.token_of(Workload(*bearer)):
+                if logged_in := await self._logins.token_of(LoginSubject(*token_owner)):
                     return logged_in
             token = {
-                "AccessorID": self._derived("accessor", bearer),
+                "AccessorID": self._derived("accessor", token_owner),
                 "SecretID": secret,
-                "Description": self._description_prefix + bearer.alloc_id,
-                "ServiceIdentities": [{"ServiceName": bearer.service}],
+                "Description": self._description_prefix + token_owner.alloc_id,
+                "ServiceIdentities": [{"ServiceName": token_owner.service}],
                 "Local": True,
             }
             async with self._lock:  # the sync and a sidecar's start may both be asking
                 if not await is_valid_token(self._api, secret):
                     await self._api.request("PUT", "acl/token", token)
-        self.holders.add(bearer.alloc_id)
+        self.holders.add(token_owner.alloc_id)
         return secret
 
-    def _derived(self, purpose: str, bearer: Bearer) -> str:
-        message = "\0".join(("consul", purpose, *bearer)).encode()
+    def _derived(self, purpose: str, token_owner: TokenOwner) -> str:
+        message = "\0".join(("consul", purpose, *token_owner)).encode()
         return str(UUID(bytes=hmac.digest(self._key, message, "sha256")[:16]))

@@ -19,7 +19,7 @@ _MOST_AT_ONCE = 8  # of those that do not block
 _LONGEST_RETRY_SECONDS = 15
 
 
-class Watches:
+class ConsulWatches:
     """The latest answer to each watched query. `run` keeps them up to date."""
 
     def __init__(self, api: ConsulApi) -> None:

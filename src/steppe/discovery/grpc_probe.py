@@ -13,7 +13,7 @@ _METHOD = "/grpc.health.v1.Health/Check"
 _SERVING = b"\x08\x01"
 
 
-class Verbatim(CodecBase):
+class RawBytesCodec(CodecBase):
     """A gRPC codec that passes bytes through unchanged."""
 
     __content_subtype__ = "proto"
@@ -30,7 +30,7 @@ async def why_not_serving(check: ServiceCheck, address: str, port: int) -> str:
     channel = Channel(
         address,
         port,
-        codec=Verbatim(),
+        codec=RawBytesCodec(),
         ssl=_tls(check) if check.grpc_use_tls else None,
         config=Configuration(ssl_target_name_override=check.tls_server_name or None),
     )

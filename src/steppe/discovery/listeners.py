@@ -33,7 +33,7 @@ _WILDCARD = "0.0.0.0"
 _IP_PKTINFO, _PKTINFO_BYTES = 8, 12  # Python names the option from 3.12 on
 
 
-class Place(NamedTuple):
+class DnsAddress(NamedTuple):
     address: str
     port: int
 
@@ -42,16 +42,16 @@ class Place(NamedTuple):
         return f"{host}:{self.port}"
 
 
-class Listeners:
+class DnsListeners:
     """The agent's UDP and TCP DNS sockets: one main address, and port 53 for tasks."""
 
     def __init__(self, settings: DnsSettings, find_instances: "ServiceLookup") -> None:
         self.settings, self.resolvers = settings, Resolvers(settings.recursors)
-        self.main: Place | None = None  # where the host's own processes can ask
+        self.main: DnsAddress | None = None  # where the host's own processes can ask
         self._find_instances = find_instances
         self._for_tasks: dict[str, bool] = {}  # by address: whether listening succeeded
         # The subnets that may have queries forwarded.
-        self._trusted: dict[Place, list[IPv4Network]] = {}
+        self._trusted: dict[DnsAddress, list[IPv4Network]] = {}
         self._sockets = contextlib.ExitStack()
         self._group = asyncio.TaskGroup()
         self._accepting: set[asyncio.Task[None]] = set()
@@ -66,7 +66,7 @@ class Listeners:
                 for task in (*self._accepting, *self._queries, *self._connections):
                     task.cancel()
 
-    def listen(self, endpoint: Place) -> None:
+    def listen(self, endpoint: DnsAddress) -> None:
         """Open the main address, which answers only for Steppe's domain. Raises OSError."""
         self._open(endpoint)
         wildcards = {_WILDCARD: "127.0.0.1", "::": "::1"}
@@ -76,8 +76,8 @@ class Listeners:
         """Open port 53 on a host address. Only callers on its subnet get other names forwarded."""
         if self.serves_tasks(address):
             return
-        wildcard = Place(_WILDCARD, DNS_PORT)
-        endpoint = wildcard if wildcard in self._trusted else Place(address, DNS_PORT)
+        wildcard = DnsAddress(_WILDCARD, DNS_PORT)
+        endpoint = wildcard if wildcard in self._trusted else DnsAddress(address, DNS_PORT)
         try:
             network = _network_of(address)
             if endpoint not in self._trusted:
@@ -93,7 +93,7 @@ class Listeners:
     def serves_tasks(self, address: str) -> bool:
         return self._for_tasks.get(address, False)
 
-    def _open(self, endpoint: Place) -> None:
+    def _open(self, endpoint: DnsAddress) -> None:
         family = socket.AF_INET6 if ":" in endpoint.address else socket.AF_INET
         with contextlib.ExitStack() as opened:
             udp = opened.enter_context(socket.socket(family, socket.SOCK_DGRAM))
@@ -177,7 +177,7 @@ class Listeners:
 
         zone = Zone(self.settings.zone, self.settings.ttl_seconds, self._find_instances)
         return Responder(
-            zone, lambda: [Place(each, DNS_PORT) for each in self.resolvers.of_host().servers]
+            zone, lambda: [DnsAddress(each, DNS_PORT) for each in self.resolvers.of_host().servers]
         )
 
 

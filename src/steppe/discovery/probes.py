@@ -14,13 +14,13 @@ from steppe.model.time import SECOND, format_duration
 OUTPUT_BYTES = 3 << 10  # of a failing answer's body
 
 
-class Outcome(NamedTuple):
+class ProbeResult(NamedTuple):
     status: CheckStatus
     output: str
     status_code: int = 0
 
 
-async def probe(check: ServiceCheck, address: str, port: int) -> Outcome:
+async def probe(check: ServiceCheck, address: str, port: int) -> ProbeResult:
     target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
     try:
         async with asyncio.timeout(check.timeout / SECOND):
@@ -35,25 +35,29 @@ async def probe(check: ServiceCheck, address: str, port: int) -> Outcome:
         # Its own message is obscure.
         is_refused = getattr(error, "errno", None) == errno.ECONNREFUSED
         cause = "Connection refused" if is_refused else str(error)
-    return Outcome("failure", f"{target}: {cause}"[:OUTPUT_BYTES])
+    return ProbeResult("failure", f"{target}: {cause}"[:OUTPUT_BYTES])
 
 
-async def _connect(address: str, port: int) -> Outcome:
+async def _connect(address: str, port: int) -> ProbeResult:
     transport, _ = await asyncio.get_running_loop().create_connection(
         asyncio.Protocol, address, port
     )
     transport.close()
-    return Outcome("success", "nomad: tcp ok")
+    return ProbeResult("success", "nomad: tcp ok")
 
 
-async def _call(check: ServiceCheck, address: str, port: int) -> Outcome:
+async def _call(check: ServiceCheck, address: str, port: int) -> ProbeResult:
     from steppe.discovery.grpc_probe import why_not_serving  # few agents need its library
 
     problem = await why_not_serving(check, address, port)
-    return Outcome("failure", problem[:OUTPUT_BYTES]) if problem else Outcome("success", "grpc ok")
+    return (
+        ProbeResult("failure", problem[:OUTPUT_BYTES])
+        if problem
+        else ProbeResult("success", "grpc ok")
+    )
 
 
-async def _fetch(check: ServiceCheck, target: str) -> Outcome:
+async def _fetch(check: ServiceCheck, target: str) -> ProbeResult:
     if (scheme := check.protocol.lower() or "http") not in ("http", "https"):
         raise ValueError(f'protocol must be "http" or "https", not "{check.protocol}"')
     async with (
@@ -69,9 +73,9 @@ async def _fetch(check: ServiceCheck, target: str) -> Outcome:
         ) as response,
     ):
         if response.ok:
-            return Outcome("success", "nomad: http ok", response.status)
+            return ProbeResult("success", "nomad: http ok", response.status)
         body = await _body_prefix(response.content)
-        return Outcome("failure", body.decode(errors="replace"), response.status)
+        return ProbeResult("failure", body.decode(errors="replace"), response.status)
 
 
 async def _body_prefix(content: aiohttp.StreamReader) -> bytes:

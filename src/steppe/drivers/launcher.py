@@ -14,7 +14,7 @@ from pathlib import Path
 from steppe import supervisor
 from steppe.drivers import open_files
 from steppe.model.errors import Invalid, Unavailable
-from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, Request
+from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, ShimRequest
 
 _PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 _ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}  # or malloc gives each thread a heap of its own
@@ -42,7 +42,7 @@ class Launcher:
         self._shim: socket.socket | None = None
         self._starting = asyncio.Semaphore(_MAX_STARTING)
 
-    async def run_task(self, request: Request, lifeline: int) -> None:
+    async def run_task(self, request: ShimRequest, lifeline: int) -> None:
         """Returns once the task has started, or has been adopted."""
         async with self._request(self._send_to_shim, request, [lifeline]):
             pass
@@ -51,7 +51,7 @@ class Launcher:
         self, program: Program, stdio: Sequence[int]
     ) -> contextlib.AbstractAsyncContextManager[asyncio.StreamReader]:
         """Starts a command under a new shim. Yields the stream that will give its wait status."""
-        return self._request(partial(self._fork, FOR_COMMAND), Request(program=program), stdio)
+        return self._request(partial(self._fork, FOR_COMMAND), ShimRequest(program=program), stdio)
 
     def warm_up(self) -> None:
         """Starts the launcher early, to speed up the next start. That start reports any error."""
@@ -64,7 +64,7 @@ class Launcher:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, send: Callable[[list[int]], None], request: Request, descriptors: Sequence[int]
+        self, send: Callable[[list[int]], None], request: ShimRequest, descriptors: Sequence[int]
     ) -> AsyncIterator[asyncio.StreamReader]:
         if program := request.program:
             request = request._replace(program=program._replace(open_files=open_files.FOR_TASKS))

@@ -15,7 +15,7 @@ class Sandbox(Record, frozen=True, kw_only=True):
 
 
 @runtime_checkable
-class SandboxMaker(Protocol):
+class SandboxProvider(Protocol):
     """A driver whose tasks can join only a network namespace that it has created itself.
 
     Like a `Driver`, it raises `Unavailable` when it cannot tell, which never means "gone".

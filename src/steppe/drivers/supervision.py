@@ -16,7 +16,7 @@ from steppe.drivers.launcher import Launcher
 from steppe.model.errors import Conflict, Unavailable, os_errors
 from steppe.supervisor import processes
 from steppe.supervisor.launch import UNKNOWN_STATUS, ExitRecord, LaunchDirectory, StartRecord
-from steppe.supervisor.requests import LogSettings, Program, Request
+from steppe.supervisor.requests import LogSettings, Program, ShimRequest
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +149,7 @@ class Supervisor:
         # Open the FIFO before passing it over the socket: a descriptor in flight counts as open.
         # So no agent, not even the next one, can find the launch without a shim and start a second.
         with descriptors.closing(os.open(launch.path(_LIFELINE), os.O_RDWR)) as lifeline:
-            await self.launcher.run_task(Request(launch.directory, program, logs), lifeline)
+            await self.launcher.run_task(ShimRequest(launch.directory, program, logs), lifeline)
 
 
 def exit_of(status: int) -> tuple[int, int]:

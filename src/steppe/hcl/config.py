@@ -23,14 +23,14 @@ class HclEntry(Struct, frozen=True):
     value: "Setting"
 
 
-class Table(Struct, frozen=True):
+class HclTable(Struct, frozen=True):
     """A block or an object. A key may come more than once; entries keep the file's order."""
 
     span: Span
     entries: tuple[HclEntry, ...]
 
 
-Setting: TypeAlias = str | int | float | bool | tuple["Setting", ...] | Table | None
+Setting: TypeAlias = str | int | float | bool | tuple["Setting", ...] | HclTable | None
 
 _TOKEN = re.compile(
     r"""(?P<name>[^\W\d][\w.-]*)
@@ -51,12 +51,12 @@ _LINE = re.compile(r"[^\n]*+\n|[^\n]+")
 _LONGEST_NUMBER = 40
 
 
-def parse_config(text: str, filename: str) -> Table:
+def parse_config(text: str, filename: str) -> HclTable:
     """Parse a file. It is taken for JSON if it opens with a brace, which HCL 1 never does."""
     source = open_source(text, filename)
     if source.text.lstrip().startswith("{"):
         root = _from_json(read_json(source))
-        assert isinstance(root, Table)
+        assert isinstance(root, HclTable)
         return root
     scanner = Scanner(source, _TOKEN)
     with scanner.nested():
@@ -66,7 +66,7 @@ def parse_config(text: str, filename: str) -> Table:
 def _from_json(node: ast.Expression) -> Setting:
     if isinstance(node, ast.ObjectOf):
         entries = [HclEntry(key.span, key_text(key), _from_json(item)) for key, item in node.items]
-        return Table(node.span, tuple(entries))
+        return HclTable(node.span, tuple(entries))
     if isinstance(node, ast.TupleOf):
         return tuple(map(_from_json, node.items))
     assert isinstance(node, ast.Literal)
@@ -74,14 +74,14 @@ def _from_json(node: ast.Expression) -> Setting:
     return scalar
 
 
-def _table(scanner: Scanner, brace: HclToken | None) -> Table:
+def _table(scanner: Scanner, brace: HclToken | None) -> HclTable:
     entries = []
     while not scanner.accept("}" if brace else "end"):
         if brace and scanner.peek().kind == "end":
             raise HclError(brace.span, 'this block is never closed by "}"')
         entries.append(_entry(scanner))
         scanner.accept(",")
-    return Table(scanner.since(brace.span.start if brace else 0), tuple(entries))
+    return HclTable(scanner.since(brace.span.start if brace else 0), tuple(entries))
 
 
 def _entry(scanner: Scanner, *, is_label: bool = False) -> HclEntry:
@@ -95,7 +95,7 @@ def _entry(scanner: Scanner, *, is_label: bool = False) -> HclEntry:
         raise scanner.unexpected('"{" to open the block' if is_label else '"=" or "{"')
     with scanner.nested():
         labelled = _entry(scanner, is_label=True)
-    return HclEntry(span, key, Table(scanner.since(labelled.span.start), (labelled,)))
+    return HclEntry(span, key, HclTable(scanner.since(labelled.span.start), (labelled,)))
 
 
 def _value(scanner: Scanner) -> Setting:

@@ -8,7 +8,7 @@ from steppe.hcl.evaluator import evaluate, evaluate_to
 from steppe.hcl.limits import CALL_COST
 from steppe.hcl.scope import Scope
 from steppe.hcl.values import Value, as_string, entries, mismatch
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 _ARGUMENTS = ("for_each", "iterator", "labels")
 
@@ -24,7 +24,7 @@ def expand(body: Body, scope: Scope) -> list[tuple[Block, Scope]]:
                 scope.budget.spend_on_text(sum(map(len, made[0].body.attributes)))
                 expanded.append(made)
         except BadValue as error:
-            raise HclError(block.span, str(error), error.fault) from None
+            raise HclError(block.span, str(error), error.invalid_kind) from None
     return expanded
 
 
@@ -46,12 +46,13 @@ def _content(block: Block) -> Body:
             cause = f"a dynamic block has no argument {quoted(name)}"
             raise HclError(attribute.span, cause, misspelt=name, known=_ARGUMENTS)
     if "for_each" not in block.body.attributes:
-        raise BadValue('a dynamic block needs the argument "for_each"', Fault.MISSING_PART)
+        raise BadValue('a dynamic block needs the argument "for_each"', InvalidKind.MISSING_PART)
     match block.body.blocks:
         case [Block(type="content", labels=[], body=content)]:
             return content
     raise BadValue(
-        'a dynamic block needs exactly one block, "content", with no labels', Fault.MISSING_PART
+        'a dynamic block needs exactly one block, "content", with no labels',
+        InvalidKind.MISSING_PART,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from steppe.hcl.source import Span
-from steppe.model.errors import Fault, Invalid
+from steppe.model.errors import Invalid, InvalidKind
 
 _CONTEXT = 80  # characters shown on each side of the caret
 _LONGEST_CAUSE = 1000
@@ -19,12 +19,12 @@ class HclError(Invalid):
         self,
         span: Span,
         cause: str,
-        fault: Fault = Fault.MISTAKE,
+        invalid_kind: InvalidKind = InvalidKind.MISTAKE,
         *,
         misspelt: str = "",
         known: Iterable[str] = (),
     ) -> None:
-        super().__init__(cause, fault)
+        super().__init__(cause, invalid_kind)
         self.span = span
         self.cause = cause
         self._misspelt = misspelt
@@ -54,9 +54,9 @@ class HclError(Invalid):
 class BadValue(Exception):
     """An error from code that sees only values. A caller turns it into an `HclError`."""
 
-    def __init__(self, cause: str, fault: Fault = Fault.MISTAKE) -> None:
+    def __init__(self, cause: str, invalid_kind: InvalidKind = InvalidKind.MISTAKE) -> None:
         super().__init__(cause)
-        self.fault = fault
+        self.invalid_kind = invalid_kind
 
 
 def quoted(text: str) -> str:

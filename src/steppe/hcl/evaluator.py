@@ -41,7 +41,7 @@ def evaluate(expression: ast.Expression, scope: Scope) -> Value:
         budget.spend(STEP_COST)
         return _EVALUATORS[type(expression)](expression, scope)
     except BadValue as error:
-        raise HclError(expression.span, str(error), error.fault) from None
+        raise HclError(expression.span, str(error), error.invalid_kind) from None
     finally:
         budget.depth -= 1
 
@@ -54,7 +54,7 @@ def _coerced(coerce: Callable[[Value], _T], value: Value, span: Span) -> _T:
     try:
         return coerce(value)
     except BadValue as error:
-        raise HclError(span, str(error), error.fault) from None
+        raise HclError(span, str(error), error.invalid_kind) from None
 
 
 def _evaluate_or_error(expression: ast.Expression, scope: Scope) -> Value | HclError:
@@ -214,7 +214,7 @@ def _element(collection: Value, key: Value, span: Span) -> Value:
     except BadValue as error:
         known = collection if isinstance(collection, dict) else ()
         name = key if isinstance(key, str) else ""
-        raise HclError(span, str(error), error.fault, misspelt=name, known=known) from None
+        raise HclError(span, str(error), error.invalid_kind, misspelt=name, known=known) from None
 
 
 def _splat(value: Value, splat: ast.Splat, scope: Scope) -> Value:
@@ -240,7 +240,7 @@ def _call(node: ast.Call, scope: Scope) -> Value:
     try:
         return function.call(tuple(arguments), scope)
     except BadValue as error:
-        raise BadValue(f"{node.name}(): {error}", error.fault) from None
+        raise BadValue(f"{node.name}(): {error}", error.invalid_kind) from None
 
 
 def _expandable(value: Value) -> Items:

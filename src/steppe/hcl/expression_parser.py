@@ -18,7 +18,7 @@ def number_literal(scanner: Scanner, token: HclToken) -> ast.Literal:
     try:
         return ast.Literal(token.span, parse_number(token.text))
     except BadValue as error:
-        raise HclError(token.span, str(error), error.fault) from None
+        raise HclError(token.span, str(error), error.invalid_kind) from None
 
 
 class ExpressionParser:

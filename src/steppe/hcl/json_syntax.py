@@ -9,7 +9,7 @@ from steppe.hcl.ast import Attribute, Body, Expression, Literal, ObjectOf, Tuple
 from steppe.hcl.errors import HclError, quoted
 from steppe.hcl.expression_parser import ExpressionParser, number_literal
 from steppe.hcl.scanner import Scanner, open_source
-from steppe.hcl.source import Source
+from steppe.hcl.source import SourceText
 
 _T = TypeVar("_T")
 
@@ -39,7 +39,7 @@ def parse_json(text: str, filename: str) -> Body:
     return Body(root.span, attributes, ())
 
 
-def read_json(source: Source) -> Expression:
+def read_json(source: SourceText) -> Expression:
     scanner = Scanner(source, _TOKEN, _BLANK)
     root = _value(scanner)
     scanner.expect("end", "the end of the JSON text")
@@ -73,7 +73,7 @@ class JsonStrings:
     ) -> Expression:
         if not (isinstance(node, Literal) and isinstance(node.value, str)):
             return node
-        scanner = Scanner(Source(node.span.source.name, node.value, within=node.span))
+        scanner = Scanner(SourceText(node.span.source.name, node.value, within=node.span))
         scanner.count(self._tokens)
         expression = rule(ExpressionParser(scanner))
         scanner.expect("end", "the end of the string")

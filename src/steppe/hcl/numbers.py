@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from steppe.hcl.errors import BadValue, quoted
 from steppe.hcl.limits import MAX_NUMBER_BITS, MAX_NUMBER_LENGTH
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 Number = int | Fraction
 
@@ -21,7 +21,7 @@ def rounded(exact: Number) -> Number:
     if isinstance(exact, int) and exact.bit_length() <= _PRECISION:
         return exact
     if abs(exact.numerator.bit_length() - exact.denominator.bit_length()) > MAX_NUMBER_BITS:
-        raise BadValue(_OUT_OF_RANGE, Fault.STRICTER)
+        raise BadValue(_OUT_OF_RANGE, InvalidKind.STRICTER)
     return _nearest(exact.numerator, exact.denominator)
 
 
@@ -43,14 +43,15 @@ def _nearest(numerator: int, denominator: int) -> Number:
 def parse_number(text: str) -> Number:
     if len(text) > MAX_NUMBER_LENGTH:
         raise BadValue(
-            f"a number is required, within the limit of {MAX_NUMBER_LENGTH} digits", Fault.STRICTER
+            f"a number is required, within the limit of {MAX_NUMBER_LENGTH} digits",
+            InvalidKind.STRICTER,
         )
     if text.isascii() and text.isdigit():
         return rounded(int(text))
     if not (match := _DECIMAL.fullmatch(text)):
         raise BadValue(f"a number is required, but {quoted(text)} is not one")
     if abs(int(match[1] or 0)) > MAX_NUMBER_BITS:
-        raise BadValue(_OUT_OF_RANGE, Fault.STRICTER)
+        raise BadValue(_OUT_OF_RANGE, InvalidKind.STRICTER)
     return rounded(Fraction(text))
 
 

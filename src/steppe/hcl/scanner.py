@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from steppe.hcl.errors import HclError, quoted
 from steppe.hcl.limits import MAX_NESTING, MAX_SOURCE_SIZE, MAX_TOKENS
-from steppe.hcl.source import Source, Span
-from steppe.model.errors import Fault
+from steppe.hcl.source import SourceText, Span
+from steppe.model.errors import InvalidKind
 
 NAME = r"[^\W\d][\w\u0300-\u036f-]*"
 
@@ -42,12 +42,12 @@ class HclToken(NamedTuple):
     span: Span
 
 
-def open_source(text: str, filename: str) -> Source:
+def open_source(text: str, filename: str) -> SourceText:
     """Check a file's size and encoding, and drop its BOM and CRLFs, in heredocs too."""
-    source = Source(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    source = SourceText(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     if len(text) > MAX_SOURCE_SIZE:
         cause = f"the file is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB"
-        raise HclError(Span(source, 0, 0), cause, Fault.STRICTER)
+        raise HclError(Span(source, 0, 0), cause, InvalidKind.STRICTER)
     if not text.isascii() and (match := _SURROGATE.search(source.text)):
         raise HclError(Span(source, *match.span()), "the file is not valid UTF-8")
     return source
@@ -58,7 +58,7 @@ class Scanner:
 
     def __init__(
         self,
-        source: Source,
+        source: SourceText,
         tokens: re.Pattern[str] = _HCL2_TOKEN,
         blank: re.Pattern[str] = _BLANK_LINES,
     ) -> None:
@@ -128,7 +128,7 @@ class Scanner:
         self.tokens_counted += tokens
         if self.tokens_counted > MAX_TOKENS:
             cause = f"the file is longer than the limit of {MAX_TOKENS:,} tokens"
-            raise HclError(self.since(self.position), cause, Fault.STRICTER)
+            raise HclError(self.since(self.position), cause, InvalidKind.STRICTER)
 
     def since(self, start: int) -> Span:
         return Span(self.source, start, self.position)
@@ -138,7 +138,7 @@ class Scanner:
         """Enter a level of nesting. `newlines` says if line ends are tokens; None inherits that."""
         if self._depth > MAX_NESTING:
             cause = f"this passes the limit of {MAX_NESTING} levels of nesting"
-            raise HclError(self.since(self.position), cause, Fault.STRICTER)
+            raise HclError(self.since(self.position), cause, InvalidKind.STRICTER)
         before = self._sees_newlines
         self._sees_newlines, self._next = before if newlines is None else newlines, None
         self._depth += 1

@@ -8,7 +8,7 @@ from typing import NoReturn
 from steppe.hcl.errors import BadValue
 from steppe.hcl.limits import CHARACTERS_PER_UNIT, LONG_NUMBER_COST, MAX_NESTING, MAX_WORK
 from steppe.hcl.values import Value
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 
 class WorkBudget:
@@ -28,7 +28,7 @@ class WorkBudget:
     def spend(self, units: int) -> None:
         self._left -= units
         if self._left < 0:
-            raise BadValue(self._message, Fault.STRICTER)
+            raise BadValue(self._message, InvalidKind.STRICTER)
 
     def spend_on_text(self, length: int) -> None:
         self.spend(length // CHARACTERS_PER_UNIT)
@@ -62,7 +62,7 @@ class WorkBudget:
 
     def exhaust(self, cause: str) -> NoReturn:
         self._left, self._message = -1, cause
-        raise BadValue(cause, Fault.STRICTER)
+        raise BadValue(cause, InvalidKind.STRICTER)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Source(Struct, frozen=True):
+class SourceText(Struct, frozen=True):
     name: str
     text: str
     within: "Span | None" = None  # the JSON string that holds this text
@@ -15,7 +15,7 @@ class Source(Struct, frozen=True):
 class Span(Struct, frozen=True):
     """A range of a source. It holds only offsets: lines are counted when an error needs them."""
 
-    source: Source
+    source: SourceText
     start: int
     end: int
 

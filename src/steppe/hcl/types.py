@@ -62,7 +62,7 @@ def convert(value: Value, to: Type, span: Span) -> Value:
     try:
         return cast_to(value, to)
     except BadValue as error:
-        raise HclError(span, str(error), error.fault) from None
+        raise HclError(span, str(error), error.invalid_kind) from None
 
 
 def cast_to(value: Value, to: Type) -> Value:
@@ -84,7 +84,7 @@ def _cast_part(key: int | str, value: Value, to: Type) -> Value:
         return cast_to(value, to)
     except BadValue as error:
         raise BadValue(
-            f"element {quoted(key) if isinstance(key, str) else key}: {error}", error.fault
+            f"element {quoted(key) if isinstance(key, str) else key}: {error}", error.invalid_kind
         ) from None
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import MAX_NAME_LENGTH
 from steppe.jobspec.shorthand import SHORTHAND
-from steppe.jobspec.wire import Cleaner, Document, build
+from steppe.jobspec.wire import Document, JsonCleaner, build
 from steppe.model.cluster import DEFAULT_NAMESPACE
-from steppe.model.errors import Fault, Invalid
+from steppe.model.errors import Invalid, InvalidKind
 from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE
 from steppe.model.job import Job
 from steppe.model.time import HOUR, SECOND
@@ -60,7 +60,7 @@ def canonical_job(document: object, *, namespace: str = "", region: str = "") ->
 
 def read_job(document: object, *, namespace: str, region: str) -> CanonicalResult:
     """`namespace` is the request's, and wins over the job's. `region` is the server's."""
-    cleaner = Cleaner(SHORTHAND, unset="")  # Go sends "" for a string that was not set
+    cleaner = JsonCleaner(SHORTHAND, unset="")  # Go sends "" for a string that was not set
     job = cleaner.clean(document, Job)
     if namespace not in ("", "*"):
         job["Namespace"] = namespace
@@ -80,7 +80,7 @@ def _bounded(kind: str, name: str) -> str:
     if len(name) > MAX_NAME_LENGTH:
         raise Invalid(
             f"{kind} {quoted(name)} passes the limit of {MAX_NAME_LENGTH} characters",
-            Fault.STRICTER,
+            InvalidKind.STRICTER,
         )
     return name
 
@@ -161,7 +161,7 @@ def _fold_disconnect(group: Document) -> None:
             raise Invalid(
                 f"group {quoted(group['Name'])}: {old_name} contradicts {new_name} in the "
                 f"disconnect block. Remove {old_name}, which is the older spelling",
-                Fault.STRICTER,
+                InvalidKind.STRICTER,
             )
 
 

@@ -19,7 +19,7 @@ from steppe.jobspec.schema.shapes import (
     Table,
     map_of,
 )
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 
 def decode_block(block: Block, shape: Shape, scope: Scope) -> Document:
@@ -34,7 +34,7 @@ def decode_block(block: Block, shape: Shape, scope: Scope) -> Document:
         if shape.finish:
             shape.finish(result)
     except BadValue as error:
-        raise HclError(block.span, str(error), error.fault) from None
+        raise HclError(block.span, str(error), error.invalid_kind) from None
     return result
 
 
@@ -75,11 +75,13 @@ def _arguments(block: Block, shape: Shape, scope: Scope) -> Document:
             if value is not None:
                 found[member.key] = read(value)
         except BadValue as error:
-            raise HclError(attribute.expression.span, f"{name}: {error}", error.fault) from None
+            raise HclError(
+                attribute.expression.span, f"{name}: {error}", error.invalid_kind
+            ) from None
     for name, member in shape.members.items():
         if isinstance(member, Argument) and member.required and member.key not in found:
             raise BadValue(
-                f'the {block.type} block needs the argument "{name}"', Fault.MISSING_PART
+                f'the {block.type} block needs the argument "{name}"', InvalidKind.MISSING_PART
             )
     return found
 
@@ -127,12 +129,12 @@ def _free_form(body: Body, scope: Scope, depth: int = 0) -> Document:
     for block in body.blocks:
         if clash := body.attributes.get(block.type):
             cause = f"{quoted(block.type)} is also set as an argument, on line {clash.span.line}"
-            raise HclError(block.span, cause, Fault.STRICTER)
+            raise HclError(block.span, cause, InvalidKind.STRICTER)
         if (below := depth + 1 + len(block.labels)) > MAX_NESTING:
             raise HclError(
                 block.span,
                 f"this passes the limit of {MAX_NESTING} levels of nesting",
-                Fault.STRICTER,
+                InvalidKind.STRICTER,
             )
         scope.budget.spend(STEP_COST * (below - depth))
         scope.budget.spend_on_text(len(block.type) + sum(map(len, block.labels)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from steppe.model import proxies
 from steppe.model.connect import Expose, ExposePath, SidecarTask
-from steppe.model.identity import USUAL_IDENTITY
+from steppe.model.identity import DEFAULT_IDENTITY_BLOCK
 from steppe.model.integrations import WorkloadIdentity
 from steppe.model.job import Job, TaskGroup
 from steppe.model.resources import LogConfig, NetworkResource, Port, Resources
@@ -145,7 +145,7 @@ def _proxy_task(service: Service, group: TaskGroup) -> Task:
         restart_policy=group.restart_policy,
         shutdown_delay=5 * SECOND,
         log_config=LogConfig(max_files=2, max_file_size_mb=2),
-        identity=USUAL_IDENTITY,
+        identity=DEFAULT_IDENTITY_BLOCK,
     )
 
 
@@ -173,5 +173,5 @@ def _changed(task: Task, changes: SidecarTask) -> Task:
 
 
 def _as_default(identity: WorkloadIdentity) -> WorkloadIdentity:
-    audience = identity.audience or USUAL_IDENTITY.audience
-    return replace(identity, name=USUAL_IDENTITY.name, audience=audience)
+    audience = identity.audience or DEFAULT_IDENTITY_BLOCK.audience
+    return replace(identity, name=DEFAULT_IDENTITY_BLOCK.name, audience=audience)

@@ -11,7 +11,7 @@ from steppe.jobspec.json_blocks import is_json, parse_json_blocks
 from steppe.jobspec.local_values import resolve_locals
 from steppe.jobspec.schema.job import JOB
 from steppe.jobspec.schema.shapes import Document
-from steppe.jobspec.variables import Inputs, resolve_variables
+from steppe.jobspec.variables import VariableInputs, resolve_variables
 
 _TOP_LEVEL = ("job", "variable", "variables", "locals")
 
@@ -31,7 +31,7 @@ def parse_job(
     `variable_files` holds each file's name and text. Functions read files from `base_dir`, and
     none at all without it. `strict` refuses a value for a variable that is not declared.
     """
-    inputs = Inputs(environment or {}, variable_files, variables or {}, strict)
+    inputs = VariableInputs(environment or {}, variable_files, variables or {}, strict)
     return decode_job(parse_body(text, filename), inputs, base_dir)
 
 
@@ -39,7 +39,7 @@ def parse_body(text: str, filename: str) -> Body:
     return (parse_json_blocks if is_json(text) else hcl.parse)(text, filename)
 
 
-def decode_job(body: Body, inputs: Inputs, base_dir: Path | None) -> Document:
+def decode_job(body: Body, inputs: VariableInputs, base_dir: Path | None) -> Document:
     job = _job_block(body)
     bare = Scope(base_dir=base_dir)
     values = resolve_variables(_blocks(body, "variable", "variables"), inputs, bare)

@@ -31,7 +31,7 @@ def _only_in_consul(service: Service) -> str:
     return "" if kind in ("proxy", "ingress") else kind
 
 
-_GAPS = [
+_UNSUPPORTED = [
     _Unsupported(Job, "multiregion", attrgetter("multiregion"), True),
     _Unsupported(
         TaskGroup,
@@ -77,7 +77,9 @@ _GAPS = [
     _Unsupported(Task, "resources disk", attrgetter("resources.disk_mb"), False),
     _Unsupported(Task, "resources iops", attrgetter("resources.iops"), False),
 ]
-_GAPS_OF = {each.subject: [it for it in _GAPS if it.subject is each.subject] for each in _GAPS}
+_UNSUPPORTED_BY_RECORD = {
+    each.subject: [it for it in _UNSUPPORTED if it.subject is each.subject] for each in _UNSUPPORTED
+}
 
 
 def unsupported(job: Job) -> list[str]:
@@ -99,7 +101,7 @@ def blockers(job: Job, group: TaskGroup) -> list[str]:
     ]
 
 
-def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
+def unsupported_uses(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
     """For each use of an unsupported feature: the record, the name, and if it blocks placement."""
     return [
         (
@@ -108,13 +110,13 @@ def uses_of_gaps(job: Job, group: TaskGroup) -> list[tuple[object, str, bool]]:
             feature.blocks,
         )
         for record in _records(job, group)
-        for feature in _GAPS_OF.get(type(record), ())
+        for feature in _UNSUPPORTED_BY_RECORD.get(type(record), ())
         if (found := feature.used(record))
     ]
 
 
 def _unsupported_in(job: Job, group: TaskGroup) -> dict[str, bool]:
-    return {name: blocks for _, name, blocks in uses_of_gaps(job, group)}
+    return {name: blocks for _, name, blocks in unsupported_uses(job, group)}
 
 
 def _records(job: Job, group: TaskGroup) -> Iterator[object]:

@@ -15,7 +15,7 @@ from steppe.jobspec.limits import (
 )
 from steppe.jobspec.rules.checks import (
     Problems,
-    Stricter,
+    StricterProblem,
     at_least,
     between,
     duration_at_least,
@@ -44,11 +44,13 @@ def _type_and_size(job: Job) -> Problems:
     """Checks the job's type and size first: other rules depend on one, and slow with the other."""
     yield from one_of("type", job.type, "service", "batch", "system", "sysbatch")
     if len(job.task_groups) > MAX_GROUPS:
-        yield Stricter(f"the job has {len(job.task_groups)} groups; the limit is {MAX_GROUPS}")
+        yield StricterProblem(
+            f"the job has {len(job.task_groups)} groups; the limit is {MAX_GROUPS}"
+        )
     for group in job.task_groups:
         if (tasks := len(group.tasks)) > MAX_TASKS_PER_GROUP:
             cause = f"it has {tasks} tasks; the limit is {MAX_TASKS_PER_GROUP}"
-            yield from within("group", group.name, [Stricter(cause)])
+            yield from within("group", group.name, [StricterProblem(cause)])
     yield from check_pattern_cost(job)
 
 
@@ -67,7 +69,9 @@ def _job(job: Job) -> Problems:
     if not job.task_groups:
         yield "the job needs at least one group"
     if (total := sum(group.count for group in job.task_groups)) > MAX_TOTAL_COUNT:
-        yield Stricter(f"the groups' counts add up to {total}; the limit is {MAX_TOTAL_COUNT}")
+        yield StricterProblem(
+            f"the groups' counts add up to {total}; the limit is {MAX_TOTAL_COUNT}"
+        )
     yield from unique("group", (group.name for group in job.task_groups))
     for group in job.task_groups:
         yield from within("group", group.name, _group(group, job.type))
@@ -89,7 +93,7 @@ def _periodic(periodic: PeriodicConfig) -> Problems:
     if periodic.enabled and bool(periodic.spec) == bool(periodic.specs):
         yield "set either crons or cron"
     if len(lines) > MAX_CRON_LINES:
-        yield Stricter(f"it has {len(lines)} cron lines; the limit is {MAX_CRON_LINES}")
+        yield StricterProblem(f"it has {len(lines)} cron lines; the limit is {MAX_CRON_LINES}")
     yield from one_of("SpecType", periodic.spec_type, "cron")
     yield from parses("time zone", periodic.time_zone, cron.time_zone)
     for line in lines[:MAX_CRON_LINES]:
@@ -108,7 +112,7 @@ def _group(group: TaskGroup, job_type: str) -> Problems:
     if job_type == "system" and group.count > 1:
         yield f"count must be 0 or 1 in a system job, which runs on every node, not {group.count}"
     if job_type == "sysbatch" and group.count > MAX_COUNT_PER_NODE:
-        yield Stricter(
+        yield StricterProblem(
             f"it asks for {group.count} copies on each node; the limit is {MAX_COUNT_PER_NODE}"
         )
     yield from duration_at_least(0, shutdown_delay=group.shutdown_delay)
@@ -131,7 +135,7 @@ def _tasks(group: TaskGroup, job_type: str) -> Problems:
         problem = "it needs at least one task"
         # a task of the user's, not an injected proxy
         has_own = any(not task.kind for task in group.tasks)
-        yield Stricter(f"{problem} with no lifecycle block") if has_own else problem
+        yield StricterProblem(f"{problem} with no lifecycle block") if has_own else problem
     if sum(task.leader for task in group.tasks) > 1:
         yield "only one task can be the leader"
     yield from unique("task", (task.name for task in group.tasks))

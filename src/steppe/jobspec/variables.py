@@ -8,18 +8,18 @@ from steppe.hcl import Attribute, Block, Expression, HclError, Scope, Span, Type
 from steppe.hcl.ast import Literal
 from steppe.hcl.errors import quoted
 from steppe.hcl.evaluator import evaluate_to
-from steppe.hcl.source import Source
+from steppe.hcl.source import SourceText
 from steppe.hcl.types import common_type
 from steppe.hcl.values import as_bool, as_string, normalized
 from steppe.jobspec.decode import check_labels, unknown
 from steppe.jobspec.json_blocks import is_json
-from steppe.model.errors import Fault, Invalid
+from steppe.model.errors import Invalid, InvalidKind
 
 _ARGUMENTS = ("type", "default", "description")
 _RULE_ARGUMENTS = ("condition", "error_message")
 
 
-class Inputs(NamedTuple):
+class VariableInputs(NamedTuple):
     """The sources of variables' values, from lowest precedence to highest. Defaults are lowest."""
 
     environment: Mapping[str, str]
@@ -36,7 +36,9 @@ class _Variable(NamedTuple):
     rules: tuple[Block, ...] = ()
 
 
-def resolve_variables(blocks: Iterable[Block], inputs: Inputs, scope: Scope) -> dict[str, Value]:
+def resolve_variables(
+    blocks: Iterable[Block], inputs: VariableInputs, scope: Scope
+) -> dict[str, Value]:
     """Each variable's value. `scope` has no names, since no default or input may refer to any."""
     declared: dict[str, _Variable] = {}
     for variable in (each for block in blocks for each in _declare(block, scope)):
@@ -51,7 +53,9 @@ def resolve_variables(blocks: Iterable[Block], inputs: Inputs, scope: Scope) -> 
         if name not in values:
             remedy = f"give it a default, -var {name}=VALUE, a -var-file or NOMAD_VAR_{name}"
             raise HclError(
-                variable.span, f"variable {quoted(name)} has no value: {remedy}", Fault.NO_VALUE
+                variable.span,
+                f"variable {quoted(name)} has no value: {remedy}",
+                InvalidKind.NO_VALUE,
             )
         for rule in variable.rules:
             _enforce(rule, name, scope.child({"var": {name: values[name]}}))
@@ -89,7 +93,9 @@ def _check_members(block: Block, arguments: Iterable[str], *blocks: str) -> None
         raise unknown(nodes[0], f"the {block.type} block", [*arguments, *blocks])
 
 
-def _given(declared: dict[str, _Variable], inputs: Inputs) -> Iterator[tuple[str, Expression]]:
+def _given(
+    declared: dict[str, _Variable], inputs: VariableInputs
+) -> Iterator[tuple[str, Expression]]:
     for name, variable in declared.items():
         if (text := inputs.environment.get(source := f"NOMAD_VAR_{name}")) is not None:
             yield name, _typed(variable, text, source)
@@ -103,7 +109,7 @@ def _given(declared: dict[str, _Variable], inputs: Inputs) -> Iterator[tuple[str
         if name in declared:
             yield name, _typed(declared[name], text, f"-var {name}")
         elif inputs.strict:
-            span = Span(Source("-var", f"{name}={text}"), 0, len(name))
+            span = Span(SourceText("-var", f"{name}={text}"), 0, len(name))
             raise HclError(span, _undeclared(name), misspelt=name, known=declared)
 
 
@@ -126,7 +132,7 @@ def _typed(variable: _Variable, text: str, source: str) -> Expression:
         text.encode()
     except UnicodeEncodeError:
         raise Invalid(f"{source}: the value is not UTF-8 text") from None
-    return Literal(Span(Source(source, text), 0, len(text)), normalized(text))
+    return Literal(Span(SourceText(source, text), 0, len(text)), normalized(text))
 
 
 def _value(variable: _Variable, expression: Expression, scope: Scope) -> Value:
@@ -135,7 +141,7 @@ def _value(variable: _Variable, expression: Expression, scope: Scope) -> Value:
         return hcl.convert(value, variable.type or hcl.ANY, expression.span)
     except HclError as error:
         raise HclError(
-            error.span, f"variable {quoted(variable.name)}: {error.cause}", error.fault
+            error.span, f"variable {quoted(variable.name)}: {error.cause}", error.invalid_kind
         ) from None
 
 
@@ -144,7 +150,9 @@ def _enforce(rule: Block, name: str, scope: Scope) -> None:
     _check_members(rule, _RULE_ARGUMENTS)
     if len(rule.body.attributes) < len(_RULE_ARGUMENTS):
         raise HclError(
-            rule.span, "a validation block needs condition and error_message", Fault.MISSING_PART
+            rule.span,
+            "a validation block needs condition and error_message",
+            InvalidKind.MISSING_PART,
         )
     condition, message = (rule.body.attributes[each].expression for each in _RULE_ARGUMENTS)
     if not evaluate_to(as_bool, condition, scope):

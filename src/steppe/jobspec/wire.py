@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect
 
 from steppe.jobspec.limits import MAX_DEPTH, MAX_VALUES, VALUES_PER_OBJECT
-from steppe.model.errors import Fault, Invalid
+from steppe.model.errors import Invalid, InvalidKind
 from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -46,7 +46,7 @@ _NOUNS = {
 
 def decode(document: object, kind: type[R]) -> R:
     """Raises Invalid, naming the field. Keys that `kind` does not have are dropped."""
-    return build(Cleaner().clean(document, kind), kind)
+    return build(JsonCleaner().clean(document, kind), kind)
 
 
 def build(cleaned: Document, kind: type[R]) -> R:
@@ -56,7 +56,7 @@ def build(cleaned: Document, kind: type[R]) -> R:
         raise Invalid(str(error).replace("`$.", "`")) from None
 
 
-class Cleaner:
+class JsonCleaner:
     """Copies a document with its keys spelt as the records spell them, and without nulls.
 
     Most values are `plain`: nothing can be wrong with them, so they are taken with no further call.
@@ -137,10 +137,10 @@ class Cleaner:
         self._values += values
         if self._values > MAX_VALUES:
             cause = f"passes the limit of {MAX_VALUES:,} values in one document"
-            raise _invalid(cause, path, Fault.STRICTER)
+            raise _invalid(cause, path, InvalidKind.STRICTER)
         if len(path) > MAX_DEPTH:
             cause = f"passes the limit of {MAX_DEPTH} levels of nesting"
-            raise _invalid(cause, path[:10], Fault.STRICTER)
+            raise _invalid(cause, path[:10], InvalidKind.STRICTER)
 
 
 def _storable(value: object, path: _Path) -> object:
@@ -157,15 +157,15 @@ def _mismatch(wanted: type, value: object, path: _Path) -> Invalid:
     return _invalid(f"must be {_NOUNS[wanted]}, not {_NOUNS.get(type(value), 'a list')}", path)
 
 
-def _invalid(cause: str, path: _Path, fault: Fault = Fault.MISTAKE) -> Invalid:
-    return Invalid(f"{_format_path(path) or 'the document'} {cause}", fault)
+def _invalid(cause: str, path: _Path, invalid_kind: InvalidKind = InvalidKind.MISTAKE) -> Invalid:
+    return Invalid(f"{_format_path(path) or 'the document'} {cause}", invalid_kind)
 
 
 @dataclass(frozen=True, slots=True)
 class _TypeReader:
     """How to clean the values of one type. Computed once for each field."""
 
-    read: Callable[[Cleaner, object, Any, _Path], object]
+    read: Callable[[JsonCleaner, object, Any, _Path], object]
     of: object  # the record's class, the items' reader or the scalar's type
     # by type, a test for a value that needs no cleaning
     plain: Mapping[type, Callable[[Any], bool]]
@@ -179,7 +179,7 @@ _PLAIN: dict[type, Callable[[Any], bool]] = {
     int: _STORABLE.__contains__,
     bool: _STORABLE.__contains__,
 }
-_ANY = _TypeReader(Cleaner._anything, None, _PLAIN).or_null()
+_ANY = _TypeReader(JsonCleaner._anything, None, _PLAIN).or_null()
 
 
 def _reader_for(kind: inspect.Type) -> _TypeReader:
@@ -189,13 +189,13 @@ def _reader_for(kind: inspect.Type) -> _TypeReader:
             return _reader_for(rest[0]).or_null() if len(rest) == 1 else _ANY
         case inspect.StructType(cls=record):
             _TYPE_INFO[record] = kind
-            return _TypeReader(Cleaner._record, record, {})
+            return _TypeReader(JsonCleaner._record, record, {})
         case inspect.CollectionType(item_type=item):
-            return _TypeReader(Cleaner._list, _reader_for(item), {})
+            return _TypeReader(JsonCleaner._list, _reader_for(item), {})
         case inspect.DictType(value_type=item):
-            return _TypeReader(Cleaner._map, _reader_for(item), {})
+            return _TypeReader(JsonCleaner._map, _reader_for(item), {})
     if wanted := _SCALARS.get(type(kind)):
-        return _TypeReader(Cleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
+        return _TypeReader(JsonCleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
     return _ANY if isinstance(kind, inspect.AnyType) else replace(_ANY, plain=_PLAIN)
 
 

@@ -26,7 +26,7 @@ _SUBSCRIPTIONS = {
 }
 
 
-class Stats(NamedTuple):
+class EnvoyStats(NamedTuple):
     """A snapshot of the Envoy statistics that the node uses."""
 
     values: Mapping[str, int | str] = {}
@@ -41,7 +41,7 @@ class Stats(NamedTuple):
         return is_warm and bool(self.count("listener_manager.workers_started"))
 
     @property
-    def is_hanging_up(self) -> bool:
+    def is_draining(self) -> bool:
         return self.values.get("server.live") == 0
 
     @property
@@ -79,15 +79,15 @@ class _StatsPage(msgspec.Struct):
     stats: list[_Stat]
 
 
-class Admin:
+class EnvoyAdmin:
     """A client for one Envoy's admin API. Its methods raise Unavailable."""
 
     def __init__(self, socket_path: str) -> None:
         self._socket_path = socket_path
 
-    async def stats(self) -> Stats:
+    async def stats(self) -> EnvoyStats:
         page = await self._read("/stats", _StatsPage, format="json", filter=_STATS_FILTER)
-        return Stats({each.name: each.value for each in page.stats})
+        return EnvoyStats({each.name: each.value for each in page.stats})
 
     async def version(self) -> str:
         build: str = (await self._read("/server_info", dict))["version"]  # commit/1.2.3/...
@@ -102,7 +102,7 @@ class Admin:
             reasons = [error["details"] for error in errors if error]
         return f"{rejected}: {'; '.join(reasons) or 'the log of the proxy says why'}"
 
-    async def hang_up(self, is_draining: bool) -> None:
+    async def set_draining(self, is_draining: bool) -> None:
         """Start or stop draining, in which each HTTP reply tells the caller to disconnect."""
         await self._ask("POST", "/healthcheck/fail" if is_draining else "/healthcheck/ok", {})
 

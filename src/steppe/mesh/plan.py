@@ -11,7 +11,7 @@ from steppe.model.record import Record
 AppProtocol: TypeAlias = Literal["tcp", "http", "http2", "grpc"]
 
 
-class Address(NamedTuple):
+class SocketAddress(NamedTuple):
     ip: str
     port: int
 
@@ -30,7 +30,7 @@ class Destination(Record, frozen=True, kw_only=True):
 class UpstreamListener(Record, frozen=True, kw_only=True):
     """A plaintext listener that forwards into the mesh: an upstream, or an ingress listener."""
 
-    addresses: tuple[Address, ...]
+    addresses: tuple[SocketAddress, ...]
     protocol: AppProtocol
     destinations: tuple[Destination, ...]  # only HTTP can tell several apart
 
@@ -38,9 +38,9 @@ class UpstreamListener(Record, frozen=True, kw_only=True):
 class InboundListener(Record, frozen=True, kw_only=True):
     """A listener that forwards to the proxy's own service."""
 
-    address: Address
+    address: SocketAddress
     protocol: AppProtocol
-    target: Address
+    target: SocketAddress
     connect_timeout_ms: int
 
 
@@ -50,7 +50,7 @@ class ProxyPlan(Record, frozen=True, kw_only=True):
     service: ServiceName
     public: InboundListener | None = None  # for calls from the mesh
     exposed: tuple[tuple[str, InboundListener], ...] = ()  # by path, and open to all
-    outlets: tuple[UpstreamListener, ...] = ()
+    upstreams: tuple[UpstreamListener, ...] = ()
     unused: tuple[str, ...] = ()  # the job's settings that have no effect
 
     @property
@@ -58,7 +58,7 @@ class ProxyPlan(Record, frozen=True, kw_only=True):
         """Each upstream listener and destination, by a name that is valid in Envoy's stats."""
         return {
             route_name(index, number): (upstream, destination)
-            for index, upstream in enumerate(self.outlets)
+            for index, upstream in enumerate(self.upstreams)
             for number, destination in enumerate(upstream.destinations)
         }
 
@@ -79,4 +79,4 @@ class MeshSnapshot(Record, frozen=True, kw_only=True):
     version: int = msgspec.field(name="version", default=1)  # of the file that keeps it
     policy: MeshPolicy
     credentials: ProxyCredentials
-    endpoints: dict[str, tuple[Address, ...]]  # by the route's name
+    endpoints: dict[str, tuple[SocketAddress, ...]]  # by the route's name

@@ -9,7 +9,7 @@ class SteppeError(Exception):
     """The base of all expected errors: a request was rejected or failed, and changed nothing."""
 
 
-class Fault(Enum):
+class InvalidKind(Enum):
     """Why an input is invalid. The job checker uses it to classify its findings."""
 
     MISTAKE = auto()  # Nomad would reject it too
@@ -22,9 +22,9 @@ class Fault(Enum):
 class Invalid(SteppeError):
     """The request itself is wrong."""
 
-    def __init__(self, message: str, fault: Fault = Fault.MISTAKE) -> None:
+    def __init__(self, message: str, invalid_kind: InvalidKind = InvalidKind.MISTAKE) -> None:
         super().__init__(message)
-        self.fault = fault
+        self.invalid_kind = invalid_kind
 
 
 class NotFound(SteppeError):
@@ -63,12 +63,12 @@ _KINDS: dict[str, type[SteppeError]] = {
 }
 
 
-def name_of(error: SteppeError) -> str:
+def error_name(error: SteppeError) -> str:
     """The name under which the error's type is sent to another process."""
     return next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Unavailable")
 
 
-def named(name: str, message: str) -> SteppeError:
+def error_from_name(name: str, message: str) -> SteppeError:
     """Rebuild an error that another process sent. An unknown name gives Unavailable."""
     return _KINDS.get(name, Unavailable)(message)
 

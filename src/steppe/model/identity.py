@@ -9,7 +9,7 @@ OWN_AUDIENCE = "nomadproject.io"
 
 DEFAULT_IDENTITY = "default"
 # The identity of a task that has no `identity` block.
-USUAL_IDENTITY = WorkloadIdentity(name=DEFAULT_IDENTITY, audience=(OWN_AUDIENCE,))
+DEFAULT_IDENTITY_BLOCK = WorkloadIdentity(name=DEFAULT_IDENTITY, audience=(OWN_AUDIENCE,))
 VAULT_IDENTITY = "vault_default"
 CONSUL_TASK_IDENTITY = "consul_default"
 CONSUL_SERVICE_IDENTITY = "consul-service"

@@ -57,7 +57,7 @@ def intentions_for(intentions: Iterable[Intention], destination: ServiceName) ->
     return sorted(relevant, key=lambda each: (each.precedence, str(each.source)), reverse=True)
 
 
-def deciding(
+def matching_intention(
     intentions: Iterable[Intention], source: ServiceName, destination: ServiceName
 ) -> Intention | None:
     """The intention that decides this call, or None if the mesh's default action does."""

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from steppe.model.allocated import AllocatedPort
 from steppe.model.errors import Unavailable
 from steppe.model.network import NetworkStatus
-from steppe.network import cni, configs, iptables, namespaces, plugin_chain, survey
+from steppe.network import cni, configs, fingerprint, iptables, namespaces, plugin_chain
 from steppe.network.programs import NetworkLock, lock_networks
-from steppe.network.records import CniAttachment, NetworkRecord, Records
+from steppe.network.records import CniAttachment, NetworkRecord, NetworkRecords
 from steppe.network.settings import NetworkSettings
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _NO_NETWORK = "none"
 _LOCAL_HOSTS = "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
 
 
-class Wanted(NamedTuple):
+class NetworkSpec(NamedTuple):
     """The network that an allocation should have."""
 
     alloc_id: str
@@ -38,7 +38,7 @@ class NetworkResult(NamedTuple):
     is_new: bool  # it was (re)built, so a running task has an outdated namespace or address
 
 
-class Networks:
+class AllocNetworks:
     """Manages the network namespaces and CNI attachments of a node's allocations.
 
     Changes run one at a time on a dedicated thread, and finish even if the caller is cancelled.
@@ -47,7 +47,7 @@ class Networks:
 
     def __init__(self, directory: Path, settings: NetworkSettings) -> None:
         self._directory, self._settings = directory, settings
-        self.records = Records(directory)
+        self.records = NetworkRecords(directory)
         self._thread = ThreadPoolExecutor(1, "network")
 
     def hosts_file(self, alloc_id: str) -> Path:
@@ -55,21 +55,23 @@ class Networks:
 
     async def claim(self, alloc_id: str, maker: str) -> None:
         """Save a record before anything is created, so that a crash can leak nothing."""
-        if problem := survey.root_problem():
+        if problem := fingerprint.root_problem():
             raise Unavailable(problem)
         if not self.records.get(alloc_id):
             record = NetworkRecord(alloc_id=alloc_id, maker=maker)
             await self._run_locked(lambda _: self.records.save(record))
 
-    async def ensure(self, spec: Wanted, driver_netns: Path | None, holder: str) -> NetworkResult:
+    async def ensure(
+        self, spec: NetworkSpec, driver_netns: Path | None, holder: str
+    ) -> NetworkResult:
         """Create or repair the network.
 
         If a driver has made the namespace, `driver_netns` is its path and `holder` its container.
         """
         return await self._run_locked(lambda lock: self._ensure(lock, spec, driver_netns, holder))
 
-    async def unwire(self, alloc_id: str, driver_netns: Path | None) -> None:
-        await self._run_locked(lambda lock: self._unwire(lock, alloc_id, driver_netns))
+    async def disconnect(self, alloc_id: str, driver_netns: Path | None) -> None:
+        await self._run_locked(lambda lock: self._disconnect(lock, alloc_id, driver_netns))
 
     async def forget(self, alloc_id: str) -> None:
         await self._run_locked(lambda _: self._forget(alloc_id))
@@ -86,7 +88,7 @@ class Networks:
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
     def _ensure(
-        self, lock: NetworkLock, spec: Wanted, driver_netns: Path | None, holder: str
+        self, lock: NetworkLock, spec: NetworkSpec, driver_netns: Path | None, holder: str
     ) -> NetworkResult:
         record = self.records.get(spec.alloc_id)
         assert record is not None  # it has been claimed
@@ -107,7 +109,7 @@ class Networks:
         return NetworkResult(status, is_new=not is_intact)
 
     def _reattach(
-        self, lock: NetworkLock, spec: Wanted, record: NetworkRecord, path: Path
+        self, lock: NetworkLock, spec: NetworkSpec, record: NetworkRecord, path: Path
     ) -> CniAttachment:
         request = self._request(spec)
         if record.attachment:
@@ -122,10 +124,10 @@ class Networks:
             iptables.allow_inbound(lock, spec.alloc_id, attachment.status.address)
         return replace(attachment, rules=plugin_chain.rules_of(lock, attachment))
 
-    def _request(self, spec: Wanted) -> cni.CniRequest:
+    def _request(self, spec: NetworkSpec) -> cni.CniRequest:
         settings = self._settings
         config = configs.config_for(spec.mode, settings)
-        if problem := survey.programs_problem(spec.mode, config, settings):
+        if problem := fingerprint.programs_problem(spec.mode, config, settings):
             raise Unavailable(problem)
         ports = tuple(
             cni.PortMapping(
@@ -145,7 +147,7 @@ class Networks:
             ports=ports,
         )
 
-    def _unwire(self, lock: NetworkLock, alloc_id: str, driver_netns: Path | None) -> None:
+    def _disconnect(self, lock: NetworkLock, alloc_id: str, driver_netns: Path | None) -> None:
         """Undo the CNI attachment.
 
         The recorded path is not used: after a reboot it may lead to another container's namespace.
@@ -166,7 +168,7 @@ class Networks:
         self.hosts_file(alloc_id).unlink(missing_ok=True)
         self.records.delete(alloc_id)
 
-    def _write_hosts(self, spec: Wanted, holder: str, status: NetworkStatus | None) -> None:
+    def _write_hosts(self, spec: NetworkSpec, holder: str, status: NetworkStatus | None) -> None:
         # With no hostname set, a container uses the start of its ID, and other tasks the machine's
         # name.
         name = spec.hostname or holder[:12] or socket.gethostname()

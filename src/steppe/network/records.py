@@ -32,7 +32,7 @@ class NetworkRecord(versioned.Versioned, frozen=True, kw_only=True):
     attachment: CniAttachment | None = None
 
 
-class Records:
+class NetworkRecords:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 

@@ -202,10 +202,10 @@ class Failure(Record, frozen=True, kw_only=True, tag="Failure"):
 
     @classmethod
     def of(cls, error: errors.SteppeError) -> "Failure":
-        return cls(kind=errors.name_of(error), message=str(error))
+        return cls(kind=errors.error_name(error), message=str(error))
 
     def refusal(self) -> errors.SteppeError:
-        return errors.named(self.kind, self.message)
+        return errors.error_from_name(self.kind, self.message)
 
 
 Result: TypeAlias = (

@@ -6,7 +6,7 @@ from steppe.model.features import Features, without
 from steppe.protocol.channel import Channel, In, Out
 
 
-def limited(channel: Channel[In, Out], missing: Features) -> Channel[In, Out]:
+def without_features(channel: Channel[In, Out], missing: Features) -> Channel[In, Out]:
     """Wrap the channel so that it strips the `missing` features from all that it sends."""
     return _LimitedChannel(channel, missing) if missing else channel
 

@@ -8,14 +8,14 @@ from msgspec.msgpack import decode, encode
 from msgspec.structs import fields, replace
 
 from steppe.model.record import Record
-from steppe.protocol.session import AllocationHeader, Assignments, Unreadable
+from steppe.protocol.session import AllocationHeader, Assignments, UnreadableMessage
 
 
 class _AssignmentHeader(Record, frozen=True, kw_only=True):
     allocation: AllocationHeader
 
 
-def salvage(data: bytes, kinds: Any, cause: str) -> Unreadable:
+def salvage(data: bytes, kinds: Any, cause: str) -> UnreadableMessage:
     """`kinds` is the union of the expected messages. Raises ValueError if the session must end."""
     parts = decode(data, type=dict[str, Raw])
     tag = decode(parts.get("type", encode("")), type=str)
@@ -23,12 +23,12 @@ def salvage(data: bytes, kinds: Any, cause: str) -> Unreadable:
     if kind is Assignments:  # if it were skipped, the node would keep stale assignments for good
         return _assignments(parts, cause)
     try:
-        return Unreadable(cause, _readable(parts, kind) if kind else None)
+        return UnreadableMessage(cause, _readable(parts, kind) if kind else None)
     except ValueError:
-        return Unreadable(cause)
+        return UnreadableMessage(cause)
 
 
-def _assignments(parts: dict[str, Raw], cause: str) -> Unreadable:
+def _assignments(parts: dict[str, Raw], cause: str) -> UnreadableMessage:
     headers = decode(parts.get("Assigned", b""), type=list[_AssignmentHeader])
     rest: Assignments = _readable(parts, Assignments)
     jobs = {(job.key, job.job_modify_index) for job in rest.jobs}
@@ -38,7 +38,7 @@ def _assignments(parts: dict[str, Raw], cause: str) -> Unreadable:
         if (each.allocation.job_key, each.allocation.job_modify_index) in jobs
     }
     spoiled = tuple(each.allocation for each in headers if each.allocation.id not in whole)
-    return Unreadable(cause, replace(rest, assigned=tuple(whole.values())), spoiled)
+    return UnreadableMessage(cause, replace(rest, assigned=tuple(whole.values())), spoiled)
 
 
 def _readable(parts: dict[str, Raw], kind: type[Record]) -> Any:

@@ -26,7 +26,7 @@ from steppe.protocol.channel import Channel
 from steppe.protocol.lookups import Found, Watch
 
 
-class Health(Record, frozen=True, kw_only=True):
+class HealthReport(Record, frozen=True, kw_only=True):
     """A service allocation's health, as judged by its `update` block, or else by `migrate`."""
 
     deployment_id: str  # the allocation's when it was judged; empty if it had none
@@ -44,7 +44,7 @@ class AllocReport(Record, frozen=True, kw_only=True):
     client_status: ClientStatus  # never `unknown`; `lost` if the node stopped it for silence
     client_description: str = ""
     task_states: dict[str, TaskState] = {}
-    health: Health | None = None
+    health: HealthReport | None = None
     network: NetworkStatus | None = None
     services: tuple[ServiceInstance, ...] = ()  # all that are to be registered now
 
@@ -136,7 +136,7 @@ class AllocationHeader(Record, frozen=True, kw_only=True):
     report_sequence: int = 0
 
 
-class Unreadable(NamedTuple):
+class UnreadableMessage(NamedTuple):
     """Never sent. A session's channel gives it in place of a message that it cannot decode."""
 
     cause: str
@@ -147,5 +147,5 @@ class Unreadable(NamedTuple):
 FromNode: TypeAlias = Hello | Reports | NodeChanged | Heartbeat | Watch
 FromServer: TypeAlias = Welcome | Peers | Rejected | Assignments | Heartbeat | CallRequest | Found
 
-NodeSession: TypeAlias = Channel[FromServer | Unreadable, FromNode]  # the node's end
-ServerSession: TypeAlias = Channel[FromNode | Unreadable, FromServer]  # the server's end
+NodeSession: TypeAlias = Channel[FromServer | UnreadableMessage, FromNode]  # the node's end
+ServerSession: TypeAlias = Channel[FromNode | UnreadableMessage, FromServer]  # the server's end

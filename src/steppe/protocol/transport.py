@@ -9,7 +9,7 @@ from steppe.protocol.certificates import Certificates, TlsSettings
 _CONNECT_SECONDS = 5
 
 
-class BrokenOff(aiohttp.ClientConnectionError):
+class ConnectionDropped(aiohttp.ClientConnectionError):
     """The connection was made, and ended before an answer came."""
 
 
@@ -22,7 +22,7 @@ async def _only_once(
     except aiohttp.ClientConnectorError:
         raise
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        raise BrokenOff(str(error)) from error
+        raise ConnectionDropped(str(error)) from error
 
 
 class Transport:

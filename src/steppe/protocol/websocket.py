@@ -15,7 +15,7 @@ from steppe.protocol.channel import ChannelClosed, In, Out
 from steppe.protocol.relay import splice
 from steppe.protocol.salvage import salvage
 from steppe.protocol.session import FromNode, FromServer, NodeSession, ServerSession
-from steppe.protocol.transport import BrokenOff, Transport
+from steppe.protocol.transport import ConnectionDropped, Transport
 
 # 0.1.0 accepts no other number. Changes to messages are negotiated as features instead.
 PROTOCOL_VERSION = 1
@@ -128,7 +128,7 @@ class WebSocketDialer:
     def _cause(self, error: Exception) -> str:
         if isinstance(error, aiohttp.ClientSSLError):
             return f"TLS failed: {error.__cause__}"
-        if self._transport.certificates.dialling and isinstance(error, BrokenOff):
+        if self._transport.certificates.dialling and isinstance(error, ConnectionDropped):
             return "it hung up, as it does on a certificate that has expired or is of another CA"
         return str(error) or "no answer"
 

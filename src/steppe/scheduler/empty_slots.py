@@ -6,9 +6,9 @@ from steppe.model.allocation import Allocation, allocation_name
 from steppe.model.job import Job, TaskGroup
 from steppe.model.policies import ReschedulePolicy
 from steppe.model.time import Instant, to_instant
-from steppe.scheduler.draft import Draft, PlacementKind
 from steppe.scheduler.messages import alloc_label, format_time
 from steppe.scheduler.placement import PlacementRequest
+from steppe.scheduler.plan_builder import PlacementKind, PlanBuilder
 from steppe.scheduler.reschedule import next_retry
 from steppe.scheduler.rollout import Rollout
 from steppe.scheduler.slots import Slot
@@ -28,7 +28,7 @@ _STATUS_PHRASES = {
 class EmptySlotFiller:
     """Makes the placement requests for one group's empty slots."""
 
-    def __init__(self, builder: Draft, group: TaskGroup, rollout: Rollout) -> None:
+    def __init__(self, builder: PlanBuilder, group: TaskGroup, rollout: Rollout) -> None:
         self._builder, self._group, self._rollout = builder, group, rollout
 
     def request(self, slot: Slot) -> PlacementRequest | None:

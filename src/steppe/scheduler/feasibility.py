@@ -59,7 +59,7 @@ class Feasibility:
         """
         return self._in_pool(node) and self._in_datacenters(node) and not self._unmet(node)
 
-    def shortlist(self, state: State, index: int | None = None) -> FeasibleNodeCache:
+    def node_cache(self, state: State, index: int | None = None) -> FeasibleNodeCache:
         """The cache of this group's feasible nodes. Call `catch_up` on it before use.
 
         With an allocation's `index`, it is a new one that also checks `per_alloc` volumes.
@@ -67,7 +67,7 @@ class Feasibility:
         make = partial(FeasibleNodeCache, partial(self._filter, index), self._traits)
         return get_cache(state, self._cache_key(), make) if index is None else make()
 
-    def survey(self, node_cache: FeasibleNodeCache) -> CandidateNodes:
+    def candidates(self, node_cache: FeasibleNodeCache) -> CandidateNodes:
         metric = node_cache.metric(self._job.node_pool, self.blockers)
         return CandidateNodes(node_cache.nodes, metric, node_cache)
 
@@ -118,7 +118,7 @@ class Feasibility:
         for constraint in self._constraints:
             if not meets(node, constraint):
                 return str(constraint)
-        return self._features.lack(node)
+        return self._features.why_unsupported(node)
 
     def _missing(self, node: Node, index: int | None) -> str:
         """What the node lacks for a new allocation: Consul, a driver, a volume or a network."""

@@ -12,7 +12,7 @@ class NodeFeatures:
     def __init__(self, job: Job, group: TaskGroup) -> None:
         self.needed = used(replace(job, task_groups=(group,)), FEATURES)
 
-    def lack(self, node: Fingerprint) -> str:
+    def why_unsupported(self, node: Fingerprint) -> str:
         """A message that names the first missing feature, or "" if the node has them all."""
         for feature in self.needed:
             if feature in missing_on(node):

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from steppe.model.metrics import AllocMetric
 from steppe.model.node import Node
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.tables import State
 
 _MAX_CACHES = 32  # caches, for each state
@@ -74,11 +74,11 @@ class FeasibleNodeCache:
         reasons = dict.fromkeys(blockers, 0)
         for (datacenter, reasons_filtered, node_class), count in self._result_counts.items():
             if datacenter is not None:
-                shift(available, datacenter, count)
+                add_count(available, datacenter, count)
             for reason in reasons_filtered:
-                shift(reasons, reason, count)
+                add_count(reasons, reason, count)
             if node_class:
-                shift(classes, node_class, count)
+                add_count(classes, node_class, count)
         return AllocMetric(
             node_pool=node_pool,
             nodes_in_pool=sum(self._result_counts.values()),
@@ -109,7 +109,7 @@ class FeasibleNodeCache:
     def _remove(self, node_id: str) -> None:
         _, result = self._results.pop(node_id, (None, None))
         if result:
-            shift(self._result_counts, result, -1)
+            add_count(self._result_counts, result, -1)
         if self._feasible.pop(node_id, None):
             del self._capacities[node_id]
             self._snapshot = None
@@ -118,7 +118,7 @@ class FeasibleNodeCache:
         self._results[node.id] = node, (result := self._filter(node))
         if not result:
             return
-        shift(self._result_counts, result, 1)
+        add_count(self._result_counts, result, 1)
         if result.datacenter is not None and not result.reasons_filtered:
             cpu, memory_mb = node.usable_cpu, node.usable_memory_mb
             self._capacities[node.id] = cpu, memory_mb, (cpu, memory_mb, self._traits(node))

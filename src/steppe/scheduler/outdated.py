@@ -5,8 +5,8 @@ from typing import NamedTuple
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.scheduler.distinct import DistinctConstraints
-from steppe.scheduler.draft import Draft
-from steppe.scheduler.pace import SCAN_COST
+from steppe.scheduler.pacing import SCAN_COST
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.state.steps import Steps, slices
 
 
@@ -15,7 +15,9 @@ class OutdatedAllocs(NamedTuple):
     destructive: list[Allocation]  # in the order in which to replace them
 
 
-def needs_destructive_update(builder: Draft, group: TaskGroup, allocation: Allocation) -> bool:
+def needs_destructive_update(
+    builder: PlanBuilder, group: TaskGroup, allocation: Allocation
+) -> bool:
     if builder.is_current(allocation):
         return False
     if builder.must_replace(allocation):
@@ -27,7 +29,7 @@ def needs_destructive_update(builder: Draft, group: TaskGroup, allocation: Alloc
     return node is None or not feasibility.allows(node) or bool(feasibility.blockers)
 
 
-def find_outdated(builder: Draft, group: TaskGroup) -> Steps[OutdatedAllocs]:
+def find_outdated(builder: PlanBuilder, group: TaskGroup) -> Steps[OutdatedAllocs]:
     old: list[tuple[int, int, str, Allocation]] = []
     for part in slices(builder.copies(group.name)):
         stale = (each for each in part if not builder.is_current(each) and each.is_live)

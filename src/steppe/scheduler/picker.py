@@ -18,8 +18,8 @@ from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.model.node import Node
 from steppe.scheduler.distinct import DistinctConstraints, UsageKey
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.feasibility import CandidateNodes
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.preemption import eviction_cost, find_victims, may_preempt
 from steppe.scheduler.ranking import Ranking
 from steppe.scheduler.resources import GroupResources
@@ -50,7 +50,7 @@ class NodePicker:
     """
 
     def __init__(
-        self, builder: Draft, job: Job, group: TaskGroup, candidates: CandidateNodes
+        self, builder: PlanBuilder, job: Job, group: TaskGroup, candidates: CandidateNodes
     ) -> None:
         self._builder, self._group = builder, group.name
         self._preempts = may_preempt(builder)

@@ -17,14 +17,14 @@ from steppe.model.allocation import (
 from steppe.model.ids import new_id
 from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
-from steppe.scheduler.draft import Draft, PlacementKind
 from steppe.scheduler.feasibility import CandidateNodes
 from steppe.scheduler.messages import alloc_label, pluralize
-from steppe.scheduler.pace import ATTEMPT, SCAN_COST
+from steppe.scheduler.pacing import PLACEMENT_COST, SCAN_COST
 from steppe.scheduler.picker import NodeChoice, NodePicker
+from steppe.scheduler.plan_builder import PlacementKind, PlanBuilder
 from steppe.scheduler.slots import Slot
 from steppe.scheduler.volumes import is_per_alloc
-from steppe.state.consumption import Charge
+from steppe.state.consumption import QuotaCharge
 from steppe.state.steps import Steps
 
 _id = attrgetter("id")
@@ -54,7 +54,7 @@ class PlacementRequest(msgspec.Struct, frozen=True, gc=False):
 
 
 def place(
-    builder: Draft, name: str, requests: Sequence[PlacementRequest], limit: int | None = None
+    builder: PlanBuilder, name: str, requests: Sequence[PlacementRequest], limit: int | None = None
 ) -> Steps[None]:
     """Place each request that finds a node, up to `limit` for each job version."""
     by_version: dict[int, list[PlacementRequest]] = defaultdict(list)
@@ -73,7 +73,7 @@ def place(
 
 
 def _record_unplaced(
-    builder: Draft, name: str, missed: Sequence[PlacementRequest], metric: AllocMetric
+    builder: PlanBuilder, name: str, missed: Sequence[PlacementRequest], metric: AllocMetric
 ) -> None:
     unplaced = builder.unplaced[name]
     unplaced += [request.kind for request in missed]
@@ -84,7 +84,7 @@ class _Placer:
     """Places the requests of one version of a group."""
 
     def __init__(
-        self, builder: Draft, job: Job, group: TaskGroup, candidates: CandidateNodes
+        self, builder: PlanBuilder, job: Job, group: TaskGroup, candidates: CandidateNodes
     ) -> None:
         self._builder, self._job, self._group = builder, job, group
         self._picker = NodePicker(builder, job, group, candidates)
@@ -103,7 +103,7 @@ class _Placer:
                 limit -= 1
             elif not request.slot.node_id or self._counts_as_failure(request):
                 missed.append(request)
-            if self._builder.pacer.should_yield(ATTEMPT):
+            if self._builder.pacer.should_yield(PLACEMENT_COST):
                 yield
         if missed := missed[:limit]:
             if self._is_per_alloc:
@@ -113,11 +113,13 @@ class _Placer:
     def _reset_picker(self, request: PlacementRequest) -> Steps[None]:
         """Build a picker for this request: with `per_alloc` volumes, each index has its nodes."""
         builder, feasibility = self._builder, self._builder.feasibility(self._job, self._group)
-        node_cache = feasibility.shortlist(builder.state, request.slot.number)
+        node_cache = feasibility.node_cache(builder.state, request.slot.number)
         yield from node_cache.catch_up(builder.state)
-        self._picker = NodePicker(builder, self._job, self._group, feasibility.survey(node_cache))
+        self._picker = NodePicker(
+            builder, self._job, self._group, feasibility.candidates(node_cache)
+        )
         yield from builder.pacer.spend(
-            ATTEMPT * len(builder.state.nodes) + SCAN_COST * builder.placements
+            PLACEMENT_COST * len(builder.state.nodes) + SCAN_COST * builder.placements
         )
 
     def _counts_as_failure(self, request: PlacementRequest) -> bool:
@@ -156,7 +158,9 @@ class _Placer:
             violations = budget.violations([allocation], [*freed, *pick.victims])
         elif node := next(iter(picker.nodes.values()), None):
             # No node has room. Check the quota too, so that both causes are reported.
-            charge = Charge(cpu=picker.resources.cpu_on(node), memory_mb=picker.resources.memory_mb)
+            charge = QuotaCharge(
+                cpu=picker.resources.cpu_on(node), memory_mb=picker.resources.memory_mb
+            )
             violations = budget.forecast_violations(charge, self._job.node_pool, freed)
         else:
             return True

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from steppe.model.allocation import Allocation
 from steppe.model.node import Node
-from steppe.scheduler.draft import Draft
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.resources import GroupResources
 from steppe.state.tables import State
 
 PRIORITY_GAP = 10
 
 
-def may_preempt(builder: Draft) -> bool:
+def may_preempt(builder: PlanBuilder) -> bool:
     settings = builder.state.scheduler_configuration.preemption_config
     return {
         "service": settings.service_scheduler_enabled,
@@ -21,7 +21,7 @@ def may_preempt(builder: Draft) -> bool:
     }[builder.job.type]
 
 
-def find_victims(builder: Draft, node: Node, resources: GroupResources) -> list[Allocation]:
+def find_victims(builder: PlanBuilder, node: Node, resources: GroupResources) -> list[Allocation]:
     """A minimal set of low-priority allocations to evict. Empty if no set makes enough room."""
     state, highest = builder.state, builder.job.priority - PRIORITY_GAP
     candidates = [

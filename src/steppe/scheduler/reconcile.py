@@ -5,12 +5,12 @@ from itertools import chain
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.metrics import AllocMetric
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.empty_slots import EmptySlotFiller
 from steppe.scheduler.messages import alloc_label, failure_reasons, pluralize
 from steppe.scheduler.outdated import find_outdated
-from steppe.scheduler.pace import EDIT_COST, SCAN_COST
+from steppe.scheduler.pacing import EDIT_COST, SCAN_COST
 from steppe.scheduler.placement import PlacementRequest, place
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.rollout import Rollout
 from steppe.scheduler.skipping import FullPassNeeded
 from steppe.scheduler.slots import NOT_NEEDED, Slot, canary_slots, is_reachable, regular_slots
@@ -18,7 +18,7 @@ from steppe.scheduler.survivor import SurvivorPicker
 from steppe.state.steps import Steps, slices
 
 
-def reconcile(builder: Draft, group: TaskGroup) -> Steps[None]:
+def reconcile(builder: PlanBuilder, group: TaskGroup) -> Steps[None]:
     rollout = Rollout(builder, group)
     yield from _stop_migrating(builder, group)
     slots = yield from regular_slots(builder, group)
@@ -48,7 +48,7 @@ def reconcile(builder: Draft, group: TaskGroup) -> Steps[None]:
     _report_failure(builder, group)
 
 
-def _stop_migrating(builder: Draft, group: TaskGroup) -> Steps[None]:
+def _stop_migrating(builder: PlanBuilder, group: TaskGroup) -> Steps[None]:
     """Stop the allocations marked to migrate, whether or not there is room elsewhere."""
     for each in builder.copies(group.name):
         if each.desired_transition.migrate and each.is_live:
@@ -56,7 +56,7 @@ def _stop_migrating(builder: Draft, group: TaskGroup) -> Steps[None]:
             yield from builder.pacer.spend(EDIT_COST)
 
 
-def _deduplicate(builder: Draft, group: TaskGroup, slot: Slot) -> Allocation | None:
+def _deduplicate(builder: PlanBuilder, group: TaskGroup, slot: Slot) -> Allocation | None:
     """Return the slot's one reachable allocation, and stop any duplicates.
 
     A canary's promotion leaves two in a slot. Those on disconnected nodes stay until the node
@@ -77,7 +77,10 @@ def _deduplicate(builder: Draft, group: TaskGroup, slot: Slot) -> Allocation | N
 
 
 def _replace_outdated(
-    builder: Draft, group: TaskGroup, rollout: Rollout, outdated: list[tuple[Slot, Allocation]]
+    builder: PlanBuilder,
+    group: TaskGroup,
+    rollout: Rollout,
+    outdated: list[tuple[Slot, Allocation]],
 ) -> Steps[None]:
     """Make as many destructive updates as the rollout allows, and say why the rest wait."""
     if not outdated:
@@ -106,7 +109,9 @@ def _replace_outdated(
         )
 
 
-def _update(builder: Draft, rollout: Rollout, slot: Slot, old: Allocation) -> PlacementRequest:
+def _update(
+    builder: PlanBuilder, rollout: Rollout, slot: Slot, old: Allocation
+) -> PlacementRequest:
     return PlacementRequest(
         slot=slot,
         job=builder.job,
@@ -118,7 +123,7 @@ def _update(builder: Draft, rollout: Rollout, slot: Slot, old: Allocation) -> Pl
     )
 
 
-def _update_in_place(builder: Draft, rollout: Rollout, allocation: Allocation) -> None:
+def _update_in_place(builder: PlanBuilder, rollout: Rollout, allocation: Allocation) -> None:
     job = builder.job
     builder.edit(
         allocation,
@@ -131,7 +136,7 @@ def _update_in_place(builder: Draft, rollout: Rollout, allocation: Allocation) -
         builder.edit(allocation, deployment_id=rollout.active_id, deployment_status=None)
 
 
-def _report_failure(builder: Draft, group: TaskGroup) -> None:
+def _report_failure(builder: PlanBuilder, group: TaskGroup) -> None:
     name = group.name
     if builder.is_system and group.count and name not in builder.failed:
         nodes, metric, _ = builder.candidates(group)

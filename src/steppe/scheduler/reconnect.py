@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.policies import DisconnectStrategy
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.messages import alloc_label
-from steppe.scheduler.pace import ATTEMPT, SCAN_COST
+from steppe.scheduler.pacing import PLACEMENT_COST, SCAN_COST
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.slots import slot_key
 from steppe.scheduler.survivor import SurvivorPicker
 from steppe.state.steps import Steps, slices
@@ -24,7 +24,7 @@ def rivals(returning: Allocation, slot: Iterable[Allocation]) -> list[Allocation
     return [each for each in slot if each.is_wanted and each.id != returning.id]
 
 
-def reconcile_reconnected(builder: Draft, group: TaskGroup) -> Steps[None]:
+def reconcile_reconnected(builder: PlanBuilder, group: TaskGroup) -> Steps[None]:
     copies = builder.copies(group.name)
     if not (returning := [each for each in copies if each.returning]):
         return
@@ -42,11 +42,11 @@ def reconcile_reconnected(builder: Draft, group: TaskGroup) -> Steps[None]:
             _keep_one(builder, picker, allocation, others)
         else:
             _drop_ended(builder, allocation, others)
-        yield from builder.pacer.spend(ATTEMPT)
+        yield from builder.pacer.spend(PLACEMENT_COST)
 
 
 def _keep_one(
-    builder: Draft, picker: SurvivorPicker, returning: Allocation, others: list[Allocation]
+    builder: PlanBuilder, picker: SurvivorPicker, returning: Allocation, others: list[Allocation]
 ) -> None:
     copies = [returning, *others]
     survivor, occasion = picker.pick(copies), f"When node {returning.node_name} reconnected"
@@ -64,7 +64,7 @@ def _keep_one(
     builder.edit(survivor, reason, returning=False, next_allocation="", followup_eval_id="")
 
 
-def _drop_ended(builder: Draft, returning: Allocation, others: list[Allocation]) -> None:
+def _drop_ended(builder: PlanBuilder, returning: Allocation, others: list[Allocation]) -> None:
     """Handle an allocation that ended while disconnected. It never displaces another.
 
     If the slot has no live allocation, the usual rules for rescheduling apply.

@@ -10,13 +10,13 @@ from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment, DeploymentState, running_description
 from steppe.model.ids import new_id, short
 from steppe.model.job import Job, TaskGroup
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.outdated import find_outdated
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.slots import is_reachable
 from steppe.state.steps import Steps
 
 
-def cancel_superseded(builder: Draft) -> None:
+def cancel_superseded(builder: PlanBuilder) -> None:
     """Cancel the active deployments of earlier versions, and find the current version's."""
     job = builder.job
     why = "because job is stopped" if job.stop else "due to newer version of job"
@@ -28,7 +28,7 @@ def cancel_superseded(builder: Draft) -> None:
             builder.cancelled.append(replace(ended, status_description=f"Cancelled {why}"))
 
 
-def open_deployment(builder: Draft) -> Steps[None]:
+def open_deployment(builder: PlanBuilder) -> Steps[None]:
     """Create the current version's deployment, unless it has ever had one.
 
     An allocation that turns up after the deployment has ended therefore starts no second one.
@@ -59,7 +59,7 @@ def open_deployment(builder: Draft) -> Steps[None]:
         )
 
 
-def resize_system_deployment(builder: Draft) -> None:
+def resize_system_deployment(builder: PlanBuilder) -> None:
     """Resize a system job's deployment to the nodes that now run the job."""
     deployment = builder.deployment
     if not (builder.is_system and deployment and deployment.is_active):
@@ -74,7 +74,7 @@ def resize_system_deployment(builder: Draft) -> None:
         builder.deployment = None  # no node runs the job yet, so do not create one
 
 
-def _canaries(builder: Draft, group: TaskGroup, setting: int) -> Steps[int]:
+def _canaries(builder: PlanBuilder, group: TaskGroup, setting: int) -> Steps[int]:
     """How many canaries the group needs. In a system job, `setting` is a percentage of nodes."""
     if not setting or not (outdated := (yield from find_outdated(builder, group)).destructive):
         return 0
@@ -84,7 +84,7 @@ def _canaries(builder: Draft, group: TaskGroup, setting: int) -> Steps[int]:
     return min(ceil(setting * len(nodes) / 100), sum(each.node_id in nodes for each in outdated))
 
 
-def _resized(builder: Draft, group: TaskGroup, deployment: Deployment) -> DeploymentState:
+def _resized(builder: PlanBuilder, group: TaskGroup, deployment: Deployment) -> DeploymentState:
     part = deployment.task_groups[group.name]
     feasible = builder.candidates(group).nodes
 
@@ -107,7 +107,7 @@ def _resized(builder: Draft, group: TaskGroup, deployment: Deployment) -> Deploy
 class Rollout:
     """One group's view of the deployment of the job's current version, if there is one."""
 
-    def __init__(self, builder: Draft, group: TaskGroup) -> None:
+    def __init__(self, builder: PlanBuilder, group: TaskGroup) -> None:
         self._builder, self._group = builder, group
         self._id, self._status, self.canaries = "", "", 0
         self.active_id = ""  # the active deployment, which new allocations join

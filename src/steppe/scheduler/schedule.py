@@ -5,8 +5,8 @@ from random import Random
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
 from steppe.model.time import Instant
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.plan import Plan
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.reconcile import reconcile
 from steppe.scheduler.reconnect import reconcile_reconnected
 from steppe.scheduler.rollout import cancel_superseded, open_deployment, resize_system_deployment
@@ -24,12 +24,16 @@ def schedule(
     """Make the plan. A long one yields: if the state changes meanwhile, check it with `fits`."""
     job = job or Job(namespace=evaluation.namespace, id=evaluation.job_id, stop=True)
     try:
-        return (yield from build_plan(Draft(state, job, evaluation, now, rng, skip_steady=True)))
+        return (
+            yield from build_plan(PlanBuilder(state, job, evaluation, now, rng, skip_steady=True))
+        )
     except FullPassNeeded:
-        return (yield from build_plan(Draft(state, job, evaluation, now, rng, skip_steady=False)))
+        return (
+            yield from build_plan(PlanBuilder(state, job, evaluation, now, rng, skip_steady=False))
+        )
 
 
-def build_plan(builder: Draft) -> Steps[Plan]:
+def build_plan(builder: PlanBuilder) -> Steps[Plan]:
     """Run the scheduler's stages in order."""
     job = builder.job
     groups = () if job.stop or job.is_template else job.task_groups

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from steppe.jobspec.changes import needs_replacement
 from steppe.model.allocation import Allocation
 from steppe.model.job import Job, TaskGroup
-from steppe.state.counts import shift
-from steppe.state.rosters import Roster, Steady
+from steppe.state.classified_allocs import ClassifiedAllocs, SteadyAllocs
+from steppe.state.counts import add_count
 from steppe.state.tables import State
 
 
@@ -26,18 +26,20 @@ class FullPassNeeded(Exception):
 
 def split_steady(state: State, job: Job) -> tuple[list[Allocation], dict[str, SkippedSlots]] | None:
     """The allocations to examine, and each group's skipped slots. None if none can be skipped."""
-    roster = state.rosters[job.key]
+    classified = state.classified_allocs[job.key]
     # A system job's slots come and go with the nodes.
-    if not roster.steady or job.type not in ("service", "batch") or job.stop or job.is_template:
+    if not classified.steady or job.type not in ("service", "batch") or job.stop or job.is_template:
         return None
-    earlier = [version for _, version in roster.live if version != job.job_modify_index]
+    earlier = [version for _, version in classified.live if version != job.job_modify_index]
     if earlier and not _is_simple_rollout(state, job, earlier):
         return None
-    to_examine, skipped = list(roster.others.values()), {}
+    to_examine, skipped = list(classified.others.values()), {}
     for group in job.task_groups:
-        new = roster.steady.get((job.job_modify_index, group.name)) or Steady()
-        old = (roster.steady.get((earlier[0], group.name)) if earlier else None) or Steady()
-        examined = _indexes_to_examine(roster, group, new, old, is_rolling=bool(earlier))
+        new = classified.steady.get((job.job_modify_index, group.name)) or SteadyAllocs()
+        old = (
+            classified.steady.get((earlier[0], group.name)) if earlier else None
+        ) or SteadyAllocs()
+        examined = _indexes_to_examine(classified, group, new, old, is_rolling=bool(earlier))
         skipped[group.name] = _skip(group, new, old, examined, to_examine)
     return to_examine, skipped
 
@@ -45,7 +47,9 @@ def split_steady(state: State, job: Job) -> tuple[list[Allocation], dict[str, Sk
 def _is_simple_rollout(state: State, job: Job, earlier: list[int]) -> bool:
     """Whether there is one earlier version, replaced destructively under `max_parallel`."""
     old = state.job_versions[(*job.key, earlier[0])]
-    names = {name for version, name in state.rosters[job.key].steady if version == earlier[0]}
+    names = {
+        name for version, name in state.classified_allocs[job.key].steady if version == earlier[0]
+    }
     paced = {each.name for each in job.task_groups if each.update and each.update.max_parallel}
     return (
         len(earlier) == 1
@@ -56,10 +60,15 @@ def _is_simple_rollout(state: State, job: Job, earlier: list[int]) -> bool:
 
 
 def _indexes_to_examine(
-    roster: Roster, group: TaskGroup, new: Steady, old: Steady, *, is_rolling: bool
+    classified: ClassifiedAllocs,
+    group: TaskGroup,
+    new: SteadyAllocs,
+    old: SteadyAllocs,
+    *,
+    is_rolling: bool,
 ) -> set[int]:
     """The indexes that may need a change: unsteady, beyond the count, or next in the rollout."""
-    examined = {each.index for each in roster.others.values() if each.task_group == group.name}
+    examined = {each.index for each in classified.others.values() if each.task_group == group.name}
     for held in (new.by_index, old.by_index):
         if held and max(held) >= group.count:
             examined.update(index for index in held if index >= group.count)
@@ -71,16 +80,20 @@ def _indexes_to_examine(
 
 
 def _skip(
-    group: TaskGroup, new: Steady, old: Steady, examined: set[int], to_examine: list[Allocation]
+    group: TaskGroup,
+    new: SteadyAllocs,
+    old: SteadyAllocs,
+    examined: set[int],
+    to_examine: list[Allocation],
 ) -> SkippedSlots:
     """Summarise the skipped slots, and append the allocations of the others to `to_examine`."""
     on_node = new.on_node.copy()
     for node_id, copies in old.on_node.items():
-        shift(on_node, node_id, copies)
+        add_count(on_node, node_id, copies)
     for held in (old.by_index, new.by_index):
         for allocation in filter(None, map(held.get, sorted(examined))):
             to_examine.append(allocation)
-            shift(on_node, allocation.node_id, -1)
+            add_count(on_node, allocation.node_id, -1)
     vacant = filterfalse(new.by_index.__contains__, range(group.count))
     unheld = examined.union(filterfalse(old.by_index.__contains__, vacant))
     outdated = len(old.by_index) - len(examined & old.by_index.keys())

@@ -11,8 +11,8 @@ import msgspec
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
-from steppe.scheduler.draft import Draft
-from steppe.scheduler.pace import EDIT_COST, SCAN_COST
+from steppe.scheduler.pacing import EDIT_COST, SCAN_COST
+from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.state.steps import Steps, slices
 
 NOT_NEEDED = "alloc not needed due to job update"
@@ -27,7 +27,7 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     canary: bool = False
 
 
-def slot_key(builder: Draft, allocation: Allocation) -> tuple[str, str]:
+def slot_key(builder: PlanBuilder, allocation: Allocation) -> tuple[str, str]:
     """A key that is equal for all allocations of one slot, replacements included."""
     if builder.is_system:
         return allocation.name, allocation.node_id
@@ -39,7 +39,7 @@ def is_reachable(allocation: Allocation) -> bool:
     return allocation.is_live and allocation.client_status != "unknown"
 
 
-def regular_slots(builder: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
+def regular_slots(builder: PlanBuilder, group: TaskGroup) -> Steps[Iterator[Slot]]:
     """The group's slots, except canary slots and skipped ones."""
     by_node: dict[str, dict[int, list[Allocation]]] = defaultdict(dict)
     for part in slices(builder.copies(group.name)):
@@ -60,7 +60,7 @@ def regular_slots(builder: Draft, group: TaskGroup) -> Steps[Iterator[Slot]]:
 
 
 def canary_slots(
-    builder: Draft, group: TaskGroup, wanted: int, outdated: Iterable[Allocation]
+    builder: PlanBuilder, group: TaskGroup, wanted: int, outdated: Iterable[Allocation]
 ) -> list[Slot]:
     """The deployment's canary slots: existing ones, then the indexes of outdated allocations."""
     assert builder.deployment
@@ -72,7 +72,7 @@ def canary_slots(
     return [Slot(found.get(index, ()), index, canary=True) for index in list(indexes)[:wanted]]
 
 
-def stop_surplus(builder: Draft) -> Steps[None]:
+def stop_surplus(builder: PlanBuilder) -> Steps[None]:
     """Stop every allocation whose slot is gone."""
     groups = {group.name: group for group in builder.job.task_groups}
     for part in slices(builder.stored):
@@ -83,7 +83,9 @@ def stop_surplus(builder: Draft) -> Steps[None]:
         yield from builder.pacer.spend(SCAN_COST * len(part) + EDIT_COST * (builder.edits - edits))
 
 
-def _why_surplus(builder: Draft, group: TaskGroup | None, allocation: Allocation) -> str | None:
+def _why_surplus(
+    builder: PlanBuilder, group: TaskGroup | None, allocation: Allocation
+) -> str | None:
     if not builder.owns(allocation):
         return "its job was purged"
     if builder.job.stop:

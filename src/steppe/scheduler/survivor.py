@@ -7,8 +7,8 @@ from typing import NamedTuple
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.time import to_instant
-from steppe.scheduler.draft import Draft
 from steppe.scheduler.outdated import needs_destructive_update
+from steppe.scheduler.plan_builder import PlanBuilder
 
 
 class _Criterion(NamedTuple):
@@ -19,7 +19,7 @@ class _Criterion(NamedTuple):
 class SurvivorPicker:
     """Compares allocations by a list of criteria. The first on which two differ decides."""
 
-    def __init__(self, builder: Draft, group: TaskGroup, strategy: str) -> None:
+    def __init__(self, builder: PlanBuilder, group: TaskGroup, strategy: str) -> None:
         self._builder, self._group = builder, group
         rule = f'(reconcile = "{strategy}")'
         older = _Criterion(lambda each: -each.create_index, f"is the older copy {rule}")

@@ -6,7 +6,7 @@ from steppe.auth.settings import AclSettings
 from steppe.model.cluster import SchedulerConfiguration
 from steppe.model.time import HOUR, MINUTE, SECOND, Duration
 from steppe.server.mesh.settings import MeshSettings
-from steppe.server.security.identity_settings import IdentitySettings
+from steppe.server.security.identity_settings import ServerIdentitySettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,5 +23,5 @@ class ServerConfig:
     node_gc_threshold: Duration = 24 * HOUR
     acl: AclSettings = field(default_factory=AclSettings)
     mesh: MeshSettings = field(default_factory=MeshSettings)
-    identities: IdentitySettings = field(default_factory=IdentitySettings)
+    identities: ServerIdentitySettings = field(default_factory=ServerIdentitySettings)
     default_scheduler_config: SchedulerConfiguration = field(default_factory=SchedulerConfiguration)

@@ -43,7 +43,7 @@ class _BufferedCommit(NamedTuple):
     changes: Sequence[Change]
 
 
-class Events:
+class EventBuffer:
     """Recent commits, in one bounded buffer that all readers share. A slow one holds no memory."""
 
     def __init__(self, store: Store) -> None:

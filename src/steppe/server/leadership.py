@@ -8,13 +8,13 @@ from typing import Any, Protocol
 from steppe import __version__
 from steppe.model.errors import Conflict, NotFound, Unavailable
 from steppe.model.release import THIS_RELEASE
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.store import Store
 
-PATIENCE_SECONDS = 6  # longer than an election takes, with the default lease
+LEADER_WAIT_SECONDS = 6  # longer than an election takes, with the default lease
 
 _PARTING_SECONDS = 1  # in which a leader that has stepped down can finish its answers
-_UNNAMED = Member(
+_UNNAMED = ServerMember(
     name="server", rpc_address="", http_address="", version=__version__, release=THIS_RELEASE
 )
 
@@ -23,13 +23,13 @@ class Leadership(Protocol):
     """A server's view of the other servers, and of which one leads."""
 
     @property
-    def me(self) -> Member: ...
+    def me(self) -> ServerMember: ...
 
     @property
-    def members(self) -> Sequence[Member]: ...
+    def members(self) -> Sequence[ServerMember]: ...
 
     @property
-    def leader(self) -> Member | None: ...
+    def leader(self) -> ServerMember | None: ...
 
     @property
     def is_leader(self) -> bool: ...
@@ -54,13 +54,13 @@ class Leadership(Protocol):
         """Call `lead` for each of this server's terms, and cancel it when the term ends."""
 
 
-class Alone:
+class SingleServer:
     """The `Leadership` of a server on SQLite, whose one term lasts as long as it runs."""
 
     is_leader = True
     seconds_since_contact = 0.0
 
-    def __init__(self, me: Member = _UNNAMED) -> None:
+    def __init__(self, me: ServerMember = _UNNAMED) -> None:
         self.me = self.leader = me
         self.members = (me,)
 
@@ -86,11 +86,11 @@ class Alone:
         await lead()
 
 
-class Interrupted(Unavailable):
+class LeaderLost(Unavailable):
     """The leader was lost during a request, which may or may not have taken effect."""
 
 
-async def find_leader(leadership: Leadership, seconds: float) -> Member | None:
+async def find_leader(leadership: Leadership, seconds: float) -> ServerMember | None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await leadership.wait_for(lambda: leadership.leader is not None)
@@ -98,8 +98,10 @@ async def find_leader(leadership: Leadership, seconds: float) -> Member | None:
 
 
 @contextlib.asynccontextmanager
-async def while_led(leadership: Leadership, by: Member | None = None) -> AsyncIterator[None]:
-    """Raise `Interrupted` in the block if there is no leader for long, or `by` is replaced.
+async def until_leader_lost(
+    leadership: Leadership, by: ServerMember | None = None
+) -> AsyncIterator[None]:
+    """Raise `LeaderLost` in the block if there is no leader for long, or `by` is replaced.
 
     A server that is frozen or cut off closes no connection, so nothing else would end the wait.
     """
@@ -110,7 +112,7 @@ async def while_led(leadership: Leadership, by: Member | None = None) -> AsyncIt
     async def watch() -> None:
         while True:
             await leadership.wait_for(has_changed)
-            leader = await find_leader(leadership, PATIENCE_SECONDS)
+            leader = await find_leader(leadership, LEADER_WAIT_SECONDS)
             if has_changed():
                 scope.reschedule(loop.time() + (_PARTING_SECONDS if leader else 0))
                 return
@@ -127,4 +129,4 @@ async def while_led(leadership: Leadership, by: Member | None = None) -> AsyncIt
         if not scope.expired():
             raise
         cause = "another server leads now" if leadership.leader else leadership.why_not_leader()
-        raise Interrupted(cause) from None
+        raise LeaderLost(cause) from None

@@ -12,13 +12,13 @@ from steppe.model.time import Clock, Instant
 from steppe.server import bootstrap, garbage
 from steppe.server.config import ServerConfig
 from steppe.server.controller import AffectedKeys, Controller
-from steppe.server.events import Events
-from steppe.server.fleet import drains, nodes
+from steppe.server.events import EventBuffer
+from steppe.server.fleet import drains, mesh_proxies, nodes
 from steppe.server.fleet.liveness import Liveness
-from steppe.server.fleet.sessions import Sessions
+from steppe.server.fleet.sessions import SessionRegistry
 from steppe.server.fleet.watches import LookupWatches
-from steppe.server.leadership import Alone, Leadership
-from steppe.server.mesh import authority, survey
+from steppe.server.leadership import Leadership, SingleServer
+from steppe.server.mesh import authority
 from steppe.server.scheduling import rollouts
 from steppe.server.scheduling.evaluator import Evaluator
 from steppe.server.security import signing_keys, tokens
@@ -46,11 +46,11 @@ class Server:
         leadership: Leadership | None = None,
     ) -> None:
         self.config = config
-        self.leadership: Leadership = leadership or Alone()
-        self.is_alone = isinstance(self.leadership, Alone)
+        self.leadership: Leadership = leadership or SingleServer()
+        self.is_single = isinstance(self.leadership, SingleServer)
         self.store = Store(journal, clock, rng)
         self.state = self.store.state
-        self.events = Events(self.store)
+        self.events = EventBuffer(self.store)
         self.upgrader = Upgrader(self.store, self.leadership)
         self.ready = asyncio.Event()
         self.evaluator: Evaluator | None = None  # of this server's latest term
@@ -60,10 +60,12 @@ class Server:
         self.identities = Identities(self.store, self.keyring, config.identities, config.region)
         self.authority = authority.CertificateAuthority(self.store, self.keyring, config.mesh)
         self.watches = LookupWatches(self.store, self.keyring, self.access, self.authority)
-        self._sessions = Sessions(self.store, config, self._liveness, self.watches, self.access)
+        self._sessions = SessionRegistry(
+            self.store, config, self._liveness, self.watches, self.access
+        )
 
     @property
-    def sessions(self) -> Sessions:
+    def sessions(self) -> SessionRegistry:
         """The nodes' sessions. Raises NotLeader on a follower, which holds none."""
         if not self.leadership.is_leader:
             raise NotLeader(self.leadership.why_not_leader())
@@ -74,7 +76,7 @@ class Server:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.run())
             tasks.create_task(self.leadership.run(self.store, self._lead))
-            if not self.is_alone:
+            if not self.is_single:
                 tasks.create_task(retry_forever("peers", self._keep_peers))
                 await self.store.wait_for([self.state.keys], lambda: bool(self.state.keys))
                 self.ready.set()
@@ -93,7 +95,9 @@ class Server:
             "liveness": self._liveness.run,
             "upgrader": partial(self.upgrader.run, sessions.end_all),
             "garbage collection": partial(garbage.keep_collecting, store, self.config),
-            "mesh activation": partial(survey.keep_activating, store, self.authority, sessions),
+            "mesh activation": partial(
+                mesh_proxies.keep_activating, store, self.authority, sessions
+            ),
         }
         with sessions.open():
             async with asyncio.TaskGroup() as tasks:

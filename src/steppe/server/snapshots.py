@@ -10,7 +10,7 @@ from steppe.model.errors import Invalid
 from steppe.model.job import Job
 from steppe.model.node import Node
 from steppe.model.record import Record
-from steppe.server.scheduling import evaluations
+from steppe.server import evaluations
 from steppe.server.security import tokens
 from steppe.server.security.keyring import Keyring
 from steppe.state import summaries
@@ -49,7 +49,9 @@ def restore(tx: Transaction, keyring: Keyring, snapshot: Snapshot) -> None:
             evaluations.request(tx, job.key, "snapshot-restore")
 
 
-def _keep_acl_bootstrap(state: State, keyring: Keyring, tables: _Tables) -> list[tokens.Issued]:
+def _keep_acl_bootstrap(
+    state: State, keyring: Keyring, tables: _Tables
+) -> list[tokens.IssuedToken]:
     """Keep the ACL bootstrap if the snapshot predates it, or anyone could bootstrap again.
 
     Returns the management tokens to keep, which must be encrypted again with the snapshot's

@@ -12,7 +12,7 @@ from steppe.model.node import Node
 from steppe.model.record import Record
 from steppe.model.release import VERSION_ATTRIBUTE, minor_of
 from steppe.server.leadership import Leadership
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -96,12 +96,12 @@ class Upgrader:
         return _common_format(self._leadership.members) > self._store.state.format
 
 
-def _common_format(members: Sequence[Member]) -> int:
+def _common_format(members: Sequence[ServerMember]) -> int:
     """The newest format that all servers read. Zero while one is down: it may be downgrading."""
     return min((each.release.format if each.is_alive else 0 for each in members), default=0)
 
 
-def _server(member: Member) -> AgentRelease:
+def _server(member: ServerMember) -> AgentRelease:
     status = "alive" if member.is_alive else "failed"
     return AgentRelease(name=member.name, version=member.version, status=status)
 
@@ -117,7 +117,7 @@ def _behind(role: str, agents: Sequence[AgentRelease], newest: str) -> Iterator[
             yield f"{role} {agent.name} runs {agent.version}: upgrade it to {newest}."
 
 
-def _absent(member: Member) -> str:
+def _absent(member: ServerMember) -> str:
     return (
         f"Server {member.name} is down: start it, or forget it with "
         f'"steppe server force-leave {member.name}".'

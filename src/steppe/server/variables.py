@@ -19,7 +19,7 @@ _PATH = re.compile(r"[a-zA-Z0-9_~-]+(/[a-zA-Z0-9_~-]+)*")
 _OPEN_TO_USERS = re.compile(r"nomad/(jobs(/.+)?|job-templates/[^/]+)")
 
 
-class Outdated(Conflict):
+class CasConflict(Conflict):
     """A check-and-set write named an index that is not the variable's current one."""
 
     def __init__(self, current: Variable) -> None:
@@ -106,4 +106,4 @@ def _check_index(
     sealed = state.variables.get((namespace, path))
     if cas not in (None, sealed.modify_index if sealed else 0):
         absent = Variable(namespace=namespace, path=path)
-        raise Outdated(unseal(keyring, sealed) if sealed else absent)
+        raise CasConflict(unseal(keyring, sealed) if sealed else absent)

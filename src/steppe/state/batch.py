@@ -9,7 +9,7 @@ from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
 from steppe.state import registrations, summaries
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 from steppe.state.steps import SLICE, Steps, run_cooperatively, slices
 from steppe.state.tables import State
 from steppe.state.transaction import BulkWrite, Commit, Transaction, undo
@@ -24,7 +24,7 @@ class _TransactionResult(NamedTuple):
     error: Exception | None
 
 
-class Batch:
+class WriteBatch:
     """Runs transactions, encodes their commits, and undoes them until the write is durable.
 
     The tables never hold a batch's changes while the event loop runs anything else.
@@ -33,7 +33,7 @@ class Batch:
     def __init__(self, state: State, clock: Clock, rng: Random) -> None:
         self._state, self._clock, self._rng = state, clock, rng
         self.commits: list[Commit] = []
-        self.entries: list[Entry] = []
+        self.entries: list[JournalEntry] = []
         self._outcomes: list[_TransactionResult] = []
 
     @property

@@ -8,12 +8,12 @@ from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace
 from steppe.model.variable import SealedVariable
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.table import Index, Table
 from steppe.state.usage import holds_the_same
 
 
-class Charge(NamedTuple):
+class QuotaCharge(NamedTuple):
     """What one or more allocations count against a quota."""
 
     cpu: int = 0
@@ -23,7 +23,7 @@ class Charge(NamedTuple):
     unbounded_tasks: int = 0  # those with `memory_max = -1`
 
     @classmethod
-    def of(cls, held: AllocatedResources) -> "Charge":
+    def of(cls, held: AllocatedResources) -> "QuotaCharge":
         memories = [task.memory for task in held.tasks.values()]
         spare = sum(max(each.memory_max_mb - each.memory_mb, 0) for each in memories)
         unbounded = sum(each.memory_max_mb < 0 for each in memories)
@@ -33,8 +33,8 @@ class Charge(NamedTuple):
     def memory_max_mb(self) -> int:
         return self.memory_mb + self.spare_memory_mb
 
-    def plus(self, other: "Charge", times: int = 1) -> "Charge":
-        return Charge(*(a + times * b for a, b in zip(self, other, strict=True)))
+    def plus(self, other: "QuotaCharge", times: int = 1) -> "QuotaCharge":
+        return QuotaCharge(*(a + times * b for a, b in zip(self, other, strict=True)))
 
 
 def pool_of(allocation: Allocation) -> str:
@@ -42,7 +42,7 @@ def pool_of(allocation: Allocation) -> str:
     return allocation.metrics.node_pool if allocation.metrics else ""
 
 
-class Consumption:
+class QuotaConsumption:
     """An index of what the namespaces under each quota use."""
 
     def __init__(
@@ -55,16 +55,16 @@ class Consumption:
             namespaces, lambda each: each.quota or None
         )
         # By namespace: how many allocations have each (pool, charge). Summed only when read.
-        self._charges: dict[str, dict[tuple[str, Charge], int]] = defaultdict(dict)
-        self._latest = AllocatedResources(), Charge()  # a cache: a group's copies share one
+        self._charges: dict[str, dict[tuple[str, QuotaCharge], int]] = defaultdict(dict)
+        self._latest = AllocatedResources(), QuotaCharge()  # a cache: a group's copies share one
         self._variable_bytes: Counter[str] = Counter()
         self._of_allocations = allocations.observe(self._count_allocation, self._charges.clear)
         self._of_variables = variables.observe(self._count_variable, self._variable_bytes.clear)
 
-    def charge(self, quota: str, pool: str | None = None) -> Charge:
+    def charge(self, quota: str, pool: str | None = None) -> QuotaCharge:
         """The total of the live allocations under the quota, in one node pool or in all."""
         self._of_allocations.catch_up()
-        total = Charge()
+        total = QuotaCharge()
         for namespace in self._names(quota):
             for (name, charge), times in self._charges[namespace].items():
                 if pool in (None, name):
@@ -88,8 +88,10 @@ class Consumption:
 
     def _count(self, allocation: Allocation, times: int) -> None:
         if (held := allocation.allocated_resources) is not self._latest[0]:
-            self._latest = held, Charge.of(held)
-        shift(self._charges[allocation.namespace], (pool_of(allocation), self._latest[1]), times)
+            self._latest = held, QuotaCharge.of(held)
+        add_count(
+            self._charges[allocation.namespace], (pool_of(allocation), self._latest[1]), times
+        )
 
     def _count_variable(
         self, key: tuple[str, str], old: SealedVariable | None, new: SealedVariable | None

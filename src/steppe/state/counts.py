@@ -3,7 +3,7 @@
 from steppe.state.table import K
 
 
-def shift(counts: dict[K, int], key: K, by: int) -> None:
+def add_count(counts: dict[K, int], key: K, by: int) -> None:
     if count := counts.get(key, 0) + by:
         counts[key] = count
     else:

@@ -12,31 +12,31 @@ from typing import Any
 import msgspec
 
 from steppe.state.interning import Interner
-from steppe.state.journal import Entry, UnusableJournal, damaged_record, unindexable_record
+from steppe.state.journal import JournalEntry, UnusableJournal, damaged_record, unindexable_record
 from steppe.state.steps import SLICE, slices
 from steppe.state.table import BrokenIndex, IndexFeed, Table
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Commit
 
 INDEX = "index"  # a pseudo-table of indexes: by table name, and the state's under ""
-_RESTORE = Entry("restore", "", None)  # marks a restore. As a deletion, it stores nothing
+_RESTORE = JournalEntry("restore", "", None)  # marks a restore. As a deletion, it stores nothing
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode(commit: Commit) -> list[Entry]:
+def encode(commit: Commit) -> list[JournalEntry]:
     return [*map(_entry, commit.changes), *_marks(commit)]
 
 
-async def encode_cooperatively(commit: Commit) -> list[Entry]:
-    entries: list[Entry] = []
+async def encode_cooperatively(commit: Commit) -> list[JournalEntry]:
+    entries: list[JournalEntry] = []
     for start in range(0, len(commit.changes), SLICE):
         entries += map(_entry, commit.changes[start : start + SLICE])
         await asyncio.sleep(0)
     return entries + _marks(commit)
 
 
-def load(entries: Iterable[Entry]) -> State:
+def load(entries: Iterable[JournalEntry]) -> State:
     """Build the state from a journal's records. Raises UnusableJournal."""
     state, indexes, interner = State(), {}, Interner()
     for part in slices(entries):
@@ -63,17 +63,17 @@ def catch_up_or_stop(feed: IndexFeed[Any, Any]) -> None:
         raise unindexable_record(error) from error
 
 
-async def decode(state: State, entries: Sequence[Entry]) -> Commit:
+async def decode(state: State, entries: Sequence[JournalEntry]) -> Commit:
     """Decode the one commit that comes next after `state`."""
     changes = await _changes(state, entries)
     return Commit(_decode(entries[-1], int), tuple(changes), state.index, _RESTORE in entries)
 
 
-def ends_commit(entry: Entry) -> bool:
+def ends_commit(entry: JournalEntry) -> bool:
     return entry.table == INDEX and not entry.key
 
 
-def split(entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
+def split(entries: Sequence[JournalEntry]) -> Iterable[Sequence[JournalEntry]]:
     """Split a batch's entries into those of each commit."""
     start = 0
     for end, entry in enumerate(entries, 1):
@@ -82,7 +82,9 @@ def split(entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
             start = end
 
 
-async def difference(state: State, entries: Sequence[Entry]) -> tuple[Commit, dict[str, int]]:
+async def difference(
+    state: State, entries: Sequence[JournalEntry]
+) -> tuple[Commit, dict[str, int]]:
     """The commit that turns `state` into a later, complete state, and the latter's indexes."""
     indexes = {each.key: _decode(each, int) for each in entries if each.table == INDEX}
     later = await _changes(state, entries)
@@ -98,20 +100,22 @@ def _is_changed(change: Change) -> bool:
     return bool(change.old.modify_index != change.new.modify_index)
 
 
-def _entry(change: Change) -> Entry:
+def _entry(change: Change) -> JournalEntry:
     table, key, _, new = change
     text = key if isinstance(key, str) else msgspec.json.encode(key).decode()
-    return Entry(table.name, text, None if new is None else _encode(new))
+    return JournalEntry(table.name, text, None if new is None else _encode(new))
 
 
-def _marks(commit: Commit) -> list[Entry]:
+def _marks(commit: Commit) -> list[JournalEntry]:
     if not commit.changes:
         return []
     index, names = _encode(commit.index), [table.name for table in commit.by_table]
-    return [_RESTORE] * commit.is_restore + [Entry(INDEX, name, index) for name in (*names, "")]
+    return [_RESTORE] * commit.is_restore + [
+        JournalEntry(INDEX, name, index) for name in (*names, "")
+    ]
 
 
-async def _changes(state: State, entries: Sequence[Entry]) -> list[Change]:
+async def _changes(state: State, entries: Sequence[JournalEntry]) -> list[Change]:
     changes, interner = [], Interner()
     for count, entry in enumerate(entries, 1):
         if entry.table not in (INDEX, _RESTORE.table):
@@ -121,7 +125,7 @@ async def _changes(state: State, entries: Sequence[Entry]) -> list[Change]:
     return changes
 
 
-def _change(state: State, entry: Entry, interner: Interner) -> Change:
+def _change(state: State, entry: JournalEntry, interner: Interner) -> Change:
     if (table := state.tables.get(entry.table)) is None:
         raise UnusableJournal(f'the state has a table "{entry.table}" that is new: upgrade Steppe')
     if entry.value is None:
@@ -136,7 +140,7 @@ def _deleted_key(table: Table[Any, Any], text: str) -> Hashable:
     return text if text in table else msgspec.json.decode(text, type=tuple)
 
 
-def _decode(entry: Entry, kind: type) -> Any:
+def _decode(entry: JournalEntry, kind: type) -> Any:
     try:
         return _decoder(kind).decode(entry.value or b"")
     except msgspec.DecodeError as error:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from steppe.model.errors import NewerFormat, Unavailable
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """One encoded record, or the deletion of one."""
 
     table: str
@@ -30,7 +30,7 @@ class OutcomeUnknown(Unavailable):
     """A write may or may not be durable. The journal takes no more until it knows which."""
 
 
-def damaged_record(entry: Entry, cause: Exception) -> UnusableJournal:
+def damaged_record(entry: JournalEntry, cause: Exception) -> UnusableJournal:
     return UnusableJournal(f"stored record {entry.key} of {entry.table} is damaged: {cause}")
 
 
@@ -46,10 +46,10 @@ class Journal(Protocol):
 
     format: int  # the stored format
 
-    def load(self) -> Iterable[Entry]:
+    def load(self) -> Iterable[JournalEntry]:
         """The newest value of every record that has not been deleted."""
 
-    async def append(self, entries: Sequence[Entry]) -> None:
+    async def append(self, entries: Sequence[JournalEntry]) -> None:
         """Make all of the entries durable, or none and raise Unavailable. One call at a time."""
 
     async def keep_copy(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from steppe.state.journal import Entry, Journal, damaged_record
+from steppe.state.journal import Journal, JournalEntry, damaged_record
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +39,14 @@ async def migrate(journal: Journal, target: int) -> None:
         log.info("migrated from format %d to %d; the earlier data is in %s", source, target, copy)
 
 
-def convert(entries: Iterable[Entry], source: int, target: int) -> Iterable[Entry]:
+def convert(entries: Iterable[JournalEntry], source: int, target: int) -> Iterable[JournalEntry]:
     """The entries in another format, older or newer."""
     if source == target:
         return entries
     return (_converted(each, steps(each.table, source, target)) for each in entries)
 
 
-def changed(entries: Iterable[Entry], source: int, target: int) -> Iterator[Entry]:
+def changed(entries: Iterable[JournalEntry], source: int, target: int) -> Iterator[JournalEntry]:
     """Like `convert`, but only the entries of tables that differ between the two formats."""
     for entry in entries:
         if needed := steps(entry.table, source, target):
@@ -69,7 +69,7 @@ def steps(table: str, source: int, target: int) -> list[Converter]:
     return [each.down for each in reversed(conversions)]
 
 
-def _converted(entry: Entry, needed: list[Converter]) -> Entry:
+def _converted(entry: JournalEntry, needed: list[Converter]) -> JournalEntry:
     if not needed or entry.value is None:
         return entry
     try:

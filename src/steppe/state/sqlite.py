@@ -18,7 +18,7 @@ from typing import TypeAlias
 from steppe.model.errors import Unavailable
 from steppe.model.release import FORMAT
 from steppe.state import migrations
-from steppe.state.journal import Entry, NewerJournal, UnusableJournal
+from steppe.state.journal import JournalEntry, NewerJournal, UnusableJournal
 from steppe.state.steps import slices
 from steppe.supervisor import durable
 
@@ -78,20 +78,20 @@ class SqliteJournal:
         (last,) = self._db.execute("SELECT max(rowid) FROM records").fetchone()
         self._new_rows = count((last or 0) + 1)
 
-    def load(self) -> Iterable[Entry]:
+    def load(self) -> Iterable[JournalEntry]:
         return migrations.convert(self._stored(), self.format, FORMAT)
 
-    def _stored(self) -> Iterator[Entry]:
+    def _stored(self) -> Iterator[JournalEntry]:
         rows: dict[str, dict[str, int]] = defaultdict(dict)
         try:
             for row, kind, key, value in self._db.execute("SELECT rowid, * FROM records"):
                 rows[kind][key] = row
-                yield Entry(kind, key, value)
+                yield JournalEntry(kind, key, value)
         except sqlite3.Error as error:
             raise UnusableJournal(f"cannot read {self._path}: {error}") from error
         self._rows = rows
 
-    async def append(self, entries: Sequence[Entry]) -> None:
+    async def append(self, entries: Sequence[JournalEntry]) -> None:
         """A small write is prepared on the event loop, so that the thread hardly needs the GIL."""
         aside = partial(asyncio.get_running_loop().run_in_executor, self._writer)
         if self.format != FORMAT:
@@ -141,7 +141,7 @@ class SqliteJournal:
             raise Unavailable(f"cannot migrate {self._path}: {error}") from error
         self.format = target
 
-    def _write_large(self, entries: Sequence[Entry]) -> None:
+    def _write_large(self, entries: Sequence[JournalEntry]) -> None:
         rows = self._numbered(entries)
         with self._db:  # commits, or rolls back
             self._db.execute("BEGIN")
@@ -152,7 +152,7 @@ class SqliteJournal:
         for part in slices(rows, _ROWS):
             self._execute(*_insertion(part))
 
-    def _numbered(self, entries: Sequence[Entry]) -> list[_Row]:
+    def _numbered(self, entries: Sequence[JournalEntry]) -> list[_Row]:
         """The last entry for each record, with the record's row number."""
         assert self._rows is not None
         rows, final = self._rows, {}

@@ -21,8 +21,8 @@ from steppe.model.errors import Unavailable
 from steppe.model.time import Clock
 from steppe.state import entries as codec
 from steppe.state import migrations
-from steppe.state.batch import Batch
-from steppe.state.journal import Entry, Journal, NotLeader
+from steppe.state.batch import WriteBatch
+from steppe.state.journal import Journal, JournalEntry, NotLeader
 from steppe.state.steps import SLICE, Steps
 from steppe.state.table import BrokenIndex, IndexFeed, Table
 from steppe.state.transaction import BulkWrite, Commit, Transaction, apply, merged
@@ -189,13 +189,13 @@ class Store:
         async with self._writing:
             self._term_subscribers.clear()
 
-    async def replay(self, batch: Sequence[Entry]) -> None:
+    async def replay(self, batch: Sequence[JournalEntry]) -> None:
         """Apply a batch that the leader appended."""
         for entries in codec.split(batch):
             commit = await codec.decode(self.state, entries)
             await self._update_indexes(self._publish([commit]))
 
-    async def skip_to(self, entries: Sequence[Entry]) -> None:
+    async def skip_to(self, entries: Sequence[JournalEntry]) -> None:
         """Jump to a later, complete state in one commit, when the log between has been trimmed."""
         commit, indexes = await codec.difference(self.state, entries)
         apply(self.state, commit)
@@ -208,7 +208,7 @@ class Store:
         await self._update_indexes(commit.by_table)
 
     async def _write(self) -> None:
-        batch = Batch(self.state, self.clock, self.rng)
+        batch = WriteBatch(self.state, self.clock, self.rng)
         if request := self._queue.take_long():
             await batch.run_long(request)
         else:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from steppe.model.allocation import Allocation
 from steppe.model.job import Job, JobKey
 from steppe.model.job_status import ChildrenSummary, GroupSummary, JobSummary
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.tables import State
 from steppe.state.transaction import Change, Transaction
 
@@ -29,11 +29,11 @@ class SummaryDeltas:
                 continue
             columns = self.columns.setdefault(key, {})
             if old and (new or not old.has_ended):
-                shift(columns, (old.task_group, _column(old)), -1)
+                add_count(columns, (old.task_group, _column(old)), -1)
             if new:
-                shift(columns, (new.task_group, _column(new)), 1)
+                add_count(columns, (new.task_group, _column(new)), 1)
             if growth := bool(new and new.is_live) - bool(old and old.is_live):
-                shift(self.live, key, growth)
+                add_count(self.live, key, growth)
 
 
 def refresh(tx: Transaction, deltas: SummaryDeltas) -> None:
@@ -108,7 +108,7 @@ def _count(
 def _status(state: State, job: Job, unseen_live: int) -> str:
     if not job.stop and (job.is_template or job.type == "system"):
         return "running"
-    live = state.rosters[job.key].live.items()
+    live = state.classified_allocs[job.key].live.items()
     if unseen_live + sum(count for (created, _), count in live if created == job.create_index):
         return "running"
     if not job.stop and (state.pending_evaluations[job.key] or state.blocked_evaluations[job.key]):

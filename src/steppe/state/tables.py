@@ -20,11 +20,11 @@ from steppe.model.node import Node, NodeCredential
 from steppe.model.quota import Quota
 from steppe.model.release import FORMAT
 from steppe.model.variable import SealedVariable, WrappedKey
-from steppe.state.consumption import Consumption
-from steppe.state.progress import Progress
-from steppe.state.rosters import Rosters
+from steppe.state.classified_allocs import AllocClassifier
+from steppe.state.consumption import QuotaConsumption
+from steppe.state.deployment_counts import DeploymentCounts
 from steppe.state.table import Index, Table
-from steppe.state.usage import Usage
+from steppe.state.usage import NodeUsageIndex
 
 VersionKey: TypeAlias = tuple[str, str, int]  # namespace, job ID, job modify index
 
@@ -138,10 +138,10 @@ class State:
         self.intentions_into: Index[str, Intention] = Index(
             self.intentions, attrgetter("destination.namespace")
         )
-        self.usage = Usage(self.nodes, self.allocations)
-        self.rosters = Rosters(self.allocations)
-        self.progress = Progress(self.allocations)
-        self.consumption = Consumption(self.namespaces, self.allocations, self.variables)
+        self.usage = NodeUsageIndex(self.nodes, self.allocations)
+        self.classified_allocs = AllocClassifier(self.allocations)
+        self.deployment_counts = DeploymentCounts(self.allocations)
+        self.consumption = QuotaConsumption(self.namespaces, self.allocations, self.variables)
 
     def use_format(self, stored: int) -> None:
         """Note the journal's storage format, and disable the features that need a newer one."""

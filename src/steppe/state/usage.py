@@ -8,7 +8,7 @@ from typing import Any
 from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
 from steppe.model.node import Node
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.table import Table
 
 
@@ -28,10 +28,10 @@ class NodeUsage:
         self.memory_mb += times * held.peak_memory_mb
         self.disk_mb += times * held.shared.disk_mb
         for port in held.shared.ports:
-            shift(self.ports, (port.host_ip, port.value), times)
+            add_count(self.ports, (port.host_ip, port.value), times)
         for task in held.tasks.values():
             for core in task.cpu.reserved_cores:
-                shift(self.cores, core, times)
+                add_count(self.cores, core, times)
 
     def copy(self) -> "NodeUsage":
         totals = self.allocations, self.cpu, self.memory_mb, self.disk_mb
@@ -41,7 +41,7 @@ class NodeUsage:
 _IDLE = NodeUsage()
 
 
-class Usage:
+class NodeUsageIndex:
     """An index of `NodeUsage` by node ID, which also tracks the nodes that have changed."""
 
     def __init__(self, nodes: Table[str, Node], allocations: Table[str, Allocation]) -> None:

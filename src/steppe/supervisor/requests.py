@@ -41,7 +41,7 @@ class LogSettings(NamedTuple):
     max_bytes: int
 
 
-class Request(NamedTuple):
+class ShimRequest(NamedTuple):
     """A request to run a task, to adopt a task, or to run a command.
 
     Run a task: `launch` and `program` are set, and the launch's `lifeline` FIFO is passed along.
@@ -66,11 +66,11 @@ def receive_descriptors(connection: socket.socket) -> tuple[bytes, list[int]]:
     return socket.recv_fds(connection, 1, _MAX_DESCRIPTORS)[:2]
 
 
-def receive(agent: int) -> Request:
+def receive(agent: int) -> ShimRequest:
     """Raises EOFError."""
     length = int.from_bytes(_read_exactly(agent, _LENGTH_BYTES))
     launch, program, logs = marshal.loads(_read_exactly(agent, length))
-    return Request(
+    return ShimRequest(
         launch, Program(*program) if program else None, LogSettings(*logs) if logs else None
     )
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import gotpl
 
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.functions.catalog import all_functions
 from steppe.templates.gotpl_internals import (
     INVALID,
@@ -20,7 +21,6 @@ from steppe.templates.gotpl_internals import (
     invoke_template_function,
     lex,
 )
-from steppe.templates.reads import Reads
 from steppe.templates.rendering import (
     MAX_BYTES,
     MAX_DEPTH,
@@ -49,34 +49,34 @@ class _NoData(int):
 
 
 def render(request: Request) -> Outcome:
-    reads = Reads(request)
+    deps = RenderDependencies(request)
     try:
         data = None if request.error_on_missing_key else _NoData()
-        output = to_bytes(parse(reads).render(data))
+        output = to_bytes(parse(deps).render(data))
     except gotpl.TemplateError as error:
-        return reads.outcome(error=_error_message(error)[:_LONGEST_ERROR])
+        return deps.outcome(error=_error_message(error)[:_LONGEST_ERROR])
     except RecursionError:
-        return reads.outcome(error="it nests too deeply")
+        return deps.outcome(error="it nests too deeply")
     except MemoryError:
-        return reads.outcome(error=f"it needs more than {MAX_MEMORY >> 20} MiB of memory")
+        return deps.outcome(error=f"it needs more than {MAX_MEMORY >> 20} MiB of memory")
     if len(output) > MAX_BYTES:
-        return reads.outcome(error=f"its output is larger than {MAX_BYTES >> 20} MiB")
-    return reads.outcome(output)
+        return deps.outcome(error=f"its output is larger than {MAX_BYTES >> 20} MiB")
+    return deps.outcome(output)
 
 
-def parse(reads: Reads) -> gotpl.Template:
+def parse(deps: RenderDependencies) -> gotpl.Template:
     """Parse the request's template, with only the functions that it names.
 
     Raises gotpl.TemplateSyntaxError.
     """
-    request = reads.request
+    request = deps.request
     left, right = request.delimiters
     tokens = list(lex(request.source, left_delimiter=left, right_delimiter=right))
 
     def execute_template(name: str, data: object = None) -> str:
         return template.render_template(name, data)
 
-    known = all_functions(reads) | {"executeTemplate": execute_template}
+    known = all_functions(deps) | {"executeTemplate": execute_template}
     names = {token.value for token in tokens if token.kind is TokenKind.IDENTIFIER}
     functions: Functions = {
         name: _guarded(name, _denied if _is_denied(name, request) else known[name], request)

@@ -26,7 +26,7 @@ _SHORTEST_SECRET = 4
 _REDIRECTS = 3  # a standby sends its callers to the active server
 
 
-class Refused(Unavailable):
+class VaultApiError(Unavailable):
     """Vault rejected the request, as opposed to being sealed or out of reach."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -65,7 +65,7 @@ class VaultApi:
         self,
         method: str,
         path: str,
-        visitor: VaultRequestAuth,
+        request_auth: VaultRequestAuth,
         body: Mapping[str, Any] | None = None,
         parameters: Iterable[tuple[str, str]] = (),
     ) -> bytes:
@@ -75,15 +75,15 @@ class VaultApi:
         url = URL(f"{target}?{query}" if query else target, encoded=True)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                status, data = await self._exchange(method, url, _headers(visitor), body)
+                status, data = await self._exchange(method, url, _headers(request_auth), body)
         except (OSError, aiohttp.ClientError) as error:
             address, cause = self.settings.address, cause_of(error, f"{_ANSWER_SECONDS}s")
             raise Unavailable(f"Vault at {address} cannot be reached: {cause}") from None
         if status < HTTPStatus.MULTIPLE_CHOICES:
             return data
-        message = _error_message(data, [visitor.token, *_texts(body)]) or "no reason given"
+        message = _error_message(data, [request_auth.token, *_texts(body)]) or "no reason given"
         if status in (400, 403, 404, 405):
-            raise Refused(status, message)
+            raise VaultApiError(status, message)
         raise Unavailable(f"Vault answered {status}: {message}")
 
     async def close(self) -> None:
@@ -113,10 +113,10 @@ class VaultApi:
             return response.status, bytes(data)
 
 
-def _headers(visitor: VaultRequestAuth) -> dict[str, str]:
-    if not visitor.namespace.isprintable():
+def _headers(request_auth: VaultRequestAuth) -> dict[str, str]:
+    if not request_auth.namespace.isprintable():
         raise Invalid("the Vault namespace holds a line break or another odd character")
-    given = {"X-Vault-Token": visitor.token, "X-Vault-Namespace": visitor.namespace}
+    given = {"X-Vault-Token": request_auth.token, "X-Vault-Namespace": request_auth.namespace}
     return {"X-Vault-Request": "true"} | {name: text for name, text in given.items() if text}
 
 

@@ -11,18 +11,18 @@ from steppe.model.record import Record
 from steppe.model.time import SECOND, Duration, Instant
 from steppe.model.vault import VaultQuery
 from steppe.vault import tokens
-from steppe.vault.api import Refused, VaultApi, VaultRequestAuth, decoded
-from steppe.vault.terms import Term
+from steppe.vault.api import VaultApi, VaultApiError, VaultRequestAuth, decoded
+from steppe.vault.leases import VaultLease
 
 _KV2_BRANCHES = ("data", "metadata", "subkeys")
 _COUNTDOWN = "ttl"  # of a static role, to its next rotation
 
 
-class Secret(Record, frozen=True, kw_only=True):
+class VaultSecret(Record, frozen=True, kw_only=True):
     body: bytes  # as Vault gave it
     version: str  # random; changes only when the content does
     due_at: Instant  # when to renew its lease, or else to fetch it again
-    term: Term | None = None  # its lease, which also ends with the token that read it
+    term: VaultLease | None = None  # its lease, which also ends with the token that read it
 
     def __repr__(self) -> str:
         return f"Secret({self.version})"
@@ -38,28 +38,28 @@ class _SecretResponse(msgspec.Struct):
 
 async def fetch(
     api: VaultApi,
-    visitor: VaultRequestAuth,
+    request_auth: VaultRequestAuth,
     query: VaultQuery,
-    earlier: Secret | None,
+    earlier: VaultSecret | None,
     now: Instant,
-) -> Secret | None:
+) -> VaultSecret | None:
     """Run the query. None if there is no such secret."""
-    if (body := await _request(api, visitor, query)) is None:
+    if (body := await _request(api, request_auth, query)) is None:
         return None
     envelope = decoded(body, _SecretResponse)
     is_same = earlier and _content(decoded(earlier.body, _SecretResponse)) == _content(envelope)
     version = earlier.version if earlier and is_same else str(uuid.uuid4())
     lease = envelope.auth or (envelope if envelope.lease_id else None)
-    term = Term.granted(lease.lease_duration, lease.renewable, now) if lease else None
+    term = VaultLease.granted(lease.lease_duration, lease.renewable, now) if lease else None
     pause = _refresh_after(envelope, query, api.settings.refresh_interval, now)
-    return Secret(
+    return VaultSecret(
         body=body, version=version, term=term, due_at=term.due_at if term else now + pause
     )
 
 
 async def renewed(
-    api: VaultApi, visitor: VaultRequestAuth, secret: Secret, now: Instant
-) -> Secret | None:
+    api: VaultApi, request_auth: VaultRequestAuth, secret: VaultSecret, now: Instant
+) -> VaultSecret | None:
     """The secret with its lease renewed, or None if it must be fetched again."""
     if not (secret.term and secret.term.is_renewable):
         return None
@@ -67,40 +67,42 @@ async def renewed(
     try:
         if envelope.auth:
             seconds = await tokens.extend(
-                api, VaultRequestAuth(envelope.auth.client_token, visitor.namespace)
+                api, VaultRequestAuth(envelope.auth.client_token, request_auth.namespace)
             )
         else:
             lease = {"lease_id": envelope.lease_id}
-            body = await api.request("PUT", "sys/leases/renew", visitor, lease)
+            body = await api.request("PUT", "sys/leases/renew", request_auth, lease)
             seconds = decoded(body, _SecretResponse).lease_duration
-    except Refused:
+    except VaultApiError:
         return None
     term = secret.term.renewed(seconds, now)
     return replace(secret, term=term, due_at=term.due_at)
 
 
-async def _request(api: VaultApi, visitor: VaultRequestAuth, query: VaultQuery) -> bytes | None:
-    mount = await _versioned_mount(api, visitor, query.path)
+async def _request(
+    api: VaultApi, request_auth: VaultRequestAuth, query: VaultQuery
+) -> bytes | None:
+    mount = await _versioned_mount(api, request_auth, query.path)
     path = _within(mount, query) if mount else query.path
     if query.operation == "write":
         values = dict(query.values)
         body: dict[str, Any] = {"data": values} if path.startswith(f"{mount}/data/") else values
-        return await api.request("PUT", path, visitor, body, query.parameters) or b"{}"
+        return await api.request("PUT", path, request_auth, body, query.parameters) or b"{}"
     is_list = query.operation == "list"
     try:
         parameters = [("list", "true")] if is_list else query.parameters
-        return await api.request("GET", path, visitor, parameters=parameters) or None
-    except Refused as error:
+        return await api.request("GET", path, request_auth, parameters=parameters) or None
+    except VaultApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         return b"{}" if is_list else None
 
 
-async def _versioned_mount(api: VaultApi, visitor: VaultRequestAuth, path: str) -> str:
+async def _versioned_mount(api: VaultApi, request_auth: VaultRequestAuth, path: str) -> str:
     """The mount that the path lies in, if that is version 2 of the key-value engine."""
     try:
-        body = await api.request("GET", f"sys/internal/ui/mounts/{path}", visitor)
-    except Refused:
+        body = await api.request("GET", f"sys/internal/ui/mounts/{path}", request_auth)
+    except VaultApiError:
         return ""
     mount = decoded(body, _SecretResponse).data or {}
     is_versioned = (mount.get("options") or {}).get("version") == "2"

@@ -13,8 +13,8 @@ from steppe.model.errors import NewerFormat
 from steppe.model.release import EARLIER_RELEASES, FORMAT, Release
 from steppe.state import entries
 from steppe.state.etcd.cluster import joined
-from steppe.state.etcd.keys import Keys
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.keys import EtcdKeys
+from steppe.state.etcd.member import ServerMember
 from steppe.state.etcd.transfer import download
 from steppe.state.journal import NotLeader, UnusableJournal
 from steppe.state.store import Store
@@ -91,7 +91,7 @@ async def test_a_follower_reads_the_log_across_a_migration(etcd, settings, monke
 async def test_a_kill_at_any_point_leaves_the_old_state_or_the_new(settings, monkeypatch):
     """Looks at what etcd holds after each request that changes it."""
     plant_migration(monkeypatch)
-    change, seen = Keys.change, []
+    change, seen = EtcdKeys.change, []
 
     async def change_and_look(keys, *arguments):
         revision = await change(keys, *arguments)
@@ -102,7 +102,7 @@ async def test_a_kill_at_any_point_leaves_the_old_state_or_the_new(settings, mon
     async with serving(settings, "a") as a:
         await a.elected()
         with monkeypatch.context() as patch:
-            patch.setattr(Keys, "change", change_and_look)
+            patch.setattr(EtcdKeys, "change", change_and_look)
             await a.store.migrate(NEXT_FORMAT)
     assert seen == [(FORMAT, OLD)] * (len(seen) - 1) + [(NEXT_FORMAT, NEW)] and len(seen) > 5
 
@@ -123,7 +123,9 @@ async def test_a_deposed_leader_leaves_the_copy_alone(etcd, settings, monkeypatc
 
 async def test_a_server_does_not_join_one_that_is_two_releases_away(etcd, settings):
     later = Release(version="7.1.0", oldest_peer="7.0.0")
-    member = Member(name="b", rpc_address="b:1", http_address="", version="7.1.0", release=later)
+    member = ServerMember(
+        name="b", rpc_address="b:1", http_address="", version="7.1.0", release=later
+    )
     async with asyncio.timeout(30), joined(settings, etcd.key, member):
         with pytest.raises(UnusableJournal, match=r"join server b: .* to 7.0.0, then 7.1.0"):
             async with joining(settings, "a"):

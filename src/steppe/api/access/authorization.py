@@ -11,7 +11,7 @@ from http import HTTPStatus
 
 from aiohttp import WSCloseCode, web
 
-from steppe.api.access.bearers import bearer_of, identify
+from steppe.api.access.authentication import bearer_of, identify
 from steppe.api.access.guards import DENIED, public, require
 from steppe.api.audit import AuditAuth, AuditLog, AuditOperation
 from steppe.api.errors import status_of

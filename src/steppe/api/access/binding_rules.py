@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from steppe.api.filter.compiler import compile_filter
 from steppe.auth import methods
-from steppe.auth.jwts import Claims, Refused
+from steppe.auth.jwts import Claims, LoginRejected
 from steppe.model.acl import RoleLink, Token
 from steppe.model.errors import Invalid
 from steppe.model.login import AuthMethod, BindingRule
@@ -28,14 +28,14 @@ def check(rule: BindingRule, method: AuthMethod) -> None:
         raise Invalid('BindType must be "role", "policy" or "management"')
     if (rule.bind_type == "management") == bool(rule.bind_name):
         raise Invalid("BindName is needed for a role or a policy, and not for management")
-    nobody = methods.identity(method.config, {})
+    nobody = methods.map_claims(method.config, {})
     _selects(rule.selector, nobody)
-    methods.fill(rule.bind_name, nobody.values)
+    methods.interpolate(rule.bind_name, nobody.values)
 
 
 def token_for(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
     """The token that the rules give for these claims, not yet stored. Raises if they give none."""
-    state, who = tx.state, methods.identity(method.config, claims)
+    state, who = tx.state, methods.map_claims(method.config, claims)
     if method.config.verbose_logging:
         log.info("a login by %s has the mapped claims %r", method.name, who)
     bound = list(_bound(auth_methods.rules_of(state, method.name), who))
@@ -50,22 +50,22 @@ def token_for(tx: Transaction, method: AuthMethod, claims: Claims) -> Token:
     policies = [name for kind, name in bound if kind == "policy" and name in state.policies]
     roles = [name for kind, name in bound if kind == "role" and state.roles_by_name[name]]
     if not (policies or roles):
-        raise Refused("no binding rule gives it a role or a policy")
+        raise LoginRejected("no binding rule gives it a role or a policy")
     links = tuple(RoleLink(name=each) for each in sorted(roles))
     return replace(token, policies=tuple(sorted(policies)), roles=links)
 
 
-def _bound(rules: list[BindingRule], who: methods.Identity) -> Iterable[tuple[str, str]]:
+def _bound(rules: list[BindingRule], who: methods.MappedClaims) -> Iterable[tuple[str, str]]:
     lowered = {name: value.lower() for name, value in who.values.items()}
     for rule in rules:
         try:
             if _selects(rule.selector, who):
-                yield rule.bind_type, methods.fill(rule.bind_name, lowered)
+                yield rule.bind_type, methods.interpolate(rule.bind_name, lowered)
         except Invalid as error:  # the method's mappings have changed since the rule was made
             log.warning("binding rule %s is passed over: %s", rule.id, error)
 
 
-def _selects(selector: str, who: methods.Identity) -> bool:
+def _selects(selector: str, who: methods.MappedClaims) -> bool:
     if not selector.strip():
         return True
     kind = _shape(tuple(who.values), tuple(who.lists))

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.api.router import PREFIX
 from steppe.model.errors import Forbidden
 
@@ -17,7 +17,7 @@ from steppe.model.errors import Forbidden
 class BrowserGuard:
     """Rejects requests that a page of another site has made through the user's browser."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ApiContext) -> None:
         agent = context.agent
         own = ("localhost", socket.gethostname(), agent.http_address, agent.rpc_address)
         self._names = frozenset(map(_name_in, (*own, *context.allowed_hosts)))

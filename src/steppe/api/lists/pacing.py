@@ -10,7 +10,7 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.003
 
 
-class Pacer:
+class RequestPacer:
     """Gives all long requests together one time slice in each iteration of the event loop."""
 
     def __init__(self) -> None:

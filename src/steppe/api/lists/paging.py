@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.pacing import RequestPacer
 from steppe.model.errors import Invalid
 
 R = TypeVar("R")
@@ -27,7 +27,7 @@ class SortOrder:
         self.fields = fields
         self.position: Callable[[Any], Any] = attrgetter(*fields)
 
-    async def sort(self, records: Iterable[R], pacer: Pacer) -> list[R]:
+    async def sort(self, records: Iterable[R], pacer: RequestPacer) -> list[R]:
         """Sort a copy of the records, in paced steps if there are many."""
         unsorted = list(records)
         if len(unsorted) <= _SORTED_AT_ONCE:

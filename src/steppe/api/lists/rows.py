@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.pacing import RequestPacer
 from steppe.api.lists.sorted_table import RecordBlock
 from steppe.model.record import Record
 
@@ -66,7 +66,7 @@ async def json_chunks(
     text_of: Callable[[RecordBlock[R]], bytes],
     *,
     is_pretty: bool,
-    pacer: Pacer,
+    pacer: RequestPacer,
     abort_connection: Callable[[], None],
 ) -> AsyncIterator[bytes]:
     """Yield the list's body. A stalled reader is disconnected, as it keeps old records alive."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from steppe.api.lists.pacing import Pacer
+from steppe.api.lists.pacing import RequestPacer
 from steppe.api.lists.paging import SortOrder
 from steppe.model.record import Record
 from steppe.state.store import Store
@@ -21,7 +21,7 @@ from steppe.state.transaction import Change, Commit
 R = TypeVar("R", bound=Record)
 
 BLOCK_SIZE = 256
-LEAST_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh sort is cheaper
+MIN_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh sort is cheaper
 
 _start = attrgetter("start")
 
@@ -60,10 +60,12 @@ def _block_number(blocks: Sequence[RecordBlock[R]], position: Any) -> int:
     return bisect_right(blocks, position, lo=1, key=_start) - 1
 
 
-class Catalog(Generic[R]):
+class SortedTable(Generic[R]):
     """One table in one sort order, as copy-on-write blocks, so that a snapshot is cheap."""
 
-    def __init__(self, store: Store, table: Table[Any, R], order: SortOrder, pacer: Pacer) -> None:
+    def __init__(
+        self, store: Store, table: Table[Any, R], order: SortOrder, pacer: RequestPacer
+    ) -> None:
         self._table, self._order, self._pacer = table, order, pacer
         self._blocks: list[RecordBlock[R]] = []
         self._is_sorted = False
@@ -86,7 +88,7 @@ class Catalog(Generic[R]):
             return
         self._backlog.append(changes)
         self._backlog_changes += len(changes)
-        if not is_in_use and self._backlog_changes > max(LEAST_BACKLOG, len(self._table) // 4):
+        if not is_in_use and self._backlog_changes > max(MIN_BACKLOG, len(self._table) // 4):
             self._discard()
 
     def _discard(self) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.api.metrics.cluster import LeaderMetrics, of_any_server
 from steppe.api.metrics.points import JobVisibility, Labels, MetricPoint
 from steppe.api.metrics.process import of_process
@@ -33,7 +33,7 @@ class Scrape(NamedTuple):
     samples: list[MeterSnapshot]
 
 
-async def scrape(context: Context, visibility: JobVisibility) -> Scrape:
+async def scrape(context: ApiContext, visibility: JobVisibility) -> Scrape:
     telemetry, settings = context.telemetry, context.telemetry.settings
     sources: list[Iterable[MetricPoint]] = [
         of_process(telemetry.gc_pause_ns, len(asyncio.all_tasks()))

@@ -10,7 +10,7 @@ from aiohttp import web
 from steppe.api.filter.compiler import compile_filter
 from steppe.api.lists.paging import BY_AGE, BY_ID, SortOrder
 from steppe.api.lists.rows import RowFormat, json_chunks
-from steppe.api.lists.sorted_table import BLOCK_SIZE, Catalog, RecordBlock, between, blocks_of
+from steppe.api.lists.sorted_table import BLOCK_SIZE, RecordBlock, SortedTable, between, blocks_of
 from steppe.api.replies import headers_of, reply
 from steppe.api.request import ApiRequest
 from steppe.model.allocation import Allocation
@@ -131,7 +131,7 @@ async def in_order(
     """A snapshot of the table's sorted copy, which is created on first use."""
     context = request.context
     if not (sorted_table := context.sorted_tables.get((table, order))):
-        sorted_table = Catalog(request.server.store, table, order, context.pacer)
+        sorted_table = SortedTable(request.server.store, table, order, context.pacer)
         context.sorted_tables[table, order] = sorted_table
     return await sorted_table.snapshot()
 

@@ -15,12 +15,12 @@ from steppe.api.replies import streaming
 from steppe.api.request import ApiRequest
 from steppe.model.errors import Unavailable
 from steppe.protocol.relay import splice
-from steppe.server.leadership import Interrupted, Leadership, while_led
+from steppe.server.leadership import LeaderLost, Leadership, until_leader_lost
 from steppe.state.journal import NotLeader
 
 HOPS_HEADER = "X-Steppe-Hops"
 FROM_SERVER_HEADER = "X-Steppe-From-Server"
-UNTOUCHED_HEADER = "X-Steppe-Untouched"  # "I am not the leader, and did nothing"
+NOT_LEADER_HEADER = "X-Steppe-Untouched"  # "I am not the leader, and did nothing"
 MAX_HOPS = 3
 
 _ANSWER_SECONDS = 60  # until the answer begins, beyond what a blocking query may wait
@@ -36,7 +36,7 @@ async def to_any_server(request: ApiRequest, *, is_read: bool) -> web.StreamResp
     client = request.context.client
     known = (client.server_address,) if client and client.server_address else ()
     if not (addresses := known or (client.peers if client else ())):
-        if awaited := request.context.server_awaits:
+        if awaited := request.context.server_wait_reason:
             raise NotLeader(awaited)
         raise Unavailable("No cluster leader: this agent is not connected to a server")
     address = random.choice(addresses)
@@ -58,9 +58,9 @@ async def to_leader(
     ):
         raise NotLeader(leadership.why_not_leader())
     try:
-        async with while_led(leadership, by=leader):
+        async with until_leader_lost(leadership, by=leader):
             return await _forward(request, leader.rpc_address, {FROM_SERVER_HEADER: "true"})
-    except (aiohttp.ClientError, TimeoutError, Interrupted) as error:
+    except (aiohttp.ClientError, TimeoutError, LeaderLost) as error:
         raise _failure(f"server {leader.name} at {leader.rpc_address}", error, is_read) from error
 
 
@@ -94,7 +94,7 @@ async def _forward(
             try:
                 return await _relay_socket(request, session, url)
             except aiohttp.WSServerHandshakeError as error:
-                if UNTOUCHED_HEADER in (error.headers or ()):
+                if NOT_LEADER_HEADER in (error.headers or ()):
                     raise NotLeader(f"the server at {address} does not lead") from None
                 # aiohttp drops a failed handshake's body, so a plain request fetches the error.
         return await _relay(request, session, url)
@@ -124,7 +124,7 @@ async def _relay(
             request.http.method, url, data=content or None, allow_redirects=False
         )
     async with answer:
-        if UNTOUCHED_HEADER in answer.headers:
+        if NOT_LEADER_HEADER in answer.headers:
             raise (Unavailable if _is_upload(request) else NotLeader)(await answer.text())
         response = web.StreamResponse(
             status=answer.status, headers=_forwarded_headers(answer.headers)

@@ -12,7 +12,7 @@ from steppe.api.relaying import forwarding
 from steppe.api.request import ApiRequest, NeedsServer
 from steppe.api.router import Route
 from steppe.model.errors import Unavailable
-from steppe.server.leadership import PATIENCE_SECONDS, Leadership, while_led
+from steppe.server.leadership import LEADER_WAIT_SECONDS, Leadership, until_leader_lost
 from steppe.state.journal import NotLeader
 
 Respond: TypeAlias = Callable[[], Awaitable[web.StreamResponse]]
@@ -38,7 +38,7 @@ async def answer_or_forward(
     try:
         if not (server := context.server):
             return await _without_server(request, route, answer)
-        if server.is_alone:
+        if server.is_single:
             return await answer()
         attempt = partial(_among_servers, server.leadership, request, route, answer)
         if forwarding.FROM_SERVER_HEADER in request.http.headers:
@@ -60,7 +60,7 @@ async def _without_server(request: ApiRequest, route: Route, answer: Respond) ->
             pass
     context = request.context
     attempt = partial(forwarding.to_any_server, request, is_read=_is_read(route))
-    if context.server_awaits or (context.client and context.client.peers):
+    if context.server_wait_reason or (context.client and context.client.peers):
         return await _retry_through_election(request, attempt)
     return await attempt()
 
@@ -74,7 +74,7 @@ async def _answer_forwarded(attempt: Respond) -> web.StreamResponse:
         return await attempt()
     except NotLeader as error:
         response = error_response(error)
-        response.headers[forwarding.UNTOUCHED_HEADER] = "true"
+        response.headers[forwarding.NOT_LEADER_HEADER] = "true"
         return response
 
 
@@ -89,7 +89,9 @@ async def _retry_through_election(request: ApiRequest, attempt: Respond) -> web.
             if request.started_response is not None or forwarding.is_body_consumed(request):
                 raise
             if deadline is None:  # the time that a blocking query has waited does not count
-                deadline = (loop.time() if "index" in request.query else began) + PATIENCE_SECONDS
+                deadline = (
+                    loop.time() if "index" in request.query else began
+                ) + LEADER_WAIT_SECONDS
             if loop.time() > deadline:
                 raise
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -137,7 +139,7 @@ async def _read(leadership: Leadership, request: ApiRequest, answer: Respond) ->
             )
         return response
     await _confirm(leadership)
-    async with while_led(leadership):
+    async with until_leader_lost(leadership):
         return await answer()
 
 

@@ -3,14 +3,14 @@
 from aiohttp import web
 
 from steppe import __version__
-from steppe.api.context import Context
+from steppe.api.context import ApiContext
 from steppe.api.reading.views import split_address
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.base import loops
 from steppe.model.errors import Unavailable
-from steppe.server.leadership import PATIENCE_SECONDS, Leadership, find_leader
-from steppe.state.etcd.member import Member
+from steppe.server.leadership import LEADER_WAIT_SECONDS, Leadership, find_leader
+from steppe.state.etcd.member import ServerMember
 
 
 async def describe(request: ApiRequest) -> web.Response:
@@ -23,7 +23,7 @@ async def health(request: ApiRequest) -> web.Response:
     """503 if a role that is asked about is unwell, or a background loop keeps failing."""
     context, wanted = request.context, request.query.getall("type", ("client", "server"))
     faults = {}
-    if (context.server or context.server_awaits) and "server" in wanted:
+    if (context.server or context.server_wait_reason) and "server" in wanted:
         faults["server"] = _server_fault(context)
     if context.client and "client" in wanted:
         faults["client"] = "" if context.client.server_address else "not connected to a server"
@@ -61,7 +61,7 @@ async def force_leave(request: ApiRequest) -> web.Response:
 async def leader(request: ApiRequest) -> web.Response:
     """The leader's address. With `stale` it does not wait for an election, and may be empty."""
     leadership, is_stale = request.server.leadership, request.flag("stale")
-    found = await find_leader(leadership, 0 if is_stale else PATIENCE_SECONDS)
+    found = await find_leader(leadership, 0 if is_stale else LEADER_WAIT_SECONDS)
     if not (found or is_stale):
         raise Unavailable(leadership.why_not_leader())
     return reply(request, found.rpc_address if found else "")
@@ -75,9 +75,9 @@ async def regions(request: ApiRequest) -> web.Response:
     return reply(request, [request.context.agent.region])
 
 
-def _server_fault(context: Context) -> str:
+def _server_fault(context: ApiContext) -> str:
     if not context.server:
-        return context.server_awaits
+        return context.server_wait_reason
     leadership = context.server.leadership
     return "" if leadership.leader else leadership.why_not_leader()
 
@@ -86,7 +86,7 @@ def _living(leadership: Leadership) -> list[str]:
     return [each.rpc_address for each in leadership.members if each.is_alive]
 
 
-def _member(member: Member) -> dict[str, object]:
+def _member(member: ServerMember) -> dict[str, object]:
     (host, port), tags = split_address(member.rpc_address), member.tags
     return {
         "Name": f"{member.name}.{tags['region']}",
@@ -104,7 +104,7 @@ def _member(member: Member) -> dict[str, object]:
     }
 
 
-def _config(context: Context) -> dict[str, object]:
+def _config(context: ApiContext) -> dict[str, object]:
     agent = context.agent
     return {
         "NodeName": agent.name,
@@ -113,7 +113,7 @@ def _config(context: Context) -> dict[str, object]:
         "DataDir": str(agent.data_dir),
         "DevMode": agent.dev_mode,
         "AdvertiseAddrs": {"HTTP": agent.http_address, "RPC": agent.rpc_address},
-        "Server": {"Enabled": bool(context.server or context.server_awaits)},
+        "Server": {"Enabled": bool(context.server or context.server_wait_reason)},
         "Client": {"Enabled": context.client is not None},
         "ACL": {"Enabled": context.checks_tokens},
         "UI": {"Enabled": agent.has_ui, "ShowCLIHints": agent.has_ui and agent.shows_cli_hints},
@@ -121,7 +121,7 @@ def _config(context: Context) -> dict[str, object]:
     }
 
 
-def _stats(context: Context) -> dict[str, dict[str, str]]:
+def _stats(context: ApiContext) -> dict[str, dict[str, str]]:
     stats = {}
     if server := context.server:
         leadership = server.leadership
@@ -137,7 +137,7 @@ def _stats(context: Context) -> dict[str, dict[str, str]]:
     return stats
 
 
-def _known_servers(context: Context) -> list[str]:
+def _known_servers(context: ApiContext) -> list[str]:
     if context.server:
         return _living(context.server.leadership)
     if not (client := context.client):

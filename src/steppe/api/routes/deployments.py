@@ -101,7 +101,7 @@ async def _watch_job(request: ApiRequest) -> tuple[list[Deployment], int]:
 async def _update(
     request: ApiRequest,
     body: DeploymentRequest,
-    work: Callable[[Transaction, str], deployments.Turn],
+    work: Callable[[Transaction, str], deployments.DeploymentUpdate],
 ) -> web.Response:
     request.check_names("id", DeploymentID=body.deployment_id)
     update, index = await request.transact(lambda tx: work(tx, request.path["id"]))

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from steppe.api.access.bearers import bearer_of
+from steppe.api.access.authentication import bearer_of
 from steppe.api.access.guards import public, require
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest

@@ -80,7 +80,7 @@ async def revert(request: ApiRequest) -> web.Response:
     require(may_run(request, target, "revert-job"))
     await check_token(request, target, body.consul_token.strip())
 
-    def go_back(tx: Transaction) -> jobs.Registration:
+    def go_back(tx: Transaction) -> jobs.JobRegistration:
         registration = jobs.revert(
             tx, request.job_key, body.job_version, enforce_prior_version=body.enforce_prior_version
         )

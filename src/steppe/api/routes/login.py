@@ -24,7 +24,7 @@ from steppe.model.login import AuthConfig, AuthMethod, BindingRule
 from steppe.model.record import Record
 from steppe.model.time import MINUTE
 from steppe.server.security import auth_methods, tokens
-from steppe.server.security.keyring import Unreadable
+from steppe.server.security.keyring import UnreadableSecret
 from steppe.state.transaction import Transaction
 
 _TIME_TO_LOG_IN = 10 * MINUTE
@@ -84,7 +84,9 @@ async def put_method(request: ApiRequest) -> web.Response:
             kept = ("type", "token_locality", "token_name_format", "max_token_ttl")
             config = earlier.config if body.config == AuthConfig() else body.config
             method = replace(method, config=config, **_left_out(body, earlier, kept))
-        return auth_methods.put(tx, server.keyring, methods.checked(method, server.access.settings))
+        return auth_methods.put(
+            tx, server.keyring, methods.validated(method, server.access.settings)
+        )
 
     return reply(request, *await request.transact(save))
 
@@ -156,7 +158,7 @@ async def begin_oidc(request: ApiRequest) -> web.Response:
     kept = f"{server.store.clock() + _TIME_TO_LOG_IN} {verifier}"
     key_id, sealed = server.keyring.seal(kept.encode(), _subject(method, body))
     state = f"{key_id}.{base64.b16encode(sealed).decode()}"
-    attempt = providers.Attempt(body.redirect_uri, body.client_nonce, verifier)
+    attempt = providers.OidcAttempt(body.redirect_uri, body.client_nonce, verifier)
     url = await providers.authorization_url(method.config, attempt, state)
     return reply(request, {"AuthURL": url})
 
@@ -169,12 +171,12 @@ async def complete_oidc(request: ApiRequest) -> web.Response:
     key_id, _, sealed = body.state.partition(".")
     try:
         kept = server.keyring.open(key_id, base64.b16decode(sealed), _subject(method, body))
-    except (Unreadable, ValueError):
+    except (UnreadableSecret, ValueError):
         raise Forbidden("the login is refused: it was not begun here, by this caller") from None
     deadline, _, verifier = kept.decode().partition(" ")
     if int(deadline) <= clock():
         raise Forbidden("the login is refused: it took too long")
-    attempt = providers.Attempt(body.redirect_uri, body.client_nonce, verifier)
+    attempt = providers.OidcAttempt(body.redirect_uri, body.client_nonce, verifier)
     secret = auth_methods.client_secret(server.state, server.keyring, method.name)
     claims = await providers.claims_of_code(method.config, secret, attempt, body.code, clock)
     return await _issue_token(request, method, claims)
@@ -195,7 +197,7 @@ async def _issue_token(
 ) -> web.Response:
     from steppe.api.access import binding_rules
 
-    def issue(tx: Transaction) -> tokens.Issued:
+    def issue(tx: Transaction) -> tokens.IssuedToken:
         if tx.state.auth_methods.get(method.name) != method:
             raise Conflict("the auth method changed during the login: try again")
         return tokens.issue(tx, request.server.keyring, binding_rules.token_for(tx, method, claims))

@@ -10,13 +10,13 @@ from steppe.api.request import ApiRequest
 from steppe.api.routes import intentions
 from steppe.model.discovery import healthy
 from steppe.model.mesh import ServiceName, StoredRoot
+from steppe.server.fleet.mesh_proxies import proxy_statuses
 from steppe.server.kinds.read_rules import ALL_NAMESPACES, may_read_intentions_into
-from steppe.server.mesh.members import Member, all_members
-from steppe.server.mesh.survey import survey
+from steppe.server.mesh.members import MeshMember, all_members
 
 
 async def status(request: ApiRequest) -> web.Response:
-    proxies = await survey(request.server.sessions, _members(request))
+    proxies = await proxy_statuses(request.server.sessions, _members(request))
     proxies.sort(key=lambda each: (each.service.namespace, each.service.name, each.alloc_id))
     return reply(request, proxies)
 
@@ -25,7 +25,7 @@ async def graph(request: ApiRequest) -> web.Response:
     """Built from the state alone, so that it supports blocking queries and calls no node."""
     state = request.state
     index = await watch_tables(request, state.allocations, state.registrations, state.intentions)
-    running: dict[ServiceName, list[Member]] = defaultdict(list)
+    running: dict[ServiceName, list[MeshMember]] = defaultdict(list)
     for member in _members(request):
         running[member.name].append(member)
     calls = {(name, to) for name in running for each in running[name] for to in each.destinations}
@@ -49,7 +49,7 @@ async def rotate(request: ApiRequest) -> web.Response:
     return reply(request, _root(root), index)
 
 
-def _members(request: ApiRequest) -> list[Member]:
+def _members(request: ApiRequest) -> list[MeshMember]:
     def is_shown(namespace: str) -> bool:
         is_asked_for = request.namespace in (ALL_NAMESPACES, namespace)
         return is_asked_for and request.may.namespace(namespace, "read-job")
@@ -57,7 +57,9 @@ def _members(request: ApiRequest) -> list[Member]:
     return [each for each in all_members(request.state) if is_shown(each.allocation.namespace)]
 
 
-def _service(request: ApiRequest, name: ServiceName, members: list[Member]) -> dict[str, object]:
+def _service(
+    request: ApiRequest, name: ServiceName, members: list[MeshMember]
+) -> dict[str, object]:
     """A count that the caller may not see is null."""
     registered = request.state.instances_of_service[name.namespace, name.name]
     serving = healthy([each for each in registered if each.proxy_port])

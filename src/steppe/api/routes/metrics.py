@@ -4,10 +4,10 @@ from functools import cache
 
 from aiohttp import web
 
-from steppe.api.access.bearers import identify
+from steppe.api.access.authentication import identify
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
-from steppe.auth.caller import STRANGER, Caller
+from steppe.auth.caller import UNAUTHENTICATED, Caller
 from steppe.model.errors import Invalid, Unavailable
 
 
@@ -38,4 +38,4 @@ async def _caller(request: ApiRequest) -> Caller:
     try:
         return await identify(request)
     except Unavailable:  # a node that has lost its server must still report its own metrics
-        return STRANGER
+        return UNAUTHENTICATED

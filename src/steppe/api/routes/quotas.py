@@ -18,7 +18,7 @@ from steppe.api.write_replies import empty_reply
 from steppe.jobspec import wire
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit, StorageLimit
 from steppe.server import quotas
-from steppe.state.consumption import Charge
+from steppe.state.consumption import QuotaCharge
 from steppe.state.tables import State
 
 
@@ -61,7 +61,7 @@ async def read_usage(request: ApiRequest) -> web.Response:
 
 
 async def put(request: ApiRequest) -> web.Response:
-    cleaner = wire.Cleaner()
+    cleaner = wire.JsonCleaner()
     body = await request.read_json(
         lambda document: wire.build(cleaner.clean(document, _QuotaRequest), _QuotaRequest)
     )
@@ -154,5 +154,5 @@ def _used(state: State, quota: Quota) -> RegionLimit:
     )
 
 
-def _amounts(charge: Charge) -> dict[str, int]:
+def _amounts(charge: QuotaCharge) -> dict[str, int]:
     return {name: getattr(charge, name) for name in ("cpu", "cores", "memory_mb", "memory_max_mb")}

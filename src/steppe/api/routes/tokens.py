@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.access.bearers import Standing, identify
+from steppe.api.access.authentication import ResolvedCaller, identify
 from steppe.api.lists.paging import SortOrder
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
@@ -20,7 +20,7 @@ from steppe.model.errors import Invalid
 from steppe.model.record import Record
 from steppe.model.time import Duration, format_duration, parse_duration, to_datetime, to_instant
 from steppe.server.security import tokens
-from steppe.server.security.tokens import Issued
+from steppe.server.security.tokens import IssuedToken
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
@@ -82,7 +82,7 @@ async def read_own(request: ApiRequest) -> web.Response:
 
 async def permissions(request: ApiRequest) -> web.Response:
     caller = request.caller
-    resolved = Standing(
+    resolved = ResolvedCaller(
         name=caller.name,
         management=caller.may.management,
         rules=caller.may.rules,
@@ -108,7 +108,7 @@ async def put(request: ApiRequest) -> web.Response:
     if not (kind := body.type):
         raise Invalid('Type is missing: it must be "client" or "management"')
 
-    def save(tx: Transaction) -> Issued:
+    def save(tx: Transaction) -> IssuedToken:
         base = _unchanged(tokens.find(tx.state, accessor_id), body) if accessor_id else new(tx)
         token = replace(base, name=body.name, type=kind, policies=body.policies, roles=body.roles)
         if accessor_id:
@@ -119,7 +119,7 @@ async def put(request: ApiRequest) -> web.Response:
         token = replace(tokens.draft(tx), is_global=bool(body.is_global))
         if (ttl_ns := _ttl(body, token.create_time)) is None:
             return token
-        server.access.settings.check_life(ttl_ns, "a token's time to live")
+        server.access.settings.check_ttl(ttl_ns, "a token's time to live")
         return replace(token, expiration_time=to_datetime(to_instant(token.create_time) + ttl_ns))
 
     issued, index = await request.transact(save)
@@ -147,7 +147,7 @@ async def exchange(request: ApiRequest) -> web.Response:
     return reply(request, {"Token": token_with_secret(request, issued), "Index": index}, index)
 
 
-def token_with_secret(request: ApiRequest, issued: Issued) -> dict[str, Any]:
+def token_with_secret(request: ApiRequest, issued: IssuedToken) -> dict[str, Any]:
     """The token as its owner gets it. Also names it in the request's audit entry."""
     token, ttl_ns = _with_role_names(request.state, issued.token), ""
     request.audit_details |= {"token": token.accessor_id, "name": token.name}

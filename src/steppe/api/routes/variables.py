@@ -63,7 +63,7 @@ async def put(request: ApiRequest) -> web.Response:
     variable = Variable(namespace=namespace, path=request.path["path"], items=body.items)
     try:
         stored, index = await request.transact(lambda tx: variables.put(tx, keyring, variable, cas))
-    except variables.Outdated as conflict:
+    except variables.CasConflict as conflict:
         return _conflict(request, conflict.current)
     return reply(request, stored, index)
 
@@ -73,7 +73,7 @@ async def delete(request: ApiRequest) -> web.Response:
     key = request.namespace, request.path["path"]
     try:
         _, index = await request.transact(lambda tx: variables.delete(tx, keyring, *key, cas))
-    except variables.Outdated as conflict:
+    except variables.CasConflict as conflict:
         return _conflict(request, conflict.current)
     response = empty_reply(index)
     response.set_status(HTTPStatus.NO_CONTENT)

@@ -49,10 +49,10 @@ def check(
     Exits with 0 if all of it runs, 1 if some does not, and 2 if the check could not be made.
     """
     from steppe.checker.files import check_paths
-    from steppe.jobspec.variables import Inputs
+    from steppe.jobspec.variables import VariableInputs
 
     files = [(name, read_text(name)) for name in variable_files]
-    inputs = Inputs(os.environ, files, key_values(variables), strict=False)
+    inputs = VariableInputs(os.environ, files, key_values(variables), strict=False)
     try:
         reports, declared = check_paths(paths, inputs)
     except OSError as error:

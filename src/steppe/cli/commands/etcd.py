@@ -37,8 +37,8 @@ def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
     import asyncio
 
     from steppe.agent.config import read_config
-    from steppe.agent.move import DATABASE, SET_ASIDE, to_etcd, to_sqlite
     from steppe.agent.settings import Settings
+    from steppe.agent.state_move import DATABASE, SET_ASIDE, to_etcd, to_sqlite
 
     flags: dict[tuple[str, ...], object] = {("server", "enabled"): True}
     if data_dir:

@@ -53,7 +53,7 @@ def up(
     with loading.quickly():
         from steppe.agent.agent import run
         from steppe.agent.config import read_config
-        from steppe.agent.data_dir import holder
+        from steppe.agent.data_dir import lock_holder
         from steppe.agent.settings import Settings
 
     files = [reader.load(path) for path in jobs]  # first, so that a bad file starts no agent
@@ -66,7 +66,7 @@ def up(
 
     agent = configure()
     client = _local_client(agent)
-    if holder(agent.data_dir):
+    if lock_holder(agent.data_dir):
         echo(f"Steppe is already up at {client.address}.")
         return _run_jobs(client, files)
 

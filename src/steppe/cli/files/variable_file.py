@@ -34,7 +34,7 @@ def read_variable(path: str, syntax: str | None) -> Document:
     text, name = read_text(path), display_name(path)
     is_hcl = syntax == "hcl" if syntax else PurePath(path).suffix == ".hcl"
     document = _from_hcl(parse(text, name)) if is_hcl else _from_json(text, name)
-    cleaner = wire.Cleaner()
+    cleaner = wire.JsonCleaner()
     try:
         variable = cleaner.clean(document, Variable)
     except Invalid as error:

@@ -32,8 +32,8 @@ from steppe.model.node import (
 )
 from steppe.model.proxies import SERVES_CONSUL_JOBS
 from steppe.model.ranges import parse_ranges
+from steppe.network.fingerprint import fingerprint_networks
 from steppe.network.settings import HostNetwork
-from steppe.network.survey import survey
 from steppe.network.versions import plugin_versions
 
 _MB = 2**20
@@ -70,7 +70,7 @@ def _fingerprint(
 ) -> Fingerprint:
     cpu, disk = _cpu(config), measure_disk(config.allocations_dir)
     memory_bytes = config.memory_total_mb * _MB or psutil.virtual_memory().total
-    offered, host_networks = survey(config.network), _host_networks(config, network)
+    offered, host_networks = fingerprint_networks(config.network), _host_networks(config, network)
     attributes = {
         **_system_attributes(),
         **_cpu_attributes(cpu, config),

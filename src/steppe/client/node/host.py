@@ -17,7 +17,7 @@ from steppe.model.errors import Unavailable
 from steppe.model.node import DriverInfo, Fingerprint
 from steppe.model.stats import HostDisk
 from steppe.model.time import Clock
-from steppe.network.networks import Networks
+from steppe.network.networks import AllocNetworks
 from steppe.protocol.transport import Transport
 from steppe.protocol.websocket import Dialer, WebSocketDialer
 from steppe.state.journal import Journal
@@ -45,7 +45,7 @@ class HostDeps:
     transport: Transport = field(default_factory=Transport)  # for the API on a server's RPC port
     fingerprint: Callable[[ClientConfig, str, dict[str, DriverInfo], dict[str, str]], Fingerprint]
     measure_disk: Callable[[Path], HostDisk]
-    networks: Networks | None = None
+    networks: AllocNetworks | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     release: Callable[[], Awaitable[None]] = _nothing  # when the client stops; tasks run on
 
@@ -74,7 +74,7 @@ def real_host(config: ClientConfig, transport: Transport | None = None) -> HostD
         transport=transport,
         fingerprint=Fingerprinter(),
         measure_disk=measure_disk,
-        networks=Networks(config.data_dir / NETWORKS_DIRECTORY, config.network),
+        networks=AllocNetworks(config.data_dir / NETWORKS_DIRECTORY, config.network),
         env=dict(os.environ),
         release=release,
     )

@@ -21,7 +21,7 @@ from steppe.model.release import FORMAT
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
 from steppe.state import migrations
-from steppe.state.journal import Entry, Journal, UnusableJournal
+from steppe.state.journal import Journal, JournalEntry, UnusableJournal
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,9 @@ class NodeStore:
                 await self._migrate()
                 continue
             batch, self._queue, saved = self._queue, {}, self._saved
-            entries = [Entry(*key, _encode(each) if each else None) for key, each in batch.items()]
+            entries = [
+                JournalEntry(*key, _encode(each) if each else None) for key, each in batch.items()
+            ]
             try:
                 await self._journal.append(entries)
             except Unavailable as error:

@@ -8,7 +8,7 @@ from steppe.client.policy.roles import TaskRole, runs_for_ever
 from steppe.model.policies import MigrateStrategy, UpdateStrategy
 from steppe.model.task import Task
 from steppe.model.time import SECOND, Instant, format_duration, to_datetime, to_instant
-from steppe.protocol.session import Health
+from steppe.protocol.session import HealthReport
 
 _Policy = UpdateStrategy | MigrateStrategy
 
@@ -131,5 +131,7 @@ def _unhealthy(
 
 
 def _judged(state: AllocState, watch: HealthWatch, healthy: bool, now: Instant) -> AllocState:
-    verdict = Health(deployment_id=watch.deployment_id, healthy=healthy, time=to_datetime(now))
+    verdict = HealthReport(
+        deployment_id=watch.deployment_id, healthy=healthy, time=to_datetime(now)
+    )
     return replace(state, health=replace(watch, verdict=verdict))

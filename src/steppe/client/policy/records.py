@@ -12,7 +12,7 @@ from steppe.model.record import Record
 from steppe.model.task import Task
 from steppe.model.task_state import TaskEvent, TaskState
 from steppe.model.time import Instant
-from steppe.protocol.session import Assignment, Health
+from steppe.protocol.session import Assignment, HealthReport
 
 EVENTS_KEPT = 10
 
@@ -136,7 +136,7 @@ class HealthWatch(Record, frozen=True, kw_only=True):
     since: Instant
     deadline: Instant
     paused_at: Instant | None = None
-    verdict: Health | None = None
+    verdict: HealthReport | None = None
 
 
 class CheckState(Record, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from steppe.model.time import SECOND, Duration, Instant
 from steppe.protocol.calls import Answering, Call
 from steppe.protocol.channel import ChannelClosed
 from steppe.protocol.lookups import Found
-from steppe.protocol.negotiation import limited
+from steppe.protocol.negotiation import without_features
 from steppe.protocol.session import (
     AllocReport,
     Assignments,
@@ -30,7 +30,7 @@ from steppe.protocol.session import (
     Peers,
     Rejected,
     Reports,
-    Unreadable,
+    UnreadableMessage,
     Welcome,
 )
 
@@ -112,7 +112,7 @@ class ServerConnection:
     async def _run_session(self, address: str, channel: NodeSession) -> NoReturn:
         welcome = await first(self._handshake(channel), _give_up_after(_WELCOME_PATIENCE))
         self._adopt(welcome.release)
-        channel = limited(channel, self._node.missing_on_servers)
+        channel = without_features(channel, self._node.missing_on_servers)
         self._node.store.update_node(
             acl_enabled=welcome.acl_enabled,
             default_identities=welcome.default_identities,
@@ -133,7 +133,7 @@ class ServerConnection:
         await node.store.attempted()
         self._unsent, self._node_changed = {}, False
         reports = tuple(node.store.reports.values())
-        await limited(channel, node.missing_on_servers).send(
+        await without_features(channel, node.missing_on_servers).send(
             Hello(
                 node=node.fingerprint,
                 secret=node.secret,
@@ -166,7 +166,7 @@ class ServerConnection:
             self._take(address, message)
 
     def _take(
-        self, address: str, message: FromServer | Unreadable, spoiled: Collection[str] = ()
+        self, address: str, message: FromServer | UnreadableMessage, spoiled: Collection[str] = ()
     ) -> None:
         match message:
             case Heartbeat():
@@ -182,7 +182,7 @@ class ServerConnection:
                 self._node.subscriptions.take(message)
             case CallRequest():
                 self._calls.create_task(self._answer(address, message))
-            case Unreadable():
+            case UnreadableMessage():
                 log.warning("passing over what the server sent: %s", message.cause)
                 for header in message.allocations:
                     if report := self._allocations.take_unreadable(header, message.cause):
@@ -217,7 +217,9 @@ class ServerConnection:
         with contextlib.suppress(ChannelClosed):
             channel = await self._node.host.dialer.call(address, request.ticket)
             try:
-                await self._serve(request.call, limited(channel, self._node.missing_on_servers))
+                await self._serve(
+                    request.call, without_features(channel, self._node.missing_on_servers)
+                )
             finally:
                 await channel.close()
 
@@ -254,8 +256,8 @@ async def _give_up_after(patience: Duration) -> NoReturn:
     raise ChannelClosed("it has not answered")
 
 
-def _unexpected(message: FromServer | Unreadable) -> ChannelClosed:
-    if isinstance(message, Unreadable):
+def _unexpected(message: FromServer | UnreadableMessage) -> ChannelClosed:
+    if isinstance(message, UnreadableMessage):
         return ChannelClosed(f"unreadable message: {message.cause}")
     if isinstance(message, Rejected):
         return ChannelClosed(f"it turns this node away: {message.reason}")

@@ -17,16 +17,16 @@ log = logging.getLogger(__name__)
 class CleansUp(Protocol):
     """A driver that leaves things behind in a system outside the node."""
 
-    async def keep_tidy(self) -> None:
+    async def run_gc(self) -> None:
         """Keep removing them until cancelled."""
 
 
-async def keep_tidy(drivers: Mapping[str, Driver]) -> None:
+async def run_gc(drivers: Mapping[str, Driver]) -> None:
     """Run each driver's own clean-up. Call it only after the node has restored its tasks."""
     async with asyncio.TaskGroup() as tasks:
         for name, driver in drivers.items():
             if isinstance(driver, CleansUp):
-                tasks.create_task(retry_forever(f"clean-up of driver {name}", driver.keep_tidy))
+                tasks.create_task(retry_forever(f"clean-up of driver {name}", driver.run_gc))
 
 
 async def kill_strays(drivers: Iterable[Driver], known: Iterable[AllocState]) -> None:

@@ -18,7 +18,7 @@ from steppe.drivers.docker.fingerprint import engine_attributes
 from steppe.drivers.docker.image_collection import ImageCollector
 from steppe.drivers.docker.images import Images
 from steppe.drivers.docker.launch import ContainerLaunch, this_boot
-from steppe.drivers.docker.records import ContainerRecord, Records
+from steppe.drivers.docker.records import ContainerRecord, ContainerRecords
 from steppe.drivers.docker.references import ImageReference
 from steppe.drivers.docker.settings import DockerSettings
 from steppe.drivers.docker.stats import measure_container
@@ -62,7 +62,7 @@ class DockerDriver:
         self._images = Images(engine, settings)
         delay = seconds(settings.gc.image_delay)
         self._collector = ImageCollector(engine, state_dir / "images.json", delay)
-        self._records = Records(state_dir / "launches")
+        self._records = ContainerRecords(state_dir / "launches")
         self._launches: dict[str, ContainerLaunch] = {}
         self._info = DriverInfo()
 
@@ -194,7 +194,7 @@ class DockerDriver:
         if self._info.healthy:
             await self._containers.collect(is_dangling)
 
-    async def keep_tidy(self) -> None:
+    async def run_gc(self) -> None:
         gc = self._settings.gc
         await together(
             self._repeat(self._collect_containers, seconds(gc.dangling_containers.period)),

@@ -26,7 +26,7 @@ class ContainerRecord(versioned.Versioned, frozen=True, kw_only=True):
     advertise_ipv6: bool
 
 
-class Records:
+class ContainerRecords:
     """The launches' directories, each with its `container.json`."""
 
     def __init__(self, root: Path) -> None:

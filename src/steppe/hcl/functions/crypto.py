@@ -9,7 +9,7 @@ from steppe.hcl.functions.function import Function
 from steppe.hcl.limits import BCRYPT_ROUND_COST, MAX_BCRYPT_COST, MAX_RSA_KEY_BITS, RSA_COST
 from steppe.hcl.scope import Scope
 from steppe.hcl.values import as_integer, as_string
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 _NAMESPACES = {
     "dns": uuid.NAMESPACE_DNS,
@@ -34,7 +34,7 @@ def _bcrypt(scope: Scope, password: str, *costs: int) -> str:
         raise BadValue("it takes one or two arguments")
     cost = costs[0] if costs and costs[0] >= _BCRYPT_LEAST else _BCRYPT_USUAL
     if cost > MAX_BCRYPT_COST:
-        raise BadValue(f"the cost passes the limit of {MAX_BCRYPT_COST}", Fault.STRICTER)
+        raise BadValue(f"the cost passes the limit of {MAX_BCRYPT_COST}", InvalidKind.STRICTER)
     if len(password.encode()) > 72:
         raise BadValue("the password is longer than 72 bytes")
     scope.budget.spend(BCRYPT_ROUND_COST << cost)
@@ -49,7 +49,7 @@ def _rsadecrypt(scope: Scope, ciphertext: str, pem: str) -> str:
     scope.budget.spend(RSA_COST)
     # Loading a key tests its primes, so limit its size first. PEM has under one byte per key bit.
     if len(pem) > MAX_RSA_KEY_BITS:
-        raise BadValue(f"the key passes the limit of {MAX_RSA_KEY_BITS} bits", Fault.STRICTER)
+        raise BadValue(f"the key passes the limit of {MAX_RSA_KEY_BITS} bits", InvalidKind.STRICTER)
     try:
         key = load_pem_private_key(pem.encode(), password=None)
         if isinstance(key, rsa.RSAPrivateKey):

@@ -12,7 +12,7 @@ from steppe.hcl.functions.function import Function, anything
 from steppe.hcl.json_syntax import key_text, read_json
 from steppe.hcl.limits import STEP_COST
 from steppe.hcl.scope import Scope
-from steppe.hcl.source import Source
+from steppe.hcl.source import SourceText
 from steppe.hcl.values import List, Value, as_string
 
 # Go escapes these so that JSON can sit inside a web page.
@@ -52,9 +52,9 @@ def _jsondecode(scope: Scope, text: str) -> Value:
     marks = sum(map(text.count, ",:[{"))
     scope.budget.spend(marks * 3 * STEP_COST)
     try:
-        return _constant(read_json(Source("JSON", text)))
+        return _constant(read_json(SourceText("JSON", text)))
     except HclError as error:
-        raise BadValue(f"{error.span}: {error.cause}", error.fault) from None
+        raise BadValue(f"{error.span}: {error.cause}", error.invalid_kind) from None
 
 
 def _constant(node: ast.Expression) -> Value:

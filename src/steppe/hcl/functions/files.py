@@ -13,7 +13,7 @@ from steppe.hcl.functions.function import Function
 from steppe.hcl.limits import CALL_COST, MAX_SOURCE_SIZE
 from steppe.hcl.scope import Scope, WorkBudget
 from steppe.hcl.values import Value, as_string, make_set
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 
@@ -35,7 +35,7 @@ def _local(body: Callable[..., Value], arguments: int = 1) -> Function:
             return body(scope.budget, scope.base_dir, *texts)
         except OSError as error:
             raise BadValue(
-                f"cannot read {quoted(texts[0])}: {error.strerror}", Fault.NO_FILE
+                f"cannot read {quoted(texts[0])}: {error.strerror}", InvalidKind.NO_FILE
             ) from None
         except (ValueError, RuntimeError) as error:  # a NUL in the path, or no home directory
             raise BadValue(f"cannot use the path {quoted(texts[0])}: {error}") from None
@@ -58,7 +58,7 @@ def _read(budget: WorkBudget, base: Path, path: str) -> bytes:
     if len(data) > MAX_SOURCE_SIZE:
         raise BadValue(
             f"{quoted(path)} is larger than the limit of {MAX_SOURCE_SIZE >> 20} MiB",
-            Fault.STRICTER,
+            InvalidKind.STRICTER,
         )
     return data
 

@@ -58,7 +58,7 @@ class Function:
         try:
             return parameter(value)
         except BadValue as error:
-            raise BadValue(f"argument {position + 1}: {error}", error.fault) from None
+            raise BadValue(f"argument {position + 1}: {error}", error.invalid_kind) from None
 
 
 def anything(value: Value) -> Value:

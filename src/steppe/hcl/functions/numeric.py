@@ -10,7 +10,7 @@ from steppe.hcl.limits import CALL_COST, MAX_NUMBER_LENGTH, MAX_RANGE_LENGTH
 from steppe.hcl.numbers import Number, parse_number, rounded, to_float
 from steppe.hcl.scope import Scope
 from steppe.hcl.values import List, Value, as_integer, as_number, mismatch
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 _DIGITS = string.digits + string.ascii_lowercase + string.ascii_uppercase
 
@@ -64,7 +64,7 @@ def _range(*bounds: Value) -> List:
     while start < end if step > 0 else start > end:
         if len(items) == MAX_RANGE_LENGTH:
             raise BadValue(
-                f"the result passes the limit of {MAX_RANGE_LENGTH} numbers", Fault.STRICTER
+                f"the result passes the limit of {MAX_RANGE_LENGTH} numbers", InvalidKind.STRICTER
             )
         items.append(start)
         start = rounded(start + step)

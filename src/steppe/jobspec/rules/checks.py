@@ -17,7 +17,7 @@ _BOUNDS = {0: "zero or more", 1: "more than zero"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
-class Stricter(str):
+class StricterProblem(str):
     """A problem that only Steppe reports: Nomad would store the job."""
 
     __slots__ = ()
@@ -78,7 +78,7 @@ def parses(kind: str, text: str, read: Callable[[str], object]) -> Problems:
         read(text)
     except ValueError as error:
         problem = f"{kind} {quoted(text)} is not valid: {error}"
-        yield Stricter(problem) if isinstance(error, StricterError) else problem
+        yield StricterProblem(problem) if isinstance(error, StricterError) else problem
 
 
 def plain_name(kind: str, name: str) -> Problems:
@@ -90,7 +90,7 @@ def plain_name(kind: str, name: str) -> Problems:
 
 def known_signal(name: str, value: str) -> Problems:
     if value and value.upper() not in signal.Signals.__members__:
-        yield Stricter(f'{name} must name a signal, such as "SIGINT", not {quoted(value)}')
+        yield StricterProblem(f'{name} must name a signal, such as "SIGINT", not {quoted(value)}')
 
 
 def stays_inside(name: str, path: str, *, depth: int = 1) -> Problems:

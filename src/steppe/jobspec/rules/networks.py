@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator
 
 from steppe.hcl.errors import quoted
-from steppe.jobspec.rules.checks import Problems, Stricter, between, plain_name, unique, within
+from steppe.jobspec.rules.checks import (
+    Problems,
+    StricterProblem,
+    between,
+    plain_name,
+    unique,
+    within,
+)
 from steppe.model.job import TaskGroup
 from steppe.model.resources import NetworkResource, Port
 
@@ -41,7 +48,9 @@ def _networks(group: TaskGroup) -> Iterator[NetworkResource]:
 def _network(network: NetworkResource) -> Problems:
     mode = network.mode or "host"
     if mode not in ("host", "bridge", "none") and not mode.startswith("cni/"):
-        yield Stricter(f'mode must be "host", "bridge", "none" or "cni/NAME", not {quoted(mode)}')
+        yield StricterProblem(
+            f'mode must be "host", "bridge", "none" or "cni/NAME", not {quoted(mode)}'
+        )
     if (name := network.hostname) and "${" not in name and not _HOSTNAME.fullmatch(name):
         yield f"hostname {quoted(name)} is not a valid DNS name"
     for port in network.ports:

@@ -16,7 +16,7 @@ from steppe.jobspec.limits import (
 )
 from steppe.jobspec.rules.checks import (
     Problems,
-    Stricter,
+    StricterProblem,
     between,
     one_of,
     parses,
@@ -59,18 +59,18 @@ def check_pattern_cost(job: Job) -> Problems:
     if not patterns:
         return
     if len(patterns) > MAX_PATTERNS:
-        yield Stricter(
+        yield StricterProblem(
             f"the job has {len(patterns)} regular expressions; the limit is {MAX_PATTERNS}"
         )
     elif sum(map(len, patterns)) > MAX_PATTERN_CHARACTERS:
-        yield Stricter(
+        yield StricterProblem(
             f"the job's regular expressions pass {MAX_PATTERN_CHARACTERS} characters in all"
         )
     elif any(
         total > MAX_PATTERN_INSTRUCTIONS
         for total in accumulate(_compile(each).instructions for each in patterns)
     ):
-        yield Stricter(
+        yield StricterProblem(
             "the job's regular expressions are too complex: use fewer or smaller {n,m} counts"
         )
 

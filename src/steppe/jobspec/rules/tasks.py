@@ -7,7 +7,7 @@ from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import MAX_TASK_NAME_BYTES
 from steppe.jobspec.rules.checks import (
     Problems,
-    Stricter,
+    StricterProblem,
     at_least,
     duration_at_least,
     known_signal,
@@ -21,7 +21,7 @@ from steppe.jobspec.rules.checks import (
 from steppe.jobspec.rules.placement import check_placement
 from steppe.jobspec.rules.policies import check_restart, check_scaling
 from steppe.jobspec.rules.volumes import check_mount
-from steppe.model.identity import USUAL_IDENTITY
+from steppe.model.identity import DEFAULT_IDENTITY_BLOCK
 from steppe.model.integrations import Vault, WorkloadIdentity
 from steppe.model.job import TaskGroup
 from steppe.model.resources import LogConfig, Resources
@@ -66,7 +66,7 @@ def _name(name: str) -> Problems:
     if name in ("alloc", ".steppe", ".", ".."):
         yield "its name is that of another directory in the allocation"
     if len(name.encode()) > MAX_TASK_NAME_BYTES:
-        yield Stricter(f"its name passes the limit of {MAX_TASK_NAME_BYTES} bytes")
+        yield StricterProblem(f"its name passes the limit of {MAX_TASK_NAME_BYTES} bytes")
 
 
 def _lifetime(task: Task, group: TaskGroup) -> Problems:
@@ -180,7 +180,7 @@ def _short_name(name: str) -> Problems:
 
 
 def _identities(identities: tuple[WorkloadIdentity, ...]) -> Problems:
-    if identities != (USUAL_IDENTITY,):
+    if identities != (DEFAULT_IDENTITY_BLOCK,):
         yield from unique("identity", (each.name for each in identities))
         for identity in identities:
             yield from within("identity", identity.name, _identity(identity))

@@ -35,7 +35,7 @@ from steppe.jobspec.schema.shapes import (
     texts,
 )
 from steppe.jobspec.schema.task import TASK
-from steppe.model.errors import Fault
+from steppe.model.errors import InvalidKind
 
 
 def _finish_periodic(periodic: Document) -> None:
@@ -69,7 +69,7 @@ def _copy_to_tasks(job: Document) -> None:
             raise BadValue(
                 "copying the vault and secret blocks into every task passes the limit of "
                 f"{MAX_SOURCE_SIZE >> 20} MiB",
-                Fault.STRICTER,
+                InvalidKind.STRICTER,
             )
         for task in tasks:
             task["Vault"] = task["Vault"] or vault

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from steppe.mesh.plan import (
-    Address,
     AppProtocol,
     Destination,
     InboundListener,
     MeshSnapshot,
     ProxyPlan,
+    SocketAddress,
 )
 from steppe.mesh.xds.parts import PUBLIC, Document, exposed_name, mutual_tls, socket_address, typed
 
@@ -69,7 +69,7 @@ def _remote(
 
 
 def _cluster(
-    name: str, protocol: AppProtocol, addresses: Iterable[Address], timeout_ms: int
+    name: str, protocol: AppProtocol, addresses: Iterable[SocketAddress], timeout_ms: int
 ) -> Document:
     endpoints = [{"endpoint": {"address": socket_address(each)}} for each in addresses]
     version = "http2" if protocol in ("http2", "grpc") else "http"

@@ -15,7 +15,7 @@ from steppe.mesh.xds.parts import Document, source, typed
 WATCHED = (parts.TRUST, parts.IDENTITY, parts.INTENTIONS, parts.CLUSTERS, parts.LISTENERS)
 
 
-class PublicListener(NamedTuple):
+class PublicListenerState(NamedTuple):
     """Whether the listener for calls from the mesh is open, or waits for its service."""
 
     is_open: bool = False
@@ -42,7 +42,7 @@ def bootstrap(
 
 
 def render(
-    plan: ProxyPlan, snapshot: MeshSnapshot, public: PublicListener, directory: PurePath
+    plan: ProxyPlan, snapshot: MeshSnapshot, public: PublicListenerState, directory: PurePath
 ) -> dict[str, bytes]:
     """The files by name, in the order to write them: each comes after those that it refers to."""
     policy, credentials = snapshot.policy, snapshot.credentials

@@ -7,10 +7,10 @@ endpoints only by name.
 from pathlib import PurePath
 
 from steppe.mesh.plan import (
-    Address,
     Destination,
     InboundListener,
     ProxyPlan,
+    SocketAddress,
     UpstreamListener,
     route_name,
 )
@@ -49,7 +49,7 @@ _MARK_UNDELIVERED = {
 def listeners(
     plan: ProxyPlan, trust_domain: str, directory: PurePath, is_open: bool
 ) -> list[Document]:
-    found = [_upstream(index, upstream) for index, upstream in enumerate(plan.outlets)]
+    found = [_upstream(index, upstream) for index, upstream in enumerate(plan.upstreams)]
     found += [_exposed(exposed_name(index), *each) for index, each in enumerate(plan.exposed)]
     if plan.public and is_open:
         found.append(_public(plan.public, trust_domain, directory))
@@ -90,7 +90,7 @@ def _upstream(index: int, upstream: UpstreamListener) -> Document:
     return _listener(name, upstream.addresses, {"filters": [proxy]})
 
 
-def _listener(name: str, addresses: tuple[Address, ...], chain: Document) -> Document:
+def _listener(name: str, addresses: tuple[SocketAddress, ...], chain: Document) -> Document:
     first, *others = map(socket_address, addresses)
     return typed(
         "config.listener.v3.Listener",

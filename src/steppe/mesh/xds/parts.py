@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
-from steppe.mesh.plan import Address
+from steppe.mesh.plan import SocketAddress
 
 Document: TypeAlias = dict[str, Any]
 
@@ -35,7 +35,7 @@ def source(directory: PurePath, name: str) -> Document:
     return {"resource_api_version": "V3", "path_config_source": {"path": path}}
 
 
-def socket_address(address: Address) -> Document:
+def socket_address(address: SocketAddress) -> Document:
     return {"socket_address": {"address": address.ip, "port_value": address.port}}
 
 

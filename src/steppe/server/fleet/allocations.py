@@ -10,7 +10,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.policies import DisconnectStrategy
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
-from steppe.server.scheduling import evaluations
+from steppe.server import evaluations
 from steppe.state import registrations
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction

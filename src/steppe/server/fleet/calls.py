@@ -13,7 +13,7 @@ from typing import NamedTuple
 from steppe.model import features
 from steppe.model.errors import Conflict, Unavailable
 from steppe.protocol.calls import Call, Calling
-from steppe.protocol.negotiation import limited
+from steppe.protocol.negotiation import without_features
 from steppe.protocol.session import CallRequest
 from steppe.server.fleet.session import Session
 
@@ -44,7 +44,7 @@ class CallTickets:
             await asyncio.wait([ticket.answered], timeout=_ANSWER_SECONDS)
             if not ticket.answered.done():
                 raise Unavailable(f"node {node_name} did not answer in {_ANSWER_SECONDS} seconds")
-            yield limited(ticket.answered.result(), session.missing)
+            yield without_features(ticket.answered.result(), session.missing)
         finally:
             self._tickets.pop(name, None)
             ticket.finished.set()

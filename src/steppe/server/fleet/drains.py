@@ -11,8 +11,8 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
 from steppe.model.node import DrainMetadata, DrainSpec, DrainStrategy, Node
 from steppe.model.time import Instant, to_datetime, to_instant
+from steppe.server import evaluations
 from steppe.server.fleet import nodes
-from steppe.server.scheduling import evaluations
 from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
 

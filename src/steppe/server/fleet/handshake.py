@@ -10,8 +10,15 @@ from steppe.model import features
 from steppe.model.errors import Invalid, SteppeError
 from steppe.model.release import THIS_RELEASE, incompatibility
 from steppe.model.time import SECOND
-from steppe.protocol.negotiation import limited
-from steppe.protocol.session import FromNode, Hello, Rejected, ServerSession, Unreadable, Welcome
+from steppe.protocol.negotiation import without_features
+from steppe.protocol.session import (
+    FromNode,
+    Hello,
+    Rejected,
+    ServerSession,
+    UnreadableMessage,
+    Welcome,
+)
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
 from steppe.server.fleet.liveness import Liveness
@@ -52,12 +59,12 @@ class Handshake:
             peers=self.peers,
             release=replace(THIS_RELEASE, features=enabled, format=state.format),
         )
-        await limited(channel, hello.release.missing).send(welcome)
+        await without_features(channel, hello.release.missing).send(welcome)
         return hello
 
-    def _read_hello(self, first: FromNode | Unreadable) -> Hello:
+    def _read_hello(self, first: FromNode | UnreadableMessage) -> Hello:
         """The `Hello`, less what the cluster cannot store yet. The node rejoins once it can."""
-        if isinstance(first, Unreadable):
+        if isinstance(first, UnreadableMessage):
             if not first.rest:
                 raise Invalid(f"the node's greeting cannot be read: {first.cause}")
             log.warning("passing over part of a node's greeting: %s", first.cause)

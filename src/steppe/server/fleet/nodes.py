@@ -15,8 +15,8 @@ from steppe.model.release import missing_on
 from steppe.model.time import SECOND, Instant, format_duration, to_datetime
 from steppe.protocol.session import Hello
 from steppe.scheduler.features import NodeFeatures
+from steppe.server import evaluations
 from steppe.server.fleet import allocations
-from steppe.server.scheduling import evaluations
 from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
 
@@ -146,7 +146,11 @@ def _lose_unsupported(tx: Transaction, node: Fingerprint) -> None:
     for allocation in list(state.allocations_on_node[node.id]) if missing_on(node) else ():
         job = state.job_of(allocation)
         group = job.group(allocation.task_group)
-        if allocation.is_live and group and (reason := NodeFeatures(job, group).lack(node)):
+        if (
+            allocation.is_live
+            and group
+            and (reason := NodeFeatures(job, group).why_unsupported(node))
+        ):
             cause = f"Node {node.name} cannot run it ({reason})"
             lost.append(tx.put(state.allocations, allocations.lost(allocation, cause, tx.now)))
     evaluations.request_for(tx, lost, "node-update", node.id)

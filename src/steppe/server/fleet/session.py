@@ -24,7 +24,7 @@ from steppe.protocol.session import (
     Peers,
     Reports,
     ServerSession,
-    Unreadable,
+    UnreadableMessage,
 )
 from steppe.server.fleet import nodes
 from steppe.server.fleet.liveness import Liveness
@@ -125,7 +125,7 @@ class Session:
         while True:
             self._take(await self._channel.receive(), tasks)
 
-    def _take(self, message: FromNode | Unreadable, tasks: asyncio.TaskGroup) -> None:
+    def _take(self, message: FromNode | UnreadableMessage, tasks: asyncio.TaskGroup) -> None:
         self._deps.liveness.heard_from(self.node_id)
         match message:
             case Heartbeat():
@@ -140,7 +140,7 @@ class Session:
             case Watch():
                 if not self.keeps_unknown_allocs:
                     self._watches.change(message)
-            case Unreadable():
+            case UnreadableMessage():
                 log.warning("passing over what node %s sent: %s", self.node_id, message.cause)
                 if message.rest:
                     self._take(message.rest, tasks)

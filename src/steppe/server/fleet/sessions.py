@@ -11,7 +11,7 @@ from steppe.model.allocation import Allocation
 from steppe.model.errors import Unavailable
 from steppe.protocol.calls import Call, Calling
 from steppe.protocol.channel import ChannelClosed
-from steppe.protocol.negotiation import limited
+from steppe.protocol.negotiation import without_features
 from steppe.protocol.session import Hello, Peers, ServerSession
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
@@ -32,7 +32,7 @@ _MOVE_SECONDS = 5  # for a node to come back through another server
 _PAUSE_SECONDS_PER_NODE = 0.002  # the pause after a round of new allocations
 
 
-class Sessions:
+class SessionRegistry:
     """Holds a session for each connected node. Only the leader has any."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Sessions:
         missing = hello.release.missing
         return Session(
             hello.node.id,
-            limited(channel, missing),
+            without_features(channel, missing),
             self._deps,
             missing=missing,
             keeps_unknown_allocs=self._awaits_restore(hello),

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from steppe.auth.workloads import Workload
+from steppe.auth.workloads import WorkloadRef
 from steppe.model.allocation import Allocation
 from steppe.protocol.lookups import (
     Found,
@@ -124,7 +124,7 @@ class NodeSubscriptions:
         job = self._state.job_of(allocation)
         if not ((group := job.group(allocation.task_group)) and group.task(task)):
             return None
-        may = self._access.workload_permissions(Workload.of(job, group.name, task))
+        may = self._access.workload_permissions(WorkloadRef.of(job, group.name, task))
         return partial(may.variable, namespace)
 
 

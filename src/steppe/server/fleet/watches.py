@@ -19,7 +19,7 @@ from steppe.protocol.lookups import (
 from steppe.server import variables
 from steppe.server.mesh.authority import CertificateAuthority
 from steppe.server.security.access import AccessResolver
-from steppe.server.security.keyring import Keyring, Unreadable
+from steppe.server.security.keyring import Keyring, UnreadableSecret
 from steppe.state.store import Store
 from steppe.state.transaction import Commit
 
@@ -94,7 +94,7 @@ class LookupWatches:
     def _variable(self, namespace: str, path: str) -> Variable | None:
         try:
             return variables.read(self._state, self._keyring, namespace, path)
-        except Unreadable as error:  # templates that need it wait, but the session goes on
+        except UnreadableSecret as error:  # templates that need it wait, but the session goes on
             log.error("%s", error)
             return None
 

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from steppe.model.errors import Invalid, NotFound
-from steppe.model.mesh import ANY, Intention, ServiceName, deciding
+from steppe.model.mesh import ANY, Intention, ServiceName, matching_intention
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
@@ -47,7 +47,7 @@ def into(state: State, namespace: str) -> list[Intention]:
 
 
 def decide(state: State, source: ServiceName, destination: ServiceName) -> Intention | None:
-    return deciding(into(state, destination.namespace), source, destination)
+    return matching_intention(into(state, destination.namespace), source, destination)
 
 
 def check_names(state: State, source: ServiceName, destination: ServiceName) -> None:

@@ -16,7 +16,7 @@ from steppe.state.tables import State
 _REFERENCE = re.compile(r"\$\{\s*([^}]*?)\s*\}")
 
 
-class Member(NamedTuple):
+class MeshMember(NamedTuple):
     """One allocation's service in the mesh.
 
     References that only the node can resolve, such as `${meta.rack}`, stay in its names.
@@ -62,7 +62,7 @@ def uses_mesh(job: Job) -> bool:
     return any(service.connect for group in job.task_groups for service in group.services)
 
 
-def members_of(state: State, allocation: Allocation) -> Iterator[Member]:
+def members_of(state: State, allocation: Allocation) -> Iterator[MeshMember]:
     """The allocation's services in the mesh. They stay members while it is stopping."""
     if allocation.has_ended or not (node := state.nodes.get(allocation.node_id)):
         return
@@ -70,10 +70,10 @@ def members_of(state: State, allocation: Allocation) -> Iterator[Member]:
     if group := job.group(allocation.task_group):
         for service in group.services:
             if proxies.proxy_kind(service) and proxies.is_built_in(service, node.attributes):
-                yield Member(allocation, service, group, _variables(job, group, allocation))
+                yield MeshMember(allocation, service, group, _variables(job, group, allocation))
 
 
-def all_members(state: State) -> list[Member]:
+def all_members(state: State) -> list[MeshMember]:
     jobs = {job.key for job in state.job_versions if uses_mesh(job)}
     allocations = (each for key in sorted(jobs) for each in state.allocations_of_job[key])
     return [member for each in allocations for member in members_of(state, each)]

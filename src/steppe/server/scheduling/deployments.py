@@ -11,13 +11,13 @@ from steppe.model.deployment import Deployment, DeploymentState, running_descrip
 from steppe.model.errors import Conflict, Invalid, NotFound
 from steppe.model.evaluation import Evaluation
 from steppe.model.time import Duration, Instant, to_datetime, to_instant
-from steppe.server.scheduling import evaluations
+from steppe.server import evaluations
 from steppe.server.workloads import jobs, versions
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 
-class Turn(NamedTuple):
+class DeploymentUpdate(NamedTuple):
     """What an operation on a deployment has stored."""
 
     deployment: Deployment
@@ -45,7 +45,7 @@ def members(state: State, deployment: Deployment) -> list[Allocation]:
     return [each for each in of_job if each.deployment_id == deployment.id]
 
 
-def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -> Turn:
+def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -> DeploymentUpdate:
     """Promote the canaries of the named groups or, if none is named, of all groups."""
     deployment = find_active(tx.state, deployment_id)
     states = dict(deployment.task_groups)
@@ -55,7 +55,7 @@ def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -
     if not chosen:
         raise Conflict("the deployment has no canaries to promote")
     for name in chosen:
-        group, counts = states[name], tx.state.progress[deployment.id, name]
+        group, counts = states[name], tx.state.deployment_counts[deployment.id, name]
         if (healthy := counts.healthy_canaries) < group.desired_canaries:
             raise Conflict(
                 f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries'
@@ -74,15 +74,15 @@ def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -
     return store(tx, replace(deployment, task_groups=states))
 
 
-def pause(tx: Transaction, deployment_id: str, paused: bool) -> Turn:
+def pause(tx: Transaction, deployment_id: str, paused: bool) -> DeploymentUpdate:
     deployment = find_active(tx.state, deployment_id)
     if paused == (deployment.status == "paused"):
-        return Turn(deployment, None)
+        return DeploymentUpdate(deployment, None)
     if paused:
         deployment = replace(
             deployment, status="paused", status_description="Deployment is paused", paused_at=tx.now
         )
-        return Turn(tx.put(tx.state.deployments, deployment), None)
+        return DeploymentUpdate(tx.put(tx.state.deployments, deployment), None)
     delay = tx.now - deployment.paused_at
     states = {name: _postponed(group, delay) for name, group in deployment.task_groups.items()}
     resumed = replace(deployment, status="running", paused_at=0, task_groups=states)
@@ -94,7 +94,7 @@ def fail(
     deployment_id: str,
     reason: str = "Deployment marked as failed",
     groups: Collection[str] = (),
-) -> Turn:
+) -> DeploymentUpdate:
     """Fail the deployment. Revert the job if one of `groups` (by default, any) has auto_revert."""
     state = tx.state
     deployment = find_active(state, deployment_id)
@@ -111,13 +111,15 @@ def fail(
             reverted = jobs.release(tx, stable, "deployment-watcher", submission=submission)
     failed = replace(deployment, status="failed", status_description=reason, paused_at=0)
     if reverted and stable:
-        return Turn(tx.put(state.deployments, failed), reverted.evaluation, stable.version)
+        return DeploymentUpdate(
+            tx.put(state.deployments, failed), reverted.evaluation, stable.version
+        )
     return store(tx, failed)
 
 
 def set_health(
     tx: Transaction, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
-) -> Turn:
+) -> DeploymentUpdate:
     """Set health by hand, for `health_check = "manual"`. Any unhealthy one fails the deployment."""
     deployment = find_active(tx.state, deployment_id)
     named = filter(None, map(tx.state.allocations.get, [*healthy, *unhealthy]))
@@ -137,11 +139,13 @@ def set_health(
     return store(tx, deployment)
 
 
-def store(tx: Transaction, deployment: Deployment) -> Turn:
+def store(tx: Transaction, deployment: Deployment) -> DeploymentUpdate:
     """Store the deployment, and have the scheduler take the next step."""
     deployment = tx.put(tx.state.deployments, deployment)
     key, trigger = deployment.job_key, "deployment-watcher"
-    return Turn(deployment, evaluations.request(tx, key, trigger, deployment_id=deployment.id))
+    return DeploymentUpdate(
+        deployment, evaluations.request(tx, key, trigger, deployment_id=deployment.id)
+    )
 
 
 def with_fresh_deadline(group: DeploymentState, now: Instant) -> DeploymentState:

@@ -16,9 +16,9 @@ from steppe.model.errors import Unavailable
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey
 from steppe.model.time import MILLISECOND, MINUTE, Instant, to_instant
-from steppe.scheduler.budget import within_quota
-from steppe.scheduler.pace import ATTEMPT, STEP
+from steppe.scheduler.pacing import COST_PER_YIELD, PLACEMENT_COST
 from steppe.scheduler.plan import Plan
+from steppe.scheduler.quota import within_quota
 from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import schedule
 from steppe.server.controller import Controller
@@ -140,7 +140,9 @@ def _is_surely_long(state: State, key: JobKey) -> bool:
     """Whether the job has so much to place that trying a short plan would be wasted."""
     job = state.jobs.get(key)
     wanted = sum(group.count for group in job.task_groups) if job and not job.stop else 0
-    return (wanted - sum(state.rosters[key].live.values())) * ATTEMPT > STEP
+    return (
+        wanted - sum(state.classified_allocs[key].live.values())
+    ) * PLACEMENT_COST > COST_PER_YIELD
 
 
 def _timed(evaluation: Evaluation) -> meters.timed:

@@ -6,7 +6,8 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.ids import new_id
 from steppe.model.time import Instant, to_datetime
 from steppe.scheduler.plan import Plan
-from steppe.server.scheduling import evaluations, rollouts
+from steppe.server import evaluations
+from steppe.server.scheduling import rollouts
 from steppe.state.steps import Steps, slices
 from steppe.state.transaction import BulkWrite, Transaction
 

@@ -44,7 +44,7 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     promotable = {
         name
         for name, group in unpromoted.items()
-        if state.progress[deployment.id, name].healthy_canaries >= group.desired_canaries
+        if state.deployment_counts[deployment.id, name].healthy_canaries >= group.desired_canaries
     }
     if unpromoted and all(
         name in promotable and group.auto_promote for name, group in unpromoted.items()
@@ -75,14 +75,14 @@ def _health_counts(deployment: Deployment) -> list[tuple[int, int]]:
 def _may_hold_back(state: State, deployment: Deployment) -> bool:
     """Whether outdated allocations remain, whose replacement waits on the new ones' health."""
     key, version = deployment.job_key, deployment.job_modify_index
-    return any(each != version for _, each in state.rosters[key].live)
+    return any(each != version for _, each in state.classified_allocs[key].live)
 
 
 def recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
     """The deployment with current counts, and a new deadline for each group that made progress."""
     per_node, groups = state.jobs[deployment.job_key].type == "system", {}
     for name, old in deployment.task_groups.items():
-        counts = state.progress[deployment.id, name]
+        counts = state.deployment_counts[deployment.id, name]
         new = replace(
             old,
             placed_allocs=counts.placed,

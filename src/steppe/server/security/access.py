@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-from steppe.auth.caller import STRANGER, Caller
+from steppe.auth.caller import UNAUTHENTICATED, Caller
 from steppe.auth.permissions import EVERYTHING, Permissions
 from steppe.auth.policy import parse_policy
 from steppe.auth.settings import AclSettings
-from steppe.auth.workloads import Workload
+from steppe.auth.workloads import WorkloadRef
 from steppe.base.loops import report_fault
 from steppe.model.acl import ANONYMOUS, Token
 from steppe.model.discovery import ServiceRegistration
@@ -47,14 +47,14 @@ class AccessResolver:
             break
         else:
             caller = self._other_bearer(bearer)
-        return STRANGER if caller.expires and caller.expires <= self._clock() else caller
+        return UNAUTHENTICATED if caller.expires and caller.expires <= self._clock() else caller
 
     def permissions(self, policies: Iterable[str]) -> Permissions:
         """The combined permissions of the named policies. An unknown name grants nothing."""
         found = filter(None, map(self._state.policies.get, policies))
         return _compile(frozenset(policy.rules for policy in found))
 
-    def workload_permissions(self, workload: Workload) -> Permissions:
+    def workload_permissions(self, workload: WorkloadRef) -> Permissions:
         return workload.permissions(self.permissions(workload.attached(self._state.policies)))
 
     def for_dns(self, namespace: str, name: str) -> list[ServiceRegistration]:
@@ -77,7 +77,7 @@ class AccessResolver:
         for credential in self._state.credentials_by_digest[digest(bearer)]:
             return Caller(f"node {credential.node_id}", node_id=credential.node_id)
         if not (verified := verify_identity(self._state, bearer)):
-            return STRANGER
+            return UNAUTHENTICATED
         workload, alloc_id, expires = verified
         if self.settings.enabled:
             self._callers.add(alloc_id)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from steppe.auth.permissions import matches
-from steppe.auth.workloads import Workload
+from steppe.auth.workloads import WorkloadRef
 from steppe.model.allocation import Allocation
 from steppe.model.errors import NotFound
 from steppe.model.identity import CONSUL_SERVICE_IDENTITY, CONSUL_TASK_IDENTITY, VAULT_IDENTITY
@@ -18,7 +18,7 @@ from steppe.model.node import Node
 from steppe.model.service import Service
 from steppe.model.task import Task
 from steppe.model.time import SECOND, Instant
-from steppe.server.security.identity_settings import CLAIM_REFERENCE, IdentitySettings
+from steppe.server.security.identity_settings import CLAIM_REFERENCE, ServerIdentitySettings
 
 
 class IdentityHolder(NamedTuple):
@@ -33,7 +33,7 @@ class IdentityHolder(NamedTuple):
 class AllocIdentities:
     """Finds an allocation's identities and builds their claims."""
 
-    settings: IdentitySettings
+    settings: ServerIdentitySettings
     region: str
     node: Node
     job: Job
@@ -61,7 +61,7 @@ class AllocIdentities:
 
     def claims(self, holder: IdentityHolder, now: Instant) -> dict[str, Any]:
         block, name = holder.block, holder.task.name if holder.task else holder.service
-        workload = Workload.of(self.job, self._group.name, name)
+        workload = WorkloadRef.of(self.job, self._group.name, name)
         claims = {
             "iss": self.settings.issuer,
             "sub": ":".join((self.region, *workload, block.name)),
@@ -93,7 +93,7 @@ class AllocIdentities:
         yield from (("", each) for each in self._group.services)
         yield from ((task.name, each) for task in self._group.tasks for each in task.services)
 
-    def _for_vault(self, task: Task, workload: Workload) -> dict[str, Any]:
+    def _for_vault(self, task: Task, workload: WorkloadRef) -> dict[str, Any]:
         if not (vault := task.vault):
             return {}
         node, namespace = self.node, vault.namespace or self.job.vault_namespace

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from joserfc.errors import JoseError
 
-from steppe.auth.jwts import Claims, is_for
-from steppe.auth.workloads import Workload
+from steppe.auth.jwts import Claims, has_audience
+from steppe.auth.workloads import WorkloadRef
 from steppe.model.errors import Forbidden
 from steppe.model.identity import DEFAULT_IDENTITY, OWN_AUDIENCE, SignedIdentity
 from steppe.model.time import SECOND, Instant
 from steppe.server.security.claims import AllocIdentities
-from steppe.server.security.identity_settings import IdentitySettings
+from steppe.server.security.identity_settings import ServerIdentitySettings
 from steppe.server.security.keyring import Keyring
 from steppe.server.security.signing_keys import ALGORITHM, SigningKeys
 from steppe.state.store import Store
@@ -23,7 +23,7 @@ class Identities:
     """Signs identities for the allocations of the node that asks."""
 
     def __init__(
-        self, store: Store, keyring: Keyring, settings: IdentitySettings, region: str
+        self, store: Store, keyring: Keyring, settings: ServerIdentitySettings, region: str
     ) -> None:
         self._state, self._clock = store.state, store.clock
         self._settings, self._region = settings, region
@@ -57,7 +57,7 @@ class Identities:
 
 
 class VerifiedWorkload(NamedTuple):
-    workload: Workload
+    workload: WorkloadRef
     alloc_id: str
     expires: Instant | None
 
@@ -72,9 +72,9 @@ def verify_identity(state: State, bearer: str) -> VerifiedWorkload | None:
     allocation = state.allocations.get(claims.get("nomad_allocation_id", ""))
     if not allocation or allocation.has_ended or "nomad_task" not in claims:
         return None
-    if not (is_for(claims, [OWN_AUDIENCE]) or claims["sub"].endswith(f":{DEFAULT_IDENTITY}")):
+    if not (has_audience(claims, [OWN_AUDIENCE]) or claims["sub"].endswith(f":{DEFAULT_IDENTITY}")):
         return None
-    workload = Workload.of(state.job_of(allocation), allocation.task_group, claims["nomad_task"])
+    workload = WorkloadRef.of(state.job_of(allocation), allocation.task_group, claims["nomad_task"])
     return VerifiedWorkload(
         workload, allocation.id, claims["exp"] * SECOND if "exp" in claims else None
     )

@@ -54,7 +54,7 @@ class DefaultVaultIdentity(DefaultIdentity, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IdentitySettings:
+class ServerIdentitySettings:
     issuer: str = ""
     defaults: Mapping[str, WorkloadIdentity] = field(default_factory=USUAL_DEFAULTS.copy)
     vault_claims: Mapping[str, str] = field(default_factory=dict)

@@ -18,7 +18,7 @@ KEY_BYTES = 32
 _NONCE_BYTES = 12
 
 
-class Unreadable(Unavailable):
+class UnreadableSecret(Unavailable):
     """A stored secret is damaged, or its key is missing."""
 
 
@@ -26,7 +26,7 @@ def unwrap(key: WrappedKey, wrapping_key: bytes) -> bytes:
     try:
         return aes_key_unwrap(wrapping_key, key.wrapped)
     except InvalidUnwrap:
-        raise Unreadable(f"key {key.id} of the keyring is wrapped by another key") from None
+        raise UnreadableSecret(f"key {key.id} of the keyring is wrapped by another key") from None
 
 
 class Keyring:
@@ -59,7 +59,7 @@ class Keyring:
         try:
             return self._cipher(self._keys[key_id]).decrypt(nonce, rest, subject.encode())
         except (KeyError, ValueError, InvalidTag):
-            raise Unreadable(f"the stored {subject} is damaged: write it again") from None
+            raise UnreadableSecret(f"the stored {subject} is damaged: write it again") from None
 
     def exported(self, key: WrappedKey) -> WrappedKey:
         """The key unwrapped, for an operator's snapshot."""

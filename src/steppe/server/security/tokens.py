@@ -22,7 +22,7 @@ LONGEST_NAME = 256
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
-class Issued(NamedTuple):
+class IssuedToken(NamedTuple):
     token: Token
     secret: str
 
@@ -38,7 +38,9 @@ def find(state: State, accessor_id: str) -> Token:
     raise NotFound("ACL token not found")  # without the ID, which may be a secret sent by mistake
 
 
-def bootstrap(tx: Transaction, keyring: Keyring, secret: str, reset_index: int | None) -> Issued:
+def bootstrap(
+    tx: Transaction, keyring: Keyring, secret: str, reset_index: int | None
+) -> IssuedToken:
     if (done := tx.state.bootstraps.get("acl")) and reset_index != done.modify_index:
         cause = "ACL bootstrap already done"
         if reset_index is not None:
@@ -53,13 +55,13 @@ def bootstrap(tx: Transaction, keyring: Keyring, secret: str, reset_index: int |
     return issue(tx, keyring, token, secret)
 
 
-def issue(tx: Transaction, keyring: Keyring, token: Token, secret: str = "") -> Issued:
+def issue(tx: Transaction, keyring: Keyring, token: Token, secret: str = "") -> IssuedToken:
     secret, accessor_id = secret or str(uuid.uuid4()), token.accessor_id
     key_id, ciphertext = keyring.seal(secret.encode(), _subject(accessor_id))
     sealed = Sealed(key_id=key_id, ciphertext=ciphertext)
     stored = TokenSecret(accessor_id=accessor_id, digest=digest(secret), sealed=sealed)
     tx.put(tx.state.token_secrets, stored)
-    return Issued(save(tx, token), secret)
+    return IssuedToken(save(tx, token), secret)
 
 
 def save(tx: Transaction, token: Token) -> Token:
@@ -73,10 +75,10 @@ def save(tx: Transaction, token: Token) -> Token:
     return tx.put(tx.state.tokens, replace(token, policies=tuple(policies), roles=tuple(roles)))
 
 
-def reveal(state: State, keyring: Keyring, token: Token) -> Issued:
+def reveal(state: State, keyring: Keyring, token: Token) -> IssuedToken:
     sealed = state.token_secrets[token.accessor_id].sealed
     secret = keyring.open(sealed.key_id, sealed.ciphertext, _subject(token.accessor_id))
-    return Issued(token, secret.decode())
+    return IssuedToken(token, secret.decode())
 
 
 def delete(tx: Transaction, accessor_id: str) -> None:
@@ -97,7 +99,7 @@ def make_one_time(tx: Transaction, accessor_id: str) -> tuple[OneTimeToken, str]
     return tx.put(tx.state.one_time_tokens, made), secret
 
 
-def exchange(tx: Transaction, keyring: Keyring, secret: str) -> Issued:
+def exchange(tx: Transaction, keyring: Keyring, secret: str) -> IssuedToken:
     if not (once := tx.state.one_time_tokens.get(digest(secret).hex())):
         raise Forbidden("Permission denied")
     token = tx.state.tokens[once.accessor_id]

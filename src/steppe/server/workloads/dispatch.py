@@ -21,7 +21,7 @@ def dispatch(
     idempotency_token: str = "",
     id_prefix: str = "",
     priority: int = 0,
-) -> jobs.Registration:
+) -> jobs.JobRegistration:
     """Create a child job. A repeated idempotency token gives the earlier one, and no evaluation."""
     parent, meta = jobs.find(tx.state, key), meta or {}
     admission.check_open(tx.state)
@@ -39,7 +39,7 @@ def dispatch(
     _check_meta(parent.parameterized_job, meta)
     for child in tx.state.children_of_job[key] if idempotency_token else ():
         if child.dispatch_idempotency_token == idempotency_token:
-            return jobs.Registration(child, None)
+            return jobs.JobRegistration(child, None)
 
     parts = ["dispatch", id_prefix, str(tx.now // SECOND), short(new_id(tx.rng))]
     child_id = f"{parent.id}/{'-'.join(filter(None, parts))}"

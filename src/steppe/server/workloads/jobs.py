@@ -9,13 +9,13 @@ from steppe.model.errors import Conflict, Invalid, NotFound
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job, JobKey
 from steppe.model.job_status import JobSubmission, PeriodicLaunch
-from steppe.server.scheduling import evaluations
+from steppe.server import evaluations
 from steppe.server.workloads import admission, versions
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 
-class Registration(NamedTuple):
+class JobRegistration(NamedTuple):
     job: Job
     evaluation: Evaluation | None  # None for a periodic or parameterized job
 
@@ -35,7 +35,7 @@ def register(
     preserve_counts: bool = False,
     preserve_resources: bool = False,
     eval_priority: int = 0,
-) -> Registration:
+) -> JobRegistration:
     """Store a valid job. One that has not changed gets an evaluation but no new version."""
     current = tx.state.jobs.get(job.key)
     admission.check_open(tx.state)
@@ -60,7 +60,7 @@ def release(
     *,
     submission: JobSubmission | None = None,
     eval_priority: int = 0,
-) -> Registration:
+) -> JobRegistration:
     """Make `job` the next version, and have the scheduler act on it."""
     current = tx.state.jobs.get(job.key)
     if job.periodic and (not current or current.stop or current.periodic != job.periodic):
@@ -76,7 +76,7 @@ def deregister(
     purge: bool = False,
     no_shutdown_delay: bool = False,
     eval_priority: int = 0,
-) -> Registration:
+) -> JobRegistration:
     job = find(tx.state, key)
     if no_shutdown_delay:
         for allocation in [each for each in tx.state.allocations_of_job[key] if not each.has_ended]:
@@ -103,7 +103,7 @@ def forget(tx: Transaction, key: JobKey) -> None:
 
 def revert(
     tx: Transaction, key: JobKey, version: int, *, enforce_prior_version: int | None = None
-) -> Registration:
+) -> JobRegistration:
     job = find(tx.state, key)
     admission.check_open(tx.state)
     if enforce_prior_version not in (None, job.version):
@@ -126,10 +126,10 @@ def evaluate(tx: Transaction, key: JobKey, *, force_reschedule: bool = False) ->
     return evaluations.request(tx, key, "job-register")
 
 
-def _evaluated(tx: Transaction, job: Job, triggered_by: str, priority: int) -> Registration:
+def _evaluated(tx: Transaction, job: Job, triggered_by: str, priority: int) -> JobRegistration:
     if job.is_template:
-        return Registration(job, None)
-    return Registration(job, evaluations.request(tx, job.key, triggered_by, priority=priority))
+        return JobRegistration(job, None)
+    return JobRegistration(job, evaluations.request(tx, job.key, triggered_by, priority=priority))
 
 
 def _check_index(current: Job | None, expected: int) -> None:

@@ -45,7 +45,7 @@ def converge(tx: Transaction, key: JobKey) -> Instant | None:
     return upcoming(state, job)
 
 
-def force(tx: Transaction, key: JobKey) -> jobs.Registration:
+def force(tx: Transaction, key: JobKey) -> jobs.JobRegistration:
     job = jobs.find(tx.state, key)
     if not job.periodic or (job.parameterized_job and not job.dispatched):
         raise Invalid(f'job "{job.id}" is not periodic, or is waiting to be dispatched')
@@ -54,7 +54,7 @@ def force(tx: Transaction, key: JobKey) -> jobs.Registration:
     return _launch(tx, job, tx.now)
 
 
-def _launch(tx: Transaction, parent: Job, time: Instant) -> jobs.Registration:
+def _launch(tx: Transaction, parent: Job, time: Instant) -> jobs.JobRegistration:
     second = time // SECOND
     while (parent.namespace, child_id := f"{parent.id}/periodic-{second}") in tx.state.jobs:
         second += 1  # a forced launch has taken this name

@@ -23,7 +23,7 @@ def scale(
     error: bool = False,
     meta: dict[str, object] | None = None,
     enforce_index: int = 0,
-) -> jobs.Registration:
+) -> jobs.JobRegistration:
     """Set a group's count and record the event. With no count, only record it."""
     job = jobs.find(tx.state, key)
     if not (group := job.group(group_name)):
@@ -31,7 +31,7 @@ def scale(
     if enforce_index not in (0, job.job_modify_index):
         found = f"the job is at index {job.job_modify_index}"
         raise Conflict(f"Enforcing job modify index {enforce_index}: {found}")
-    registration = jobs.Registration(job, None)
+    registration = jobs.JobRegistration(job, None)
     if count is not None:
         if error:
             raise Invalid("a scaling request that reports an error cannot also set a count")

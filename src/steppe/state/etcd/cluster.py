@@ -13,11 +13,11 @@ from steppe.base.waiting import Changes
 from steppe.model.errors import Unavailable
 from steppe.model.release import incompatibility
 from steppe.state.etcd.gateway import CALL_SECONDS, EtcdDenied, EtcdError, EtcdGateway, connected
-from steppe.state.etcd.keys import Keys
+from steppe.state.etcd.keys import EtcdKeys
 from steppe.state.etcd.layout import HEAD, SERVERS
 from steppe.state.etcd.lease import Lease
 from steppe.state.etcd.log import EtcdJournal
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.etcd.membership import Membership
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.etcd.settings import EtcdSettings
@@ -36,7 +36,9 @@ _MEMBERSHIP, _LOG, _ELECTION = "membership", "log", "election"
 
 
 @contextlib.asynccontextmanager
-async def joined(settings: EtcdSettings, key: bytes, me: Member) -> AsyncIterator["EtcdCluster"]:
+async def joined(
+    settings: EtcdSettings, key: bytes, me: ServerMember
+) -> AsyncIterator["EtcdCluster"]:
     """Join the cluster, waiting while etcd is unreachable. On exit, give up the lease at once."""
     async with connected(settings) as gateway:
         cluster = EtcdCluster(settings, gateway, key, me)
@@ -48,10 +50,10 @@ class EtcdCluster:
     """The `Leadership` of a server on etcd. It also owns that server's journal."""
 
     def __init__(
-        self, settings: EtcdSettings, gateway: EtcdGateway, key: bytes, me: Member
+        self, settings: EtcdSettings, gateway: EtcdGateway, key: bytes, me: ServerMember
     ) -> None:
         self.me, self._settings = me, settings
-        self._keys, sealer = Keys(gateway, settings.prefix), Sealer(key)
+        self._keys, sealer = EtcdKeys(gateway, settings.prefix), Sealer(key)
         self._changed, self._moved = Changes(), Changes()  # the leader or members; the log
         self.journal = EtcdJournal(self._keys, sealer, self._moved.announce)
         self._lease = Lease(settings, gateway)
@@ -67,14 +69,14 @@ class EtcdCluster:
         return self.journal.term is not None
 
     @property
-    def leader(self) -> Member | None:
+    def leader(self) -> ServerMember | None:
         if self.is_leader:
             return self.me
         is_outdated = _MEMBERSHIP in self._errors or self._membership.holds_lead
         return None if is_outdated else self._membership.leader
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[ServerMember]:
         return self._membership.members
 
     @property

@@ -25,7 +25,7 @@ class RangeResult(NamedTuple):
     revision: int
 
 
-class Keys:
+class EtcdKeys:
     """One cluster's keys: reads, transactions, and the parts of which transactions are made."""
 
     def __init__(self, gateway: EtcdGateway, prefix: str, fence: Sequence[TxnPart] = ()) -> None:

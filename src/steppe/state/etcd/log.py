@@ -9,12 +9,12 @@ from steppe.model.errors import Unavailable
 from steppe.model.release import FORMAT
 from steppe.state import migrations
 from steppe.state.etcd import layout, pieces
-from steppe.state.etcd.keys import Keys
+from steppe.state.etcd.keys import EtcdKeys
 from steppe.state.etcd.layout import HEAD, LOG, LOG_CHUNKS, Head, Manifest, Position, numbered
 from steppe.state.etcd.reader import LogReader, LogTrimmed, rolled_back
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.etcd.term import REPLACED, Term
-from steppe.state.journal import Entry, NotLeader
+from steppe.state.journal import JournalEntry, NotLeader
 from steppe.state.steps import SLICE
 from steppe.state.store import Store
 
@@ -25,13 +25,13 @@ _SMALL_BYTES = 32 * 1024  # a smaller batch is quicker to compress than to hand 
 class EtcdJournal:
     """The leader appends to it, and followers replay from it."""
 
-    def __init__(self, keys: Keys, sealer: Sealer, moved: Callable[[], None]) -> None:
+    def __init__(self, keys: EtcdKeys, sealer: Sealer, moved: Callable[[], None]) -> None:
         self.keys, self.sealer, self._moved = keys, sealer, moved
         self.position = Position()  # how far the store has applied the log
         self.format = FORMAT  # at that position
         self.term: Term | None = None  # set while this server leads
         self._head_revision = 0
-        self._loaded: list[Entry] = []
+        self._loaded: list[JournalEntry] = []
 
     async def read(self) -> LogReader:
         return await LogReader.now(self.keys, self.sealer)
@@ -47,18 +47,18 @@ class EtcdJournal:
         self.position, self._head_revision = reader.position, reader.head_revision
         self.format = reader.format
 
-    def load(self) -> Iterable[Entry]:
+    def load(self) -> Iterable[JournalEntry]:
         """The state that `open` fetched. It is given only once, to free its memory."""
         loaded, self._loaded = self._loaded, []
         return loaded
 
-    async def append(self, entries: Sequence[Entry]) -> None:
+    async def append(self, entries: Sequence[JournalEntry]) -> None:
         await self._commit(list(migrations.convert(entries, FORMAT, self.format)), self.format)
 
     async def keep_copy(self) -> str:
         """Copy the state to a cluster below this prefix, on which the older release can start."""
         leads = self.keys.is_at(layout.LEADER, self._term().number)
-        keys = Keys(self.keys.gateway, f"{self.keys.prefix}/format-{self.format}", [leads])
+        keys = EtcdKeys(self.keys.gateway, f"{self.keys.prefix}/format-{self.format}", [leads])
         if (await keys.read(layout.ALIVE)).items:
             raise Unavailable(f'servers are running on "{keys.prefix}", where the copy belongs')
         copy = EtcdJournal(keys, self.sealer, lambda: None)
@@ -78,7 +78,7 @@ class EtcdJournal:
             raise NotLeader("this server is not the leader")
         return self.term
 
-    async def _commit(self, entries: Sequence[Entry], stored_format: int) -> None:
+    async def _commit(self, entries: Sequence[JournalEntry], stored_format: int) -> None:
         term = self._term()
         before, attempt = self.position, term.new_attempt()
         number = numbered(before.sequence + 1)
@@ -129,7 +129,7 @@ class EtcdJournal:
         self._moved()
 
 
-async def _packed(entries: Sequence[Entry]) -> list[bytes]:
+async def _packed(entries: Sequence[JournalEntry]) -> list[bytes]:
     if len(entries) < SLICE and sum(len(each.value or b"") for each in entries) < _SMALL_BYTES:
         return pieces.pack(entries)
     return await asyncio.to_thread(pieces.pack, entries)

@@ -5,7 +5,7 @@ import msgspec
 from steppe.model.release import Release
 
 
-class Member(msgspec.Struct, frozen=True, kw_only=True):
+class ServerMember(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     rpc_address: str
     http_address: str

@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, NotFound
-from steppe.state.etcd.keys import Keys, KeyValue, RangeResult
+from steppe.state.etcd.keys import EtcdKeys, KeyValue, RangeResult
 from steppe.state.etcd.layout import ALIVE, KNOWN, LEADER, SERVERS
 from steppe.state.etcd.lease import Lease
-from steppe.state.etcd.member import Member
+from steppe.state.etcd.member import ServerMember
 from steppe.state.etcd.sealing import Sealer
 from steppe.state.journal import UnusableJournal
 
@@ -22,12 +22,12 @@ _ABSENT = KeyValue(b"")
 class Membership:
     """The `servers/` keys as this server last read them, and its writes to them."""
 
-    def __init__(self, keys: Keys, sealer: Sealer, lease: Lease, me: Member) -> None:
+    def __init__(self, keys: EtcdKeys, sealer: Sealer, lease: Lease, me: ServerMember) -> None:
         self._keys, self._sealer, self._lease, self._me = keys, sealer, lease, me
         self._record = sealer.seal(msgspec.json.encode(me), _SUBJECT)
         self._found = RangeResult({}, 0)
-        self.members: list[Member] = []
-        self.leader: Member | None = None
+        self.members: list[ServerMember] = []
+        self.leader: ServerMember | None = None
         self.refreshed_at = time.monotonic()
 
     @property
@@ -113,7 +113,9 @@ class Membership:
     def _is_mine(self, name: str) -> bool:
         return name in self._found.items and self._item(name).lease == self._lease.id
 
-    def _member(self, name: str) -> Member | None:
+    def _member(self, name: str) -> ServerMember | None:
         if name not in self._found.items:
             return None
-        return msgspec.json.decode(self._sealer.open(self._item(name).value, _SUBJECT), type=Member)
+        return msgspec.json.decode(
+            self._sealer.open(self._item(name).value, _SUBJECT), type=ServerMember
+        )

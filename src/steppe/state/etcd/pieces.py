@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 from steppe.state.steps import Steps, slices
 
 if sys.version_info >= (3, 14):
@@ -16,15 +16,15 @@ else:
 
 T = TypeVar("T")
 
-_decode = msgspec.msgpack.Decoder(list[Entry]).decode
+_decode = msgspec.msgpack.Decoder(list[JournalEntry]).decode
 
 
-def pack(entries: Sequence[Entry]) -> list[bytes]:
+def pack(entries: Sequence[JournalEntry]) -> list[bytes]:
     return list(map(_compress, slices(entries)))
 
 
-def unpack(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
-    entries: list[Entry] = []
+def unpack(pieces: Sequence[bytes]) -> Steps[list[JournalEntry]]:
+    entries: list[JournalEntry] = []
     for piece in pieces:
         if entries:
             yield
@@ -32,7 +32,7 @@ def unpack(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
     return entries
 
 
-def newest(pieces: Sequence[bytes]) -> Steps[list[Entry]]:
+def newest(pieces: Sequence[bytes]) -> Steps[list[JournalEntry]]:
     """The last value of every record that has not been deleted."""
     parts = yield from _deduplicate(pieces, list)
     return [entry for part in parts for entry in part]
@@ -43,7 +43,9 @@ def compact(pieces: Sequence[bytes]) -> Steps[list[bytes]]:
     return _deduplicate(pieces, _compress)
 
 
-def _deduplicate(pieces: Sequence[bytes], keep: Callable[[list[Entry]], T]) -> Steps[list[T]]:
+def _deduplicate(
+    pieces: Sequence[bytes], keep: Callable[[list[JournalEntry]], T]
+) -> Steps[list[T]]:
     """Keep each record's last value. It reads backwards, so it need remember only keys."""
     seen: dict[str, set[str]] = {}
     parts: list[T] = []
@@ -60,14 +62,14 @@ def _deduplicate(pieces: Sequence[bytes], keep: Callable[[list[Entry]], T]) -> S
     return parts[::-1]
 
 
-def _backwards(pieces: Sequence[bytes]) -> Iterator[Entry]:
+def _backwards(pieces: Sequence[bytes]) -> Iterator[JournalEntry]:
     for piece in reversed(pieces):
         yield from reversed(_expand(piece))
 
 
-def _compress(entries: list[Entry]) -> bytes:
+def _compress(entries: list[JournalEntry]) -> bytes:
     return zstd.compress(msgspec.msgpack.encode(entries))
 
 
-def _expand(piece: bytes) -> list[Entry]:
+def _expand(piece: bytes) -> list[JournalEntry]:
     return _decode(zstd.decompress(piece))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from steppe.model.release import FORMAT
 from steppe.state import migrations
 from steppe.state.etcd import layout, pieces
-from steppe.state.etcd.keys import Keys
+from steppe.state.etcd.keys import EtcdKeys
 from steppe.state.etcd.layout import HEAD, LOG, SNAPSHOT, Manifest, Position, numbered
 from steppe.state.etcd.sealing import Sealer, damaged
-from steppe.state.journal import Entry, UnusableJournal
+from steppe.state.journal import JournalEntry, UnusableJournal
 from steppe.state.steps import run_cooperatively
 
 _PAGE = 128  # batches
@@ -29,7 +29,7 @@ class StoredSnapshot(NamedTuple):
 class LogReader(NamedTuple):
     """A consistent view of the snapshot and the log."""
 
-    keys: Keys
+    keys: EtcdKeys
     sealer: Sealer
     revision: int
     position: Position
@@ -37,7 +37,7 @@ class LogReader(NamedTuple):
     format: int = FORMAT
 
     @classmethod
-    async def now(cls, keys: Keys, sealer: Sealer) -> "LogReader":
+    async def now(cls, keys: EtcdKeys, sealer: Sealer) -> "LogReader":
         found = await keys.read(HEAD)
         if not (item := found.items.get(HEAD)):
             return cls(keys, sealer, found.revision, Position(), 0)
@@ -49,7 +49,9 @@ class LogReader(NamedTuple):
             )
         return cls(keys, sealer, found.revision, head.position, item.mod_revision, head.records)
 
-    async def batches_after(self, at: Position) -> AsyncIterator[tuple[Manifest, list[Entry]]]:
+    async def batches_after(
+        self, at: Position
+    ) -> AsyncIterator[tuple[Manifest, list[JournalEntry]]]:
         async for manifest, packed in self._log_after(at):
             yield (
                 manifest,
@@ -62,11 +64,11 @@ class LogReader(NamedTuple):
             return None
         return StoredSnapshot(layout.parse_manifest(item.value, SNAPSHOT), item.mod_revision)
 
-    async def everything(self) -> list[Entry]:
+    async def everything(self) -> list[JournalEntry]:
         """The newest value of every record, in the newest format."""
         return await _current(await self.as_stored(), self.format)
 
-    async def as_stored(self) -> list[Entry]:
+    async def as_stored(self) -> list[JournalEntry]:
         """The newest value of every record, in the stored format."""
         return await run_cooperatively(pieces.newest(await self.history()))
 
@@ -113,7 +115,7 @@ class LogReader(NamedTuple):
         return b"".join(chunks)
 
 
-async def _current(entries: list[Entry], source: int) -> list[Entry]:
+async def _current(entries: list[JournalEntry], source: int) -> list[JournalEntry]:
     if source == FORMAT:
         return entries
     return await asyncio.to_thread(list, migrations.convert(entries, source, FORMAT))

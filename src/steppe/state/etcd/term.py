@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from steppe.state.etcd.gateway import EtcdError, OutOfSpace
-from steppe.state.etcd.keys import Keys, TxnPart
+from steppe.state.etcd.keys import EtcdKeys, TxnPart
 from steppe.state.etcd.layout import LEADER, Manifest, numbered
 from steppe.state.journal import NotLeader, OutcomeUnknown
 
@@ -23,7 +23,7 @@ REPLACED = "this server is no longer the leader"
 class Term:
     """One period in which this server leads."""
 
-    def __init__(self, keys: Keys, number: int) -> None:
+    def __init__(self, keys: EtcdKeys, number: int) -> None:
         """`number` is the revision of the leader's key. Term 0 lasts while there is no leader."""
         self.number, self._keys = number, keys
         self.ended, self.why_ended = asyncio.Event(), ""

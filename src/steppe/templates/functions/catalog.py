@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from gotpl.funcs.sprig import hermetic_text_func_map
 
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.functions import (
     addresses,
     consul_catalog,
@@ -20,7 +21,6 @@ from steppe.templates.functions import (
     variables,
     vault,
 )
-from steppe.templates.reads import Reads
 from steppe.templates.values import FunctionError, Functions
 
 _CONSUL = "byMeta caLeaf caRoots exportedServices importedServices partitions peerings"
@@ -62,9 +62,9 @@ _READERS = (
 )
 
 
-def all_functions(reads: Reads) -> Functions:
+def all_functions(deps: RenderDependencies) -> Functions:
     scratch = containers.Scratch()
     functions = _PURE | {"scratch": lambda: scratch}
     for reader in _READERS:
-        functions |= reader(reads)
+        functions |= reader(deps)
     return functions

@@ -10,8 +10,8 @@ from steppe.model.discovery import ServiceRegistration, healthy
 from steppe.model.proxies import SERVES_CONSUL_JOBS
 from steppe.model.record import Record
 from steppe.protocol.lookups import ListInstances
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.functions.consul_queries import ask, parse_target
-from steppe.templates.reads import Reads
 from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _NAME = re.compile(r"[\w-]{1,256}", re.ASCII)
@@ -73,7 +73,7 @@ class _Host(Record, frozen=True, kw_only=True):
 class _Instance(Struct):
     """A service instance. Its checks change often, so they are a dependency only if read."""
 
-    def __init__(self, of: _Health, reads: Reads) -> None:
+    def __init__(self, of: _Health, deps: RenderDependencies) -> None:
         node, service = of.node, of.service
         tagged = (service.tagged_addresses or {}).items()
         super().__init__(
@@ -92,25 +92,25 @@ class _Instance(Struct):
             Port=service.port,
             Weights=Struct(**service.weights),
         )
-        self._checks, self._reads = of.checks, reads
-        reads.depend_on(node, service, of.status)
+        self._checks, self._deps = of.checks, deps
+        deps.depend_on(node, service, of.status)
 
     @property
     def Checks(self) -> list[Struct]:
-        self._reads.depend_on(self._checks)
+        self._deps.depend_on(self._checks)
         return [_to_struct(each) for each in self._checks]
 
 
-def functions(reads: Reads) -> Functions:
-    return _of_services(reads) | _of_nodes(reads)
+def functions(deps: RenderDependencies) -> Functions:
+    return _of_services(deps) | _of_nodes(deps)
 
 
-def _of_services(reads: Reads) -> Functions:
-    is_built_in = f"attr.{SERVES_CONSUL_JOBS}" in reads.request.env
+def _of_services(deps: RenderDependencies) -> Functions:
+    is_built_in = f"attr.{SERVES_CONSUL_JOBS}" in deps.request.env
 
     def registered(service: str, name: str) -> Sequence[ServiceRegistration]:
-        lookup = ListInstances(namespace=reads.request.namespace, service_name=service)
-        return found.instances if (found := reads.ask(lookup, name)) else ()
+        lookup = ListInstances(namespace=deps.request.namespace, service_name=service)
+        return found.instances if (found := deps.ask(lookup, name)) else ()
 
     def instances(kind: str, arguments: Sequence[object]) -> list[_Instance]:
         written, _, filters = "|".join(str(unwrapped(each)) for each in arguments).partition("|")
@@ -124,12 +124,12 @@ def _of_services(reads: Reads) -> Functions:
         if is_built_in and kind == "service":
             found = _as_in_consul(registered(service, name))
         else:
-            found = ask(reads, f"health/{kind}/{service}", parameters, list[_Health], name) or []
+            found = ask(deps, f"health/{kind}/{service}", parameters, list[_Health], name) or []
         if "near" not in parameters:
             found.sort(key=lambda each: (each.node.node, each.service.id))
-        reads.depend_on(written)
+        deps.depend_on(written)
         tagged = (each for each in found if not tag or tag in (each.service.tags or ()))
-        return [_Instance(each, reads) for each in tagged if each.status in statuses]
+        return [_Instance(each, deps) for each in tagged if each.status in statuses]
 
     def services(written: object = "") -> list[Struct]:
         parameters, name = parse_target(written).parameters, "catalog.services"
@@ -138,9 +138,9 @@ def _of_services(reads: Reads) -> Functions:
             for each in registered("", name):
                 tags[each.service_name] = [*(tags.get(each.service_name) or ()), *each.tags]
         else:
-            tags = ask(reads, "catalog/services", parameters, dict[str, Any], name) or {}
+            tags = ask(deps, "catalog/services", parameters, dict[str, Any], name) or {}
         listed = [(name, sorted(set(tags[name] or ()))) for name in sorted(tags)]
-        reads.depend_on(listed)
+        deps.depend_on(listed)
         return [Struct(Name=name, Tags=its_tags) for name, its_tags in listed]
 
     return {
@@ -150,13 +150,13 @@ def _of_services(reads: Reads) -> Functions:
     }
 
 
-def _of_nodes(reads: Reads) -> Functions:
+def _of_nodes(deps: RenderDependencies) -> Functions:
     def node(written: object = "") -> Struct:
         name, parameters = parse_target(written)
-        if not (name := name or reads.env("attr.unique.consul.name") or ""):
+        if not (name := name or deps.env("attr.unique.consul.name") or ""):
             raise FunctionError("this node has not found its Consul agent: name the node")
-        found = ask(reads, f"catalog/node/{name}", parameters, _Host, f"catalog.node({name})")
-        reads.depend_on(found)
+        found = ask(deps, f"catalog/node/{name}", parameters, _Host, f"catalog.node({name})")
+        deps.depend_on(found)
         offered = sorted(((found and found.services) or {}).items())
         return Struct(
             Node=_to_struct(found.node) if found else None,
@@ -165,17 +165,15 @@ def _of_nodes(reads: Reads) -> Functions:
 
     def nodes(written: object = "") -> list[Struct]:
         parameters = parse_target(written).parameters
-        found = ask(reads, "catalog/nodes", parameters, list[_Node], "catalog.nodes") or []
+        found = ask(deps, "catalog/nodes", parameters, list[_Node], "catalog.nodes") or []
         if "near" not in parameters:
             found.sort(key=lambda each: (each.node, each.address))
-        reads.depend_on(found)
+        deps.depend_on(found)
         return [_to_struct(each) for each in found]
 
     def datacenters() -> list[str]:
-        found = sorted(
-            ask(reads, "catalog/datacenters", {}, list[str], "catalog.datacenters") or ()
-        )
-        reads.depend_on(found)
+        found = sorted(ask(deps, "catalog/datacenters", {}, list[str], "catalog.datacenters") or ())
+        deps.depend_on(found)
         return found
 
     return {"node": node, "nodes": nodes, "datacenters": datacenters}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from steppe.model.record import Record
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.functions.consul_queries import ask, parse_target
 from steppe.templates.functions.containers import explode
-from steppe.templates.reads import Reads
 from steppe.templates.values import Functions, Struct, to_text
 
 
@@ -23,18 +23,18 @@ class _KvPair(Record, frozen=True, kw_only=True):
         return to_text(self.value or b"")
 
 
-def functions(reads: Reads) -> Functions:
+def functions(deps: RenderDependencies) -> Functions:
     def read(written: object, *, is_needed: bool = False) -> str | None:
         path, parameters = parse_target(written, is_key=True)
         if not (path := path.removeprefix("/")):
             return None
         name = f"kv.{'block' if is_needed else 'get'}({path})"
-        found = ask(reads, f"kv/{path}", parameters, list[_KvPair], name)
+        found = ask(deps, f"kv/{path}", parameters, list[_KvPair], name)
         text = found[0].text if found else None
         if text is None and is_needed:
-            reads.wait_for(name)
-        reads.depend_on(path, text)
-        reads.keep_secret(text or "")
+            deps.wait_for(name)
+        deps.depend_on(path, text)
+        deps.keep_secret(text or "")
         return text
 
     def key(written: object) -> str:
@@ -52,14 +52,14 @@ def functions(reads: Reads) -> Functions:
         prefix, parameters = parse_target(written, is_key=True)
         prefix = prefix.removeprefix("/")
         name = f"kv.list({prefix})"
-        found = ask(reads, f"kv/{prefix}", parameters | {"recurse": ""}, list[_KvPair], name)
+        found = ask(deps, f"kv/{prefix}", parameters | {"recurse": ""}, list[_KvPair], name)
         named = [(each.key.removeprefix(prefix).lstrip("/"), each) for each in found or ()]
         leaves = [(key, each) for key, each in named if key and not key.endswith("/")]
         pairs = [_pair(key, each) for key, each in leaves if is_deep or "/" not in key]
         if is_needed and not pairs:
-            reads.wait_for(name)
-        reads.depend_on(prefix, [each.fields for each in pairs])
-        reads.keep_secret(*(each.fields["Value"] for each in pairs))
+            deps.wait_for(name)
+        deps.depend_on(prefix, [each.fields for each in pairs])
+        deps.keep_secret(*(each.fields["Value"] for each in pairs))
         return pairs
 
     return {

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from steppe.model.consul import ConsulAnswer, ConsulQuery
-from steppe.templates.reads import Reads
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.values import FunctionError, unwrapped
 
 T = TypeVar("T")
@@ -36,14 +36,16 @@ def parse_target(written: object, *, is_key: bool = False) -> ConsulTarget:
     )
 
 
-def ask(reads: Reads, path: str, parameters: dict[str, str], kind: type[T], name: str) -> T | None:
+def ask(
+    deps: RenderDependencies, path: str, parameters: dict[str, str], kind: type[T], name: str
+) -> T | None:
     """The decoded answer. None if the thing does not exist, or if the render must wait for it."""
     query = ConsulQuery(path, tuple(sorted(parameters.items())))
-    answer: ConsulAnswer | None = reads.ask(query, name)
+    answer: ConsulAnswer | None = deps.ask(query, name)
     if not answer:
         return None
     if answer.body is None:
-        reads.wait_for(name, answer.problem)
+        deps.wait_for(name, answer.problem)
         return None
     try:
         found: T | None = msgspec.json.decode(answer.body, type=kind | None)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from gotpl.funcs.sprig import text_func_map
 
-from steppe.templates.reads import Reads
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.rendering import ReadFile
 from steppe.templates.values import FunctionError, Functions, to_text
 
@@ -13,25 +13,25 @@ _date_in_zone = text_func_map()["dateInZone"]
 _RFC_3339 = "2006-01-02T15:04:05Z07:00"
 
 
-def functions(reads: Reads) -> Functions:
+def functions(deps: RenderDependencies) -> Functions:
     def env(name: str) -> str:
-        return reads.env(name) or ""
+        return deps.env(name) or ""
 
     def env_or_default(name: str, default: str) -> str:
-        return default if (value := reads.env(name)) is None else value
+        return default if (value := deps.env(name)) is None else value
 
     def must_env(name: str) -> str:
-        if value := reads.env(name):
+        if value := deps.env(name):
             return value
-        raise FunctionError(reads.redact(f"the environment variable {name} is empty or not set"))
+        raise FunctionError(deps.redact(f"the environment variable {name} is empty or not set"))
 
     def file(path: str) -> str:
-        answer = reads.ask(ReadFile(path), f"file({path})") if path else None
+        answer = deps.ask(ReadFile(path), f"file({path})") if path else None
         if isinstance(answer, str):
-            raise FunctionError(reads.redact(answer))
-        reads.depend_on(path, answer)
+            raise FunctionError(deps.redact(answer))
+        deps.depend_on(path, answer)
         content = to_text(answer or b"")
-        reads.keep_secret(content.strip())
+        deps.keep_secret(content.strip())
         return content
 
     return {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from steppe.model.discovery import ServiceRegistration, choose, healthy
 from steppe.protocol.lookups import ListInstances
-from steppe.templates.reads import Reads
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _QUERY = re.compile(
@@ -17,7 +17,7 @@ _QUERY = re.compile(
 class _Instance(Struct):
     """A service instance. `Health` is not a field, so it prints and encodes as it does in Nomad."""
 
-    def __init__(self, of: ServiceRegistration, reads: Reads) -> None:
+    def __init__(self, of: ServiceRegistration, deps: RenderDependencies) -> None:
         super().__init__(
             ID=of.id,
             Name=of.service_name,
@@ -29,21 +29,21 @@ class _Instance(Struct):
             JobID=of.job_id,
             AllocID=of.alloc_id,
         )
-        self._health, self._reads = of.health, reads
+        self._health, self._deps = of.health, deps
 
     @property
     def Health(self) -> str:
-        self._reads.depend_on(self.fields["ID"], self._health)
+        self._deps.depend_on(self.fields["ID"], self._health)
         return self._health
 
 
-def functions(reads: Reads) -> Functions:
-    request = reads.request
+def functions(deps: RenderDependencies) -> Functions:
+    request = deps.request
 
     def registered(service: str, region: str | None, name: str) -> Sequence[ServiceRegistration]:
         if region not in (None, "", request.region):
             raise FunctionError("a template cannot look up the services of another region")
-        found = reads.ask(ListInstances(namespace=request.namespace, service_name=service), name)
+        found = deps.ask(ListInstances(namespace=request.namespace, service_name=service), name)
         return found.instances if found else ()
 
     def matching(query: str) -> Sequence[ServiceRegistration]:
@@ -63,8 +63,8 @@ def functions(reads: Reads) -> Functions:
                 chosen = choose(matching(query), count, key)
             case _:
                 raise FunctionError("it takes a name, or else a count, a key and a name")
-        instances = [_Instance(each, reads) for each in chosen]
-        reads.depend_on([each.fields for each in instances])
+        instances = [_Instance(each, deps) for each in chosen]
+        deps.depend_on([each.fields for each in instances])
         return instances
 
     def nomad_services(region: str = "") -> list[Struct]:
@@ -72,7 +72,7 @@ def functions(reads: Reads) -> Functions:
         for each in registered("", region.removeprefix("@"), "nomad.services"):
             tags.setdefault(each.service_name, set()).update(each.tags)
         services = [Struct(Name=name, Tags=sorted(tags[name])) for name in sorted(tags)]
-        reads.depend_on([each.fields for each in services])
+        deps.depend_on([each.fields for each in services])
         return services
 
     return {"nomadService": nomad_service, "nomadServices": nomad_services, "byTag": _by_tag}

@@ -8,7 +8,7 @@ from gotpl import TemplateExecutionError
 from steppe.model.time import SECOND, to_datetime
 from steppe.model.variable import Variable, VariableMetadata
 from steppe.protocol.lookups import Found, ListVariables, Lookup, ReadVariable
-from steppe.templates.reads import Reads
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.rendering import Request
 from steppe.templates.values import FunctionError, Functions, Item, Struct
 
@@ -90,14 +90,14 @@ def _locate(request: Request, query: str, kind: str) -> tuple[str, str, str]:
     return namespace, path, f"nomad.var.{kind}({path}@{namespace}.{request.region})"
 
 
-def functions(reads: Reads) -> Functions:
-    request = reads.request
+def functions(deps: RenderDependencies) -> Functions:
+    request = deps.request
 
     def ask(lookup: Lookup, name: str) -> Found | None:
         """The lookup's result. If access is denied, wait: a policy may yet be attached."""
-        found: Found | None = reads.ask(lookup, name)
+        found: Found | None = deps.ask(lookup, name)
         if found and found.refusal:
-            reads.wait_for(name, found.refusal)
+            deps.wait_for(name, found.refusal)
             return None
         return found
 
@@ -107,28 +107,28 @@ def functions(reads: Reads) -> Functions:
             return None
         found = ask(ReadVariable(namespace=namespace, path=path), name)
         if found and is_needed and not found.variable:
-            reads.wait_for(name)
+            deps.wait_for(name)
         return found.variable if found else None
 
     def nomad_var(query: str) -> Items | None:
         if not (variable := read(query, is_needed=True)):
             return None
-        reads.depend_on(query, variable.modify_index, variable.modify_time)
-        reads.keep_secret(*variable.items.values())
+        deps.depend_on(query, variable.modify_index, variable.modify_time)
+        deps.keep_secret(*variable.items.values())
         return Items(variable, request.error_on_missing_key)
 
     def exists(query: str) -> bool:
         is_there = read(query, is_needed=False) is not None
-        reads.depend_on(query, is_there)
+        deps.depend_on(query, is_there)
         return is_there
 
     def listed(query: str = "", *, is_needed: bool = False) -> list[_Metadata]:
         namespace, prefix, name = _locate(request, query, "list")
         found = ask(ListVariables(namespace=namespace, prefix=prefix), name)
         if found and is_needed and not found.variables:
-            reads.wait_for(name)
+            deps.wait_for(name)
         variables = found.variables if found else ()
-        reads.depend_on(query, [(each.path, each.modify_time) for each in variables])
+        deps.depend_on(query, [(each.path, each.modify_time) for each in variables])
         return [_Metadata(each) for each in variables]
 
     def listed_safely(query: str = "") -> list[_Metadata]:

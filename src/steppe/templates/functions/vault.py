@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from steppe.model.vault import VaultAnswer, VaultQuery
-from steppe.templates.reads import Reads
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.values import FunctionError, Functions, Struct, unwrapped
 
 _LONGEST_PATH = 2048
@@ -69,21 +69,21 @@ def _secret(body: dict[str, Any]) -> Struct:
     )
 
 
-def functions(reads: Reads) -> Functions:
+def functions(deps: RenderDependencies) -> Functions:
     def ask(query: VaultQuery) -> dict[str, Any] | None:
         name = f"vault.{query.operation}({query.path})"
-        answer: VaultAnswer | None = reads.ask(query, name)
+        answer: VaultAnswer | None = deps.ask(query, name)
         if answer is None:
             return None
         if answer.is_final:
             raise FunctionError(answer.problem)
         if answer.body is None:
-            reads.wait_for(f"{name} ({answer.problem})" if answer.problem else name)
+            deps.wait_for(f"{name} ({answer.problem})" if answer.problem else name)
             return None
-        reads.depend_on(answer.version)
+        deps.depend_on(answer.version)
         body: dict[str, Any] = msgspec.json.decode(answer.body)
         if query.operation != "list":
-            reads.keep_secret(*_texts([body.get("data"), body.get("auth")]))
+            deps.keep_secret(*_texts([body.get("data"), body.get("auth")]))
         return body
 
     def secret(path: str = "", *pairs: object) -> Struct | None:

@@ -139,7 +139,7 @@ def _read_config(source: str) -> Document:
         document = json.loads(read_text(source.removeprefix("@")) if is_file else source)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"-config is not valid JSON: {error}") from None
-    cleaner = wire.Cleaner()
+    cleaner = wire.JsonCleaner()
     config = cleaner.clean(document, AuthConfig)
     if cleaner.unknown:  # a misspelt BoundAudiences would let in every audience
         raise Invalid(f"-config has unknown settings: {', '.join(cleaner.unknown)}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import fields, replace
 
 from steppe.checker.findings import CheckVerdict
-from steppe.checker.remarks import job_findings
+from steppe.checker.job_compatibility import job_findings
 from steppe.cli.commands.importing.clusters import ClusterReader
 from steppe.cli.commands.importing.items import ApiWrite, ImportAction, ImportItem, differing
 from steppe.cli.http.client import Document, route

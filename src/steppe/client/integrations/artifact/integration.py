@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from steppe.artifacts.fetch import fetch
-from steppe.artifacts.order import Order
+from steppe.artifacts.messages import FetchRequest
 from steppe.artifacts.settings import ArtifactSettings
-from steppe.artifacts.source import Source, parse_source
+from steppe.artifacts.source import ArtifactSource, parse_source
 from steppe.client.allocdir.confinement import AllocTree, locate
 from steppe.client.allocdir.files import open_directory
 from steppe.client.allocdir.paths import within_allocation
@@ -92,7 +92,7 @@ class _Download:
         source, destination = self._source(), self._destination()
         self.title = f'artifact "{source.shown}"'
         in_memory = self._is_in_memory(destination)
-        order = Order(
+        order = FetchRequest(
             source=source,
             settings=self._settings(in_memory),
             mode=self._artifact.getter_mode,
@@ -117,7 +117,7 @@ class _Download:
     def _fill(self, text: str) -> str:
         return interpolate(text, self._variables)
 
-    def _source(self) -> Source:
+    def _source(self) -> ArtifactSource:
         artifact = self._artifact
         return parse_source(
             self._fill(artifact.getter_source),

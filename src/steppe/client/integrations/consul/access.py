@@ -8,7 +8,7 @@ from steppe.client.integrations.mesh.connect import ConnectService
 from steppe.client.integrations.mesh.control_plane import write_secret
 from steppe.client.node.node import LocalNode
 from steppe.client.policy.environment import host_and_port
-from steppe.consul.entries import Bearer
+from steppe.consul.services import TokenOwner
 from steppe.consul.settings import ConsulSettings
 from steppe.mesh.relay import LONGEST_SOCKET_PATH, UNIX, url_of
 from steppe.model.errors import Unavailable
@@ -50,7 +50,7 @@ def address_for(ctx: TaskContext, direct: str, socket: str) -> str:
 async def issue_token(ctx: TaskContext, member: ConnectService) -> str:
     """Write the service's own token, never the agent's, and return it. Empty without ACLs."""
     alloc = ctx.alloc
-    if token := await consul_of(alloc.node).tokens.token_of(Bearer(alloc.id, member.name)):
+    if token := await consul_of(alloc.node).tokens.token_of(TokenOwner(alloc.id, member.name)):
         write_secret(ctx, TOKEN_FILE, token.encode())
     return token
 

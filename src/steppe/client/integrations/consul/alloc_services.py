@@ -8,7 +8,7 @@ from steppe.client.context.alloc import AllocContext
 from steppe.client.integrations.consul import registrations
 from steppe.client.integrations.consul.access import consul_of
 from steppe.client.integrations.services.results import CheckResults
-from steppe.consul.entries import Entry
+from steppe.consul.services import DesiredService
 from steppe.model.identity import CONSUL_SERVICE_IDENTITY
 
 
@@ -20,7 +20,7 @@ class AllocServices:
 
     def __init__(self, alloc: AllocContext) -> None:
         self.id, self._alloc, self._consul = alloc.id, alloc, consul_of(alloc.node)
-        self.entries: Mapping[str, Entry] = {}
+        self.entries: Mapping[str, DesiredService] = {}
         self.refresh()
 
     @property
@@ -41,7 +41,7 @@ class AllocServices:
         if self.entries != before and _urgent_parts(self.entries) != _urgent_parts(before):
             self._consul.wake()
 
-    def _wanted(self) -> Mapping[str, Entry]:
+    def _wanted(self) -> Mapping[str, DesiredService]:
         alloc = self._alloc
         if not alloc.resolved_services:
             return {}
@@ -55,7 +55,7 @@ class AllocServices:
         )
 
 
-def _urgent_parts(entries: Mapping[str, Entry]) -> object:
+def _urgent_parts(entries: Mapping[str, DesiredService]) -> object:
     """A script's result with the same status as before can wait for the next regular sync."""
     return {
         key: (replace(entry, reports={}), {key: it.status for key, it in entry.reports.items()})

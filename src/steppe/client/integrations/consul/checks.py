@@ -13,8 +13,8 @@ from steppe.client.integrations.services.checks import CheckWatcher
 from steppe.client.integrations.services.results import CheckResults, active_check
 from steppe.client.policy import checks, events
 from steppe.client.policy.resolved_services import ResolvedService
-from steppe.consul.check_view import CheckView
-from steppe.discovery.probes import Outcome
+from steppe.consul.check_status import CheckStatusFilter
+from steppe.discovery.probes import ProbeResult
 from steppe.model.time import SECOND
 
 _FINDINGS: dict[str, checks.Finding] = {
@@ -34,7 +34,7 @@ class ConsulChecks(CheckWatcher):
         if not (active := active_check(alloc, key)):
             return
         consul, results = consul_of(alloc.node), alloc.attachment(CheckResults)
-        check, service_id, view = active.check, active.resolved.id, CheckView(active.check)
+        check, service_id, view = active.check, active.resolved.id, CheckStatusFilter(active.check)
 
         def latest() -> tuple[checks.Finding, str]:
             listed = None if consul.outage else consul.sync.checks.get(key)
@@ -45,7 +45,7 @@ class ConsulChecks(CheckWatcher):
         while True:
             found, output = latest()
             active = active_check(alloc, key) or active  # an update may change its `check_restart`
-            results.add(key, active, Outcome(checks.status_of(check, found), output), found)
+            results.add(key, active, ProbeResult(checks.status_of(check, found), output), found)
             await first(
                 consul.changes.until(lambda: latest()[0] != found),  # noqa: B023
                 asyncio.sleep(check.interval / SECOND),

@@ -9,14 +9,14 @@ from typing import NoReturn, Protocol, TypeAlias
 
 from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
-from steppe.consul.api import ConsulApi, Refused
-from steppe.consul.entries import TASK_PREFIX, Entry
-from steppe.consul.logins import Logins, Signer
-from steppe.consul.profile import read_profile
+from steppe.consul.agent_info import read_agent_info
+from steppe.consul.api import ConsulApi, ConsulApiError
+from steppe.consul.logins import IdentitySigner, WorkloadLogins
+from steppe.consul.services import TASK_PREFIX, DesiredService
 from steppe.consul.settings import ConsulSettings
-from steppe.consul.sync import Sync
-from steppe.consul.tokens import Tokens
-from steppe.consul.watches import Watches
+from steppe.consul.sync import ServiceSync
+from steppe.consul.tokens import ServiceTokens
+from steppe.consul.watches import ConsulWatches
 from steppe.model.consul import CONSUL_PROBLEM, CONSUL_VERSION
 from steppe.model.errors import Unavailable
 
@@ -45,7 +45,7 @@ class ConsulAlloc(Protocol):
     def follows_checks(self) -> bool: ...
 
     @property
-    def entries(self) -> Mapping[str, Entry]: ...
+    def entries(self) -> Mapping[str, DesiredService]: ...
 
 
 ConsulAllocs: TypeAlias = Callable[[], Iterable[ConsulAlloc]]
@@ -60,14 +60,16 @@ class ConsulConnection:
         credentials: tuple[str, str],  # the node's ID and secret
         facts: dict[str, str],
         on_change: Callable[[], None],  # called when `attributes` changes
-        sign: Signer,
+        sign: IdentitySigner,
         data_dir: Path,
     ) -> None:
         self.settings, self.api = settings, ConsulApi(settings)
-        self.logins = Logins(self.api, sign, data_dir / "consul-logins.json")
-        self.tokens = Tokens(self.api, self.logins, *credentials)
-        self.watches = Watches(self.api)
-        self.sync = Sync(self.api, lambda key: key.startswith(_OUR_PREFIXES), self.tokens.token_of)
+        self.logins = WorkloadLogins(self.api, sign, data_dir / "consul-logins.json")
+        self.tokens = ServiceTokens(self.api, self.logins, *credentials)
+        self.watches = ConsulWatches(self.api)
+        self.sync = ServiceSync(
+            self.api, lambda key: key.startswith(_OUR_PREFIXES), self.tokens.token_of
+        )
         self.changes = Changes()  # announces the end of each pass
         self.facts = facts  # the attributes that Consul last reported, kept during an outage
         self.outage = ""  # why the latest pass failed
@@ -90,7 +92,7 @@ class ConsulConnection:
 
     def problem_with(self, service_id: str) -> str:
         """Why Consul may not have the service as it is wanted. Empty if nothing is known."""
-        setback = self.sync.setbacks.get(service_id)
+        setback = self.sync.retries.get(service_id)
         return self.outage or (setback.cause if setback else "")
 
     async def next_pass(self) -> None:
@@ -137,9 +139,12 @@ class ConsulConnection:
     async def _fingerprint(self, *, may_forget: bool) -> None:
         with self._publishing_changes():
             try:
-                profile = await read_profile(self.api)
+                profile = await read_agent_info(self.api)
             except Unavailable as error:
-                self._fingerprint_error, self._is_refused = str(error), isinstance(error, Refused)
+                self._fingerprint_error, self._is_refused = (
+                    str(error),
+                    isinstance(error, ConsulApiError),
+                )
                 if may_forget and not self._is_refused:
                     self.facts, self.outage, self._is_in_use = {}, "", False
             else:
@@ -150,14 +155,14 @@ class ConsulConnection:
         backoff = Backoff(1, _LONGEST_RETRY_SECONDS)
         while True:
             self._wake.clear()  # before reading, so that a change during this pass causes another
-            is_needed = self.logins.are_any or any(each.entries for each in allocs())
+            is_needed = self.logins.has_tokens or any(each.entries for each in allocs())
             self._is_in_use = self._is_in_use or is_needed
             if self._is_in_use and (self.facts or is_needed):
                 await self._pass(allocs)
             if self.outage:
                 pause = backoff.next()
             else:
-                is_urgent = self.sync.setbacks or any(each.follows_checks for each in allocs())
+                is_urgent = self.sync.retries or any(each.follows_checks for each in allocs())
                 pause = _FOLLOW_SECONDS if is_urgent else _RESYNC_SECONDS
                 backoff.reset()
             await asyncio.sleep(_GATHER_SECONDS)
@@ -190,7 +195,7 @@ class ConsulConnection:
             try:
                 await self.tokens.revoke(is_needed)
             except Unavailable as error:  # an agent that may not list tokens has made none
-                self._has_swept = self._has_swept or isinstance(error, Refused)
+                self._has_swept = self._has_swept or isinstance(error, ConsulApiError)
                 log.debug("cannot delete the Consul tokens of ended allocations: %s", error)
             else:
                 self._has_swept = True
@@ -207,5 +212,5 @@ class ConsulConnection:
             self._on_change()
 
 
-def _wanted(allocs: ConsulAllocs) -> dict[str, Entry]:
+def _wanted(allocs: ConsulAllocs) -> dict[str, DesiredService]:
     return {key: entry for each in allocs() for key, entry in each.entries.items()}

@@ -11,8 +11,8 @@ from steppe.client.integrations.consul.access import consul_of
 from steppe.client.integrations.consul.connect_entries import config_entry, proxy_id
 from steppe.client.integrations.mesh.connect import ConnectService
 from steppe.client.node.node import LocalNode
+from steppe.consul.agent_info import read_agent_info
 from steppe.consul.config_entries import write_config_entry
-from steppe.consul.profile import read_profile
 from steppe.mesh.consul_program import find_consul, generate_bootstrap
 from steppe.mesh.images import newest_envoy
 from steppe.model.errors import Unavailable
@@ -24,7 +24,7 @@ _SILENT_SECONDS = 1  # a shorter wait is normal, and gets no task event
 class ConsulControlPlane:
     async def envoy_version(self, ctx: TaskContext) -> str:
         try:
-            profile = await read_profile(consul_of(ctx.alloc.node).api)
+            profile = await read_agent_info(consul_of(ctx.alloc.node).api)
         except Unavailable as error:
             raise Unavailable(f"cannot ask which Envoy to run: {error}") from None
         return newest_envoy(profile.envoys)

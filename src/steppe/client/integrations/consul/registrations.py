@@ -10,13 +10,13 @@ from steppe.client.policy import endpoints
 from steppe.client.policy.checks import Finding, is_script
 from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.policy.resolved_services import ResolvedService
-from steppe.consul.entries import (
+from steppe.consul.services import (
     CHECK_PREFIX,
-    Bearer,
+    ConsulCheckStatus,
+    DesiredService,
     Document,
-    Entry,
-    Report,
-    Status,
+    TokenOwner,
+    TtlUpdate,
     check_id,
     network_check,
     script_check,
@@ -28,8 +28,8 @@ from steppe.model.service import Service, ServiceCheck
 from steppe.model.time import SECOND
 
 _CONSUL_HOST = "127.0.0.1"  # where a check goes if its port is a bare number
-_NOT_RUNNING = Report("critical", "The task is not running")
-_STATUSES: dict[Finding, Status] = {"success": "passing", "warning": "warning"}
+_NOT_RUNNING = TtlUpdate("critical", "The task is not running")
+_STATUSES: dict[Finding, ConsulCheckStatus] = {"success": "passing", "warning": "warning"}
 _SIDECAR_CHECK = ServiceCheck(name="Connect Sidecar Listening", type="tcp", interval=10 * SECOND)
 
 
@@ -58,7 +58,7 @@ def entries(
     scripts: Mapping[str, ScriptResult],
     *,
     all_have_identity: bool,
-) -> dict[str, Entry]:
+) -> dict[str, DesiredService]:
     """What to register now. A service with no address is left out, and gets a task event."""
     found = {}
     for resolved in (each for each in resolved_services if each.catalog and is_due(state, each)):
@@ -67,12 +67,16 @@ def entries(
         except Invalid:
             continue
         has_identity = all_have_identity or resolved.service.identity
-        found[resolved.id] = Entry(
+        found[resolved.id] = DesiredService(
             service=service,
             checks=checks,
-            moving=frozenset(key for key, each in resolved.checks.items() if _may_move(each)),
+            mutable_checks=frozenset(
+                key for key, each in resolved.checks.items() if _may_move(each)
+            ),
             reports=_reports(state, resolved, scripts),
-            bearer=Bearer(desired.allocation.id, resolved.service.name) if has_identity else None,
+            token_owner=TokenOwner(desired.allocation.id, resolved.service.name)
+            if has_identity
+            else None,
         )
     return found
 
@@ -134,7 +138,7 @@ def _may_move(check: ServiceCheck) -> bool:
 
 def _reports(
     state: AllocState, resolved: ResolvedService, known: Mapping[str, ScriptResult]
-) -> dict[str, Report]:
+) -> dict[str, TtlUpdate]:
     reports = {}
     for key, check in resolved.checks.items():
         if is_script(check):
@@ -142,7 +146,9 @@ def _reports(
             if record.stage != "running" and record.state.started_at:
                 reports[key] = _NOT_RUNNING
             elif ran := known.get(key):
-                reports[key] = Report(_STATUSES.get(ran.finding, "critical"), ran.output, ran.time)
+                reports[key] = TtlUpdate(
+                    _STATUSES.get(ran.finding, "critical"), ran.output, ran.time
+                )
     return reports
 
 

@@ -6,7 +6,7 @@ from steppe.client.context.hooks import Phase, TaskHook
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.consul.connection import ConsulConnection
 from steppe.client.integrations.credentials.delivery import write_task_file
-from steppe.consul.logins import Workload
+from steppe.consul.logins import LoginSubject
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Unavailable
 from steppe.model.identity import CONSUL_TASK_IDENTITY
@@ -20,7 +20,7 @@ class ConsulToken(TaskHook):
         if not ((consul := ctx.alloc.node.find(ConsulConnection)) and _has_identity(ctx)):
             return
         try:
-            await consul.logins.token_of(Workload(ctx.alloc.id, task=ctx.name))
+            await consul.logins.token_of(LoginSubject(ctx.alloc.id, task=ctx.name))
         except Unavailable:
             if not consul_token(ctx):
                 raise
@@ -35,7 +35,7 @@ class ConsulToken(TaskHook):
 
 def consul_token(ctx: TaskContext) -> str:
     consul = ctx.alloc.node.find(ConsulConnection)
-    return consul.logins.held(Workload(ctx.alloc.id, task=ctx.name)) if consul else ""
+    return consul.logins.held(LoginSubject(ctx.alloc.id, task=ctx.name)) if consul else ""
 
 
 def _has_identity(ctx: TaskContext) -> bool:

@@ -17,7 +17,7 @@ from steppe.client.integrations.credentials.vault_secrets import LeaseRenewer
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.time import SECOND, Instant
-from steppe.vault.link import VaultLink
+from steppe.vault.connection import VaultConnection
 
 _GRACE = 3 * SECOND  # then a task that restarts in an outage gets expired credentials
 
@@ -30,7 +30,7 @@ class CredentialsHook(TaskHook):
         if not identities.needed(ctx):
             return
         alloc = ctx.alloc
-        if ctx.task.vault and not alloc.node.find(VaultLink):
+        if ctx.task.vault and not alloc.node.find(VaultConnection):
             raise Invalid("the task has a vault block, but this node does not set vault.enabled")
         credentials, deadline = _renewed_credentials(ctx), alloc.now() + _GRACE
 
@@ -72,7 +72,7 @@ class CredentialsHook(TaskHook):
             name for name in alloc.state.tasks if identities.needed(TaskContext(alloc, name))
         ):
             contents = manager_of(ctx).release(alloc.id, name).contents
-            if (vault := node.find(VaultLink)) and contents.token:
+            if (vault := node.find(VaultConnection)) and contents.token:
                 vault.revoke((*contents.earlier_tokens, contents.token))
 
 
@@ -94,7 +94,7 @@ async def _renew(ctx: TaskContext, credentials: TaskCredentials) -> None:
     async with asyncio.TaskGroup() as tasks:
         for name in identities.needed(ctx):
             tasks.create_task(identities.keep_signed(ctx, credentials, name))
-        if (block := ctx.task.vault) and (vault := ctx.alloc.node.find(VaultLink)):
+        if (block := ctx.task.vault) and (vault := ctx.alloc.node.find(VaultConnection)):
             tasks.create_task(vault_token.keep_alive(ctx, credentials, vault.api, block))
             tasks.create_task(LeaseRenewer(ctx, credentials, vault.api).run())
 

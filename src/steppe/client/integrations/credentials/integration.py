@@ -7,7 +7,7 @@ from steppe.client.context.integration import Integration
 from steppe.client.integrations.credentials.hook import CredentialsHook
 from steppe.client.integrations.credentials.manager import CredentialManager
 from steppe.client.node.node import LocalNode
-from steppe.vault.link import VaultLink
+from steppe.vault.connection import VaultConnection
 
 
 class CredentialsIntegration(Integration):
@@ -17,10 +17,12 @@ class CredentialsIntegration(Integration):
         super().__init__(node, allocs)
         self._manager = CredentialManager(node.host.directories, node.secret)
         node.provide(self._manager)
-        self._vault: VaultLink | None = None
+        self._vault: VaultConnection | None = None
         if node.config.vault.enabled:
             version = node.store.node.vault_version
-            self._vault = VaultLink(node.config.vault, node.host.clock, version, self._publish)
+            self._vault = VaultConnection(
+                node.config.vault, node.host.clock, version, self._publish
+            )
             node.provide(self._vault)
             self._publish(version)
 

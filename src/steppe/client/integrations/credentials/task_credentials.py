@@ -20,8 +20,8 @@ from steppe.model.errors import NewerFormat, SteppeError
 from steppe.model.identity import SignedIdentity
 from steppe.model.record import Record
 from steppe.model.vault import VaultQuery
-from steppe.vault.secrets import Secret
-from steppe.vault.tokens import Token
+from steppe.vault.secrets import VaultSecret
+from steppe.vault.tokens import VaultToken
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,9 @@ class PendingChange(Record, frozen=True, kw_only=True):
 class HeldCredentials(Record, frozen=True, kw_only=True):
     version: int = msgspec.field(name="version", default=1)
     identities: dict[str, SignedIdentity] = {}
-    token: Token | None = None
-    earlier_tokens: tuple[Token, ...] = ()  # the task may use them until they expire
-    secrets: dict[VaultQuery, Secret] = {}
+    token: VaultToken | None = None
+    earlier_tokens: tuple[VaultToken, ...] = ()  # the task may use them until they expire
+    secrets: dict[VaultQuery, VaultSecret] = {}
     owed: tuple[PendingChange, ...] = ()
 
 

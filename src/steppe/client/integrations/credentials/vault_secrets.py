@@ -18,8 +18,8 @@ from steppe.model.time import SECOND, Instant
 from steppe.model.vault import VaultAnswer, VaultQuery
 from steppe.templates.rendering import Answers, Question
 from steppe.vault import secrets
-from steppe.vault.api import Refused, VaultApi
-from steppe.vault.tokens import Token
+from steppe.vault.api import VaultApi, VaultApiError
+from steppe.vault.tokens import VaultToken
 
 _NO_BLOCK = VaultAnswer(problem="the task has no vault block", is_final=True)
 
@@ -51,7 +51,7 @@ class LeaseRenewer:
         moments |= {query: each.due_at for query, each in held.items()}
         return moments | {query: moment for query, (moment, _) in self._retries.items()}
 
-    async def _refresh(self, query: VaultQuery, token: Token) -> None:
+    async def _refresh(self, query: VaultQuery, token: VaultToken) -> None:
         try:
             secret = await self._refreshed(query, token)
         except Unavailable as error:
@@ -70,23 +70,25 @@ class LeaseRenewer:
         if not any(credentials.problems.values()):
             self._last_event = ""
 
-    async def _refreshed(self, query: VaultQuery, token: Token) -> secrets.Secret | None:
+    async def _refreshed(self, query: VaultQuery, token: VaultToken) -> secrets.VaultSecret | None:
         """A lease is renewed even if no template reads it now: the task may be using it."""
         held, now = self._credentials.contents.secrets.get(query), self._ctx.alloc.now()
-        if held and (kept := await secrets.renewed(self._api, token.visitor, held, now)):
+        if held and (kept := await secrets.renewed(self._api, token.request_auth, held, now)):
             return kept
         if query not in self._wanted():
             return None
-        return await secrets.fetch(self._api, token.visitor, query, held, now)
+        return await secrets.fetch(self._api, token.request_auth, query, held, now)
 
-    def _note_failure(self, query: VaultQuery, token: Token, error: Unavailable) -> None:
+    def _note_failure(self, query: VaultQuery, token: VaultToken, error: Unavailable) -> None:
         """Schedule a retry. A first failure is reported by the template, which can redact it."""
         ctx, credentials = self._ctx, self._credentials
         self._retry(query, str(error))
-        if isinstance(error, Refused) and error.blames_token:
+        if isinstance(error, VaultApiError) and error.blames_token:
             vault_token.mark_expired(credentials, token, ctx.alloc.now())
         elif query in credentials.contents.secrets:
-            cause = f"Vault answered {error.status}" if isinstance(error, Refused) else str(error)
+            cause = (
+                f"Vault answered {error.status}" if isinstance(error, VaultApiError) else str(error)
+            )
             if cause != self._last_event:
                 ctx.emit("Credentials", f"Cannot refresh a template's secret: {cause}")
             self._last_event = cause

@@ -14,7 +14,7 @@ from steppe.model.integrations import Vault
 from steppe.model.time import Instant
 from steppe.vault import tokens
 from steppe.vault.api import VaultApi
-from steppe.vault.terms import Term
+from steppe.vault.leases import VaultLease
 
 
 def environment(block: Vault, contents: HeldCredentials) -> dict[str, str]:
@@ -29,10 +29,10 @@ def write_file(ctx: TaskContext, block: Vault, contents: HeldCredentials) -> Non
         write_task_file(ctx, "secrets/vault_token", contents.token.secret)
 
 
-def mark_expired(credentials: TaskCredentials, token: tokens.Token, now: Instant) -> None:
+def mark_expired(credentials: TaskCredentials, token: tokens.VaultToken, now: Instant) -> None:
     """Mark a token as expired, because Vault no longer knows it."""
     if (held := credentials.contents.token) and held.secret == token.secret:
-        over = Term(length=0, expires_at=now, due_at=now, is_renewable=False)
+        over = VaultLease(length=0, expires_at=now, due_at=now, is_renewable=False)
         credentials.update(token=replace(held, term=over))
 
 

@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from steppe.artifacts.archives import packing_of, unpack
+from steppe.artifacts.archives import format_of, unpack
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.client.allocdir.confinement import DIRECTORY, SHARED
 from steppe.drivers.descriptors import closing
@@ -44,7 +44,7 @@ def archive_parts(group: TaskGroup, root: Path) -> Iterator[bytes]:
 
 def unpack_parts(archive: Path, root: Path) -> None:
     root.mkdir()
-    unpack(archive, packing_of(archive.name, "tar"), root, _UNLIMITED, verbatim=True)
+    unpack(archive, format_of(archive.name, "tar"), root, _UNLIMITED, verbatim=True)
 
 
 def _archive_part(root: Path, parent: str, name: str) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.dns.names import own_loopback
 from steppe.client.policy.environment import interpolate
-from steppe.discovery.listeners import DNS_PORT, Listeners, Place
+from steppe.discovery.listeners import DNS_PORT, DnsAddress, DnsListeners
 from steppe.drivers.driver import LaunchSpec
 from steppe.driverspec.catalog import traits_of
 from steppe.model.resources import DNSConfig
@@ -30,12 +30,12 @@ class TaskDns(TaskHook):
         _listen(ctx)
 
     def amend_spec(self, ctx: TaskContext, spec: LaunchSpec) -> LaunchSpec:
-        if not (dns := ctx.alloc.node.find(Listeners)):
+        if not (dns := ctx.alloc.node.find(DnsListeners)):
             return spec
         shares_loopback, address = _network(ctx) == "host", _address_for(ctx, dns)
         if not (address and dns.serves_tasks(address)):
             return _with_variables(spec, dns, dns.main) if dns.main and shares_loopback else spec
-        spec = _with_variables(spec, dns, Place(address, DNS_PORT))
+        spec = _with_variables(spec, dns, DnsAddress(address, DNS_PORT))
         own = spec.dns or DNSConfig()
         if own.servers or not traits_of(ctx.task.driver).is_isolated:
             return spec
@@ -54,7 +54,7 @@ class DnsIntegration(Integration):
 
 
 def _listen(ctx: TaskContext) -> None:
-    if (dns := ctx.alloc.node.find(Listeners)) and (address := _address_for(ctx, dns)):
+    if (dns := ctx.alloc.node.find(DnsListeners)) and (address := _address_for(ctx, dns)):
         dns.listen_for_tasks(address)
 
 
@@ -79,7 +79,7 @@ def _network(ctx: TaskContext) -> str:
     return "other"
 
 
-def _address_for(ctx: TaskContext, dns: Listeners) -> str | None:
+def _address_for(ctx: TaskContext, dns: DnsListeners) -> str | None:
     """The host's address that the task can reach, if it needs more than the main listener."""
     if not dns.settings.tasks:
         return None
@@ -100,7 +100,7 @@ def _is_name_server(ctx: TaskContext) -> bool:
     return any(port.value == DNS_PORT for port in ports)
 
 
-def _with_variables(spec: LaunchSpec, dns: Listeners, place: Place) -> LaunchSpec:
+def _with_variables(spec: LaunchSpec, dns: DnsListeners, place: DnsAddress) -> LaunchSpec:
     ours = {
         "STEPPE_DNS_ADDR": str(place),
         "STEPPE_DNS_IP": place.address,

@@ -14,7 +14,7 @@ from steppe.client.integrations.mesh.directory import ProxyDirectory
 from steppe.client.integrations.mesh.plans import plan_for
 from steppe.client.policy.records import ProxyState
 from steppe.mesh.plan import MeshSnapshot
-from steppe.mesh.xds.files import PublicListener
+from steppe.mesh.xds.files import PublicListenerState
 
 ENVOY_VERSION = "1.40.2"
 
@@ -40,7 +40,7 @@ class BuiltInControlPlane:
         with alloc.node.subscriptions.subscription() as subscription:
             watcher = ProxyConfigWatcher(ctx, plan, subscription, directory.load_snapshot())
             snapshot = await first(_until_complete(watcher), _explain_wait(ctx, watcher))
-        directory.write(snapshot, PublicListener())
+        directory.write(snapshot, PublicListenerState())
         await alloc.node.store.durable()  # a restarted agent needs the proxy's state
         return directory.bootstrap(member.id)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from steppe.client.context.task import TaskContext
 from steppe.client.node.subscriptions import Subscription
 from steppe.mesh.keys import NewKey, new_key
-from steppe.mesh.plan import Address, Destination, MeshSnapshot, ProxyCredentials, ProxyPlan
+from steppe.mesh.plan import Destination, MeshSnapshot, ProxyCredentials, ProxyPlan, SocketAddress
 from steppe.model.discovery import ServiceRegistration, healthy
 from steppe.model.mesh import MeshPolicy
 from steppe.model.time import SECOND, Instant, to_instant
@@ -102,9 +102,13 @@ def renewal_time(credentials: ProxyCredentials | None, policy: MeshPolicy | None
     return (to_instant(credentials.leaf.issued_at) + to_instant(credentials.leaf.expires_at)) // 2
 
 
-def endpoints(instances: Collection[ServiceRegistration], datacenter: str) -> tuple[Address, ...]:
+def endpoints(
+    instances: Collection[ServiceRegistration], datacenter: str
+) -> tuple[SocketAddress, ...]:
     usable = [each for each in instances if each.proxy_port and datacenter in ("", each.datacenter)]
-    return tuple(sorted({Address(each.proxy_address, each.proxy_port) for each in healthy(usable)}))
+    return tuple(
+        sorted({SocketAddress(each.proxy_address, each.proxy_port) for each in healthy(usable)})
+    )
 
 
 def _instances_of(destination: Destination) -> ListInstances:

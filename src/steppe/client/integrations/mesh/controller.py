@@ -14,10 +14,10 @@ from steppe.client.integrations.mesh.config_watcher import ProxyConfigWatcher
 from steppe.client.integrations.mesh.directory import ProxyDirectory
 from steppe.client.policy import proxies
 from steppe.client.policy.records import ProxyState
-from steppe.mesh.admin import Stats
+from steppe.mesh.admin import EnvoyStats
 from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import parts
-from steppe.mesh.xds.files import PublicListener
+from steppe.mesh.xds.files import PublicListenerState
 from steppe.model.errors import Unavailable
 
 # Envoy pushes nothing, so it is polled, less and less often, until it has applied a change.
@@ -39,7 +39,7 @@ class ProxyController:
     ) -> None:
         self._ctx, self._plan, self._directory, self._watcher = ctx, plan, directory, watcher
         self._alloc = ctx.alloc
-        self._stats = Stats()
+        self._stats = EnvoyStats()
         self._rejected: list[str] = []
         self._resend_at = 0.0
         self._shown: set[str] = set()
@@ -74,28 +74,28 @@ class ProxyController:
     async def _until_other_than(self, inputs: object) -> None:
         await self._alloc.until(lambda: self._inputs() != inputs)
 
-    def _public_listener(self) -> PublicListener:
+    def _public_listener(self) -> PublicListenerState:
         state, proxy = self._alloc.state, self._proxy
         if proxy.stage == "draining":
-            return PublicListener(is_open=self._alloc.now() < stages.closes_at(state, proxy))
+            return PublicListenerState(is_open=self._alloc.now() < stages.closes_at(state, proxy))
         is_due = proxy.port and self._is_wanted() and stages.is_passing(state, proxy)
         if proxy.stage == "ready" and is_due:
             probe = f"probe-{state.launches}"
-            return PublicListener(
+            return PublicListenerState(
                 bool(self._stats.count(f"cluster.{probe}.health_check.success")), probe
             )
-        return PublicListener(is_open=proxy.stage == "serving")
+        return PublicListenerState(is_open=proxy.stage == "serving")
 
     async def _converge(self, snapshot: MeshSnapshot) -> bool:
         """Write the files and advance the stage. True once Envoy has applied everything."""
         listener, stage = self._public_listener(), self._proxy.stage
         self._write(snapshot, listener)
         versions = self._directory.versions()
-        self._stats = Stats()
+        self._stats = EnvoyStats()
         with contextlib.suppress(Unavailable), self._directory.admin() as admin:  # not up yet
             self._stats = stats = await admin.stats()
-            if stats.has_started and stats.is_hanging_up != (stage == "draining"):
-                await admin.hang_up(stage == "draining")
+            if stats.has_started and stats.is_draining != (stage == "draining"):
+                await admin.set_draining(stage == "draining")
             self._rejected = [await admin.explain(each) for each in stats.rejected(versions)]
         behind = self._stats.behind(versions)
         following = stages.next_stage(
@@ -112,7 +112,7 @@ class ProxyController:
         is_waiting = listener.probe or stage in ("starting", "draining")
         return self._stats.has_started and not (behind or is_waiting)
 
-    def _write(self, snapshot: MeshSnapshot, listener: PublicListener) -> None:
+    def _write(self, snapshot: MeshSnapshot, listener: PublicListenerState) -> None:
         now = asyncio.get_running_loop().time()
         if self._rejected and now >= self._resend_at:
             self._resend_at = now + _RESEND_SECONDS
@@ -129,6 +129,6 @@ class ProxyController:
 
     def _emit_new(self, problems: Iterable[str]) -> None:
         """Emit a task event for each problem that is new."""
-        shown, self._shown = self._last_event, set(problems)
+        shown, self._shown = self._shown, set(problems)
         for problem in sorted(self._shown - shown):
             self._ctx.emit("Mesh", problem)

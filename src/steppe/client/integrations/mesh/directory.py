@@ -11,7 +11,7 @@ import msgspec
 from steppe.client.allocdir.confinement import DIRECTORY, locate
 from steppe.client.context.task import TaskContext
 from steppe.driverspec.catalog import traits_of
-from steppe.mesh.admin import Admin
+from steppe.mesh.admin import EnvoyAdmin
 from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import files
 from steppe.model import versioned
@@ -46,7 +46,7 @@ class ProxyDirectory:
             if (owner := self._owner()) is not None:
                 os.fchown(directory, owner, -1)
 
-    def write(self, snapshot: MeshSnapshot, listener: files.PublicListener) -> None:
+    def write(self, snapshot: MeshSnapshot, listener: files.PublicListenerState) -> None:
         """Write the changed files. Each is renamed into place, which Envoy watches for."""
         wanted = {_SNAPSHOT_FILE: msgspec.json.encode(snapshot)}
         wanted |= files.render(self._plan, snapshot, listener, self._seen)
@@ -77,11 +77,11 @@ class ProxyDirectory:
         return found
 
     @contextlib.contextmanager
-    def admin(self) -> Iterator[Admin]:
+    def admin(self) -> Iterator[EnvoyAdmin]:
         """Envoy's admin socket, by a descriptor: the path may be too long, or become a link."""
         try:
             with self._opened(_ADMIN_SOCKET, os.O_PATH | os.O_NOFOLLOW) as socket:
-                yield Admin(f"/proc/self/fd/{socket}")
+                yield EnvoyAdmin(f"/proc/self/fd/{socket}")
         except NotFound:
             raise Unavailable("Envoy has not opened its administration socket") from None
 

@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from steppe.client.integrations.mesh.connect import LOOPBACK, ConnectListener, ConnectService
 from steppe.mesh.plan import (
-    Address,
     AppProtocol,
     Destination,
     InboundListener,
     ProxyPlan,
+    SocketAddress,
     UpstreamListener,
 )
 from steppe.model.connect import Upstream
@@ -46,9 +46,11 @@ def _sidecar(member: ConnectService, service: ServiceName, loopback: str) -> Pro
         is_own_network = not in_host_mode(member.desired.group)
         everywhere = "::" if ":" in listener.address else _EVERY_ADDRESS
         return InboundListener(
-            address=Address(everywhere if is_own_network else listener.address, listener.bind_port),
+            address=SocketAddress(
+                everywhere if is_own_network else listener.address, listener.bind_port
+            ),
             protocol=_protocol(protocol),
-            target=Address(_ip("local_service_address", member.local_address), port),
+            target=SocketAddress(_ip("local_service_address", member.local_address), port),
             connect_timeout_ms=_timeout(config, "local_connect_timeout_ms"),
         )
 
@@ -60,7 +62,7 @@ def _sidecar(member: ConnectService, service: ServiceName, loopback: str) -> Pro
             (each.path, inlet(each.listener, each.protocol, each.local_port))
             for each in member.exposed
         ),
-        outlets=tuple(_upstream(each, service.namespace, loopback) for each in member.upstreams),
+        upstreams=tuple(_upstream(each, service.namespace, loopback) for each in member.upstreams),
         unused=tuple(dict.fromkeys(_unused_by_sidecar(member))),
     )
 
@@ -80,7 +82,7 @@ def _upstream(upstream: Upstream, namespace: str, loopback: str) -> UpstreamList
     )
     ip = _ip("local_bind_address", upstream.local_bind_address or loopback)
     return UpstreamListener(
-        addresses=(Address(ip, upstream.local_bind_port),),
+        addresses=(SocketAddress(ip, upstream.local_bind_port),),
         protocol=_protocol(upstream.config.get("protocol", "tcp")),
         destinations=(destination,),
     )
@@ -103,7 +105,7 @@ def _ingress(ingress: Ingress, proxy: GatewayProxy, service: ServiceName) -> Pro
     limits = (name for name in _LIMITS if any(getattr(each, name) for each in served))
     return ProxyPlan(
         service=service,
-        outlets=tuple(_gate(each, proxy, service.namespace) for each in ingress.listeners),
+        upstreams=tuple(_gate(each, proxy, service.namespace) for each in ingress.listeners),
         unused=(*proxy.config, *limits),
     )
 
@@ -126,7 +128,7 @@ def _gate(listener: IngressListener, proxy: GatewayProxy, namespace: str) -> Ups
     written = [each.address for each in proxy.envoy_gateway_bind_addresses.values()]
     ips = dict.fromkeys(_ip("address", each) for each in written or [_EVERY_ADDRESS])
     return UpstreamListener(
-        addresses=tuple(Address(ip, listener.port) for ip in ips),
+        addresses=tuple(SocketAddress(ip, listener.port) for ip in ips),
         protocol=_protocol(listener.protocol),
         destinations=tuple(map(destination, listener.services)),
     )

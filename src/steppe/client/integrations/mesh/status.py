@@ -12,7 +12,7 @@ from steppe.client.integrations.mesh.control_plane import group_variables
 from steppe.client.integrations.mesh.directory import ProxyDirectory
 from steppe.client.integrations.mesh.plans import plan_for
 from steppe.client.policy.environment import host_and_port
-from steppe.mesh.admin import Stats
+from steppe.mesh.admin import EnvoyStats
 from steppe.mesh.plan import ProxyPlan
 from steppe.mesh.xds import parts
 from steppe.model.errors import SteppeError
@@ -76,7 +76,7 @@ async def _from_envoy(status: ProxyStatus, ctx: TaskContext, plan: ProxyPlan) ->
     )
 
 
-def _upstreams(plan: ProxyPlan, stats: Stats) -> tuple[UpstreamStatus, ...]:
+def _upstreams(plan: ProxyPlan, stats: EnvoyStats) -> tuple[UpstreamStatus, ...]:
     return tuple(
         UpstreamStatus(
             destination=destination.service,

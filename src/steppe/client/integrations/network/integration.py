@@ -17,10 +17,10 @@ from steppe.client.node.node import LocalNode
 from steppe.client.policy import environment
 from steppe.client.policy.records import DesiredAlloc
 from steppe.drivers.driver import Driver, LaunchSpec
-from steppe.drivers.sandbox import Sandbox, SandboxMaker
+from steppe.drivers.sandbox import Sandbox, SandboxProvider
 from steppe.model.errors import Invalid, Unavailable
 from steppe.model.resources import DNSConfig, NetworkResource
-from steppe.network.networks import Networks, Wanted
+from steppe.network.networks import AllocNetworks, NetworkSpec
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class NetworkIntegration(Integration):
             await self._remove_orphans(networks)
             await asyncio.sleep(_SWEEP_SECONDS)
 
-    async def _remove_orphans(self, networks: Networks) -> None:
+    async def _remove_orphans(self, networks: AllocNetworks) -> None:
         """Remove the networks of allocations of which the node has no record."""
         drivers, known = self.node.host.drivers, self.allocs.by_id.keys()
         for alloc_id in networks.records.ids():
@@ -109,13 +109,15 @@ class NetworkIntegration(Integration):
                 await maker.sweep_sandboxes(known)
 
 
-async def remove_network(networks: Networks, drivers: Mapping[str, Driver], alloc_id: str) -> None:
+async def remove_network(
+    networks: AllocNetworks, drivers: Mapping[str, Driver], alloc_id: str
+) -> None:
     """Remove an allocation's network. This is safe to repeat, as its record is deleted last."""
     if not (record := networks.records.get(alloc_id)):
         return
     maker = _makers(drivers).get(record.maker)
     sandbox = await maker.find_sandbox(alloc_id) if maker else None
-    await networks.unwire(alloc_id, sandbox.path if sandbox else None)
+    await networks.disconnect(alloc_id, sandbox.path if sandbox else None)
     if maker:
         await maker.remove_sandbox(alloc_id)
     await networks.forget(alloc_id)
@@ -125,14 +127,14 @@ def _own_network(desired: DesiredAlloc) -> NetworkResource | None:
     return next((each for each in desired.group.networks if each.mode not in _HOST_MODES), None)
 
 
-def _networks(node: LocalNode) -> Networks:
+def _networks(node: LocalNode) -> AllocNetworks:
     if not node.host.networks:
         raise Invalid("this node cannot give a group a network of its own")
     return node.host.networks
 
 
-def _makers(drivers: Mapping[str, Driver]) -> dict[str, SandboxMaker]:
-    return {name: each for name, each in drivers.items() if isinstance(each, SandboxMaker)}
+def _makers(drivers: Mapping[str, Driver]) -> dict[str, SandboxProvider]:
+    return {name: each for name, each in drivers.items() if isinstance(each, SandboxProvider)}
 
 
 def _group_variables(alloc: AllocContext) -> dict[str, str]:
@@ -140,14 +142,16 @@ def _group_variables(alloc: AllocContext) -> dict[str, str]:
     return outer | environment.group_environment(alloc.desired, outer)
 
 
-def _wanted(desired: DesiredAlloc, block: NetworkResource, variables: Mapping[str, str]) -> Wanted:
+def _wanted(
+    desired: DesiredAlloc, block: NetworkResource, variables: Mapping[str, str]
+) -> NetworkSpec:
     hostname = environment.interpolate(block.hostname, variables)
     if hostname and not _HOSTNAME.fullmatch(hostname):
         raise Invalid(
             f'the network\'s hostname "{hostname}" is not valid: '
             'use up to 64 letters, digits, ".", "_" and "-"'
         )
-    return Wanted(
+    return NetworkSpec(
         alloc_id=desired.allocation.id,
         mode=block.mode,
         hostname=hostname,

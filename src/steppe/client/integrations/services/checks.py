@@ -14,7 +14,7 @@ from steppe.client.integrations.services.results import (
 )
 from steppe.client.policy import checks, endpoints
 from steppe.client.policy.resolved_services import ResolvedService
-from steppe.discovery.probes import Outcome, probe
+from steppe.discovery.probes import ProbeResult, probe
 from steppe.model.errors import Invalid
 from steppe.model.time import SECOND
 
@@ -64,14 +64,14 @@ class ProbeChecks(CheckWatcher):
                     outcome = await _probe(alloc, active)
                     results.add(key, active, outcome, outcome.status)
                 elif ran := results.of_scripts.get(key):  # by the `ScriptChecks` hook
-                    outcome = Outcome(checks.status_of(active.check, ran.finding), ran.output)
+                    outcome = ProbeResult(checks.status_of(active.check, ran.finding), ran.output)
                     results.add(key, active, outcome, ran.finding)
                 pause = max(0, began + active.check.interval / SECOND - loop.time())
 
 
-async def _probe(alloc: AllocContext, active: ActiveCheck) -> Outcome:
+async def _probe(alloc: AllocContext, active: ActiveCheck) -> ProbeResult:
     try:
         endpoint = endpoints.of_check(alloc.desired, alloc.state, *active, alloc.node_address)
     except Invalid as problem:
-        return Outcome("failure", str(problem))
+        return ProbeResult("failure", str(problem))
     return await probe(active.check, *endpoint)

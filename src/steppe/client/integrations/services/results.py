@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from steppe.client.context.alloc import AllocContext
 from steppe.client.policy import checks
 from steppe.client.policy.resolved_services import ResolvedService
-from steppe.discovery.probes import Outcome
+from steppe.discovery.probes import ProbeResult
 from steppe.model.discovery import CheckResult
 from steppe.model.service import ServiceCheck
 from steppe.model.time import SECOND, Instant
@@ -32,7 +32,9 @@ class CheckResults:
         self.latest: dict[str, CheckResult] = {}
         self.of_scripts: dict[str, ScriptResult] = {}
 
-    def add(self, key: str, active: ActiveCheck, outcome: Outcome, found: checks.Finding) -> None:
+    def add(
+        self, key: str, active: ActiveCheck, outcome: ProbeResult, found: checks.Finding
+    ) -> None:
         """Take in one result, unless the check has stopped being active meanwhile."""
         alloc = self._alloc
         if not active_check(alloc, key):

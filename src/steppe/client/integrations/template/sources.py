@@ -14,7 +14,7 @@ from steppe.client.integrations.consul.token import consul_token
 from steppe.client.integrations.credentials.vault_secrets import vault_source
 from steppe.client.integrations.template.files import TaskFiles
 from steppe.client.node.subscriptions import Subscription, Subscriptions
-from steppe.consul.watches import Watches
+from steppe.consul.watches import ConsulWatches
 from steppe.model.consul import ConsulAnswer, ConsulQuery
 from steppe.model.errors import SteppeError
 from steppe.protocol.lookups import Lookup, OfVariables
@@ -75,7 +75,7 @@ class _Servers:
 
 
 class _Consul:
-    def __init__(self, watches: Watches | None, token: str) -> None:
+    def __init__(self, watches: ConsulWatches | None, token: str) -> None:
         self._token = token
         self._watches, self._changed = watches, asyncio.Event()
         self._watched: set[ConsulQuery] = set()

@@ -15,12 +15,12 @@ from steppe.model.ids import new_id
 from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import AllocMetric
 from steppe.model.time import SECOND, Instant, to_datetime
-from steppe.scheduler.budget import QuotaBudget
 from steppe.scheduler.feasibility import CandidateNodes, Feasibility
-from steppe.scheduler.pace import SCAN_COST, YieldPacer
+from steppe.scheduler.pacing import SCAN_COST, YieldPacer
 from steppe.scheduler.plan import DesiredUpdates, Plan
+from steppe.scheduler.quota import QuotaBudget
 from steppe.scheduler.skipping import split_steady
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
@@ -28,7 +28,7 @@ from steppe.state.usage import NodeUsage
 PlacementKind: TypeAlias = Literal["place", "migrate", "canary", "destructive_update"]
 
 
-class Draft:
+class PlanBuilder:
     """A plan under construction, and a view of the cluster as if that plan were committed.
 
     Every stage of the scheduler reads and writes through it. It never changes the state.
@@ -105,7 +105,7 @@ class Draft:
         counts = skipped.on_node.copy() if skipped else {}
         for each in self._groups[group].values():
             if each.is_live:
-                shift(counts, each.node_id, 1)
+                add_count(counts, each.node_id, 1)
         return counts
 
     def current(self, allocation: Allocation) -> Allocation:
@@ -147,9 +147,9 @@ class Draft:
         key = job.job_modify_index, group.name
         if key not in self._candidates:
             feasibility = self.feasibility(job, group)
-            node_cache = feasibility.shortlist(self.state)
+            node_cache = feasibility.node_cache(self.state)
             yield from node_cache.catch_up(self.state)
-            self._candidates[key] = feasibility.survey(node_cache)
+            self._candidates[key] = feasibility.candidates(node_cache)
         return self._candidates[key]
 
     def candidates(self, group: TaskGroup) -> CandidateNodes:

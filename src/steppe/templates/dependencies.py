@@ -9,7 +9,7 @@ from steppe.templates.values import FunctionError
 _SHORTEST_SECRET = 4  # hiding anything shorter would garble names and protect nothing
 
 
-class Reads:
+class RenderDependencies:
     """What one render has looked up, what it still waits for, and digests of what it read."""
 
     def __init__(self, request: Request) -> None:

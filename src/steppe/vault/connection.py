@@ -25,7 +25,7 @@ class _Status(msgspec.Struct):
     version: str
 
 
-class VaultLink:
+class VaultConnection:
     """Owns the node's Vault client. `run` polls Vault's version and revokes queued tokens."""
 
     def __init__(
@@ -33,7 +33,7 @@ class VaultLink:
     ) -> None:
         self.api, self.version = VaultApi(settings), version
         self._clock, self._on_change = clock, on_change
-        self._to_revoke: list[tokens.Token] = []
+        self._to_revoke: list[tokens.VaultToken] = []
         self._wake = asyncio.Event()
         self._last_error = ""
 
@@ -42,7 +42,7 @@ class VaultLink:
         """Node attributes. They stay during an outage, or system jobs would leave the node."""
         return {VAULT_ENABLED: "true"} | ({VAULT_VERSION: self.version} if self.version else {})
 
-    def revoke(self, unwanted: Iterable[tokens.Token]) -> None:
+    def revoke(self, unwanted: Iterable[tokens.VaultToken]) -> None:
         """Queue the tokens, to be revoked as soon as Vault can be reached."""
         self._to_revoke += unwanted
         self._wake.set()

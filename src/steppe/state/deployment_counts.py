@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from steppe.model.allocation import Allocation
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.table import Table
 
 
@@ -25,8 +25,8 @@ class GroupCounts:
         if status.healthy is False:
             self.unhealthy += times
         elif status.healthy and allocation.is_live:
-            shift(self.healthy_names, allocation.name, times)
-            shift(self.healthy_nodes, allocation.node_id, times)
+            add_count(self.healthy_names, allocation.name, times)
+            add_count(self.healthy_nodes, allocation.node_id, times)
         if status.canary and times > 0:
             self.canaries[allocation.id] = allocation
         elif status.canary:
@@ -41,7 +41,7 @@ class GroupCounts:
 _NONE = GroupCounts()
 
 
-class Progress:
+class DeploymentCounts:
     """An index of allocations, read as `counts[deployment_id, group_name]`."""
 
     def __init__(self, allocations: Table[str, Allocation]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from steppe.model.allocation import Allocation
 from steppe.model.quota import ComputeLimit
 from steppe.scheduler.plan import Plan
-from steppe.state.consumption import Charge, pool_of
+from steppe.state.consumption import QuotaCharge, pool_of
 from steppe.state.tables import State
 
 
@@ -42,7 +42,7 @@ class QuotaBudget:
         ]
 
     def forecast_violations(
-        self, charge: Charge, node_pool: str, freed: Iterable[Allocation]
+        self, charge: QuotaCharge, node_pool: str, freed: Iterable[Allocation]
     ) -> list[str]:
         """Like `violations`, for an allocation that has not found a node."""
         freed = list(freed)
@@ -53,14 +53,14 @@ class QuotaBudget:
             for violation in self._exceeded(pool, charge.plus(self._total(freed, pool), -1))
         ]
 
-    def _total(self, allocations: Iterable[Allocation], pool: str | None) -> Charge:
-        total = Charge()
+    def _total(self, allocations: Iterable[Allocation], pool: str | None) -> QuotaCharge:
+        total = QuotaCharge()
         for each in allocations:
             if each.namespace in self._namespaces and pool in (None, pool_of(each)):
-                total = total.plus(Charge.of(each.allocated_resources))
+                total = total.plus(QuotaCharge.of(each.allocated_resources))
         return total
 
-    def _exceeded(self, pool: str | None, growth: Charge) -> Iterator[str]:
+    def _exceeded(self, pool: str | None, growth: QuotaCharge) -> Iterator[str]:
         limit, needed = self._limits[pool], self._used[pool].plus(growth)
         where = "" if pool is None else f" in node pool {pool}"
         # A negative `memory_max` limit forbids only the part above `memory`.

@@ -9,7 +9,7 @@ from steppe.model.service import ServiceCheck
 from steppe.model.time import SECOND, format_duration
 
 Document: TypeAlias = dict[str, Any]  # under the names of Consul's API
-Status: TypeAlias = Literal["passing", "warning", "critical"]
+ConsulCheckStatus: TypeAlias = Literal["passing", "warning", "critical"]
 
 TASK_PREFIX = "_nomad-task-"
 CHECK_PREFIX = "_nomad-check-"
@@ -18,31 +18,31 @@ SIDECAR_SUFFIX = "-sidecar-proxy"  # Consul adds it to the ID and the name
 _TTL_MARGIN = 31 * SECOND  # for a script's result to arrive, even across a restart of the agent
 
 
-class Report(NamedTuple):
+class TtlUpdate(NamedTuple):
     """A script check's result, to be written to its TTL check in Consul."""
 
-    status: Status
+    status: ConsulCheckStatus
     output: str
     time: int = 0  # so that each run renews the TTL
 
 
-class Bearer(NamedTuple):
+class TokenOwner(NamedTuple):
     """The service of an allocation that a Consul token belongs to."""
 
     alloc_id: str
     service: str
 
 
-class Entry(Record, frozen=True, kw_only=True):
+class DesiredService(Record, frozen=True, kw_only=True):
     """A service and its checks, as they should be registered in Consul."""
 
     service: Document  # the registration, without its checks
     checks: Mapping[str, Document] = {}  # by ID
     # The IDs of checks whose target may change under the same ID. Consul does not list a check's
     # target, so a restarted agent must write these again.
-    moving: frozenset[str] = frozenset()
-    reports: Mapping[str, Report] = {}
-    bearer: Bearer | None = None  # None to register it with the agent's token
+    mutable_checks: frozenset[str] = frozenset()
+    reports: Mapping[str, TtlUpdate] = {}
+    token_owner: TokenOwner | None = None  # None to register it with the agent's token
 
     @property
     def id(self) -> str:
@@ -60,7 +60,7 @@ class ListedCheck(Record, frozen=True, kw_only=True):
     output: str = ""
 
 
-class Listing(NamedTuple):
+class AgentListing(NamedTuple):
     """The services and checks that the Consul agent has, by ID."""
 
     services: Mapping[str, Document]

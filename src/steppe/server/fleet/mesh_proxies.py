@@ -12,9 +12,9 @@ from steppe.model.errors import SteppeError, Unavailable
 from steppe.model.mesh import ProxyStatus
 from steppe.protocol.calls import Failure, ProxiesRead, ReadProxies
 from steppe.protocol.channel import ChannelClosed
-from steppe.server.fleet.sessions import Sessions
+from steppe.server.fleet.sessions import SessionRegistry
 from steppe.server.mesh.authority import CertificateAuthority
-from steppe.server.mesh.members import Member, all_members
+from steppe.server.mesh.members import MeshMember, all_members
 from steppe.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,11 @@ _ANSWER_SECONDS = 3
 _POLL_SECONDS = 1, 30  # at first, and at the most
 
 
-async def survey(sessions: Sessions, members: Iterable[Member]) -> list[ProxyStatus]:
+async def proxy_statuses(
+    sessions: SessionRegistry, members: Iterable[MeshMember]
+) -> list[ProxyStatus]:
     """The status of each member's proxy. The nodes are asked concurrently."""
-    by_node: dict[str, list[Member]] = defaultdict(list)
+    by_node: dict[str, list[MeshMember]] = defaultdict(list)
     for member in members:
         by_node[member.allocation.node_id].append(member)
     answers = await asyncio.gather(*(_of_node(sessions, each) for each in by_node.values()))
@@ -33,7 +35,7 @@ async def survey(sessions: Sessions, members: Iterable[Member]) -> list[ProxySta
 
 
 async def keep_activating(
-    store: Store, authority: CertificateAuthority, sessions: Sessions
+    store: Store, authority: CertificateAuthority, sessions: SessionRegistry
 ) -> NoReturn:
     while True:
         await store.wait_for([store.state.mesh_roots], lambda: authority.pending is not None)
@@ -43,7 +45,7 @@ async def keep_activating(
 
 
 async def _activate_once_trusted(
-    root_id: str, store: Store, authority: CertificateAuthority, sessions: Sessions
+    root_id: str, store: Store, authority: CertificateAuthority, sessions: SessionRegistry
 ) -> None:
     def is_over() -> bool:
         return not authority.pending or authority.pending.id != root_id
@@ -51,7 +53,7 @@ async def _activate_once_trusted(
     pause, longest_pause = _POLL_SECONDS
     while not is_over():
         try:
-            statuses = await survey(sessions, all_members(store.state))
+            statuses = await proxy_statuses(sessions, all_members(store.state))
             if not any(holds_up(root_id, each) for each in statuses):
                 await store.transact(partial(authority.activate, root_id))
         except Unavailable as error:
@@ -67,7 +69,7 @@ def holds_up(root_id: str, proxy: ProxyStatus) -> bool:
     return proxy.state != "down" and root_id not in proxy.trusted_root_ids
 
 
-async def _of_node(sessions: Sessions, members: Sequence[Member]) -> list[ProxyStatus]:
+async def _of_node(sessions: SessionRegistry, members: Sequence[MeshMember]) -> list[ProxyStatus]:
     try:
         answer = await _ask(sessions, members)
     except SteppeError as error:
@@ -76,7 +78,7 @@ async def _of_node(sessions: Sessions, members: Sequence[Member]) -> list[ProxyS
     return [heard.get((each.allocation.id, each.task)) or _unreported(each) for each in members]
 
 
-async def _ask(sessions: Sessions, members: Sequence[Member]) -> ProxiesRead:
+async def _ask(sessions: SessionRegistry, members: Sequence[MeshMember]) -> ProxiesRead:
     first = members[0].allocation
     call = ReadProxies(alloc_ids=tuple(dict.fromkeys(each.allocation.id for each in members)))
     answer = None
@@ -90,7 +92,7 @@ async def _ask(sessions: Sessions, members: Sequence[Member]) -> ProxiesRead:
     return answer
 
 
-def _unreported(member: Member, why_unreachable: str = "") -> ProxyStatus:
+def _unreported(member: MeshMember, why_unreachable: str = "") -> ProxyStatus:
     allocation = member.allocation
     return ProxyStatus(
         alloc_id=allocation.id,

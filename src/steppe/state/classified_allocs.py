@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import JobKey
-from steppe.state.counts import shift
+from steppe.state.counts import add_count
 from steppe.state.table import Table
 
 
 @dataclass(slots=True)
-class Steady:
+class SteadyAllocs:
     """The steady allocations of one version of a group: live, reachable, and not asked to move."""
 
     by_index: dict[int, Allocation] = field(default_factory=dict)
@@ -28,10 +28,12 @@ class Steady:
 
 
 @dataclass(slots=True)
-class Roster:
+class ClassifiedAllocs:
     """One job's allocations, without those that can no longer affect a plan."""
 
-    steady: dict[tuple[int, str], Steady] = field(default_factory=dict)  # by version and group
+    steady: dict[tuple[int, str], SteadyAllocs] = field(
+        default_factory=dict
+    )  # by version and group
     # By ID: those that are not steady, and any second steady allocation with the same index.
     others: dict[str, Allocation] = field(default_factory=dict)
     # The number of live allocations, by the job's create index and modify index.
@@ -39,13 +41,13 @@ class Roster:
 
     def add(self, allocation: Allocation) -> None:
         if allocation.is_live:
-            shift(self.live, (allocation.job_create_index, allocation.job_modify_index), 1)
+            add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), 1)
         if _is_steady(allocation):
             key = allocation.job_modify_index, allocation.task_group
-            steady = self.steady.get(key) or self.steady.setdefault(key, Steady())
+            steady = self.steady.get(key) or self.steady.setdefault(key, SteadyAllocs())
             if (index := allocation.index) not in steady.by_index:
                 steady.put(index, allocation)
-                shift(steady.on_node, allocation.node_id, 1)
+                add_count(steady.on_node, allocation.node_id, 1)
                 return
         self.others[allocation.id] = allocation
 
@@ -60,43 +62,43 @@ class Roster:
 
     def remove(self, allocation: Allocation) -> None:
         if allocation.is_live:
-            shift(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
+            add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
         if self.others.pop(allocation.id, None) is None:
             steady = self.steady[key := (allocation.job_modify_index, allocation.task_group)]
             del steady.by_index[index := allocation.index]
             steady.unproven.discard(index)
-            shift(steady.on_node, allocation.node_id, -1)
+            add_count(steady.on_node, allocation.node_id, -1)
             if not steady.by_index:
                 del self.steady[key]
 
 
-_EMPTY = Roster()
+_EMPTY = ClassifiedAllocs()
 
 
-class Rosters:
+class AllocClassifier:
     """An index of allocations, read by job key."""
 
     def __init__(self, allocations: Table[str, Allocation]) -> None:
-        self._rosters: dict[JobKey, Roster] = {}
-        self._feed = allocations.observe(self._update, self._rosters.clear)
+        self._by_job: dict[JobKey, ClassifiedAllocs] = {}
+        self._feed = allocations.observe(self._update, self._by_job.clear)
 
-    def __getitem__(self, key: JobKey) -> Roster:
+    def __getitem__(self, key: JobKey) -> ClassifiedAllocs:
         self._feed.catch_up()
-        return self._rosters.get(key, _EMPTY)
+        return self._by_job.get(key, _EMPTY)
 
     def _update(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
         allocation = new or old
         assert allocation
         key = allocation.job_key
-        roster = self._rosters.get(key) or self._rosters.setdefault(key, Roster())
-        if old and new and roster.update_if_steady(old, new):
+        classified = self._by_job.get(key) or self._by_job.setdefault(key, ClassifiedAllocs())
+        if old and new and classified.update_if_steady(old, new):
             return
         if old and not _is_superseded(old):
-            roster.remove(old)
+            classified.remove(old)
         if new and not _is_superseded(new):
-            roster.add(new)
-        elif not (roster.steady or roster.others):
-            del self._rosters[key]
+            classified.add(new)
+        elif not (classified.steady or classified.others):
+            del self._by_job[key]
 
 
 def _is_steady(allocation: Allocation) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 # The rough cost in microseconds of looking at, editing and placing one allocation.
-SCAN_COST, EDIT_COST, ATTEMPT = 2, 10, 25
-STEP = 6250
+SCAN_COST, EDIT_COST, PLACEMENT_COST = 2, 10, 25
+COST_PER_YIELD = 6250
 
 
 class YieldPacer:
@@ -16,7 +16,7 @@ class YieldPacer:
     def should_yield(self, cost: int) -> bool:
         """Add the cost, and return whether the caller should yield now."""
         self._spent += cost
-        if self._spent < STEP:
+        if self._spent < COST_PER_YIELD:
             return False
         self._spent = 0
         return True

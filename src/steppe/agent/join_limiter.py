@@ -12,14 +12,14 @@ _JOINING_AT_ONCE = 64
 _MAX_HOLD_SECONDS = 1  # after this a slow node goes on joining, but its slot is freed
 
 
-class Door:
+class JoinLimiter:
     """A semaphore for joining nodes, whose slots are released after a time limit."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(_JOINING_AT_ONCE)
 
     @contextlib.asynccontextmanager
-    async def passage(self) -> AsyncIterator[Callable[[], None]]:
+    async def slot(self) -> AsyncIterator[Callable[[], None]]:
         """Wait for a slot. Yields the function that frees it, to call once the node has joined."""
         await self._slots.acquire()
         with contextlib.ExitStack() as held:

@@ -6,7 +6,7 @@ from steppe.model.time import SECOND, Duration, Instant
 _SHORTEST_PAUSE = SECOND // 2
 
 
-class Term(Record, frozen=True, kw_only=True):
+class VaultLease(Record, frozen=True, kw_only=True):
     """The lifetime of a Vault token or secret."""
 
     length: Duration  # as first granted
@@ -15,7 +15,7 @@ class Term(Record, frozen=True, kw_only=True):
     is_renewable: bool  # if not, it must be replaced at `due_at`
 
     @classmethod
-    def granted(cls, seconds: int, is_renewable: bool, now: Instant) -> "Term | None":
+    def granted(cls, seconds: int, is_renewable: bool, now: Instant) -> "VaultLease | None":
         """A new lease, or None if it never expires. Take `now` before the request, to be safe."""
         if (length := seconds * SECOND) <= 0:
             return None
@@ -24,12 +24,12 @@ class Term(Record, frozen=True, kw_only=True):
             length=length, expires_at=now + length, due_at=now + pause, is_renewable=is_renewable
         )
 
-    def renewed(self, seconds: int, now: Instant) -> "Term":
+    def renewed(self, seconds: int, now: Instant) -> "VaultLease":
         """The lease after a renewal. A shortened one is near its maximum TTL: renew it no more."""
         left = seconds * SECOND
         is_renewable = left >= self.length
         pause = left // 2 if is_renewable else left - self.length // 4
-        return Term(
+        return VaultLease(
             length=self.length,
             expires_at=now + left,
             due_at=now + max(pause, _SHORTEST_PAUSE),

@@ -14,14 +14,14 @@ from steppe.checker.advice import DIFFERENCES, GAPS
 from steppe.checker.findings import CheckVerdict, Finding
 from steppe.checker.outline import BlockPath, PathSegment
 from steppe.hcl.errors import quoted
-from steppe.jobspec.support import uses_of_gaps
+from steppe.jobspec.support import unsupported_uses
 from steppe.model.errors import Invalid
 from steppe.model.job import Job, TaskGroup
 from steppe.model.service import Service
 from steppe.model.task import Artifact, Task, Template
 from steppe.templates import engine
+from steppe.templates.dependencies import RenderDependencies
 from steppe.templates.functions.catalog import WHY_UNAVAILABLE
-from steppe.templates.reads import Reads
 from steppe.templates.rendering import Request
 
 _CLOUD_ATTRIBUTE = re.compile(r"\$\{attr\.(?:unique\.)?platform\.")
@@ -52,7 +52,7 @@ def difference(name: str) -> Finding:
 
 
 def _gaps(job: Job, group: TaskGroup) -> Iterator[JobFinding]:
-    for record, name, blocks in uses_of_gaps(job, group):
+    for record, name, blocks in unsupported_uses(job, group):
         segments, remedy = GAPS[re.sub(r'"[^"]*"', "{}", name, count=1)]
         outcome = "will not be placed" if blocks else "runs without it"
         message = f"{name} is not supported, so group {quoted(group.name)} {outcome}"
@@ -131,7 +131,7 @@ def _template(template: Template) -> Iterator[Finding]:
     if left not in text:
         return
     try:
-        engine.parse(Reads(Request(source=text, delimiters=(left, right))))
+        engine.parse(RenderDependencies(Request(source=text, delimiters=(left, right))))
     except gotpl.TemplateSyntaxError as error:
         message = f"the template cannot be read: {str(error).partition(' ')[2]}"
         remedy = "Correct it, or the task fails when it starts."

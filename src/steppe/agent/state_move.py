@@ -17,7 +17,7 @@ from steppe.server.security.keyring import unwrap
 from steppe.state import entries as codec
 from steppe.state.etcd import transfer
 from steppe.state.etcd.settings import EtcdSettings
-from steppe.state.journal import Entry
+from steppe.state.journal import JournalEntry
 from steppe.state.sqlite import SqliteJournal
 
 DATABASE = Path("server/steppe.db")
@@ -29,7 +29,7 @@ async def to_etcd(directory: Path, settings: EtcdSettings) -> int:
     path, shared_key = directory / DATABASE, cluster_key(Path(settings.key_file))
     if not path.exists():
         raise NotFound(f"there is no database to move at {path}")
-    with data_dir.claimed(directory):
+    with data_dir.locked(directory):
         with contextlib.closing(SqliteJournal(path)) as journal:
             entries = list(journal.load())
             if not (index := codec.load(entries).index):
@@ -43,10 +43,10 @@ async def to_etcd(directory: Path, settings: EtcdSettings) -> int:
 async def to_sqlite(directory: Path, settings: EtcdSettings) -> int:
     """Copy the state, and return its index. etcd is left as it is."""
     path, shared_key = directory / DATABASE, cluster_key(Path(settings.key_file))
-    with data_dir.claimed(directory):
+    with data_dir.locked(directory):
         entries = await transfer.download(settings, shared_key)
         index = codec.load(entries).index
-        data_dir.private(path.parent)
+        data_dir.make_private(path.parent)
         with contextlib.closing(SqliteJournal(path)) as journal:
             if any(journal.load()):
                 raise Conflict(f"{path} already holds a cluster: move that file away first")
@@ -56,10 +56,10 @@ async def to_sqlite(directory: Path, settings: EtcdSettings) -> int:
     return index
 
 
-def _rewrapped(entries: Iterable[Entry], old: bytes, new: bytes) -> list[Entry]:
+def _rewrapped(entries: Iterable[JournalEntry], old: bytes, new: bytes) -> list[JournalEntry]:
     """The entries, with the keyring's keys encrypted under the new key in place of the old."""
 
-    def rewrap(entry: Entry) -> Entry:
+    def rewrap(entry: JournalEntry) -> JournalEntry:
         key = msgspec.msgpack.decode(entry.value or b"", type=WrappedKey)
         key = replace(key, wrapped=aes_key_wrap(new, unwrap(key, old)))
         return entry._replace(value=msgspec.msgpack.encode(key))

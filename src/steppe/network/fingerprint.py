@@ -14,7 +14,7 @@ class NetworkFingerprint(NamedTuple):
     attributes: dict[str, str]
 
 
-def survey(settings: NetworkSettings) -> NetworkFingerprint:
+def fingerprint_networks(settings: NetworkSettings) -> NetworkFingerprint:
     """The node's network modes and attributes.
 
     As in Nomad, an operator's CNI network is offered even if a plugin is missing. The tasks that

@@ -23,7 +23,7 @@ class _Proxies(Record, frozen=True, kw_only=True):
     supported_proxies: dict[str, tuple[str, ...]] | None = None
 
 
-class Profile(Record, frozen=True, kw_only=True):
+class ConsulAgentInfo(Record, frozen=True, kw_only=True):
     config: _Config
     debug_config: dict[str, Any] = {}  # its form changes between versions
     xds: _Proxies | None = field(name="xDS", default=None)
@@ -58,8 +58,8 @@ class Profile(Record, frozen=True, kw_only=True):
         return {name: _text(value) for name, value in found.items() if value != ""}
 
 
-async def read_profile(api: ConsulApi) -> Profile:
-    return await api.get("agent/self", Profile)
+async def read_agent_info(api: ConsulApi) -> ConsulAgentInfo:
+    return await api.get("agent/self", ConsulAgentInfo)
 
 
 def _text(value: object) -> str:

@@ -17,7 +17,7 @@ _LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30, 900
 _BLOCKS_A_SECOND = 10_000
 
 
-async def keep_collecting_cycles() -> NoReturn:
+async def run_cycle_collector() -> NoReturn:
     """Leave only young objects to Python. The larger the heap, the rarer a full collection."""
     gc.set_threshold(_YOUNG_OBJECTS, _NEVER, _NEVER)
     await retry_forever("cycle collector", _collect_periodically)

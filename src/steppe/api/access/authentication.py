@@ -6,8 +6,8 @@ import aiohttp
 import msgspec
 
 from steppe.api.request import ApiRequest
-from steppe.auth.caller import STRANGER, Caller
-from steppe.auth.permissions import Permissions, Rule
+from steppe.auth.caller import UNAUTHENTICATED, Caller
+from steppe.auth.permissions import AclRule, Permissions
 from steppe.model.acl import Token
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
@@ -17,12 +17,12 @@ TOKEN_HEADER = "X-Nomad-Token"
 _ANSWER_SECONDS = 10
 
 
-class Standing(Record, frozen=True, kw_only=True):
+class ResolvedCaller(Record, frozen=True, kw_only=True):
     """A caller's identity and rights, as a server reports them at `/v1/acl/permissions`."""
 
     name: str
     management: bool
-    rules: tuple[Rule, ...]
+    rules: tuple[AclRule, ...]
     policies: frozenset[str]
     token: Token | None
 
@@ -39,14 +39,14 @@ async def identify(request: ApiRequest) -> Caller:
     if server := request.context.server:
         return server.access.identify(bearer)
     if not (bearer.isascii() and bearer.isprintable()):
-        return STRANGER
+        return UNAUTHENTICATED
     if not (resolved := await _ask_server(request, bearer)):
-        return STRANGER
+        return UNAUTHENTICATED
     may = Permissions(resolved.rules, management=resolved.management)
     return Caller(resolved.name, may, resolved.policies, token=resolved.token)
 
 
-async def _ask_server(request: ApiRequest, bearer: str) -> Standing | None:
+async def _ask_server(request: ApiRequest, bearer: str) -> ResolvedCaller | None:
     """Have a server resolve the token. Never cached, as the answer could outlive the token."""
     client, transport = request.context.client, request.context.transport
     if not (address := client.server_address if client else None):
@@ -61,6 +61,6 @@ async def _ask_server(request: ApiRequest, bearer: str) -> Standing | None:
                 return None
             if answer.status == 400:
                 raise Unavailable("ACLs are on here, but not on the server")
-            return msgspec.json.decode(await answer.read(), type=Standing)
+            return msgspec.json.decode(await answer.read(), type=ResolvedCaller)
     except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError):
         raise Unavailable(f"the server at {address} could not check the token") from None

@@ -1,11 +1,11 @@
 """Distinguishes a Consul check's real results from its initial or leftover status."""
 
-from steppe.consul.entries import ListedCheck
+from steppe.consul.services import ListedCheck
 from steppe.model.service import ServiceCheck
 from steppe.model.time import SECOND
 
 
-class CheckView:
+class CheckStatusFilter:
     """Follows one check, from the start of its task's run or of the agent."""
 
     def __init__(self, check: ServiceCheck) -> None:
