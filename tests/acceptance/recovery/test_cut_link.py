@@ -1,42 +1,10 @@
 """A partition made of real packets: a node in a network namespace of its own loses its link."""
 
-import shutil
-import subprocess
-
 import pytest
 
+from tests.acceptance.cable import Cable, run
 from tests.acceptance.harness import AGENT, HOST_IP, free_port, pids, wait_for
 from tests.acceptance.partitions import HEARTBEATS, Cluster, disconnect, job
-
-
-def run(*argv):
-    subprocess.run(list(map(str, argv)), check=True)
-
-
-class Cable:
-    """A veth pair from the sandbox's bridge into a new network namespace."""
-
-    def __init__(self, handle, number):
-        self.handle, self.name = handle, f"cable{number}"
-        self.inside = ["nsenter", f"--net={handle}"]
-        handle.touch()
-        run("unshare", f"--net={handle}", "true")
-        run("ip", "link", "add", self.name, "type", "veth", "peer", "eth0", "netns", handle)
-        run("ip", "link", "set", self.name, "master", "host0", "up")
-        run(*self.inside, "ip", "address", "add", f"198.18.0.{number}/24", "dev", "eth0")
-        for interface in ("lo", "eth0"):
-            run(*self.inside, "ip", "link", "set", interface, "up")
-        # A Docker engine in an earlier test leaves the sandbox dropping what crosses its bridge.
-        if shutil.which("iptables"):
-            rule = "FORWARD", "-i", "host0", "-o", "host0", "-j", "ACCEPT"
-            subprocess.run(["iptables", "--insert", *rule], capture_output=True)
-
-    def cut(self):
-        """Off the bridge, so that packets vanish and neither end is told."""
-        run("ip", "link", "set", self.name, "nomaster")
-
-    def heal(self):
-        run("ip", "link", "set", self.name, "master", "host0")
 
 
 class WiredCluster(Cluster):

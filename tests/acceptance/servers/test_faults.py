@@ -10,9 +10,9 @@ from random import Random
 
 import pytest
 
+from tests.acceptance.cable import Cable, run
 from tests.acceptance.harness import AGENT, pids, wait_for
 from tests.acceptance.partitions import with_pids
-from tests.acceptance.recovery.test_cut_link import Cable, run
 from tests.acceptance.server_group import Servers, sleeper
 from tests.acceptance.writers import Writers
 

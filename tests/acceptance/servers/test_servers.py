@@ -11,7 +11,7 @@ import pytest
 
 from tests.acceptance.harness import AGENT, Api, Lab, wait_for
 from tests.acceptance.server_group import Servers, put_variable, sleeper
-from tests.agent.test_tls import Authority
+from tests.agent.certificates import Authority
 
 LOCKED = "acl { enabled = true }\naudit { enabled = true }\n"
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from steppe.drivers.docker.logs import LogCopier
 from steppe.supervisor.requests import LogSettings
 from steppe.supervisor.rotation import RotatingLog
-from tests.docker.bench import engine_that
+from tests.drivers.docker.bench import engine_that
 
 ENTRIES = [  # stream, second, text
     (1, 1, b"one\n"),

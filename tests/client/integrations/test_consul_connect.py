@@ -8,7 +8,7 @@ from steppe.client.policy.records import DesiredAlloc
 from steppe.mesh.images import newest_envoy
 from steppe.model.allocated import AllocatedPort
 from tests.client.bench import allocation
-from tests.connect.groups import proxy, service, stored, upstream
+from tests.jobspec.connect_groups import proxy, service, stored, upstream
 
 HOST = "192.0.2.1"
 PORTS = 'network { mode = "bridge"; port "http" { to = 8080 }; port "stats" { } }'

@@ -6,8 +6,8 @@ from steppe.jobspec.changes import needs_replacement
 from steppe.jobspec.support import blockers
 from steppe.model.errors import Invalid
 from steppe.model.proxies import SERVES_CONSUL_JOBS, node_picks_driver
-from tests.connect.groups import SIDECAR, proxy, service, stored, upstream
 from tests.jobspec.build import example
+from tests.jobspec.connect_groups import SIDECAR, proxy, service, stored, upstream
 
 WAN = 'network { mode = "bridge"; port "wan" { } }'
 INGRESS = 'gateway { ingress { listener { port = 80; service { name = "a" } } } }'

@@ -15,7 +15,7 @@ from steppe.driverspec.docker import read_docker_config
 from steppe.model.allocated import AllocatedPort
 from steppe.model.errors import Invalid
 from steppe.model.resources import DNSConfig
-from tests.docker.bench import launch_spec
+from tests.drivers.docker.bench import launch_spec
 
 VOLUMES = {"volumes": {"enabled": True}}
 HTTP = AllocatedPort(label="http", value=20000, host_ip="192.0.2.1", to=80)

@@ -16,7 +16,7 @@ from steppe.drivers.docker.references import ImageReference
 from steppe.drivers.docker.settings import DanglingSettings, DockerSettings
 from steppe.drivers.docker.stats import usage_between
 from steppe.model.errors import Invalid, Unavailable
-from tests.docker.bench import engine_that, launch_spec
+from tests.drivers.docker.bench import engine_that, launch_spec
 
 IMAGE = ImageReference("app", "1")
 
