@@ -19,7 +19,7 @@ def small_blocks(monkeypatch):
     """So that a few records take every path that a million would."""
     for module in (sorted_table, listing):
         monkeypatch.setattr(module, "BLOCK_SIZE", 4)
-    monkeypatch.setattr(sorted_table, "LEAST_BACKLOG", 50)
+    monkeypatch.setattr(sorted_table, "MIN_BACKLOG", 50)
     monkeypatch.setattr(paging, "_SORTED_AT_ONCE", 16)
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0002)
 

@@ -17,12 +17,11 @@ from steppe.server import garbage, variables
 from steppe.server import server as server_module
 from steppe.server.config import ServerConfig
 from steppe.server.controller import Controller
-from steppe.server.fleet import session, sessions
+from steppe.server.fleet import mesh_proxies, session, sessions
 from steppe.server.fleet.liveness import Liveness
 from steppe.server.fleet.report_queue import ReportQueue
 from steppe.server.fleet.send_pacer import SendPacer
 from steppe.server.fleet.watches import LookupWatches
-from steppe.server.mesh import candidates
 from steppe.server.scheduling import evaluator
 from steppe.server.security.access import AccessResolver
 from steppe.server.security.keyring import Keyring
@@ -76,7 +75,7 @@ LOOPS = {  # where the fault is planted, and the loop that must report it
     "one session": (session, "_assignments", "node sessions"),
     "upgrader": (Upgrader, "run", "upgrader"),
     "garbage": (garbage, "keep_collecting", "garbage collection"),
-    "mesh": (candidates, "keep_activating", "mesh activation"),
+    "mesh": (mesh_proxies, "keep_activating", "mesh activation"),
 }
 
 

@@ -44,7 +44,7 @@ _LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
 def run(configure: Callable[[], AgentConfig], on_ready: Callable[[], None] = lambda: None) -> None:
-    """Serve until SIGINT or SIGTERM, and leave tasks running. A failed start is a Refusal.
+    """Serve until SIGINT or SIGTERM, and leave tasks running. A failed start is a SteppeError.
 
     `configure` reads the configuration: now, and again on each SIGHUP.
     """

@@ -35,12 +35,12 @@ _AGENT_VALUES = {
 _FOREIGN = {"client_addr", "connect", "listener", "node_name", "retry_join", "storage", "ui_config"}
 
 
-class CheckResult(NamedTuple):
+class CheckSummary(NamedTuple):
     reports: list[FileReport]
     declared: set[str]  # the variables of all the jobs
 
 
-def check_paths(paths: Sequence[Path], inputs: VariableInputs) -> CheckResult:
+def check_paths(paths: Sequence[Path], inputs: VariableInputs) -> CheckSummary:
     """Check every file under the paths. Raises OSError for a path that cannot be read."""
     reports: dict[Path, FileReport] = {}
     declared: set[str] = set()
@@ -68,7 +68,7 @@ def check_paths(paths: Sequence[Path], inputs: VariableInputs) -> CheckResult:
         for name, finding in check_configuration(files):
             report = reports[Path(name)]
             reports[Path(name)] = report._replace(findings=(*report.findings, finding))
-    return CheckResult(list(map(_sorted_by_line, reports.values())), declared)
+    return CheckSummary(list(map(_sorted_by_line, reports.values())), declared)
 
 
 def _files(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -13,10 +13,10 @@ from steppe.jobspec.schema.shapes import (
     Argument,
     Document,
     FreeForm,
+    MapBlock,
     Member,
     Nested,
     Shape,
-    Table,
     map_of,
 )
 from steppe.model.errors import InvalidKind
@@ -66,7 +66,7 @@ def _arguments(block: Block, shape: Shape, scope: Scope) -> Document:
         match member := _member(attribute, name, block, shape):
             case Argument(read=read):
                 pass
-            case Table(or_argument=True):
+            case MapBlock(or_argument=True):
                 read = map_of(member.read)
             case _:
                 raise HclError(attribute.span, f"{name} is a block: write {name} {{ ... }}")
@@ -103,7 +103,7 @@ def _blocks(parent: Block, shape: Shape, scope: Scope) -> Document:
     return found
 
 
-def _single(block: Block, member: Nested | Table | FreeForm, scope: Scope) -> Document:
+def _single(block: Block, member: Nested | MapBlock | FreeForm, scope: Scope) -> Document:
     if isinstance(member, Nested):
         return decode_block(block, member.shape, scope)
     check_labels(block, 0)

@@ -6,13 +6,19 @@ import signal
 import pytest
 
 from tests.artifacts.jobs import artifact, job, messages, root_of, shows
-from tests.artifacts.site import stall
+from tests.artifacts.site import Website, stall
 from tests.live import LiveAgent, wait_for
 
 
 @pytest.fixture(scope="module")
 def other(agent, tmp_path_factory):
     with LiveAgent(tmp_path_factory.mktemp("other"), "n2", server=False, join=agent) as running:
+        yield running
+
+
+@pytest.fixture
+def website():
+    with Website().running() as running:
         yield running
 
 

@@ -6,7 +6,7 @@ from steppe.cli.files.sources import display_name
 from steppe.cli.files.spec_decoding import decode_spec, read_source, settings
 from steppe.cli.http.client import Document
 from steppe.hcl import Body, Value, to_plain
-from steppe.jobspec.schema.shapes import Shape, Table, one
+from steppe.jobspec.schema.shapes import MapBlock, Shape, one
 from steppe.model.errors import Invalid
 
 
@@ -14,7 +14,7 @@ def _meta_value(value: Value) -> str:
     return value if isinstance(value, str) else json.dumps(to_plain(value))
 
 
-_META = Table("Meta", _meta_value, or_argument=True)
+_META = MapBlock("Meta", _meta_value, or_argument=True)
 _CAPABILITIES = Shape(
     settings(
         "enabled_task_drivers",

@@ -6,8 +6,8 @@ from steppe.jobspec.schema.resources import LOGS, RESOURCES, VOLUME_MOUNT
 from steppe.jobspec.schema.shapes import (
     Argument,
     FreeForm,
+    MapBlock,
     Shape,
-    Table,
     by_name,
     duration,
     flag,
@@ -72,7 +72,7 @@ _SIDECAR_SERVICE = Shape(
         "port": text("Port", ""),
         "disable_default_tcp_check": flag("DisableDefaultTCPCheck", False),
         "proxy": one("Proxy", _PROXY),
-        "meta": Table("Meta"),
+        "meta": MapBlock("Meta"),
     }
 )
 _SIDECAR_TASK = Shape(
@@ -84,8 +84,8 @@ _SIDECAR_TASK = Shape(
         "kill_signal": text("KillSignal", ""),
         "shutdown_delay": duration("ShutdownDelay"),
         "config": FreeForm("Config"),
-        "env": Table("Env"),
-        "meta": Table("Meta"),
+        "env": MapBlock("Env"),
+        "meta": MapBlock("Meta"),
         "resources": one("Resources", RESOURCES),
         "logs": one("LogConfig", LOGS),
         "volume_mount": many("VolumeMounts", VOLUME_MOUNT),
@@ -114,7 +114,7 @@ _TLS = Shape(
         "sds": one("SDS", _SDS),
     }
 )
-_HEADERS = Shape({"add": Table("Add"), "set": Table("Set"), "remove": texts("Remove")})
+_HEADERS = Shape({"add": MapBlock("Add"), "set": MapBlock("Set"), "remove": texts("Remove")})
 _INGRESS_SERVICE = Shape(
     {
         "name": text("Name", ""),

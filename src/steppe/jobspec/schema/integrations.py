@@ -1,6 +1,6 @@
 """Identities, Consul, Vault and secret stores."""
 
-from steppe.jobspec.schema.shapes import FreeForm, Shape, Table, duration, flag, text, texts
+from steppe.jobspec.schema.shapes import FreeForm, MapBlock, Shape, duration, flag, text, texts
 
 IDENTITY = Shape(
     {
@@ -40,7 +40,7 @@ SECRET = Shape(
         "provider": text("Provider", ""),
         "path": text("Path", ""),
         "config": FreeForm("Config"),
-        "env": Table("Env"),
+        "env": MapBlock("Env"),
     },
     label="Name",
 )

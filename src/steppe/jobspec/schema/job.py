@@ -22,9 +22,9 @@ from steppe.jobspec.schema.resources import (
 from steppe.jobspec.schema.service import SERVICE
 from steppe.jobspec.schema.shapes import (
     Document,
+    MapBlock,
     Member,
     Shape,
-    Table,
     by_name,
     duration,
     flag,
@@ -77,7 +77,7 @@ def _copy_to_tasks(job: Document) -> None:
 
 
 _SHARED: dict[str, Member] = {
-    "meta": Table("Meta", or_argument=True),
+    "meta": MapBlock("Meta", or_argument=True),
     "constraint": many("Constraints", CONSTRAINT),
     "affinity": many("Affinities", AFFINITY),
     "spread": many("Spreads", SPREAD),
@@ -131,7 +131,7 @@ _REGION = Shape(
         "count": number("Count"),
         "datacenters": texts("Datacenters"),
         "node_pool": text("NodePool", ""),
-        "meta": Table("Meta"),
+        "meta": MapBlock("Meta"),
     },
     label="Name",
 )

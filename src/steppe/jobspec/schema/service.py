@@ -4,8 +4,8 @@ from steppe.hcl.values import as_string
 from steppe.jobspec.schema.connect import CONNECT
 from steppe.jobspec.schema.integrations import IDENTITY
 from steppe.jobspec.schema.shapes import (
+    MapBlock,
     Shape,
-    Table,
     duration,
     flag,
     list_of,
@@ -50,7 +50,7 @@ _CHECK = Shape(
         "failures_before_critical": number("FailuresBeforeCritical", 0),
         "failures_before_warning": number("FailuresBeforeWarning", 0),
         "on_update": text("OnUpdate", ""),
-        "header": Table("Header", list_of(as_string)),
+        "header": MapBlock("Header", list_of(as_string)),
         "check_restart": one("CheckRestart", _CHECK_RESTART),
     }
 )
@@ -69,9 +69,9 @@ SERVICE = Shape(
         "canary_tags": texts("CanaryTags"),
         "enable_tag_override": flag("EnableTagOverride", False),
         "on_update": text("OnUpdate", ""),
-        "meta": Table("Meta"),
-        "canary_meta": Table("CanaryMeta"),
-        "tagged_addresses": Table("TaggedAddresses"),
+        "meta": MapBlock("Meta"),
+        "canary_meta": MapBlock("CanaryMeta"),
+        "tagged_addresses": MapBlock("TaggedAddresses"),
         "weights": one("Weights", _WEIGHTS),
         "check": many("Checks", _CHECK),
         "check_restart": one("CheckRestart", _CHECK_RESTART),

@@ -35,7 +35,7 @@ class Nested:
 
 
 @dataclass(frozen=True)
-class Table:
+class MapBlock:
     """A block whose names are the user's, and whose values are all of one type."""
 
     key: str
@@ -50,7 +50,7 @@ class FreeForm:
     key: str
 
 
-Member: TypeAlias = Argument | Nested | Table | FreeForm
+Member: TypeAlias = Argument | Nested | MapBlock | FreeForm
 
 
 @dataclass(frozen=True)

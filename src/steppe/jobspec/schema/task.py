@@ -9,8 +9,8 @@ from steppe.jobspec.schema.service import SERVICE
 from steppe.jobspec.schema.shapes import (
     Document,
     FreeForm,
+    MapBlock,
     Shape,
-    Table,
     duration,
     flag,
     many,
@@ -42,8 +42,8 @@ _ARTIFACT = Shape(
         "mode": text("GetterMode"),
         "insecure": flag("GetterInsecure"),
         "chown": flag("Chown", False),
-        "options": Table("GetterOptions"),
-        "headers": Table("GetterHeaders"),
+        "options": MapBlock("GetterOptions"),
+        "headers": MapBlock("GetterHeaders"),
     }
 )
 _CHANGE_SCRIPT = Shape(
@@ -101,8 +101,8 @@ TASK = Shape(
         "kill_timeout": duration("KillTimeout"),
         "shutdown_delay": duration("ShutdownDelay", 0),
         "config": FreeForm("Config"),
-        "env": Table("Env", or_argument=True),
-        "meta": Table("Meta", or_argument=True),
+        "env": MapBlock("Env", or_argument=True),
+        "meta": MapBlock("Meta", or_argument=True),
         "lifecycle": one("Lifecycle", _LIFECYCLE),
         "constraint": many("Constraints", CONSTRAINT),
         "affinity": many("Affinities", AFFINITY),
