@@ -132,7 +132,7 @@ def begin(locked, provider):
 
 SPOILT = {  # in the ID token, in the user information, in the request; the cause
     "issuer": ({"iss": "http://other"}, {}, {}, "another issuer"),
-    "audience": ({"aud": "other"}, {}, {}, "another client"),
+    "audience": ({"aud": "other"}, {}, {}, "another audience"),
     "party": ({"azp": "other"}, {}, {}, "another client"),
     "nonce": ({"nonce": "n-2"}, {}, {}, "another login"),
     "time": ({"exp": 1}, {}, {}, "expired"),

@@ -58,6 +58,13 @@ def test_a_wrong_jwt_is_refused_without_being_quoted(case):
     assert text not in str(error.value)
 
 
+@pytest.mark.parametrize("audience", ["gallery", ["gallery", "cluster"]])
+def test_a_method_that_names_no_audience_takes_only_a_jwt_that_names_none(audience):
+    with pytest.raises(jwts.LoginRejected, match="BoundAudiences"):
+        verify(token(aud=audience), bound_audiences=())
+    assert verify(token(aud=None), bound_audiences=())["iss"] == "ci"
+
+
 def test_leeway_can_be_widened_or_turned_off():
     assert verify(token(exp=NOW - 59, aud=["other", "cluster"]))["iss"] == "ci"
     assert verify(token(exp=NOW - 100), expiration_leeway="1m")["iss"] == "ci"

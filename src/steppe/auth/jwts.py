@@ -64,6 +64,8 @@ def verify(token: str, keys: Iterable["Key"], config: AuthConfig, now: Instant) 
         raise LoginRejected("the JWT is from another issuer")
     if config.bound_audiences and not has_audience(claims, config.bound_audiences):
         raise LoginRejected("the JWT is for another audience")
+    if not config.bound_audiences and claims.get("aud"):  # RFC 7519, section 4.1.3
+        raise LoginRejected("the JWT names an audience, and the auth method has no BoundAudiences")
     _check_times(claims, config, now)
     return claims
 

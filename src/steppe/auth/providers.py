@@ -91,7 +91,8 @@ async def claims_of_code(
     provider = await _discover(config)
     grant = await _exchange_code(config, provider, client_secret, attempt, code)
     keys = await _keys(provider.jwks_uri, config.discovery_ca)
-    claims = jwts.verify(grant.id_token, keys, config, clock())
+    audiences = config.bound_audiences or (config.client_id,)
+    claims = jwts.verify(grant.id_token, keys, replace(config, bound_audiences=audiences), clock())
     if claims.get("iss") != provider.issuer:
         raise LoginRejected("the ID token is from another issuer")
     party = claims.get("azp", config.client_id)

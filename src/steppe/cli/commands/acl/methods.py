@@ -141,7 +141,7 @@ def _read_config(source: str) -> Document:
         raise Invalid(f"-config is not valid JSON: {error}") from None
     cleaner = wire.JsonCleaner()
     config = cleaner.clean(document, AuthConfig)
-    if cleaner.unknown:  # a misspelt BoundAudiences would let in every audience
+    if cleaner.unknown:  # a misspelt BoundIssuer would let in every issuer
         raise Invalid(f"-config has unknown settings: {', '.join(cleaner.unknown)}")
     return config
 
