@@ -27,6 +27,7 @@ from steppe.model.errors import Invalid
 from steppe.model.node import HostVolume
 from steppe.model.ranges import parse_ranges
 from steppe.network.settings import NetworkSettings
+from steppe.protocol.certificates import TlsSettings
 from steppe.templates.settings import TemplateSettings
 from steppe.vault.settings import VaultSettings
 
@@ -68,6 +69,7 @@ def read_client(
         alloc_dir=block.get("alloc_dir", common.data_dir / "alloc", _path),
         servers=tuple(dict.fromkeys(map(str, servers))),
         http_address=str(http),
+        serves_https=settings["tls"].record(TlsSettings).http,
         meta=block["meta"].strings(),
         options=_options(block),
         plugins=_plugins(settings),

@@ -31,6 +31,7 @@ class AgentInfo:
     serf_port: int
     data_dir: str
     dev_mode: bool
+    serves_https: bool = False
     has_ui: bool = False
     shows_cli_hints: bool = False
 

@@ -26,6 +26,7 @@ class ClientConfig:
     meta: Mapping[str, str] = field(default_factory=dict)
     servers: tuple[str, ...] = ()  # host:port
     http_address: str = ""
+    serves_https: bool = False
     network_interface: str = ""  # empty for that of the default route
 
     # Zero means measured.

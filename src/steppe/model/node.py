@@ -11,6 +11,8 @@ from steppe.model.time import Duration
 NodeStatus: TypeAlias = Literal["ready", "disconnected", "down"]
 Eligibility: TypeAlias = Literal["eligible", "ineligible"]
 
+SERVES_HTTPS = "steppe.https"  # an attribute, which only a node whose API uses TLS has
+
 
 class NodeCpu(Record, frozen=True, kw_only=True):
     cpu_shares: int = msgspec.field(name="CpuShares", default=0)  # MHz, over all cores

@@ -20,6 +20,10 @@ from steppe.model.time import Instant
 from steppe.state.tables import State
 
 
+class NodeView(Node, frozen=True, kw_only=True):
+    tls_enabled: bool  # Nomad's CLI dials a node itself, with the token, and in clear if false
+
+
 class JobStub(Record, frozen=True, kw_only=True):
     id: str
     parent_id: str

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from steppe.api.lists.paging import BY_ID
 from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
-from steppe.api.reading.views import node_stub
+from steppe.api.reading.views import NodeView, node_stub
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
-from steppe.model.node import DrainSpec, Eligibility, Node
+from steppe.model.node import SERVES_HTTPS, DrainSpec, Eligibility, Node
 from steppe.model.record import Record
 from steppe.server import node_pools
 from steppe.server.fleet import drains, nodes
@@ -55,8 +56,10 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
 
 
 async def read(request: ApiRequest) -> web.Response:
-    table = request.state.nodes
-    return reply(request, *await watch_record(request, table, request.path["id"], "node"))
+    node, index = await watch_record(request, request.state.nodes, request.path["id"], "node")
+    # A token that came over TLS must not be sent on without it, whatever the node serves.
+    tls_enabled = request.context.agent.serves_https or SERVES_HTTPS in node.attributes
+    return reply(request, NodeView(**asdict(node), tls_enabled=tls_enabled), index)
 
 
 async def drain(request: ApiRequest) -> web.Response:

@@ -18,6 +18,7 @@ from steppe.client.node.host_stats import core_mhz, measure_disk
 from steppe.model.errors import Invalid
 from steppe.model.network import problem_attribute
 from steppe.model.node import (
+    SERVES_HTTPS,
     DriverInfo,
     Fingerprint,
     NodeAddress,
@@ -79,6 +80,7 @@ def _fingerprint(
         **offered.attributes,
         **_host_network_problems(config, host_networks),
         SERVES_CONSUL_JOBS: "true" if config.replace_consul else "",
+        SERVES_HTTPS: "true" if config.serves_https else "",
         "memory.totalbytes": str(memory_bytes),
         "nomad.advertise.address": config.http_address,
         "unique.advertise.address": config.http_address,
