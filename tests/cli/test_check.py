@@ -52,6 +52,19 @@ JOBS = {
         'task "e" {\ndriver = "exec" # differs\nconfig { command = "x" }\n}',
         task=template('{{ range nomadService 2 "k" "db" }}{{ end }} # differs'),
     ),
+    "what a node must allow": job(
+        group="""
+            task "other" {
+              driver = "docker"
+              config {
+                image        = "x"
+                pid_mode     = "host" # differs
+                ipc_mode     = "container:t-${NOMAD_ALLOC_ID}"
+                security_opt = ["no-new-privileges"]
+                devices      = [{ host_path = "/dev/fuse" }] # differs
+              }
+            }""",
+    ),
     "what has no effect": job(
         top='type = "system"\nall_at_once = true # differs\nupdate {\nstagger = "5s" # differs\n}',
         task='env { all_at_once = "mine" }',

@@ -61,6 +61,10 @@ DIFFERENCES: dict[str, tuple[str, str]] = {
         "other than root no capability but net_bind_service",
         "Write only to /local, /alloc, /tmp and volumes that the user owns, or set cap_add.",
     ),
+    "host access": (
+        "a task gets the host's namespaces, devices or a security_opt only if its node allows them",
+        "Set allowed_modes, or Docker's allow_privileged, in the plugin block of those nodes.",
+    ),
     "cloud attributes": (
         "Steppe asks no cloud for its metadata, so no node has the attributes under platform",
         "Put the value in the node's client.meta, and refer to ${meta.NAME}.",

@@ -13,6 +13,7 @@ from steppe.artifacts.source import parse_source
 from steppe.checker.advice import DIFFERENCES, GAPS
 from steppe.checker.findings import CheckVerdict, Finding
 from steppe.checker.outline import BlockPath, PathSegment
+from steppe.drivers.host_access import AllowedModes, forbidden_modes, privileged_settings
 from steppe.hcl.errors import quoted
 from steppe.jobspec.support import unsupported_uses
 from steppe.model.errors import Invalid
@@ -106,6 +107,10 @@ def _task(task: Task, path: BlockPath) -> Iterator[JobFinding]:
     yield from _placement(task, path)
     if (name := f"driver {task.driver}") in DIFFERENCES:
         yield JobFinding(difference(name), (*path, PathSegment("driver")))
+    shared = forbidden_modes(task.config, AllowedModes(), "${NOMAD_ALLOC_ID}")
+    for setting in (*shared, *privileged_settings(task.config)):
+        place: BlockPath = (*path, PathSegment("config"), PathSegment(setting))
+        yield JobFinding(difference("host access"), place)
     for artifact in task.artifacts:
         place = (*path, PathSegment("artifact", artifact.getter_source), PathSegment("source"))
         yield from (JobFinding(finding, place) for finding in _artifact(artifact))

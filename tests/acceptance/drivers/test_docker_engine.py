@@ -19,6 +19,7 @@ from tests.acceptance.harness import AGENT, Agent, Api, free_port, holds, need, 
 
 ONCE = "restart { attempts = 0 }\nreschedule { attempts = 0 }"
 PLUGIN = """
+allow_privileged = true
 allow_caps   = ["chown", "kill", "net_admin"]
 extra_labels = ["job_*", "node_name"]
 auth { config = "%s" }

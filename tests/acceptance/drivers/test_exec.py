@@ -94,9 +94,13 @@ async def test_a_task_is_nobody_in_a_world_of_its_own(bench):
     ("settings", "config", "shared"),
     [
         ({}, {}, []),
-        ({}, {"pid_mode": "host"}, ["pid"]),
+        ({"allowed_modes": {"pid": ["host"]}}, {"pid_mode": "host"}, ["pid"]),
         ({"default_ipc_mode": "host"}, {}, ["ipc"]),
-        ({"default_pid_mode": "host"}, {"pid_mode": "private", "ipc_mode": "host"}, ["ipc"]),
+        (
+            {"default_pid_mode": "host", "allowed_modes": {"ipc": ["host"]}},
+            {"pid_mode": "private", "ipc_mode": "host"},
+            ["ipc"],
+        ),
     ],
 )
 @in_a_box
@@ -105,6 +109,13 @@ async def test_namespaces(bench, settings, config, shared):
     await bench.run(config=shell("cd /proc/self/ns; readlink ipc mnt pid", **config))
     ours = {str(path.readlink()) for path in Path("/proc/self/ns").iterdir()}
     assert [name[:3] for name in await bench.words(3) if name in ours] == shared
+
+
+@pytest.mark.parametrize("setting", ["pid_mode", "ipc_mode"])
+@in_a_box
+async def test_a_host_namespace_needs_the_nodes_leave(bench, setting):
+    with pytest.raises(Invalid, match="allowed_modes"):
+        await bench.start(config=shell("true", **{setting: "host"}))
 
 
 @pytest.mark.parametrize(
@@ -253,6 +264,7 @@ async def test_signals_reach_the_first_process(bench):
 @pytest.mark.parametrize("pid_mode", ["private", "host"])
 @in_a_box
 async def test_a_task_outlives_agent_and_shim_and_leaves_nothing(bench, pid_mode):
+    await bench.configure(allowed_modes={"pid": ["host"]})
     mounts = Path("/proc/self/mountinfo").read_text()
     script = f"setsid env -i sleep 600 & trap 'echo hup' HUP; echo up; {IDLE}"
     await bench.start(config=shell(script, pid_mode=pid_mode))

@@ -34,8 +34,30 @@ def host_config(tmp_path):
     unpin_all(scratch)
 
 
+PRIVILEGED = {"allow_privileged": True}
 GATED = {  # config, the cause, the plugin's setting that allows it
-    "privileged": ({"privileged": True}, "allow_privileged", {"allow_privileged": True}),
+    "privileged": ({"privileged": True}, "allow_privileged", PRIVILEGED),
+    "device": ({"devices": [{"host_path": "/dev/sda"}]}, "allow_privileged", PRIVILEGED),
+    "host namespace": ({"pid_mode": "host"}, "allowed_modes", PRIVILEGED),
+    "another's namespace": (
+        {"pid_mode": "container:db"},
+        r'pid = \["container"\]',
+        {"allowed_modes": {"pid": ["container"]}},
+    ),
+    **{
+        setting: ({setting: "host"}, f"{name} = ", {"allowed_modes": {name: ["host"]}})
+        for setting, name in [
+            ("pid_mode", "pid"),
+            ("ipc_mode", "ipc"),
+            ("uts_mode", "uts"),
+            ("userns_mode", "userns"),
+            ("cgroupns", "cgroup"),
+        ]
+    },
+    **{
+        option: ({"security_opt": ["no-new-privileges", option]}, "security_opt", PRIVILEGED)
+        for option in ["seccomp=unconfined", "apparmor:unconfined", "label=disable"]
+    },
     "runtime": ({"runtime": "kata"}, "allow_runtimes", {"allow_runtimes": ["kata"]}),
     "capability": ({"cap_add": ["CAP_NET_RAW"]}, "net_raw", {"allow_caps": ["net_raw"]}),
     "all capabilities": ({"cap_add": ["all"]}, "allow_caps", {"allow_caps": ["ALL"]}),
@@ -98,19 +120,34 @@ def test_source_stays_what_was_checked(host_config, tmp_path):
         ({"volumes": ["/only"]}, {}, "SOURCE:TARGET"),
         ({"mount": [{"type": "bind", "source": "local/no", "target": "/x"}]}, {}, "No such file"),
         ({"mount": [{"type": "tmpfs"}]}, {}, "needs a target"),
-        ({"devices": [{"host_path": "/dev/null", "cgroup_permissions": "x"}]}, {}, "r, w and m"),
+        (
+            {"devices": [{"host_path": "/dev/null", "cgroup_permissions": "x"}]},
+            {"plugin": PRIVILEGED},
+            "r, w and m",
+        ),
         ({"ports": ["db"]}, {"ports": (HTTP,)}, 'port "db" is not declared'),
         ({"ulimit": {"nofile": "many"}}, {}, "SOFT:HARD"),
         ({"dns_servers": ["dns.test"]}, {}, "not an IP address"),
         ({"extra_hosts": ["a\nb:192.0.2.1"]}, {}, "NAME:ADDRESS"),
         ({"hostname": "a"}, {"sandbox": SANDBOX}, "network block"),
-        ({"security_opt": ["seccomp=/absent.json"]}, {}, "no seccomp profile"),
+        ({"security_opt": ["seccomp=/absent.json"]}, {"plugin": PRIVILEGED}, "no seccomp profile"),
         ({"pids_limit": 11}, {"plugin": {"pids_limit": 10}}, "more than the 10"),
     ],
 )
 def test_refusals_name_their_cause(host_config, config, fields, cause):
     with pytest.raises(Invalid, match=cause):
         host_config(config, **fields)
+
+
+def test_what_stays_inside_the_allocation_needs_no_setting(host_config):
+    config = {"pid_mode": "container:main-a1", "ipc_mode": "private"}
+    made = host_config(config | {"security_opt": ["no-new-privileges:true"]})
+    assert (made["PidMode"], made["IpcMode"]) == ("container:main-a1", "private")
+
+
+def test_allowing_one_namespace_allows_no_other(host_config):
+    with pytest.raises(Invalid, match="ipc_mode"):
+        host_config({"pid_mode": "host", "ipc_mode": "host"}, {"allowed_modes": {"pid": ["host"]}})
 
 
 def test_raw_sockets_are_dropped_unless_allowed(host_config):

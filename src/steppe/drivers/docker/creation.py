@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from steppe.drivers.docker import labels
 from steppe.drivers.docker.engine import Json
 from steppe.drivers.docker.mounts import Mounts
 from steppe.drivers.docker.networking import Networking
 from steppe.drivers.docker.settings import DOCKER_DEFAULT_CAPABILITIES, DockerSettings
 from steppe.drivers.driver import LaunchSpec
+from steppe.drivers.host_access import check_modes, privileged_settings
 from steppe.driverspec.docker import DockerConfig
 from steppe.model.errors import Invalid
 
@@ -45,7 +48,7 @@ def creation_request(
         "Labels": config.labels | extra | own,
         "Healthcheck": {"Test": ["NONE"]} if config.healthchecks.disable else None,
         "HostConfig": {
-            **_privileges(config, settings),
+            **_privileges(spec, config, settings),
             **_memory(spec, config),
             **_cpu(spec, config),
             **_other_limits(config, settings),
@@ -57,9 +60,18 @@ def creation_request(
     }
 
 
-def _privileges(config: DockerConfig, settings: DockerSettings) -> Json:
-    if config.privileged and not settings.allow_privileged:
-        raise Invalid(f"privileged mode is disabled: set allow_privileged = true in {_PLUGIN}")
+def _refuse_host_access(spec: LaunchSpec, config: DockerConfig, settings: DockerSettings) -> None:
+    remedy, asked = f"set allow_privileged = true in {_PLUGIN}", asdict(config)
+    if config.privileged:
+        raise Invalid(f"privileged mode is disabled: {remedy}")
+    if setting := next(privileged_settings(asked), None):
+        raise Invalid(f"{setting} would give the task access to the host: {remedy}")
+    check_modes(asked, settings.allowed_modes, spec.alloc_id, _PLUGIN)
+
+
+def _privileges(spec: LaunchSpec, config: DockerConfig, settings: DockerSettings) -> Json:
+    if not settings.allow_privileged:
+        _refuse_host_access(spec, config, settings)
     if config.runtime and config.runtime not in settings.allow_runtimes:
         raise Invalid(f'runtime "{config.runtime}" is not in allow_runtimes of {_PLUGIN}')
     return _capabilities(config, settings) | {

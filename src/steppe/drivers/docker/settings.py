@@ -4,6 +4,7 @@ import platform
 
 import msgspec
 
+from steppe.drivers.host_access import AllowedModes
 from steppe.model.time import MILLISECOND, parse_duration
 
 DOCKER_DEFAULT_CAPABILITIES = (
@@ -73,6 +74,7 @@ class DockerSettings(msgspec.Struct, frozen=True):
     gc: GcSettings = GcSettings()
     volumes: VolumeSettings = VolumeSettings()
     allow_privileged: bool = False
+    allowed_modes: AllowedModes = AllowedModes()
     allow_caps: tuple[str, ...] = tuple(
         each for each in DOCKER_DEFAULT_CAPABILITIES if each != "net_raw"
     )

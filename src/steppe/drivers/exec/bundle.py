@@ -10,6 +10,7 @@ from steppe.drivers.exec import capabilities, cgroups
 from steppe.drivers.exec.root import RootFilesystem
 from steppe.drivers.exec.settings import ExecSettings, config_of
 from steppe.drivers.exec.users import chown_to_user, user_named
+from steppe.drivers.host_access import check_modes
 from steppe.drivers.programs import make_executable
 from steppe.drivers.settings import as_text
 from steppe.model.errors import Invalid
@@ -83,6 +84,10 @@ class Bundle:
 
     def _namespaces(self) -> list[dict[str, str]]:
         config, settings = self._config, self._settings
+        modes = {"pid_mode": config.pid_mode, "ipc_mode": config.ipc_mode}
+        defaults = {"pid_mode": settings.default_pid_mode, "ipc_mode": settings.default_ipc_mode}
+        asked = {name: mode for name, mode in modes.items() if mode != defaults[name]}
+        check_modes(asked, settings.allowed_modes, self._spec.alloc_id, 'the node\'s plugin "exec"')
         is_private = {
             "mount": True,
             "pid": (config.pid_mode or settings.default_pid_mode) == "private",

@@ -7,6 +7,7 @@ import msgspec
 
 from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.exec import capabilities
+from steppe.drivers.host_access import AllowedModes
 from steppe.drivers.settings import read_settings
 from steppe.driverspec.exec import ExecConfig
 from steppe.model.errors import Invalid
@@ -20,6 +21,7 @@ _DEFAULT_CHROOT = (
 class ExecSettings(msgspec.Struct, frozen=True):
     default_pid_mode: Literal["private", "host"] = "private"
     default_ipc_mode: Literal["private", "host"] = "private"
+    allowed_modes: AllowedModes = AllowedModes()
     no_pivot_root: bool = False
     allow_caps: tuple[str, ...] = capabilities.DEFAULT
     denied_host_uids: str = ""
