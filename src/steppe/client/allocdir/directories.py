@@ -3,6 +3,9 @@
     ID/alloc/{data,logs,tmp}    shared by the group's tasks
     ID/TASK/{local,private,secrets,tmp}
 
+Inside, most is open to anyone, since a task may run as any user. `ID/` itself is closed to all but
+the agent: an isolated task gets its directories as mounts, and any other is let through by user.
+
 Each method checks what is there and makes what is missing, so it is safe before every launch.
 """
 
@@ -20,6 +23,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from steppe.client.allocdir.confinement import DIRECTORY, SHARED, AllocTree, locate
+from steppe.client.allocdir.permissions import let_through
 from steppe.drivers.descriptors import closing
 from steppe.drivers.driver import TaskDirectories
 from steppe.model.errors import Invalid, Unavailable, os_errors
@@ -43,9 +47,7 @@ class AllocDirectories:
 
     def __init__(self, alloc_dir: Path, memory_dir: Path = Path("/dev/shm")) -> None:
         self._base, self._memory_dir = alloc_dir.resolve(), memory_dir
-        self._said_unmounted = False
-        # Only root can run a task as another user, who must then be able to enter it.
-        self._gate_mode = 0o711 if os.geteuid() == 0 else 0o700
+        self._cannot_mount = False
 
     def tree(self, alloc_id: str, task: str = "") -> AllocTree:
         return _tree(self._base, self._memory_dir, alloc_id, task)
@@ -65,8 +67,9 @@ class AllocDirectories:
         with os_errors(f"create {root}"):
             if not self._base.is_dir():
                 self._base.mkdir(parents=True)
-                self._base.chmod(self._gate_mode)
-            _make(root, 0o755)
+                # Only root can run a task as another user, who must then pass through it.
+                self._base.chmod(0o711 if os.geteuid() == 0 else 0o700)
+            _make(root, 0o700)
             _make_all(root / SHARED, _SHARED_MODES)
 
     def create_task(self, alloc_id: str, task: str, secrets_mb: int = 0) -> TaskDirectories:
@@ -78,6 +81,14 @@ class AllocDirectories:
             if directories.secrets.is_symlink() or not _mount(directories.secrets, secrets_mb or 1):
                 self._link_to_memory(directories.secrets, self.tree(alloc_id).memory)
         return directories
+
+    def admit(self, alloc_id: str, uid: int, gid: int) -> None:
+        """Let a task's user reach the allocation's files by their paths on the host."""
+        root, memory, _ = self.tree(alloc_id)
+        with os_errors(f"open {root} to user {uid}"):
+            let_through(root, uid, gid)
+            if self._cannot_mount:
+                let_through(memory, uid, gid)
 
     def read(self, alloc_id: str, path: str, limit: int, *, task: str = "") -> bytes:
         """The path starts at the allocation's directory."""
@@ -148,13 +159,13 @@ class AllocDirectories:
             _remove_tree(root)
 
     def _link_to_memory(self, secrets: Path, memory: Path) -> None:
-        if not self._said_unmounted:
-            self._said_unmounted = True
+        if not self._cannot_mount:
+            self._cannot_mount = True
             log.warning(
                 "cannot mount a tmpfs without root: each secrets/ is a private directory in %s",
                 self._memory_dir,
             )
-        _make(memory, self._gate_mode)
+        _make(memory, 0o700)
         if memory.lstat().st_uid != os.geteuid():
             raise Unavailable(f"cannot keep secrets in {memory}: it belongs to another user")
         _make(target := memory / secrets.parent.name, _ANYONE)

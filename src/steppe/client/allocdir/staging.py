@@ -24,7 +24,7 @@ def reserved_directory(tree: AllocTree, name: str, *, in_memory: bool = False) -
     """A directory that no task can reach. It is removed with the allocation, or its secrets."""
     base = tree.memory if in_memory else tree.root
     for path in (base, base / RESERVED, base / RESERVED / name):
-        path.mkdir(0o711 if path == base else 0o700, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
         status = path.lstat()
         if status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
             raise Unavailable(f"cannot work in {path}: others can write in it")

@@ -13,12 +13,15 @@ from steppe.client.context.task import TaskContext
 from steppe.client.policy import environment, lifecycle
 from steppe.client.runner.script_lint import ScriptLint
 from steppe.drivers.driver import LaunchSpec
+from steppe.drivers.users import account_of
+from steppe.driverspec.catalog import traits_of
 
 
 def all_hooks(integrations: Sequence[Integration]) -> Hooks:
     """The core's hooks and the integrations', in the order in which they prepare."""
     group = [AllocationDirectory(), *(hook for each in integrations for hook in each.group_hooks)]
-    own = EngineIsUp(), TaskDirectory(), Environment(), PayloadFile(), DriverConfig(), ScriptLint()
+    own = [EngineIsUp(), TaskDirectory(), Environment(), PayloadFile()]
+    own += DriverConfig(), UserAccess(), ScriptLint()
     task = [*own, *(hook for each in integrations for hook in each.task_hooks)]
     return Hooks(group, sorted(task, key=attrgetter("phase")))
 
@@ -106,3 +109,16 @@ class DriverConfig(TaskHook):
             config=environment.interpolate_config(spec.config, variables),
             user=environment.interpolate(spec.user, variables),
         )
+
+
+class UserAccess(TaskHook):
+    """Opens the allocation's directory to the user of a task that sees the host's own paths."""
+
+    phase = Phase.CONFIG
+
+    async def prepare(self, ctx: TaskContext, spec: LaunchSpec) -> None:
+        if traits_of(ctx.task.driver).is_isolated:
+            return
+        if credentials := account_of(spec.user).credentials:
+            uid, gid, _ = credentials
+            ctx.alloc.node.host.directories.admit(spec.alloc_id, uid, gid)
