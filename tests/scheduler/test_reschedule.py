@@ -3,6 +3,7 @@ import pytest
 from steppe.model.policies import ReschedulePolicy
 from steppe.model.time import HOUR, SECOND
 from steppe.protocol.session import AllocReport
+from steppe.server import garbage
 from steppe.server.fleet import allocations
 from steppe.server.workloads import jobs
 from tests.scheduler.cluster import KEY, NEVER, Cluster, group, job
@@ -113,3 +114,43 @@ def test_which_endings_are_final(kind, status, again):
     assert len(cluster.live()) == again
     cluster.submit(job(group(release=1), type=kind))
     assert cluster.versions() == [1]
+
+
+ONE_ATTEMPT = ReschedulePolicy(attempts=1, interval=HOUR, unlimited=False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "reschedule", "again"),
+    [(NEVER, True, [0]), (ONE_ATTEMPT, True, [1, 0]), (NEVER, False, [1, 1, 1])],
+)
+def test_stopped_batch_work_runs_again_as_its_policy_allows(rule, reschedule, again):
+    cluster = Cluster("n1")
+    cluster.deploy(job(group(reschedule_policy=rule), type="batch"))
+    for expected in again:
+        (copy,) = cluster.live()
+        cluster.act(allocations.stop, copy.id, reschedule=reschedule)
+        cluster.report(copy, "complete")
+        cluster.start()
+        assert len(cluster.live()) == expected
+
+
+def test_batch_work_that_a_drain_ended_runs_again_only_in_a_new_version():
+    cluster = Cluster("n1")
+    (copy,) = cluster.deploy(job(group(), type="batch"))
+    cluster.join("n2")
+    cluster.drain("n1")
+    cluster.report(copy, "complete")
+    cluster.act(garbage._collect_records, KEY, cluster.now, cluster.now)
+    cluster.wait(60)
+    assert "does not run again" in cluster.evaluate().waiting[0]
+    assert cluster.live() == []
+    cluster.submit(job(group(release=1), type="batch"))
+    assert cluster.versions() == [1]
+
+
+def test_batch_work_that_has_finished_is_not_run_again_by_a_stop():
+    cluster = Cluster("n1")
+    (copy,) = cluster.deploy(job(group(), type="batch"))
+    cluster.report(copy, "complete")
+    cluster.act(allocations.stop, copy.id)
+    assert cluster.live() == []

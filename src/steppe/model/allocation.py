@@ -27,8 +27,12 @@ class DesiredTransition(Record, frozen=True, kw_only=True):
     """Requests to the scheduler, from an operator or a controller."""
 
     migrate: bool = False  # stop it and place another: a drain, or `alloc stop`
-    force_reschedule: bool = False  # replace it, if failed, whatever the policy says
+    force_reschedule: bool = False  # replace it, if failed or migrated, whatever the policy says
     no_shutdown_delay: bool = False
+
+    def ends_work(self, job_type: str) -> bool:
+        """Whether it stops for good. Batch work may have had effects, so it does not just move."""
+        return job_type == "batch" and self.migrate and not self.force_reschedule
 
 
 class AllocDeploymentStatus(Record, frozen=True, kw_only=True):

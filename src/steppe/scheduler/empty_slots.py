@@ -37,6 +37,9 @@ class EmptySlotFiller:
         previous = _predecessor(slot) if slot.copies else None
         if self._batch_is_done(slot) or self._node_is_unusable(slot, previous):
             return None
+        if previous and self._was_ended_for_good(previous):
+            self._wait(slot, f"does not run again, since {alloc_label(previous)} was stopped")
+            return None
         if slot.canary:
             job = None if rollout.halt_reason and not previous else builder.job
         else:
@@ -56,9 +59,14 @@ class EmptySlotFiller:
             each.is_wanted
             and each.client_status in ends
             and builder.is_current(each)
-            and not each.desired_transition.force_reschedule
+            and not (each.client_status == "failed" and each.desired_transition.force_reschedule)
             for each in slot.copies
         )
+
+    def _was_ended_for_good(self, previous: Allocation) -> bool:
+        builder = self._builder
+        ends_work = previous.desired_transition.ends_work(builder.job.type)
+        return ends_work and builder.is_current(previous)
 
     def _node_is_unusable(self, slot: Slot, previous: Allocation | None) -> bool:
         """Whether a system job's slot cannot be filled on its node. No other node will do."""
@@ -188,9 +196,13 @@ def _follows_policy(previous: Allocation, job: Job) -> bool:
     """Whether the reschedule policy governs the replacement.
 
     It does not for an allocation that was lost, evicted or migrated, or that failed in another
-    version of the job. Those are replaced at once.
+    version of the job. Those are replaced at once. But batch work that is stopped to run again
+    uses up an attempt.
     """
-    if not previous.is_wanted or previous.desired_transition.migrate:
+    transition = previous.desired_transition
+    if job.type == "batch" and transition.migrate and transition.force_reschedule:
+        return True
+    if not previous.is_wanted or transition.migrate:
         return False
     same_version = previous.job_modify_index == job.job_modify_index
     return previous.is_live or (previous.client_status == "failed" and same_version)

@@ -108,8 +108,9 @@ def _is_collectable(state: State, job: Job | None, allocation: Allocation) -> bo
         not allocation.next_allocation and state.pending_evaluations[job.key]
     ):
         return False
-    # A wanted allocation with no successor is the only proof that its work has already run.
-    return not allocation.is_wanted or bool(allocation.next_allocation)
+    # With no successor, such an allocation is the only proof that its work has already run.
+    is_proof = allocation.is_wanted or allocation.desired_transition.ends_work(job.type)
+    return not is_proof or bool(allocation.next_allocation)
 
 
 def _is_disk_awaited(state: State, job: Job, allocation: Allocation) -> bool:

@@ -77,9 +77,9 @@ async def read(request: ApiRequest) -> web.Response:
 
 
 async def stop(request: ApiRequest) -> web.Response:
-    at_once = request.flag("no_shutdown_delay")
+    options = {name: request.flag(name) for name in ("no_shutdown_delay", "reschedule")}
     evaluation, index = await request.transact(
-        lambda tx: allocations.stop(tx, request.path["id"], no_shutdown_delay=at_once)
+        lambda tx: allocations.stop(tx, request.path["id"], **options)
     )
     return eval_reply(request, evaluation, index)
 

@@ -4,31 +4,46 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from steppe.model.allocation import ENDED, Allocation, AllocDeploymentStatus
+from steppe.model.allocation import ENDED, Allocation, AllocDeploymentStatus, DesiredTransition
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job
 from steppe.model.policies import DisconnectStrategy
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
+from steppe.scheduler.reschedule import next_retry
 from steppe.server import evaluations
 from steppe.state import registrations
 from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 
-def stop(tx: Transaction, alloc_id: str, *, no_shutdown_delay: bool = False) -> Evaluation:
-    """Have the scheduler stop the allocation and place another."""
+def stop(
+    tx: Transaction, alloc_id: str, *, no_shutdown_delay: bool = False, reschedule: bool = False
+) -> Evaluation:
+    """Have the scheduler stop the allocation and place another.
+
+    With `reschedule`, batch work gets another only if its reschedule policy has an attempt left.
+    """
     if not (allocation := tx.state.allocations.get(alloc_id)):
         raise NotFound("alloc not found")
     if allocation.job_key not in tx.state.jobs:
         raise Conflict("the allocation's job has been purged")
     if allocation.is_wanted:
-        transition = replace(
-            allocation.desired_transition, migrate=True, no_shutdown_delay=no_shutdown_delay
+        job = tx.state.jobs[allocation.job_key]
+        runs_again = job.type == "batch" and (not reschedule or _has_attempt(tx, job, allocation))
+        transition = DesiredTransition(
+            migrate=True, force_reschedule=runs_again, no_shutdown_delay=no_shutdown_delay
         )
         marked = replace(allocation, desired_transition=transition)
         tx.put(tx.state.allocations, marked.because("An operator asked for it to stop.", tx.now))
     return evaluations.request(tx, allocation.job_key, "alloc-stop")
+
+
+def _has_attempt(tx: Transaction, job: Job, allocation: Allocation) -> bool:
+    group = job.group(allocation.task_group)
+    policy = group.reschedule_policy if group else None
+    return policy is not None and next_retry(policy, allocation, tx.now).allowed
 
 
 def take_reports(tx: Transaction, node_id: str, reports: Iterable[AllocReport]) -> None:

@@ -46,4 +46,5 @@ def restart(
 @monitor_flags
 def stop(client: ApiClient, allocation: str, no_shutdown_delay: bool, monitor: EvalMonitor) -> int:
     path = route("allocation", find(client, ALLOCATION, allocation)["ID"], "stop")
-    return monitor.follow(client, client.put(path, no_shutdown_delay=no_shutdown_delay)["EvalID"])
+    answer = client.put(path, no_shutdown_delay=no_shutdown_delay, reschedule=True)
+    return monitor.follow(client, answer["EvalID"])

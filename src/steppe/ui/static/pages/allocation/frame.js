@@ -54,9 +54,9 @@ function restart({ ID, Name }) {
 }
 
 function stop({ ID, Name }) {
-  const text = "The scheduler places another in its stead.";
+  const text = "The scheduler places another, but for batch work with no reschedule attempt left.";
   return act({ title: `Stop ${Name}?`, text, verb: "Stop allocation", danger: true }, async () => {
-    await put(path`allocation/${ID}/stop`);
+    await put(path`allocation/${ID}/stop`, { reschedule: true });
     return `Stopped ${Name}`;
   });
 }
