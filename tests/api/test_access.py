@@ -127,6 +127,19 @@ def test_bootstrap_can_be_reset_and_no_secret_is_kept_or_logged(tmp_path):
         assert agent.start().ask(chosen, "GET", "acl/tokens")[0] == 200
 
 
+def test_an_anonymous_dns_policy_reveals_no_namespace(tmp_path):
+    with Locked(tmp_path, client=False) as server:
+        server.put("/v1/namespace/skunkworks", {"Name": "skunkworks"})
+        server.policy('namespace "*" {\n dns "*" { policy = "read" }\n}', "anonymous")
+        search = {"Prefix": "", "Context": "namespaces"}
+        assert "skunkworks" not in server.ask("", "GET", "namespaces")[1]
+        assert "skunkworks" not in server.ask("", "POST", "search?namespace=*", search)[1]
+        real, absent = (
+            server.ask("", "GET", f"namespace/{name}") for name in ("skunkworks", "absent")
+        )
+        assert real == absent
+
+
 def test_dns_and_disks_across_nodes_and_a_node_that_has_lost_its_server(tmp_path):
     ports = [free_port(), free_port()]
     first, second = (f"dns {{ port = {port} }}\n" for port in ports)

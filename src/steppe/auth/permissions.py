@@ -74,7 +74,8 @@ class Permissions:
     def see_namespace(self, name: str) -> bool:
         if self.denies("namespace", name):
             return False
-        granting = (rule for rule in self.rules if rule.capabilities - {DENY})
+        # A `dns` rule does not count: it is usually anonymous, and for every namespace.
+        granting = (r for r in self.rules if r.kind != "dns" and r.capabilities - {DENY})
         return (
             self.management
             or bool(self._closest("namespace", name))
