@@ -4,6 +4,9 @@ import gzip
 import json
 import shutil
 import stat
+import time
+from functools import partial
+from urllib.parse import quote
 
 import pytest
 
@@ -104,6 +107,39 @@ def test_going_back_undoes_orders_and_restarts_nothing_that_is_wanted(start_agen
     wait_for(lambda: agent.get("/v1/job/batch")["Status"] == "dead", "batch that stays finished")
     assert len(agent.allocs("batch")) == 1
     assert "Traceback" not in agent.log()
+
+
+def periodic(name, second, script):
+    at = time.gmtime(second)
+    spec = job(name, kind="batch", script=script)
+    spec["Job"]["Periodic"] = {
+        "Enabled": True,
+        "SpecType": "cron",
+        "Specs": [f"{at.tm_sec} {at.tm_min} {at.tm_hour} * * * *"],
+    }
+    return spec
+
+
+def children(agent, name):
+    return [each["ID"] for each in agent.get("/v1/jobs") if each["ParentID"] == name]
+
+
+def test_a_restore_neither_repeats_nor_stops_a_periodic_launch(start_agent):
+    agent, other = start_agent(), start_agent("other", client=False)
+    agent.put("/v1/jobs", periodic("nightly", time.time() + 8, "exec sleep 600"))
+    snapshot = save(agent)
+    (child,) = wait_for(lambda: children(agent, "nightly"), "launch")
+    (before,) = running(agent, quote(child, safe=""))
+
+    for server in (agent, other):
+        assert server.raw("PUT", "/v1/operator/snapshot", snapshot)[0] == 200
+        server.put("/v1/jobs", periodic("marker", time.time() + 3, "true"))
+    for server in (agent, other):  # by then, the controller has looked at the restored job
+        wait_for(partial(children, server, "marker"), "a later launch")
+    assert (children(agent, "nightly"), children(other, "nightly")) == ([child], [])
+    (after,) = running(agent, quote(child, safe=""))
+    assert (after["ID"], starts(agent, after)) == (before["ID"], 1)
+    assert agent.get("/v1/job/nightly/summary")["Children"]["Running"] == 1
 
 
 def test_a_new_server_takes_over_from_a_lost_one(start_agent, tmp_path):

@@ -30,10 +30,11 @@ def capture(state: State, keyring: Keyring) -> dict[str, list[Record]]:
 def restore(tx: Transaction, keyring: Keyring, snapshot: Snapshot) -> None:
     """Restore the desired state from the snapshot, but keep what is known to be running now."""
     state = tx.state
-    tables: _Tables = dict(snapshot.tables)
+    tables: _Tables = {name: list(records) for name, records in snapshot.tables.items()}
     if not tables[state.keys.name]:
         raise Invalid("the snapshot has no keyring")
     tables[state.keys.name] = list(map(keyring.imported, tables[state.keys.name]))
+    _keep_periodic_launches(tx, tables)
     followed = _merge_current_state(state, tables)
     managers = _keep_acl_bootstrap(state, keyring, tables)
 
@@ -62,6 +63,25 @@ def _keep_acl_bootstrap(
     tables[state.bootstraps.name] = list(state.bootstraps)
     managers = (each for each in state.tokens if each.type == "management")
     return [tokens.reveal(state, keyring, each) for each in managers]
+
+
+def _keep_periodic_launches(tx: Transaction, tables: _Tables) -> None:
+    """Repeat no launch that was due after the snapshot, and stop none that this server made."""
+    state, launches = tx.state, tables[tx.state.launches.name]
+    saved = {job.key for job in tables[state.jobs.name]}
+    for place, launch in enumerate(launches):
+        key = state.launches.key_of(launch)
+        # With no record of its own, the server cannot know which launches another has made.
+        present = state.launches.get(key)
+        launches[place] = replace(
+            launch, after=max(launch.after, present.after if present else tx.now)
+        )
+        children = [each for each in state.children_of_job[key] if each.key not in saved]
+        tables[state.jobs.name] += children
+        for child in children:
+            tables[state.job_versions.name] += state.versions_of_job[child.key]
+        for each in (key, *(child.key for child in children)) if children else ():
+            tables[state.summaries.name] += filter(None, [state.summaries.get(each)])
 
 
 def _merge_current_state(state: State, tables: _Tables) -> set[tuple[str, str]]:
