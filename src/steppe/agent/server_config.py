@@ -31,6 +31,8 @@ def read_server(
         batch_eval_gc_threshold=duration,
         deployment_gc_threshold=duration,
         node_gc_threshold=duration,
+        snapshot_interval=interval,
+        snapshot_retain=number,
     )
     scheduler = _scheduler(block["default_scheduler_config"])
     config = ServerConfig(

@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Coroutine
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from steppe import __version__
-from steppe.agent import data_dir
+from steppe.agent import backups, data_dir
 from steppe.agent.config import AgentConfig
 from steppe.agent.key_file import cluster_key, wrapping_key
 from steppe.agent.state_move import DATABASE
 from steppe.api.context import ApiContext
+from steppe.base.loops import retry_forever
 from steppe.model.errors import Invalid
 from steppe.model.release import THIS_RELEASE
 from steppe.server.config import ServerConfig
@@ -56,6 +58,9 @@ async def running_server(config: AgentConfig, context: ApiContext) -> AsyncItera
             await server.ready.wait()
             context.server, context.server_wait_reason = server, ""
             started.set()
+            if server.config.snapshot_retain:
+                directory = config.data_dir / backups.DIRECTORY
+                await retry_forever("snapshots", partial(backups.keep_backups, server, directory))
             await asyncio.Future()
 
     async with in_background(serve()):

@@ -21,6 +21,8 @@ class ServerConfig:
     batch_eval_gc_threshold: Duration = 24 * HOUR
     deployment_gc_threshold: Duration = HOUR
     node_gc_threshold: Duration = 24 * HOUR
+    snapshot_interval: Duration = HOUR
+    snapshot_retain: int = 24  # zero for no snapshots
     acl: AclSettings = field(default_factory=AclSettings)
     mesh: MeshSettings = field(default_factory=MeshSettings)
     identities: ServerIdentitySettings = field(default_factory=ServerIdentitySettings)
