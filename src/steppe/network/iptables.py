@@ -1,7 +1,7 @@
 """An allocation's iptables rules, known by the comment that the reference plugins give them."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from steppe.model.errors import Unavailable
@@ -12,6 +12,47 @@ class IptablesRule(NamedTuple):
     program: str
     table: str
     words: tuple[str, ...]  # the chain, and then what follows it in a command
+
+
+# The built-in chains from which each of the plugins' shared chains must be reached.
+_ENTERED_FROM = {"CNI-HOSTPORT-DNAT": ("PREROUTING", "OUTPUT"), "CNI-FORWARD": ("FORWARD",)}
+
+
+class Ruleset:
+    """The machine's rules at one moment. One reading serves any number of allocations."""
+
+    def __init__(self, lock: NetworkLock) -> None:
+        self._lock, self._read = lock, dict[str, set[IptablesRule]]()
+
+    def missing(self, rules: Sequence[IptablesRule]) -> list[IptablesRule]:
+        return [each for each in rules if each not in self._of(each.program)]
+
+    def applies(self, rules: Sequence[IptablesRule]) -> bool:
+        """Whether the rules are all there, and packets still reach the chains that hold them."""
+        return not self.missing(rules) and all(
+            self._jumps(program, table, source, words[0])
+            for program, table, words in rules
+            for source in _ENTERED_FROM.get(words[0], ())
+        )
+
+    def _jumps(self, program: str, table: str, source: str, target: str) -> bool:
+        found = ((each.table, each.words[0], each.words[-1]) for each in self._of(program))
+        return (table, source, target) in found
+
+    def _of(self, program: str) -> set[IptablesRule]:
+        if program not in self._read:
+            self._read[program] = set(_saved(self._lock, program, "CNI-"))
+        return self._read[program]
+
+
+def add_rules(lock: NetworkLock, rules: Sequence[IptablesRule]) -> None:
+    """Append the rules, and first create the plugins' chains that they are in or lead to."""
+    ends = {(r.program, r.table, name) for r in rules for name in (r.words[0], r.words[-1])}
+    for program, table, chain in ends:
+        if chain.startswith("CNI-"):
+            lock.run((program, "-w", "-t", table, "-N", chain))  # which fails if it exists
+    for program, table, words in rules:
+        _run(lock, program, "-w", "-t", table, "-A", *words)
 
 
 def allow_inbound(lock: NetworkLock, container_id: str, address: str) -> None:
@@ -37,11 +78,16 @@ def delete_rules(lock: NetworkLock, container_id: str, *, ipv6: bool) -> None:
 
 
 def _marked(lock: NetworkLock, program: str, container_id: str) -> Iterator[IptablesRule]:
-    table, mark = "", _mark(container_id).replace('"', r"\"")
+    return _saved(lock, program, _mark(container_id).replace('"', r"\""))
+
+
+def _saved(lock: NetworkLock, program: str, text: str) -> Iterator[IptablesRule]:
+    """The rules that hold this text."""
+    table = ""
     for line in _run(lock, f"{program}-save").splitlines():
         if line.startswith("*"):
             table = line[1:]
-        elif mark in line:
+        elif line.startswith("-A") and text in line:
             yield IptablesRule(program, table, tuple(shlex.split(line)[1:]))
 
 

@@ -1,6 +1,7 @@
 """Creates, repairs and removes the networks of one node's allocations."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from steppe.network import cni, configs, fingerprint, iptables, namespaces, plug
 from steppe.network.programs import NetworkLock, lock_networks
 from steppe.network.records import CniAttachment, NetworkRecord, NetworkRecords
 from steppe.network.settings import NetworkSettings
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -70,6 +73,21 @@ class AllocNetworks:
         """
         return await self._run_locked(lambda lock: self._ensure(lock, spec, driver_netns, holder))
 
+    async def restore_rules(self) -> None:
+        """Put back the iptables rules of every network that has lost some. Only logs a failure."""
+
+        def restore(lock: NetworkLock) -> None:
+            ruleset = iptables.Ruleset(lock)
+            for alloc_id in self.records.ids():
+                try:
+                    if record := self.records.get(alloc_id):
+                        _restore_rules(lock, record, ruleset)
+                except Unavailable as error:
+                    log.warning("cannot restore the rules of allocation %s: %s", alloc_id, error)
+
+        if self.records.ids():
+            await self._run_locked(restore)
+
     async def disconnect(self, alloc_id: str, driver_netns: Path | None) -> None:
         await self._run_locked(lambda lock: self._disconnect(lock, alloc_id, driver_netns))
 
@@ -97,9 +115,9 @@ class AllocNetworks:
             namespaces.create(path)
         found = replace(record, path=str(path), holder=holder, inode=path.stat().st_ino)
         attachment = record.attachment
-        is_intact = found == record and (
-            not attachment or plugin_chain.is_intact(lock, attachment, path)
-        )
+        is_intact = found == record and (not attachment or plugin_chain.is_intact(attachment, path))
+        if is_intact:
+            _restore_rules(lock, record, iptables.Ruleset(lock))
         if not is_intact:
             if spec.mode != _NO_NETWORK:
                 attachment = self._reattach(lock, spec, replace(record, path=""), path)
@@ -177,3 +195,14 @@ class AllocNetworks:
         if not file.exists() or not file.read_bytes().startswith(text):  # tasks may add to it
             file.write_bytes(text)
             file.chmod(0o644)
+
+
+def _restore_rules(lock: NetworkLock, record: NetworkRecord, ruleset: iptables.Ruleset) -> None:
+    attachment, path = record.attachment, Path(record.path)
+    if not (attachment and record.path) or ruleset.applies(attachment.rules):
+        return
+    # After a reboot the namespace is gone or another's, and the next launch makes a new network.
+    is_own = namespaces.exists(path) and path.stat().st_ino == record.inode
+    if is_own and plugin_chain.is_intact(attachment, path):
+        log.warning("restoring the flushed firewall rules of allocation %s", record.alloc_id)
+        plugin_chain.restore_rules(lock, attachment, path)

@@ -16,6 +16,9 @@ from steppe.network import cni, iptables, namespaces
 from steppe.network.programs import NetworkLock
 from steppe.network.records import CniAttachment
 
+# Their ADD adds only what is missing, so it is safe to repeat on a network in use.
+_ONLY_WRITE_RULES = ("firewall", "portmap")
+
 
 def attach(
     lock: NetworkLock,
@@ -36,8 +39,17 @@ def rules_of(lock: NetworkLock, attachment: CniAttachment) -> tuple[iptables.Ipt
     return iptables.rules_of(lock, attachment.request.container_id, ipv6=_has_ipv6(attachment))
 
 
-def is_intact(lock: NetworkLock, attachment: CniAttachment, namespace: Path) -> bool:
-    """Whether the address, interfaces and iptables rules are still in place.
+def restore_rules(lock: NetworkLock, attachment: CniAttachment, namespace: Path) -> None:
+    """Put back what a firewall's reload has flushed. Interfaces and addresses stay as they are."""
+    request = attachment.request
+    for plugin in request.config.plugins:
+        if plugin["type"] in _ONLY_WRITE_RULES:
+            cni.call(lock, "ADD", request, plugin, namespace, attachment.result)
+    iptables.add_rules(lock, iptables.Ruleset(lock).missing(attachment.rules))
+
+
+def is_intact(attachment: CniAttachment, namespace: Path) -> bool:
+    """Whether the address and interfaces are still in place.
 
     CNI's CHECK is not used: as of release 1.1, portmap's fails on a working network without IPv6.
     """
@@ -46,11 +58,8 @@ def is_intact(lock: NetworkLock, attachment: CniAttachment, namespace: Path) -> 
     inside = namespaces.addresses(namespace).get(status.interface_name, ())
     interfaces = attachment.result.get("interfaces") or ()
     outside = {each["name"] for each in interfaces if not each.get("sandbox")}
-    return (
-        (not status.address or status.address in inside)
-        and outside <= {name for _, name in socket.if_nameindex()}
-        and set(attachment.rules) <= set(rules_of(lock, attachment))
-    )
+    has_address = not status.address or status.address in inside
+    return has_address and outside <= {name for _, name in socket.if_nameindex()}
 
 
 def detach(lock: NetworkLock, attachment: CniAttachment, namespace: Path | None) -> None:

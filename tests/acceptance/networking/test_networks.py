@@ -204,10 +204,36 @@ def test_an_agent_killed_while_wiring_waits_for_the_plugin_and_starts_over(node)
     stop(node, alloc)
 
 
-@pytest.mark.parametrize("damage", ["iptables -t nat -F CNI-HOSTPORT-DNAT", "ip netns delete {ID}"])
-def test_a_damaged_network_is_made_again_for_the_whole_group(node, damage):
-    alloc = start(node, f"damaged-{damage.split()[0]}", "bridge", task(), task("other", IDLE))
-    run(*node.machine.command(*damage.format(**alloc).split()))
+FLUSHES = {
+    "one-chain": "iptables -t nat -F CNI-HOSTPORT-DNAT",
+    "built-in-chains": "iptables -t nat -F PREROUTING; iptables -t nat -F OUTPUT",
+    "everything": "for t in nat filter; do iptables -t $t -F; iptables -t $t -X; done",
+}
+
+
+def plugins_rules():
+    return sorted(e for e in run("iptables-save").splitlines() if e[:2] == "-A" and "CNI-" in e)
+
+
+@pytest.mark.parametrize("flush", FLUSHES)
+def test_flushed_rules_come_back_by_themselves_and_no_task_restarts(node, flush):
+    allocs = [start(node, f"{flush}-{number}", "bridge") for number in range(2)]
+    before, happened = plugins_rules(), [events(node, each) for each in allocs]
+    if flush == "everything":
+        node.stop()
+    run("sh", "-c", FLUSHES[flush])
+    if flush == "everything":
+        node.start()
+    wait_for(lambda: plugins_rules() == before, "the same rules", 60)
+    assert [served_env(each)["NOMAD_ALLOC_IP_http"] for each in allocs] == [*map(address, allocs)]
+    assert [events(node, each) for each in allocs] == happened
+    for each in allocs:
+        stop(node, each)
+
+
+def test_a_damaged_network_is_made_again_for_the_whole_group(node):
+    alloc = start(node, "damaged", "bridge", task(), task("other", IDLE))
+    run(*node.machine.command("ip", "netns", "delete", alloc["ID"]))
     restart_task(node, alloc, "other")
     wait_for(lambda: served_env(alloc)["NOMAD_ALLOC_IP_http"] != address(alloc), "new address")
     assert any("network had to be made again" in each for each in events(node, alloc))

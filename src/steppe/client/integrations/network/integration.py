@@ -25,6 +25,7 @@ from steppe.network.networks import AllocNetworks, NetworkSpec
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 300
+_RULES_SECONDS = 10  # between checks for flushed firewall rules
 _HOST_MODES = ("", "host")
 _HOSTNAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _SEPARATORS = re.compile(r"[;=\0]")  # of CNI_ARGS, which has no way to escape them
@@ -93,7 +94,9 @@ class NetworkIntegration(Integration):
     async def run(self) -> None:
         while networks := self.node.host.networks:
             await self._remove_orphans(networks)
-            await asyncio.sleep(_SWEEP_SECONDS)
+            for _ in range(_SWEEP_SECONDS // _RULES_SECONDS):
+                await networks.restore_rules()
+                await asyncio.sleep(_RULES_SECONDS)
 
     async def _remove_orphans(self, networks: AllocNetworks) -> None:
         """Remove the networks of allocations of which the node has no record."""
