@@ -81,5 +81,5 @@ def test_graph(cluster):
 
 def test_an_unknown_event_is_refused():
     argv = [sys.executable, "-m", "benchmarks.continuity", "earthquake"]
-    done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(argv, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (done.returncode, "choose from rolling-update" in done.stderr) == (2, True)

@@ -47,15 +47,21 @@ def driver(request):
 
 @pytest.fixture
 def agent(lab, driver):
+    # A subnet of its own: other tests in this sandbox leave rules for the default one's addresses.
+    subnet = f"198.19.{20 + (driver == 'docker')}.0/24"
+    bridge = f'bridge_network_name = "up-{driver}"\nbridge_network_subnet = "{subnet}"'
     with private_leases():
         if driver == "docker":
-            with docker_host(lab, program=released()) as host:
+            with docker_host(lab, client_config=bridge, program=released()) as host:
                 yield host
         else:
             need("runc")
-            settings = """
+            settings = (
+                bridge
+                + """
             chroot_env { "/bin/busybox" = "/bin/busybox" }
             options = { "user.denylist" = "none" }"""
+            )
             yield lab.agent(
                 drivers="exec", interface="host0", client_config=settings, program=released()
             )
