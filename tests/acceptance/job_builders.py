@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.acceptance.harness import wait_for
+from tests.acceptance.harness import need, need_root, wait_for
 
 IDLE = "while :; do sleep 0.2; done"
 OUT = "$NOMAD_ALLOC_DIR/out"
@@ -51,3 +51,13 @@ def paint(agent, name, colour):
 
 def shows(agent, alloc, *expected, path="alloc/out"):
     wait_for(lambda: agent.read(alloc, path).split() == list(expected), f"{expected} in {path}")
+
+
+def isolating_agent(lab, client_config=""):
+    need_root()
+    need("runc")
+    chroot = f'chroot_env {{ "{BUSYBOX}" = "{BUSYBOX}" }}'
+    server = lab.agent("server", client=False)
+    return lab.agent(
+        server=False, join=server, drivers="exec", client_config=f"{chroot}\n{client_config}"
+    )

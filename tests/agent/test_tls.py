@@ -115,16 +115,17 @@ def test_a_node_runs_jobs_and_forwards_requests_over_tls(server, ours, start_age
     assert (status, b"a server's HTTP port" in text) == (403, True)
 
 
-def test_nomads_cli_is_told_to_dial_a_node_over_tls(server, start_agent, ours):
-    node = start_agent("n3", server=False, join=server, config=ours.block("client"))
-    (stub,) = (each for each in node.get("/v1/nodes") if each["Name"] == "n3")
-    shown = server.get(f"/v1/node/{stub['ID']}")
-    assert (shown["TLSEnabled"], shown["Attributes"]["steppe.https"]) == (True, "true")
-
-
-def test_a_node_without_tls_is_shown_so(agent):
+def test_nomads_cli_is_told_to_dial_a_node_over_tls_once_the_api_uses_it(start_agent, ours):
+    agent = start_agent()
     (stub,) = agent.get("/v1/nodes")
-    assert agent.get(f"/v1/node/{stub['ID']}")["TLSEnabled"] is False
+    path = f"/v1/node/{stub['ID']}"
+    assert agent.get(path)["TLSEnabled"] is False
+    reload(agent, ours.block("server", http=True, rpc=False))
+    context = ssl.create_default_context(cafile=ours.ca)
+    connection = http.client.HTTPSConnection("127.0.0.1", agent.http_port, context=context)
+    with contextlib.closing(connection):
+        connection.request("GET", path)
+        assert json.load(connection.getresponse())["TLSEnabled"] is True
 
 
 def test_https_is_reloaded_whole_or_not_at_all(start_agent, ours, theirs, tmp_path):

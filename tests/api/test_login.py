@@ -90,7 +90,8 @@ def test_a_jwt_earns_what_the_binding_rules_say(locked, program):
 @pytest.mark.parametrize("source", ["JWKSURL", "OIDCDiscoveryURL"])
 def test_keys_can_come_from_the_issuer(locked, provider, source):
     url = provider.url + "/keys" * (source == "JWKSURL")
-    locked.put("/v1/acl/auth-method", JWT | {"Name": source, "Config": {source: url}})
+    config = {source: url, "BoundAudiences": ["cluster"]}
+    locked.put("/v1/acl/auth-method", JWT | {"Name": source, "Config": config})
     locked.put("/v1/acl/binding-rule", {"AuthMethod": source, "BindType": "management"})
 
     def status(**claims):

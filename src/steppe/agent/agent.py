@@ -133,7 +133,6 @@ def _describe(config: AgentConfig) -> AgentInfo:
         serf_port=config.serf_port,
         data_dir=str(config.data_dir),
         dev_mode=config.dev_mode,
-        serves_https=config.tls.http,
         has_ui=config.ui.enabled,
         shows_cli_hints=config.ui.show_cli_hints,
     )

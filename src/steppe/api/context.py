@@ -31,7 +31,6 @@ class AgentInfo:
     serf_port: int
     data_dir: str
     dev_mode: bool
-    serves_https: bool = False
     has_ui: bool = False
     shows_cli_hints: bool = False
 

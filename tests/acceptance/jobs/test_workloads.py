@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.acceptance.harness import holds, need, need_root, wait_for
+from tests.acceptance.harness import holds, wait_for
 from tests.acceptance.job_builders import (
     BUSYBOX,
     IDLE,
@@ -17,6 +17,7 @@ from tests.acceptance.job_builders import (
     QUICK,
     block,
     colour_of,
+    isolating_agent,
     job,
     needs_busybox,
     once,
@@ -36,16 +37,6 @@ def state(agent, alloc):
 def ended(agent, name, status):
     (alloc,) = wait_for(lambda: agent.allocs(name, status), f"{status} allocation of {name}", 60)
     return alloc
-
-
-def isolating_agent(lab, client_config=""):
-    need_root()
-    need("runc")
-    chroot = f'chroot_env {{ "{BUSYBOX}" = "{BUSYBOX}" }}'
-    server = lab.agent("server", client=False)
-    return lab.agent(
-        server=False, join=server, drivers="exec", client_config=f"{chroot}\n{client_config}"
-    )
 
 
 @pytest.fixture

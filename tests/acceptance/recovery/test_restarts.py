@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -322,3 +323,18 @@ def test_after_a_reboot_the_task_returns_with_an_empty_tmpfs_for_secrets(lab, al
     agent.power_off()
     on_disk = [path for path in agent.data_dir.rglob("*") if path.is_file()]
     assert not [path for path in on_disk if b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.beyond("Nomad makes up for the launch that the snapshot does not know")
+def test_a_restore_does_not_repeat_a_periodic_launch(lab):
+    agent, runs = lab.agent(server_config='heartbeat_grace = "5m"'), lab.root / "runs"
+    at = time.gmtime(time.time() + 25)
+    daily = f'periodic {{\n crons = ["{at.tm_sec} {at.tm_min} {at.tm_hour} * * * *"]\n}}'
+    group = f'group "g" {{\n{task(f"echo $NOMAD_JOB_ID >> {runs}")}\n}}'
+    agent.submit(f'job "nightly" {{\n type = "batch"\n{daily}\n{group}\n}}')
+    snapshot = agent.api.raw("GET", "/v1/operator/snapshot")[2]
+    assert not lines(runs)
+    wait_for(lambda: lines(runs), "launch", 120)
+    time.sleep(5)
+    agent.api.put("/v1/operator/snapshot", snapshot)
+    holds(lambda: len(lines(runs)) == 1, "one run for the day", 80, 0.5)

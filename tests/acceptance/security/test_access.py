@@ -525,3 +525,29 @@ def test_a_snapshot_restores_jobs_tokens_and_variables_on_a_new_server(lab):
     assert status(new.api, "GET", "/v1/jobs") == 403  # this token is not in the snapshot
     new.use_token(old.token)
     assert wait_for(lambda: new.api.get("/v1/var/kept"), "variable")["Items"] == {"key": "value"}
+
+
+def test_a_jwt_meant_for_another_service_logs_nobody_in(lab, tmp_path):
+    def openssl(*argv, stdin=b""):
+        done = subprocess.run(["openssl", *argv], input=stdin, capture_output=True, check=True)
+        return done.stdout
+
+    admin = bootstrap(lab.agent(config=ACL))
+    openssl("genrsa", "-out", tmp_path / "issuer", "2048")
+    public = openssl("rsa", "-pubout", "-in", tmp_path / "issuer").decode()
+    created = admin.cli(
+        "acl", "auth-method", "create", "-name=ci", "-type=JWT", "-default=true",
+        "-token-locality=local", "-max-token-ttl=10m",
+        "-config=" + json.dumps({"JWTValidationPubKeys": [public]}), check=False,
+    )  # fmt: skip
+    if created.returncode:
+        assert "BoundAudiences" in created.stdout + created.stderr
+        return
+    granted = policy(admin, 'namespace "default" { policy = "read" }')
+    rule = "-auth-method=ci", "-bind-type=policy", f"-bind-name={granted}"
+    admin.cli("acl", "binding-rule", "create", *rule)
+    claims = {"aud": "the-photo-gallery", "exp": int(time.time()) + 600}
+    text = ".".join(encode(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims))
+    signature = openssl("dgst", "-sha256", "-sign", tmp_path / "issuer", stdin=text.encode())
+    login = "login", f"-login-token={text}.{encode(signature)}"
+    assert cli_as(holder(admin, ""), admin, *login).returncode != 0

@@ -58,7 +58,8 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
 async def read(request: ApiRequest) -> web.Response:
     node, index = await watch_record(request, request.state.nodes, request.path["id"], "node")
     # A token that came over TLS must not be sent on without it, whatever the node serves.
-    tls_enabled = request.context.agent.serves_https or SERVES_HTTPS in node.attributes
+    own = request.context.transport.certificates.settings
+    tls_enabled = own.http or SERVES_HTTPS in node.attributes
     return reply(request, NodeView(**asdict(node), tls_enabled=tls_enabled), index)
 
 
