@@ -5,11 +5,14 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
 
 from steppe.model.errors import Unavailable
 from steppe.supervisor.helpers import python_module
 from steppe.templates.rendering import MAX_CPU_SECONDS, Outcome, Request
+
+if TYPE_CHECKING:  # an agent without templates saves its memory
+    from multiprocessing.connection import Connection
 
 
 class Renderer:
@@ -43,7 +46,9 @@ class Renderer:
         raise Unavailable(f"the process that renders templates ended with status {status}")
 
 
-def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+def _start() -> "tuple[subprocess.Popen[bytes], Connection]":
+    from multiprocessing.connection import Connection
+
     command = python_module("steppe.templates.worker")
     try:
         ours, theirs = socket.socketpair()

@@ -7,7 +7,6 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from steppe.artifacts.archives import format_of, unpack
 from steppe.artifacts.settings import ArtifactSettings
 from steppe.client.allocdir.confinement import DIRECTORY, SHARED
 from steppe.drivers.descriptors import closing
@@ -43,6 +42,8 @@ def archive_parts(group: TaskGroup, root: Path) -> Iterator[bytes]:
 
 
 def unpack_parts(archive: Path, root: Path) -> None:
+    from steppe.artifacts.archives import format_of, unpack  # its codecs take much memory
+
     root.mkdir()
     unpack(archive, format_of(archive.name, "tar"), root, _UNLIMITED, verbatim=True)
 
