@@ -6,22 +6,20 @@ it runs. Without the copy, those would be of whichever release is installed by t
 
 import contextlib
 import hashlib
-import importlib.util
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import steppe
 from steppe.supervisor import durable
+from steppe.supervisor.helpers import python_module
 
 log = logging.getLogger(__name__)
 
 _DIRECTORY = "program"
-# Helper processes import these at every start, so the archive includes their bytecode.
-# The agent compiles the other modules once, if it needs them at all.
-_WITH_BYTECODE = ("artifacts", "model", "protocol", "supervisor", "templates")
 
 
 @contextlib.contextmanager
@@ -53,21 +51,17 @@ def _archive_of(root: Path, directory: Path) -> Path:
         for earlier in directory.iterdir():
             earlier.unlink()
         with durable.replacing(archive) as draft:
-            _pack(draft, root, list(map(Path, names)))
+            _pack(draft, root, names)
     return archive
 
 
-def _pack(archive: Path, root: Path, files: list[Path]) -> None:
-    import zipfile  # only needed at the first start after an install
-
-    with zipfile.ZipFile(
-        archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-    ) as packed:
-        for file in files:
-            packed.write(file, name := file.relative_to(root))
-            if file.suffix == ".py" and name.parts[1] in _WITH_BYTECODE:
-                with contextlib.suppress(FileNotFoundError):
-                    packed.write(importlib.util.cache_from_source(file), f"{name}c")
+def _pack(archive: Path, root: Path, files: list[str]) -> None:
+    """Uses another process, since this one would keep the memory for as long as it runs."""
+    command = [*python_module("steppe.agent.program_packer", "-S"), str(archive), str(root)]
+    listed = os.fsencode("\0".join(files))
+    done = subprocess.run(command, input=listed, capture_output=True, check=False)
+    if done.returncode != 0:
+        raise OSError(done.stderr.decode(errors="replace").strip())
 
 
 def _import_from(root: Path) -> None:

@@ -41,7 +41,7 @@ GAPS: dict[str, tuple[BlockPath, str]] = {
     "secret": (_at("secret"), "Read the secret in a template block with env = true."),
     "device": (
         _at("device"),
-        "Choose the node with a constraint, and pass the device in Docker's config.",
+        "Choose a node with allow_privileged by a constraint, and use Docker's devices.",
     ),
     "csi_plugin": (_at("csi_plugin"), "Leave this job out, and use host volumes."),
     "schedule": (_at("schedule"), "Use a periodic job, or stop and start this one from outside."),

@@ -81,7 +81,9 @@ class ConsulApi:
                 data = await response.read()
         except (OSError, aiohttp.ClientError) as error:
             cause = cause_of(error, self.settings.timeout)
-            raise Unavailable(f"Consul at {settings.place} cannot be reached: {cause}") from None
+            raise Unavailable(
+                f"Consul at {settings.effective_address} cannot be reached: {cause}"
+            ) from None
         if response.status != 200 and not (response.status == 404 and may_be_absent):
             raise ConsulApiError(response.status, _error_message(data, token))
         index = response.headers.get("X-Consul-Index", "")

@@ -74,7 +74,7 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         """Omits the token and the password."""
-        return f"ConsulSettings({self.place!r})"
+        return f"ConsulSettings({self.effective_address!r})"
 
     def with_environment(self, env: Mapping[str, str]) -> "ConsulSettings":
         """Fill in what the block leaves out from the `CONSUL_*` environment variables."""
@@ -90,7 +90,7 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise Invalid(f"consul, as the CONSUL_* variables set it: {error}") from None
 
     @property
-    def place(self) -> str:
+    def effective_address(self) -> str:
         """The configured address, or else the default one."""
         return self.address or DEFAULT_ADDRESS
 
@@ -104,7 +104,11 @@ class ConsulSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def url(self) -> str:
-        host = "localhost" if self.socket_path else self.place.rpartition("://")[2].rstrip("/")
+        host = (
+            "localhost"
+            if self.socket_path
+            else self.effective_address.rpartition("://")[2].rstrip("/")
+        )
         return f"{'https' if self.uses_tls else 'http'}://{host}"
 
     @property

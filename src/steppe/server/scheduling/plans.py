@@ -13,6 +13,7 @@ from steppe.state.transaction import BulkWrite, Transaction
 
 
 def commit(tx: Transaction, evaluation: Evaluation, plan: Plan) -> None:
+    """Store a short plan. A long one goes through `write_allocations`, and then `conclude`."""
     for allocation in (*plan.changed, *plan.placed):
         tx.put(tx.state.allocations, allocation)
     conclude(tx, evaluation, plan)

@@ -47,10 +47,10 @@ def address_for(ctx: TaskContext, direct: str, socket: str) -> str:
     return UNIX + (str(path) if fits else os.path.relpath(path, seen.task))
 
 
-async def issue_token(ctx: TaskContext, member: ConnectService) -> str:
+async def issue_token(ctx: TaskContext, service: ConnectService) -> str:
     """Write the service's own token, never the agent's, and return it. Empty without ACLs."""
     alloc = ctx.alloc
-    if token := await consul_of(alloc.node).tokens.token_of(TokenOwner(alloc.id, member.name)):
+    if token := await consul_of(alloc.node).tokens.token_of(TokenOwner(alloc.id, service.name)):
         write_secret(ctx, TOKEN_FILE, token.encode())
     return token
 

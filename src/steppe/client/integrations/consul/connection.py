@@ -208,7 +208,9 @@ class ConsulConnection:
             if after.get(CONSUL_PROBLEM, "") not in ("", before.get(CONSUL_PROBLEM)):
                 log.log(logging.WARNING if self.facts else logging.INFO, after[CONSUL_PROBLEM])
             elif after and CONSUL_PROBLEM not in after:
-                log.info("using Consul %s at %s", after[CONSUL_VERSION], self.settings.place)
+                log.info(
+                    "using Consul %s at %s", after[CONSUL_VERSION], self.settings.effective_address
+                )
             self._on_change()
 
 

@@ -99,7 +99,7 @@ def _variables(node: LocalNode, token: str) -> dict[str, str]:
     settings = consul_of(node).settings
     inherited = {k: text for k, text in node.host.env.items() if not k.startswith("CONSUL_")}
     ours = {
-        "CONSUL_HTTP_ADDR": settings.place,
+        "CONSUL_HTTP_ADDR": settings.effective_address,
         "CONSUL_HTTP_AUTH": settings.auth,
         "CONSUL_HTTP_TOKEN": token,
         "CONSUL_GRPC_CACERT": settings.grpc_ca_file,

@@ -44,7 +44,7 @@ class NativeService(TaskHook):
         if not _service(ctx):
             return spec
         settings = consul_of(ctx.alloc.node).settings
-        address = access.address_for(ctx, settings.place, HTTP_SOCKET)
+        address = access.address_for(ctx, settings.effective_address, HTTP_SOCKET)
         env = {"CONSUL_HTTP_ADDR": address} | access.tls_variables(settings)
         if settings.uses_tls and address.startswith(UNIX):  # no certificate names a path
             env.setdefault("CONSUL_TLS_SERVER_NAME", url_of(settings.url).host or "")

@@ -41,7 +41,7 @@ def _wanted(alloc: AllocContext) -> dict[str, str]:
         if not service.connect or is_built_in(service, node.fingerprint.attributes):
             continue
         if service.connect.native:
-            sockets[HTTP_SOCKET] = consul_of(node).settings.place
+            sockets[HTTP_SOCKET] = consul_of(node).settings.effective_address
         else:
             sockets[GRPC_SOCKET] = grpc_address(node)
     needed = not in_host_mode(group)
@@ -61,9 +61,8 @@ async def _keep_relaying(alloc: AllocContext, path: str, target: str) -> NoRetur
 def listen_at(listener: socket.socket, tree: AllocTree, path: str) -> None:
     """Bind the socket where no task can swap it for a link, and then move it into place."""
     with locate(tree, f".{uuid.uuid4()}") as draft, locate(tree, path, make_parents=True) as place:
-        listener.bind(
-            f"/proc/self/fd/{draft.directory}/{draft.name}"
-        )  # the real path may be too long
+        # Through the descriptor, since the real path may be too long for a socket.
+        listener.bind(f"/proc/self/fd/{draft.directory}/{draft.name}")
         listener.listen()
         try:
             os.chmod(draft.name, 0o777, dir_fd=draft.directory)
