@@ -22,7 +22,9 @@ class Ruleset:
     """The machine's rules at one moment. One reading serves any number of allocations."""
 
     def __init__(self, lock: NetworkLock) -> None:
-        self._lock, self._read = lock, dict[str, set[IptablesRule]]()
+        self._lock = lock
+        self._rules: dict[str, set[IptablesRule]] = {}  # by program
+        self._jumps: set[tuple[str, str, str, str]] = set()  # program, table, chain, target
 
     def missing(self, rules: Sequence[IptablesRule]) -> list[IptablesRule]:
         return [each for each in rules if each not in self._of(each.program)]
@@ -30,19 +32,16 @@ class Ruleset:
     def applies(self, rules: Sequence[IptablesRule]) -> bool:
         """Whether the rules are all there, and packets still reach the chains that hold them."""
         return not self.missing(rules) and all(
-            self._jumps(program, table, source, words[0])
+            (program, table, source, words[0]) in self._jumps
             for program, table, words in rules
             for source in _ENTERED_FROM.get(words[0], ())
         )
 
-    def _jumps(self, program: str, table: str, source: str, target: str) -> bool:
-        found = ((each.table, each.words[0], each.words[-1]) for each in self._of(program))
-        return (table, source, target) in found
-
     def _of(self, program: str) -> set[IptablesRule]:
-        if program not in self._read:
-            self._read[program] = set(_saved(self._lock, program, "CNI-"))
-        return self._read[program]
+        if program not in self._rules:
+            rules = self._rules[program] = set(_saved(self._lock, program, "CNI-"))
+            self._jumps.update((program, table, words[0], words[-1]) for _, table, words in rules)
+        return self._rules[program]
 
 
 def add_rules(lock: NetworkLock, rules: Sequence[IptablesRule]) -> None:

@@ -118,7 +118,7 @@ class AllocNetworks:
         is_intact = found == record and (not attachment or plugin_chain.is_intact(attachment, path))
         if is_intact:
             _restore_rules(lock, record, iptables.Ruleset(lock))
-        if not is_intact:
+        else:
             if spec.mode != _NO_NETWORK:
                 attachment = self._reattach(lock, spec, replace(record, path=""), path)
             self.records.save(replace(found, attachment=attachment))

@@ -3,13 +3,13 @@
 `kinds.catalog` says which tables have events, and under which topics.
 """
 
-import asyncio
 from bisect import bisect_left
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from steppe.base.waiting import Changes
 from steppe.model.errors import Unavailable
 from steppe.model.record import Record
 from steppe.server.kinds.catalog import BY_TOPIC
@@ -51,7 +51,7 @@ class EventBuffer:
         self._commits: deque[_BufferedCommit] = deque()
         self._changes = 0
         self._dropped = 0  # the newest index that has left the buffer
-        self._grown = asyncio.Event()
+        self._grown = Changes()
         store.record(self._append)
 
     async def follow(self, index: int = 0) -> AsyncIterator[int]:
@@ -60,13 +60,15 @@ class EventBuffer:
         Raises Unavailable if the reader falls so far behind that it would miss some.
         """
         wanted = max(index, self._dropped + 1) if index else self._state.index + 1
+
+        def has_more() -> bool:
+            return self._position(wanted) < len(self._commits)
+
         while True:
-            if (position := self._position(wanted)) == len(self._commits):
-                await self._grown.wait()
-            else:
-                found = self._commits[position].number
-                yield found
-                wanted = found + 1
+            await self._grown.until(has_more)
+            found = self._commits[self._position(wanted)].number
+            yield found
+            wanted = found + 1
 
     def slices(self, index: int) -> Iterator[tuple[list[Event], bool]]:
         """Yield a commit's events in batches, each with whether it is the last. Raises Unavailable.
@@ -94,8 +96,7 @@ class EventBuffer:
             oldest = self._commits.popleft()
             self._changes -= len(oldest.changes)
             self._dropped = oldest.number
-        self._grown.set()
-        self._grown = asyncio.Event()
+        self._grown.announce()
 
     def _can_drop_oldest(self) -> bool:
         rest = self._changes - len(self._commits[0].changes)

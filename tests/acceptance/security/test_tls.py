@@ -4,31 +4,9 @@ import subprocess
 import time
 
 from tests.acceptance.harness import Agent, need, wait_for
-from tests.acceptance.job_builders import BUSYBOX, needs_busybox
+from tests.acceptance.job_builders import job, needs_busybox, task
 
 pytestmark = needs_busybox
-
-
-def shell_job(
-    name, script, *, kind="service", count=1, job="", group="", task="", driver="raw_exec"
-):
-    return f"""
-job "{name}" {{
-  type = "{kind}"
-  {job}
-  group "g" {{
-    count = {count}
-    {group}
-    task "t" {{
-      driver = "{driver}"
-      config {{
-        command = "{BUSYBOX}"
-        args    = ["sh", "-c", "{script}"]
-      }}
-      {task}
-    }}
-  }}
-}}"""
 
 
 def test_the_nomad_cli_reads_logs_and_files_over_tls(lab, request, monkeypatch):
@@ -53,8 +31,8 @@ tls {{
         return agent.cli(*argv, check=False).stdout
 
     wait_for(lambda: "ready" in output("node", "status"), "ready node", 120, 1)
-    agent.cli("job", "run", "-detach", "-", stdin=shell_job("hi", "echo hello; exec sleep 999"))
+    agent.cli("job", "run", "-detach", "-", stdin=job("hi", task("echo hello; exec sleep 999")))
     wait_for(lambda: "running" in output("job", "allocs", "hi"), "running task", 60, 1)
     time.sleep(3)
     assert agent.cli("alloc", "logs", "-job", "hi").stdout == "hello\n"
-    assert agent.cli("alloc", "fs", "-job", "hi", "alloc/logs/t.stdout.0").stdout == "hello\n"
+    assert agent.cli("alloc", "fs", "-job", "hi", "alloc/logs/main.stdout.0").stdout == "hello\n"
