@@ -16,6 +16,7 @@ class IptablesRule(NamedTuple):
 
 # The built-in chains from which each of the plugins' shared chains must be reached.
 _ENTERED_FROM = {"CNI-HOSTPORT-DNAT": ("PREROUTING", "OUTPUT"), "CNI-FORWARD": ("FORWARD",)}
+_ANY_MARK = r"id: \""  # how every allocation's mark begins in the output of iptables-save
 
 
 class Ruleset:
@@ -39,7 +40,7 @@ class Ruleset:
 
     def _of(self, program: str) -> set[IptablesRule]:
         if program not in self._rules:
-            rules = self._rules[program] = set(_saved(self._lock, program, "CNI-"))
+            rules = self._rules[program] = set(_saved(self._lock, program, "CNI-", _ANY_MARK))
             self._jumps.update((program, table, words[0], words[-1]) for _, table, words in rules)
         return self._rules[program]
 
@@ -80,13 +81,13 @@ def _marked(lock: NetworkLock, program: str, container_id: str) -> Iterator[Ipta
     return _saved(lock, program, _mark(container_id).replace('"', r"\""))
 
 
-def _saved(lock: NetworkLock, program: str, text: str) -> Iterator[IptablesRule]:
-    """The rules that hold this text."""
+def _saved(lock: NetworkLock, program: str, *texts: str) -> Iterator[IptablesRule]:
+    """The rules that hold any of these texts."""
     table = ""
     for line in _run(lock, f"{program}-save").splitlines():
         if line.startswith("*"):
             table = line[1:]
-        elif line.startswith("-A") and text in line:
+        elif line.startswith("-A") and any(each in line for each in texts):
             yield IptablesRule(program, table, tuple(shlex.split(line)[1:]))
 
 
