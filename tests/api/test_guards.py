@@ -49,6 +49,7 @@ PERSONAL = {
     "GET acl/policies",
     "GET acl/roles",
     "GET namespaces",
+    "GET certificates/expiring",
     "GET quotas",
     "GET quota-usages",
 }

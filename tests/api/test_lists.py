@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.api.jobs import job_file, template_file
+from tests.live import wait_for
 
 NAMES = ["list-a.b", "list-bée", "list-cat"]
 
@@ -54,6 +55,17 @@ def test_evaluations_are_listed_oldest_first(agent):
     ]
     assert agent.get("/v1/evaluations/count?" + urlencode({"filter": chosen}))["Count"] == 3
     assert {each["JobID"] for each in agent.get("/v1/evaluations?job=list-cat")} == {"list-cat"}
+
+
+def test_blocked_evaluations_are_paged_as_a_filter_would_page_them(agent):
+    nowhere = 'datacenters = ["nowhere"]'
+    for name in ("unplaced-b", "unplaced-a"):
+        agent.submit(job_file(name, job=nowhere))
+        wait_for(lambda n=name: agent.get(f"/v1/evaluations?job={n}&status=blocked"), "its wait")
+    by_index = pages(agent, "/v1/evaluations", "JobID", per_page=1, status="blocked")
+    by_filter = pages(agent, "/v1/evaluations", "JobID", per_page=1, filter='Status == "blocked"')
+    assert by_index == by_filter == [["unplaced-b"], ["unplaced-a"]]
+    assert agent.get("/v1/evaluations?status=blocked&namespace=other") == []
 
 
 def test_search_finds_prefixes_and_parts_of_names(agent):

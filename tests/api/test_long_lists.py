@@ -119,4 +119,4 @@ def test_the_texts_of_jobs_are_bounded_and_never_stale():
         job = Job(id="web", version=version, meta={"pad": "x" * 2**20})
         assert json.loads(bytes(texts.of(job)))["Version"] == version
         assert texts.of(job) is texts.of(job)
-    assert len(texts._cached) < 16
+    assert texts._cache.bytes < 3 * 2**20

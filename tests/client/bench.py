@@ -138,11 +138,19 @@ class Server:
     async def publish(self):
         message = session.Assignments(
             complete=True,
-            assigned=tuple(assignment for assignment, _ in self.assigned.values()),
+            assigned=tuple(self._with_sequence(each) for each, _ in self.assigned.values()),
             jobs=tuple(job for _, job in self.assigned.values()),
         )
         with contextlib.suppress(ChannelClosed):
             await self._channel.send(message)
+
+    def _with_sequence(self, assignment):
+        """A real server's allocation has the number of the last report that it took."""
+        allocation = assignment.allocation
+        if not (last := self.reports.get(allocation.id)):
+            return assignment
+        sequence = max(allocation.report_sequence, last.sequence)
+        return replace(assignment, allocation=replace(allocation, report_sequence=sequence))
 
     async def _serve(self, channel):
         with contextlib.suppress(ChannelClosed):
@@ -156,7 +164,9 @@ class Server:
             last = self.reports.get(report.id, report)
             assert report == last or report.sequence > last.sequence
             self.reports[report.id] = report
-        if isinstance(message, session.Hello):
+        if isinstance(message, session.Resume):
+            await channel.send(session.HelloWanted())
+        elif isinstance(message, session.Hello):
             self.hellos.append(message)
             pace = {"heartbeat_interval": SECOND, "patience": 5 * SECOND}
             await channel.send(session.Welcome(**pace, release=THIS_RELEASE))

@@ -82,6 +82,7 @@ def test_an_upstream_waits_for_an_instance_that_can_serve(agent):
     (status,) = proxies(agent, "early")
     assert [(each["Instances"], each["Healthy"]) for each in status["Upstreams"]] == [(0, 0)]
     assert fails(port)
+    assert '"late" has no healthy instance' in agent.get("/v1/job/early/health")["Cause"]
 
     agent.submit(job("late", env="DELAY = 1"))
     (instance,) = serving(agent, "late")
@@ -91,6 +92,7 @@ def test_an_upstream_waits_for_an_instance_that_can_serve(agent):
     assert [(each["Instances"], each["Healthy"]) for each in status["Upstreams"]] == [(1, 1)]
     assert status["EnvoyVersion"].startswith("1.") and status["CertificateExpiresAt"]
     assert (status["State"], status["Rejected"]) == ("serving", [])
+    wait_for(lambda: "Upstream" not in agent.get("/v1/job/early/health")["Cause"], "its recovery")
 
 
 @pytest.mark.parametrize("protocol", ["tcp", "http"])

@@ -30,7 +30,7 @@ from steppe.server.scheduling import deployments, plans
 from steppe.server.scheduling import rollouts as rollout_controller
 from steppe.server.workloads import jobs
 from steppe.state.tables import State
-from steppe.state.transaction import Transaction
+from steppe.state.transaction import Change, Commit, Transaction
 
 KEY = ("default", "web")
 SOON = ReschedulePolicy(delay=5 * SECOND, delay_function="constant")
@@ -92,7 +92,8 @@ def _in_outline(plan):
     """A plan's decisions in comparable form: sorted, and without random IDs."""
     placed = [(e.name, e.node_id, e.job_version, e.previous_allocation) for e in plan.placed]
     changed = [(e.id, e.desired_status, e.job_version, len(e.decisions)) for e in plan.changed]
-    return sorted(placed), sorted(changed), plan.failed, plan.updates, len(plan.waiting)
+    rollouts = [(each.status, each.task_groups) for each in plan.deployments]
+    return sorted(placed), sorted(changed), rollouts, plan.failed, plan.updates, len(plan.waiting)
 
 
 class Cluster:
@@ -124,7 +125,9 @@ class Cluster:
             index = max(each.modify_index for each in [*self.state.nodes, *self._records()])
             for key in [each.key for each in self.state.jobs]:
                 self.do(rollout_controller.converge, key, serving_since=0)
-            self.do(drains.converge, None)
+            nodes_now = (Change(self.state.nodes, None, None, each) for each in self.state.nodes)
+            for key in drains.affected_keys(self.state, Commit(0, tuple(nodes_now))):
+                self.do(drains.converge, key)
             for key in list(self.state.planned_moves.groups()):
                 self.do(rebalancing.converge, key)
             for node in list(self.state.nodes):

@@ -12,7 +12,7 @@ from steppe.model.time import HOUR, MINUTE, SECOND
 from steppe.server import garbage
 from steppe.server.config import ServerConfig
 from steppe.server.scheduling.causes import diagnose
-from steppe.server.scheduling.symptoms import symptoms
+from steppe.server.scheduling.symptoms import Now, symptoms
 from steppe.server.workloads import dispatch
 from steppe.state.outcomes import outcome
 from steppe.state.steps import run_cooperatively
@@ -74,7 +74,7 @@ def test_a_task_s_events_give_its_symptoms(case, monkeypatch):
         id="a", namespace="default", name="j.g[0]", job_id="j", task_group="g", node_id="n",
         task_states={"t": TaskState(state=status, events=tuple(history))}, create_time=NOW,
     )  # fmt: skip
-    found = [each.headline for each in symptoms(State(), allocation, NOW)]
+    found = [each.headline for each in symptoms(State(), allocation, Now(NOW))]
     assert len(found) == len(expected) and all(map(str.__contains__, found, expected)), found
 
 
@@ -84,7 +84,7 @@ def stored(cluster, name):
 
 async def headlines(cluster, name):
     now = await cluster.do(lambda tx: tx.now)
-    found = await run_cooperatively(diagnose(cluster.state, stored(cluster, name), now))
+    found = await run_cooperatively(diagnose(cluster.state, stored(cluster, name), Now(now)))
     return " ".join(each.symptom.headline for each in found)
 
 

@@ -22,7 +22,7 @@ def stand_ins(world):
         await asyncio.sleep(_PROBE_SECONDS)
         return ProbeResult("success" if has_passed else "failure", "")
 
-    async def render_in_process(renderer, request):
+    async def render_in_process(renderer, request, job):
         await asyncio.sleep(_RENDER_SECONDS)
         return render(request)
 

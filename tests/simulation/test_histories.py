@@ -81,6 +81,10 @@ def test_a_claim_dropped_for_a_node_that_may_still_write_is_caught():
         assert ONE_WRITER in rules
 
 
+def test_the_queue_keeps_its_order_after_writes_have_failed():
+    assert not WorkflowHistory(6266).play().broken_rule
+
+
 def test_histories_of_batch_work_break_no_rule():
     for seed in range(25):
         world = WorkflowHistory(seed).play()

@@ -69,7 +69,7 @@ def answers(state):
         state.usage["n1"].copy(),
         state.usage.changed_since(0)[0],
         state.classified_allocs[KEY],
-        state.deployment_counts["d", "g"],
+        state.deployment_counts[KEY]["d", "g"],
         state.consumption.charge("q"),
         state.consumption.variable_bytes("q"),
     )

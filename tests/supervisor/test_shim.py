@@ -158,12 +158,14 @@ async def test_a_new_agent_has_its_own_shim_and_the_old_one_ends_with_its_tasks(
 
 
 @in_event_loop
-async def test_a_full_shim_takes_no_more(bench):
+async def test_a_full_shim_takes_no_more_and_its_tasks_inherit_no_descriptors(bench):
     nap = {"command": "sleep", "args": ["600"]}
     for number in range(MAX_TASKS + 2):
         await bench.start("", f"l{number}", config=nap)
     shims = [shim_of(bench, f"l{number}") for number in range(MAX_TASKS + 2)]
     assert shims[0] == shims[MAX_TASKS - 1] != shims[-1]
+    last = psutil.Process(bench.launch(f"l{MAX_TASKS - 1}").read_start().task.pid)
+    await until(lambda: last.num_fds() == 3)
 
 
 @in_event_loop

@@ -1,10 +1,13 @@
 """The template worker's limits, the format of `env = true` output, and the node's settings."""
 
+import asyncio
+
 import pytest
 
 from steppe.model.errors import Invalid
 from steppe.model.task import WaitConfig
 from steppe.model.time import SECOND
+from steppe.templates import renderer as rendering
 from steppe.templates.env_file import parse_env
 from steppe.templates.renderer import Renderer
 from steppe.templates.rendering import Request
@@ -20,8 +23,44 @@ RUNAWAYS = {
 async def test_a_template_that_runs_away_is_stopped_and_the_next_is_rendered():
     renderer = Renderer()
     for source, cause in RUNAWAYS.items():
-        assert cause in (await renderer.render(Request(source=source))).error
-    assert (await renderer.render(Request(source="{{ 1 }}"))).output == b"1"
+        assert cause in (await renderer.render(Request(source=source), "job")).error
+    assert (await renderer.render(Request(source="{{ 1 }}"), "job")).output == b"1"
+
+
+async def test_jobs_take_turns_at_rendering():
+    renderer, order = Renderer(), []
+
+    async def render(job):
+        await renderer.render(Request(source="{{ 1 }}"), job)
+        order.append(job)
+
+    await asyncio.gather(*map(render, ["many"] * 20 + ["one"]))
+    assert order.index("one") <= 1
+
+
+async def test_a_job_with_slow_templates_holds_up_no_other(monkeypatch):
+    renderer, slow = Renderer(), Request(source="{{ range loop 1000 }}{{ end }}")
+    with monkeypatch.context() as patch:
+        patch.setattr(rendering, "_SLOW_CPU_SECONDS", -1)  # a quick render may measure as 0
+        await renderer.render(slow, "slow")
+    endless, send = asyncio.Event(), rendering._Worker.render
+    workers = asyncio.Queue()
+
+    async def render(worker, request):
+        workers.put_nowait(worker)
+        if request is slow:
+            await endless.wait()
+        return await send(worker, request)
+
+    monkeypatch.setattr(rendering._Worker, "render", render)
+    waiting = [asyncio.create_task(renderer.render(slow, "slow")) for _ in range(6)]
+    occupied = await workers.get()
+    waiting[0].cancel()  # its render goes on, so the next must not join it
+    assert (await renderer.render(Request(source="{{ 1 }}"), "quick")).output == b"1"
+    assert workers.get_nowait() is not occupied
+    assert workers.empty()
+    endless.set()
+    await asyncio.gather(*waiting[1:])
 
 
 def test_an_environment_may_be_saved_on_windows():

@@ -139,10 +139,10 @@ def test_unknown_messages_and_unreadable_reports_end_no_session(cluster):
     assert "Novelty" in cluster.node.log() and "of a later release" in cluster.server.log()
 
 
-@pytest.mark.parametrize("greeting", ["Hello", "Welcome"])
-def test_a_peer_more_than_one_release_away_is_refused_with_the_path(cluster, greeting):
+@pytest.mark.parametrize("greetings", [("Hello", "Resume"), ("Welcome",)], ids=["node", "server"])
+def test_a_peer_more_than_one_release_away_is_refused_with_the_path(cluster, greetings):
     def claim_later_release(message):
-        if message["type"] == greeting:
+        if message["type"] in greetings:
             message["Release"] |= {"Version": "7.1.0", "OldestPeer": "7.0.0"}
         return [message]
 

@@ -28,6 +28,7 @@ DELIBERATE = {
     "call from node<AllocationMeasured>.Usage.ResourceUsage.CpuStats.Throttled": _UNREAD,
     "call from node<AllocationMeasured>.Usage.Tasks{value}.ResourceUsage.CpuStats.Thr": _UNREAD,
     "call from node<ChecksRead>.LastFailures": _UNREAD,
+    "call from node<ProxiesRead>.Proxies[].Upstreams[].Requests": _UNREAD,
     "node table progress.Tasks{value}.OomKills": "only a metric, which starts again from zero",
     "server table summaries.LastSuccess": "only a metric, which the next success sets again",
     "etcd manifest.records": "absent means 1, the only format that the release writes",

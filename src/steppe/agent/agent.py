@@ -16,7 +16,6 @@ from steppe.agent import data_dir, program
 from steppe.agent.client_config import NODE_DIRECTORY
 from steppe.agent.cluster import locking
 from steppe.agent.config import AgentConfig
-from steppe.agent.consul import keep_advertised
 from steppe.agent.cycle_collector import run_cycle_collector
 from steppe.agent.dns import serving_dns
 from steppe.agent.listener import bind
@@ -133,6 +132,8 @@ async def _serve(
             reloaded.append(client.reload)
         await stack.enter_async_context(serving_dns(config.dns, context))
         if config.consul.auto_advertise:
+            from steppe.agent.consul import keep_advertised
+
             await stack.enter_async_context(in_background(keep_advertised(config, consul)))
         for name, loop in locking.loops(config, context, security, requests.restart).items():
             await stack.enter_async_context(in_background(retry_forever(name, loop)))

@@ -24,7 +24,7 @@ from steppe.client.config import ClientConfig
 from steppe.consul.settings import ConsulSettings
 from steppe.devices.settings import CdiSettings, NvidiaSettings
 from steppe.discovery.settings import DnsSettings
-from steppe.drivers.catalog import PLUGIN_SETTINGS
+from steppe.drivers.catalog import driver_class
 from steppe.driverspec.catalog import DRIVERS, traits_of
 from steppe.ingress.settings import LETS_ENCRYPT, IngressSettings
 from steppe.mesh.images import DEFAULT_META
@@ -168,11 +168,16 @@ def _is_denied(block: Settings, fingerprinter: str) -> bool:
 
 
 def _plugins(settings: Settings) -> dict[str, dict[str, Any]]:
-    plugins, client = {}, settings["client"]
-    for name, kind in PLUGIN_SETTINGS.items():
-        label = DRIVERS[name].plugin
+    plugins: dict[str, dict[str, Any]] = {}
+    client = settings["client"]
+    for name, spec in DRIVERS.items():
+        label = spec.plugin
         block = settings["plugin"][label if label and settings["plugin"][label].is_given else name]
-        plugins[name] = plugin = msgspec.to_builtins(block["config"].record(kind))
+        plugin = plugins[name] = {}
+        if block["config"].is_given:  # or the driver need not be imported yet
+            plugin |= msgspec.to_builtins(
+                block["config"].record(driver_class(name).plugin_settings)
+            )
         if traits_of(name).filesystem == "chroot":  # Nomad keeps these two in the client block
             if chroot := client["chroot_env"].strings():
                 plugin["chroot_env"] = chroot

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from steppe.model.errors import Conflict, Invalid
 
+DATABASE = Path("server/steppe.db")
+
 _LOCK = "agent.lock"
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _FLOCK = struct.Struct("hhqqi")  # type, whence, start, length, pid

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import socket
 import ssl
@@ -21,6 +20,8 @@ _SILENCE_SECONDS = 10
 _BACKLOG = 1024  # in a longer queue, nodes would time out before they were accepted
 # For each iteration of the event loop: more would stall other work, and fewer would starve a burst.
 _ACCEPTS_PER_TURN = 4
+# A burst is accepted no faster than it can be served, or all its requests might come in one turn.
+_BURST_PAUSE_SECONDS = 0.002
 _TLS_HANDSHAKE = b"\x16"  # the first byte of a ClientHello
 _USE_TLS = "this port speaks TLS: use https://, or set tls.rpc on the node"
 _LOCKED = 'this cluster is locked, and speaks TLS: "steppe cluster env" says how to reach it'
@@ -76,18 +77,18 @@ class PortListener:
     async def _accept(self) -> None:
         self._port.setblocking(False)
         async with asyncio.TaskGroup() as handshakes:
-            for attempt in itertools.count(1):
+            while True:
                 try:
-                    connection, (host, *_) = self._port.accept()
+                    for _ in range(_ACCEPTS_PER_TURN):
+                        connection, (host, *_) = self._port.accept()
+                        handshakes.create_task(self._hand_over(connection, host))
                 except BlockingIOError:
                     await _readable(self._port)
                 except OSError as error:  # such as too many open files
                     self._warn_once(f"cannot accept a connection: {error}")
                     await asyncio.sleep(0.1)
                 else:
-                    handshakes.create_task(self._hand_over(connection, host))
-                if attempt % _ACCEPTS_PER_TURN == 0:
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(_BURST_PAUSE_SECONDS)
 
     async def _hand_over(self, connection: socket.socket, host: str) -> None:
         server, (tls, allows_plaintext, _) = self._server, self._tls_policy()

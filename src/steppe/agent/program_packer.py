@@ -11,9 +11,12 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-# Helper processes import these at every start, so the archive includes their bytecode.
+# Helper processes and the node import these at every start, so the archive has their bytecode.
 # The agent compiles the other modules once, if it needs them at all.
-_WITH_BYTECODE = ("artifacts", "discovery", "model", "protocol", "supervisor", "templates")
+_WITH_BYTECODE = frozenset({
+    "artifacts", "consul", "discovery", "drivers", "mesh", "model", "protocol", "supervisor",
+    "templates",
+})  # fmt: skip
 
 
 def pack(archive: Path, root: Path, files: Iterable[Path]) -> None:
@@ -22,7 +25,7 @@ def pack(archive: Path, root: Path, files: Iterable[Path]) -> None:
     ) as packed:
         for file in files:
             packed.write(file, name := file.relative_to(root))
-            if file.suffix == ".py" and name.parts[1] in _WITH_BYTECODE:
+            if file.suffix == ".py" and not _WITH_BYTECODE.isdisjoint(name.parts[:-1]):
                 with contextlib.suppress(FileNotFoundError):
                     packed.write(importlib.util.cache_from_source(file), f"{name}c")
 

@@ -15,9 +15,9 @@ from steppe import __version__
 from steppe.agent import backups, data_dir
 from steppe.agent.cluster.files import ClusterFiles
 from steppe.agent.config import AgentConfig
+from steppe.agent.data_dir import DATABASE
 from steppe.agent.gateways import keep_entries_current
 from steppe.agent.key_file import cluster_key, wrapping_key
-from steppe.agent.state_move import DATABASE
 from steppe.api.context import ApiContext
 from steppe.base.loops import retry_forever
 from steppe.client.node import identity_file
@@ -131,7 +131,7 @@ async def _on_sqlite(config: AgentConfig, settings: ServerConfig) -> AsyncIterat
     with closing(SqliteJournal(path)) as journal, closing(LastIndex(directory)) as last_index:
         key, alone = wrapping_key(directory, journal), SingleServer(_member(config))
         server = Server(settings, journal, key, time.time_ns, Random(), alone, last_index.at_start)
-        server.store.record(last_index.record)
+        server.store.subscribe(last_index.record)
         yield server
 
 

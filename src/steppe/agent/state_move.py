@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.keywrap import aes_key_wrap
 from msgspec.structs import replace
 
 from steppe.agent import data_dir
+from steppe.agent.data_dir import DATABASE
 from steppe.agent.key_file import cluster_key, wrapping_key
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.release import FORMAT
@@ -24,7 +25,6 @@ from steppe.state.journal import JournalEntry
 from steppe.state.sqlite import SqliteJournal
 from steppe.supervisor import durable
 
-DATABASE = Path("server/steppe.db")
 SET_ASIDE = DATABASE.with_name("steppe.db.moved")
 
 

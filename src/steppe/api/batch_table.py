@@ -2,7 +2,7 @@
 
 from steppe.api.access.guards import namespace
 from steppe.api.router import Route
-from steppe.api.routes import batch
+from steppe.api.routes import batch, job_logs
 
 _READ_JOB, _READ_LOGS = namespace("read-job"), namespace("read-logs")
 
@@ -13,4 +13,5 @@ BATCH_ROUTES = (
     Route("PUT", "job/{job*}/rerun", batch.rerun, namespace("register-job")),
     Route("GET", "job/{job*}/log-sources", batch.log_sources, _READ_LOGS),
     Route("GET", "job/{job*}/log-stream", batch.log, _READ_LOGS),
+    Route("GET", "job/{job*}/log-frames", job_logs.follow, _READ_LOGS),
 )

@@ -23,25 +23,25 @@ _COUNTED_AT_ONCE = 2**17
 class RequestBody:
     """A request's body, read once. A large one counts against a shared limit until `release`."""
 
-    __slots__ = ("_acquired", "_content", "_http", "_limit")
+    __slots__ = ("_acquired", "_http", "_limit", "content")
 
     def __init__(self, http: web.BaseRequest, limit: LoadLimit) -> None:
         self._http, self._limit, self._acquired = http, limit, 0
-        self._content: bytes | None = None
+        self.content: bytes | None = None  # until it has been read
 
     async def read(self) -> bytes:
-        if self._content is None:
+        if self.content is None:
             try:
-                self._content = await self._receive()
+                self.content = await self._receive()
             except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
                 raise Invalid(f"the request body cannot be read: {error}") from error
             except TimeoutError:
                 raise Invalid(f"the request body stalled for {STALL_SECONDS} seconds") from None
-        return self._content
+        return self.content
 
     def release(self) -> None:
         self._limit.release(self._acquired)
-        self._acquired, self._content = 0, b""
+        self._acquired, self.content = 0, b""
 
     async def _receive(self) -> bytes:
         stream, parts, size = self._http.content, [], 0

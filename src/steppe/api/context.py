@@ -8,8 +8,10 @@ from steppe.api.audit import AuditLog
 from steppe.api.job_cache import JobJsonCache
 from steppe.api.lists.pacing import RequestPacer
 from steppe.api.lists.rows import RowCache
+from steppe.api.lists.shared import SharedLists
 from steppe.api.load import LoadLimits
 from steppe.api.telemetry import Telemetry
+from steppe.api.watches.watchers import Watchers
 from steppe.auth.settings import AccessMode
 from steppe.consul.api import ConsulApi
 from steppe.model.enrolment import EtcdAccess, EtcdRole
@@ -19,6 +21,7 @@ from steppe.state.etcd.member import ServerMember
 if TYPE_CHECKING:
     from steppe.api.lists.sorted_table import SortedTable
     from steppe.client.client import Client
+    from steppe.server.scheduling.health_cache import HealthCache
     from steppe.server.server import Server
 
 
@@ -68,6 +71,9 @@ class ApiContext:
     workers: Executor = field(default_factory=lambda: ThreadPoolExecutor(2, "api"))
     # By table and order.
     sorted_tables: "dict[object, SortedTable[Any]]" = field(default_factory=dict)
+    watchers: Watchers | None = None  # made on first use
+    shared_lists: SharedLists = field(default_factory=SharedLists)
+    health_cache: "HealthCache | None" = None  # made when it is first asked for
     job_cache: JobJsonCache = field(default_factory=JobJsonCache)
     row_cache: RowCache = field(default_factory=RowCache)
 

@@ -1,28 +1,22 @@
 """A cache of the JSON of recently read jobs. Tools poll jobs, which are large and seldom change."""
 
-from collections import OrderedDict
-
 import msgspec
 
-from steppe.model.job import Job
+from steppe.base.caches import SizedCache
+from steppe.model.job import Job, JobKey
 
-CACHE_BYTES = 16 * 2**20
+CACHE_BYTES = 32 * 2**20
 
 
 class JobJsonCache:
-    """Keyed by `id(job)`, which is safe: a record is immutable, and the entry keeps it alive."""
+    """Holds one version of each job: the one that was last read."""
 
     def __init__(self) -> None:
-        self._cached: OrderedDict[int, tuple[Job, msgspec.Raw]] = OrderedDict()
-        self._bytes = 0
+        self._cache: SizedCache[JobKey, tuple[Job, msgspec.Raw]] = SizedCache(CACHE_BYTES)
 
     def of(self, job: Job) -> msgspec.Raw:
-        if cached := self._cached.get(id(job)):
+        if (cached := self._cache.get(job.key)) and cached[0] is job:
             return cached[1]
         text = msgspec.Raw(msgspec.json.encode(job))
-        self._cached[id(job)] = job, text
-        self._bytes += len(text)
-        while self._bytes > CACHE_BYTES:
-            _, (_, oldest) = self._cached.popitem(last=False)
-            self._bytes -= len(oldest)
+        self._cache.put(job.key, (job, text), 2 * len(text))  # it may be the job's last holder
         return text

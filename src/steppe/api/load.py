@@ -5,9 +5,9 @@ from types import TracebackType
 from steppe.api.errors import Overloaded
 
 CONNECTIONS_PER_CLIENT = 100
-MAX_CONNECTIONS = 10_000
+MAX_CONNECTIONS = 20_000
 MAX_WRITES = 1024
-MAX_BLOCKING_QUERIES = 4096
+MAX_BLOCKING_QUERIES = 16_384
 MAX_STREAMS = 1024
 MAX_SNAPSHOTS = 2
 MAX_BODY_MEMORY = 64 * 2**20  # of all large bodies together

@@ -173,7 +173,7 @@ class ApiRequest:
 
         On the event loop, a large body would hold up nodes' heartbeats.
         """
-        if len(await self.content()) < SMALL_BODY_BYTES:
+        if len((self._body and self._body.content) or await self.content()) < SMALL_BODY_BYTES:
             return work()
         return await self.compute_in_thread(work)
 

@@ -1,8 +1,8 @@
-"""The routes for the ingress, rebalancing and redeploying."""
+"""The routes for the ingress, rebalancing, redeploying, and summaries of services and nodes."""
 
-from steppe.api.access.guards import namespace
+from steppe.api.access.guards import cluster, namespace
 from steppe.api.router import Route
-from steppe.api.routes import ingress, moves
+from steppe.api.routes import ingress, moves, summaries
 
 _READ_JOB, _REGISTER_JOB = namespace("read-job"), namespace("register-job")
 
@@ -12,4 +12,6 @@ SERVICE_ROUTES = (
     Route("GET", "job/{job*}/rebalance", moves.plan_rebalance, _READ_JOB),
     Route("PUT", "job/{job*}/rebalance", moves.rebalance, _REGISTER_JOB),
     Route("PUT", "job/{job*}/redeploy", moves.redeploy, _REGISTER_JOB),
+    Route("GET", "services/summary", summaries.of_services, namespace("read-services")),
+    Route("GET", "nodes/summary", summaries.of_nodes, cluster("node", "read")),
 )

@@ -19,6 +19,7 @@ _DELETE_HOST = namespace("host-volume-delete")
 
 
 def _may_list(request: ApiRequest) -> bool:
+    """Needs the right to list or read volumes of that `type`."""
     is_of_host = request.query.get("type") == "host"
     return (readable(HOST_VOLUMES) if is_of_host else _LIST_CSI)(request)
 

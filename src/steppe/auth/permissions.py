@@ -10,6 +10,7 @@ from steppe.auth.capabilities import DENY, ClusterRule, RuleKind
 from steppe.model.record import Record
 
 _CACHE_SIZE = 256
+_LONGEST_CACHED = 256  # characters of the names, which come from a request
 
 
 class AclRule(Record, frozen=True, kw_only=True):
@@ -35,7 +36,7 @@ class Permissions:
         self._of_kind: dict[RuleKind, list[AclRule]] = defaultdict(list)
         for rule in self.rules:
             self._of_kind[rule.kind].append(rule)
-        self._closest = lru_cache(_CACHE_SIZE)(self._find_closest)
+        self._cached_closest = lru_cache(_CACHE_SIZE)(self._find_closest)
 
     def cluster(self, rule: ClusterRule, capability: str) -> bool:
         return self._allows(rule, capability)
@@ -103,6 +104,10 @@ class Permissions:
     def _allows_within(self, kind: RuleKind, capability: str, namespace: str, name: str) -> bool:
         allowed = self._allows(kind, capability, namespace, name)
         return allowed and not self.denies("namespace", namespace)
+
+    def _closest(self, kind: RuleKind, *names: str) -> frozenset[str]:
+        is_short = sum(map(len, names)) <= _LONGEST_CACHED
+        return (self._cached_closest if is_short else self._find_closest)(kind, *names)
 
     def _find_closest(self, kind: RuleKind, *names: str) -> frozenset[str]:
         matching = [each for each in self._of_kind[kind] if all(map(matches, each.patterns, names))]

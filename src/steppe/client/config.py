@@ -73,6 +73,13 @@ class ClientConfig:
     options: Mapping[str, str] = field(default_factory=dict)
     plugins: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # their `config` blocks
 
+    def option_list(self, option: str, default: str = "") -> list[str]:
+        return self.options.get(option, default).replace(",", " ").split()
+
+    def allows_driver(self, name: str) -> bool:
+        allowed = self.option_list("driver.allowlist")
+        return name not in self.option_list("driver.denylist") and (name in allowed or not allowed)
+
     @property
     def allocations_dir(self) -> Path:
         return self.alloc_dir or self.data_dir / "alloc"

@@ -1,7 +1,7 @@
 """Imports and builds the drivers that `driverspec.catalog` lists."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,17 +20,40 @@ class DriverClass(Protocol):
     def __call__(self, plugin_config: Mapping[str, Any], state_dir: Path) -> Driver: ...
 
 
-_CLASSES: dict[str, DriverClass] = {
-    name: pkgutil.resolve_name(spec.implementation) for name, spec in DRIVERS.items()
-}
-PLUGIN_SETTINGS = {name: kind.plugin_settings for name, kind in _CLASSES.items()}
+def driver_class(name: str) -> DriverClass:
+    found: DriverClass = pkgutil.resolve_name(DRIVERS[name].implementation)
+    return found
 
 
-def build_drivers(plugins: Mapping[str, Mapping[str, Any]], state_dir: Path) -> dict[str, Driver]:
+class _Drivers(dict[str, Driver]):
+    """Builds one that was left out when a stored launch names it."""
+
+    def __init__(self, plugins: Mapping[str, Mapping[str, Any]], state_dir: Path) -> None:
+        super().__init__()
+        self._plugins, self._state_dir = plugins, state_dir
+
+    def __missing__(self, name: str) -> Driver:
+        return self.build(name)
+
+    def build(self, name: str) -> Driver:
+        built = self[name] = driver_class(name)(self._plugins.get(name, {}), self._state_dir / name)
+        return built
+
+
+def build_drivers(
+    plugins: Mapping[str, Mapping[str, Any]],
+    state_dir: Path,
+    is_allowed: Callable[[str], bool] = lambda _: True,
+) -> dict[str, Driver]:
     """`plugins` holds each plugin's `config` block by name. Raises `Invalid` for a wrong setting.
 
     A disabled driver is built too: it reports that it is off, and still manages its earlier tasks.
+    One that is not allowed is left out, unless it has settings to check or may have such tasks.
     `HostEnvoy` has no `DriverSpec`, since no job may name it.
     """
-    built = {name: kind(plugins.get(name, {}), state_dir / name) for name, kind in _CLASSES.items()}
-    return built | {HOST_ENVOY: HostEnvoy(state_dir / HOST_ENVOY)}
+    drivers = _Drivers(plugins, state_dir)
+    for name in DRIVERS:
+        if is_allowed(name) or plugins.get(name) or (state_dir / name).exists():
+            drivers.build(name)
+    drivers[HOST_ENVOY] = HostEnvoy(state_dir / HOST_ENVOY)
+    return drivers

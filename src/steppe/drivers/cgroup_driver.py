@@ -41,8 +41,7 @@ class CgroupDriver(ProcessDriver):
     async def forget(self, launch_id: str) -> None:
         """Deletes the launch's directory last, since the cgroup can be found only through it."""
         if self.cgroup_of(launch_id):
-            await self.supervisor.signal(launch_id, signal.SIGKILL)
-            await self.supervisor.wait(launch_id)
+            await self.supervisor.kill(launch_id)
             with os_errors("remove the task's cgroup"):
                 await asyncio.to_thread(self.remove_cgroup, launch_id)
         await super().forget(launch_id)

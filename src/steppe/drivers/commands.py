@@ -9,6 +9,7 @@ from typing import Literal, NoReturn
 
 from steppe.base.concurrency import first, together
 from steppe.drivers import descriptors
+from steppe.drivers.launcher import ShimAnswer
 from steppe.drivers.supervision import Supervisor, exit_of
 from steppe.model.errors import Unavailable, os_errors
 from steppe.protocol.calls import Answering, Exited, Output, Resize, Started
@@ -84,7 +85,7 @@ class _Streams:
                 return
 
 
-async def _until_exit(shim: asyncio.StreamReader, streams: _Streams, channel: Answering) -> int:
+async def _until_exit(shim: ShimAnswer, streams: _Streams, channel: Answering) -> int:
     await together(*(_pass_output(*output, channel) for output in streams.outputs.items()))
     if not (status := await shim.readline()):
         raise Unavailable("the command's keeper was killed")

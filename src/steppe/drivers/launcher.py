@@ -15,6 +15,7 @@ from pathlib import Path
 from steppe import supervisor
 from steppe.base.systemd import outliving_agent
 from steppe.drivers import open_files
+from steppe.drivers.descriptors import read, write_some
 from steppe.model.errors import Invalid, Unavailable
 from steppe.supervisor.requests import FOR_COMMAND, FOR_TASKS, Program, ShimRequest
 
@@ -32,6 +33,21 @@ _PERMANENT_ERRORS = {
 }
 
 
+class ShimAnswer:
+    """The lines that a shim sends back. Asyncio's streams would cost more than the exchange."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._received = descriptor, b""
+
+    async def readline(self) -> bytes:
+        """Empty once the shim has gone."""
+        with contextlib.suppress(ConnectionError):  # it died before it had read the request
+            while b"\n" not in self._received and (more := await read(self._descriptor)):
+                self._received += more
+        line, end, self._received = self._received.partition(b"\n")
+        return line + end
+
+
 class Launcher:
     """Starts the launcher process, and sends requests to the shims that it forks.
 
@@ -45,6 +61,10 @@ class Launcher:
         self._shim: socket.socket | None = None
         self._starting = asyncio.Semaphore(_MAX_STARTING)
 
+    @property
+    def has_started(self) -> bool:
+        return self._running is not None
+
     async def run_task(self, request: ShimRequest, lifeline: int) -> None:
         """Returns once the task has started, or has been adopted."""
         async with self._request(self._send_to_shim, request, [lifeline]):
@@ -52,7 +72,7 @@ class Launcher:
 
     def run_command(
         self, program: Program, stdio: Sequence[int]
-    ) -> contextlib.AbstractAsyncContextManager[asyncio.StreamReader]:
+    ) -> contextlib.AbstractAsyncContextManager[ShimAnswer]:
         """Starts a command under a new shim. Yields the stream that will give its wait status."""
         return self._request(partial(self._fork, FOR_COMMAND), ShimRequest(program=program), stdio)
 
@@ -68,20 +88,21 @@ class Launcher:
     @contextlib.asynccontextmanager
     async def _request(
         self, send: Callable[[list[int]], None], request: ShimRequest, descriptors: Sequence[int]
-    ) -> AsyncIterator[asyncio.StreamReader]:
+    ) -> AsyncIterator[ShimAnswer]:
         if program := request.program:
             request = request._replace(program=program._replace(open_files=open_files.FOR_TASKS))
         with contextlib.ExitStack() as stack:
             async with self._starting:
                 ours, theirs = socket.socketpair()
-                with ours:
-                    with theirs:
-                        send([theirs.fileno(), *descriptors])
-                    reader, writer = await asyncio.open_unix_connection(sock=ours.dup())
-                stack.callback(writer.transport.abort)
-                writer.write(request.encode())
-                self._check(await _line_from(reader))
-            yield reader
+                stack.enter_context(ours).setblocking(False)
+                with theirs:
+                    send([theirs.fileno(), *descriptors])
+                unsent, answer = request.encode(), ShimAnswer(ours.fileno())
+                with contextlib.suppress(ConnectionError):  # the answer, or its lack, says why
+                    while unsent:
+                        unsent = await write_some(ours.fileno(), unsent)
+                self._check(await answer.readline())
+            yield answer
 
     def _check(self, answer: bytes) -> None:
         if not answer:
@@ -136,10 +157,3 @@ class Launcher:
             )
         self._running = process, ours
         return ours
-
-
-async def _line_from(shim: asyncio.StreamReader) -> bytes:
-    try:
-        return await shim.readline()
-    except ConnectionError:  # the shim died before it had read the request
-        return b""

@@ -1,6 +1,5 @@
 """Decodes a task's `config` or the agent's `plugin` block into a driver's record."""
 
-import difflib
 import signal
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -17,6 +16,8 @@ def read_settings(given: Mapping[str, Any], kind: type[Settings], place: str) ->
     known = kind.__struct_encode_fields__
     for name in given:
         if name not in known:
+            import difflib
+
             close = difflib.get_close_matches(name, known, n=1)
             remedy = f'Did you mean "{close[0]}"?' if close else f"Use {', '.join(known)}."
             raise Invalid(f'{place}: "{name}" is not a supported setting. {remedy}')

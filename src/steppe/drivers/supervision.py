@@ -53,8 +53,19 @@ class Supervisor:
 
     def reserve(self, launch_id: str) -> None:
         """Makes the launch's directory. Raises OSError."""
-        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+        self._make_directory()
         self.directory_of(launch_id).mkdir(exist_ok=True)
+
+    def warm_up(self) -> None:
+        """Has the launcher start while a first task is prepared. That task reports any error."""
+        if not self.launcher.has_started:
+            with contextlib.suppress(OSError):
+                self._make_directory()
+                self.launcher.warm_up()
+
+    def _make_directory(self) -> None:
+        if not self._directory.is_dir():
+            self._directory.mkdir(0o700, parents=True, exist_ok=True)
 
     async def start(self, launch_id: str, program: Program, logs: LogSettings | None) -> None:
         if await self.look_up(launch_id):
@@ -119,11 +130,17 @@ class Supervisor:
         await self._interrupt(launch_id, signal.SIGKILL)
         return await self.wait(launch_id)
 
+    async def kill(self, launch_id: str) -> None:
+        """Returns once nothing of the task is left."""
+        if isinstance(await self.look_up(launch_id), Running):
+            await self.signal(launch_id, signal.SIGKILL)
+            await self.wait(launch_id)
+
     async def forget(self, launch_id: str) -> None:
-        await self.signal(launch_id, signal.SIGKILL)
-        await self.wait(launch_id)
+        await self.kill(launch_id)
         with os_errors("forget the task"), contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._launch(launch_id).directory)
+            # Freeing the blocks of a file that has been synced may wait for the disk.
+            await asyncio.to_thread(shutil.rmtree, self._launch(launch_id).directory)
 
     def pids(self, launch_id: str) -> list[int]:
         """The PIDs of all the task's processes. It is slow, so call it in a thread."""
@@ -193,7 +210,7 @@ def _finished(launch: LaunchDirectory, start: StartRecord, result: ExitRecord) -
         exit_code=code,
         signal=number,
         before_reboot=not start.is_of_this_boot(),
-        interrupted=result.interrupted or Path(launch.path(STOPPED)).exists(),
+        interrupted=result.interrupted or os.access(launch.path(STOPPED), os.F_OK),
         exit_unknown=not known,
         message="" if known else "the exit code was lost when the task's keeper was killed",
     )

@@ -1,6 +1,5 @@
 """Reads a task's `config` that has nested blocks. Raises ValueError, naming the setting."""
 
-import difflib
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
@@ -52,6 +51,8 @@ def _block(given: Mapping[str, Any], kind: type[B], place: str, title: str = "")
     kinds, read = _kinds_of_fields(kind), {}
     for name, value in given.items():
         if name not in kinds:
+            import difflib
+
             close = difflib.get_close_matches(name, kinds, n=1)
             remedy = f'; did you mean "{close[0]}"?' if close else ""
             raise ValueError(f"{place or title} has no setting {quoted(name)}{remedy}")

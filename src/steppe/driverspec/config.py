@@ -23,7 +23,7 @@ class ValueRule(NamedTuple):
 
 def is_text(value: object) -> bool:
     """HCL lets a number or a boolean stand for a string."""
-    return isinstance(value, str | int | float) and "\0" not in str(value)
+    return "\0" not in value if isinstance(value, str) else isinstance(value, int | float)
 
 
 _TEXT = ValueRule("a string with no null character", is_text)

@@ -106,6 +106,12 @@ def diff_jobs(old: Job | None, new: Job | None, *, contextual: bool = False) -> 
     )
 
 
+def encode_diff(diff: JobDiff) -> msgspec.Raw:
+    """As JSON, a group at a time: the encoder lets no other thread run until it returns."""
+    groups = [msgspec.Raw(msgspec.json.encode(each)) for each in diff.task_groups]
+    return msgspec.Raw(msgspec.json.encode(replace(diff, task_groups=groups)))
+
+
 def annotate(diff: JobDiff, updates: Mapping[str, dict[str, int]]) -> JobDiff:
     """Add what the scheduler would do to each group, and which changes are the cause."""
     groups = (_annotate_group(each, updates.get(each.name, {})) for each in diff.task_groups)
@@ -160,8 +166,10 @@ class _Differ:
         )
 
     def _task(self, old: Any, new: Any) -> TaskDiff:
-        changed, objects = self.members(old, new, {"name"})
         name = (new or old).name
+        if old == new:
+            return TaskDiff(type=NONE, name=name)
+        changed, objects = self.members(old, new, {"name"})
         return TaskDiff(
             type=_change(old, new), name=name, fields=_changed(changed), objects=objects
         )

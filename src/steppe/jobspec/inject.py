@@ -25,7 +25,7 @@ def with_proxies(job: Job) -> Job:
 
 
 def _group(group: TaskGroup) -> TaskGroup:
-    if not any(service.connect for service in group.services):
+    if not (group.services and any(service.connect for service in group.services)):
         return group
     group = _with_ports(group)
     return replace(group, tasks=_tasks(group))

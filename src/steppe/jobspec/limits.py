@@ -12,6 +12,19 @@ MAX_NAME_LENGTH = 512
 # A task's name becomes part of file names, which hold 255 bytes.
 MAX_TASK_NAME_BYTES = 200
 
+# These apply to a job that is submitted. One that is already stored still runs, and can be scaled.
+# Of one group, together with those of its job, its tasks and their devices.
+MAX_CONSTRAINTS = 500
+MAX_AFFINITIES = 100
+MAX_SPREADS = 20
+MAX_PORTS = 5000
+MAX_DEVICES = 100
+MAX_VOLUMES = 100
+MAX_SPREAD_TARGETS = 1000
+MAX_DATACENTERS = 256
+# Characters in the attribute or the value of a constraint, an affinity or a spread.
+MAX_RULE_LENGTH = 8192
+
 MAX_CRON_LINES = 100
 MAX_CRON_LENGTH = 256
 MAX_VERSION_LENGTH = 256

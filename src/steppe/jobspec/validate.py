@@ -1,7 +1,8 @@
 """Validates a canonical job, with the rules in `rules/`. Each problem names its place and cause."""
 
 import re
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice
 
 from steppe.hcl.errors import quoted
 from steppe.jobspec import cron
@@ -32,6 +33,7 @@ from steppe.jobspec.rules.networks import check_networks
 from steppe.jobspec.rules.placement import check_pattern_cost, check_placement
 from steppe.jobspec.rules.policies import check_policies
 from steppe.jobspec.rules.services import check_services
+from steppe.jobspec.rules.sizes import check_sizes
 from steppe.jobspec.rules.tasks import check_environment, check_task
 from steppe.jobspec.rules.volumes import check_volumes
 from steppe.model.job import Job, ParameterizedJobConfig, PeriodicConfig, TaskGroup
@@ -39,7 +41,17 @@ from steppe.model.job import Job, ParameterizedJobConfig, PeriodicConfig, TaskGr
 
 def validate_job(job: Job) -> list[str]:
     """The job's problems. Empty if it is valid."""
-    return list(islice(_type_and_size(job), MAX_REPORTED)) or list(islice(_job(job), MAX_REPORTED))
+    first = chain(_type_and_size(job), check_sizes(job))
+    return _reported(first) or _reported(_job(job, job.task_groups))
+
+
+def validate_count(job: Job, group: TaskGroup) -> list[str]:
+    """The problems of a stored job, now that the count of one of its groups has been changed."""
+    return _reported(_job(job, [group]))
+
+
+def _reported(problems: Iterable[str]) -> list[str]:
+    return list(islice(problems, MAX_REPORTED))
 
 
 def _type_and_size(job: Job) -> Problems:
@@ -56,7 +68,7 @@ def _type_and_size(job: Job) -> Problems:
     yield from check_pattern_cost(job)
 
 
-def _job(job: Job) -> Problems:
+def _job(job: Job, groups: Iterable[TaskGroup]) -> Problems:
     yield from plain_name("the job's ID", job.id)
     if re.search(r"\s", job.id) or job.id in (".", ".."):
         yield f"the job's ID must not hold a space or be only dots, as {quoted(job.id)} does"
@@ -78,7 +90,7 @@ def _job(job: Job) -> Problems:
             f"the groups' counts add up to {total}; the limit is {MAX_TOTAL_COUNT}"
         )
     yield from unique("group", (group.name for group in job.task_groups))
-    for group in job.task_groups:
+    for group in groups:
         yield from within("group", group.name, _group(group, job.type))
 
 

@@ -16,7 +16,7 @@ R = TypeVar("R", bound=Record)
 
 def is_written_back(document: object) -> bool:
     """Whether it was read from a server, by a client that knows nothing of those fields."""
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or "jobmodifyindex" not in map(str.lower, document):
         return False
     fields = {key.lower(): value for key, value in document.items()}
     return bool(fields.get("jobmodifyindex")) and not {"dependson", "gang"} & fields.keys()

@@ -15,6 +15,7 @@ _LONGEST_ANSWER = 8 << 20
 _STATS_FILTER = (
     r"\.(version_text|update_rejected|update_failure|membership_(healthy|total)"
     r"|health_check\.success|workers_started|total_listeners_warming|live)$"
+    r"|^cluster\..*\.upstream_rq_total$"
     rf"|^listener\.{parts.PUBLIC}\.downstream_(pre_)?cx_active$"
 )
 _SUBSCRIPTIONS = {

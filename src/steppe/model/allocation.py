@@ -4,6 +4,7 @@ The servers write its desired status, and its node reports its client status. Th
 node that stops answering: the servers then mark its allocations `unknown` or `lost`.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from steppe.model.allocated import AllocatedResources
 from steppe.model.features import DEPENDENCIES, MOVES, RESTART_TURNS, RUNS, needs
-from steppe.model.metrics import AllocMetric
+from steppe.model.metrics import PlacedMetric
 from steppe.model.network import NetworkStatus
 from steppe.model.record import Record
 from steppe.model.task_state import OUTCOME_UNKNOWN, TaskState
@@ -82,7 +83,7 @@ class AllocResult(Record, frozen=True, kw_only=True):
 @needs(RESTART_TURNS, "condition")
 @needs(RESTART_TURNS, "restart_asked")
 @needs(RESTART_TURNS, "restart_granted")
-class Allocation(Record, frozen=True, kw_only=True):
+class Allocation(Record, frozen=True, omit_defaults=True):
     id: str
     namespace: str
     name: str  # job.group[index]
@@ -96,7 +97,7 @@ class Allocation(Record, frozen=True, kw_only=True):
     job_modify_index: int = 0
     job_create_index: int = 0
     allocated_resources: AllocatedResources = AllocatedResources()
-    metrics: AllocMetric | None = None
+    metrics: PlacedMetric | None = None  # copies share it, so its score may name no node
     decisions: tuple[Decision, ...] = ()
 
     desired_status: DesiredStatus = "run"
@@ -117,7 +118,7 @@ class Allocation(Record, frozen=True, kw_only=True):
 
     client_status: ClientStatus = "pending"
     client_description: str = ""
-    task_states: dict[str, TaskState] = {}
+    task_states: Mapping[str, TaskState] = {}  # a server holds them packed
     network_status: NetworkStatus | None = None
     result: AllocResult | None = None
     report_sequence: int = 0  # of the newest report, so that a late one changes nothing
@@ -174,6 +175,11 @@ class Allocation(Record, frozen=True, kw_only=True):
         is_restarting = bool(self.restart_asked) and self.restart_granted == self.restart_asked
         is_leaving = is_restarting or self.desired_transition.migrate or not self.is_wanted
         return is_healthy and self.client_status == "running" and not is_leaving
+
+    @property
+    def awaits_restart(self) -> bool:
+        """Whether it has asked for a turn to restart, and has yet to get it."""
+        return self.restart_asked not in (0, self.restart_granted) and self.is_live
 
     @property
     def has_relapsed(self) -> bool:

@@ -5,7 +5,7 @@ what may be stored while an older server runs, and which nodes may run a job.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 
@@ -41,6 +41,8 @@ DEPENDENCIES = Feature("dependencies", format=2)
 MAX_RUN_DURATION = Feature("max-run-duration", format=2)
 INGRESS = Feature("ingress", format=2, on_nodes=False)
 MOVES = Feature("moves", format=2, on_nodes=False)
+RESUMPTION = Feature("resumption", format=2, on_nodes=False)
+SHARED_METRICS = Feature("shared-metrics", format=2, on_nodes=False)
 REDEPLOY = Feature("redeploy", format=2)
 # Job settings that 0.1.0 stores, but that its nodes would ignore.
 CSI_PLUGINS = Feature("csi-plugins", format=1)
@@ -52,7 +54,8 @@ TRANSPARENT_PROXY = Feature("transparent-proxy", format=1)
 FEATURES: Features = frozenset({
     BATCH_QUEUE, CSI_PLUGINS, DEPENDENCIES, DEVICES, DNS_ZONE, EXTRA_CLAIMS, FIRST_RENDER_SCRIPTS,
     HISTORY, INGRESS, LOCKING, MAX_RUN_DURATION, MONITOR, MOVES, OWNER_ACCESS, REDEPLOY,
-    RESTART_TURNS, RUNS, SECRET_BLOCKS, STORAGE, TRANSPARENT_PROXY, VARIABLE_LOCKS,
+    RESTART_TURNS, RESUMPTION, RUNS, SECRET_BLOCKS, SHARED_METRICS, STORAGE, TRANSPARENT_PROXY,
+    VARIABLE_LOCKS,
 })  # fmt: skip
 
 
@@ -94,7 +97,7 @@ def missing_from(announced: Iterable[str]) -> Features:
 
 def used(record: object, among: Features) -> list[Feature]:
     """The features in `among` that the record uses, at any depth."""
-    if _strip(record, among) is record:  # the usual case, in one pass
+    if not among or _strip(record, among) is record:  # the usual case, in one pass
         return []
     return [each for each in sorted(among) if _strip(record, frozenset([each])) is not record]
 
@@ -117,7 +120,7 @@ def _strip(value: Any, missing: Features) -> Any:
         items = [_strip(each, missing) for each in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
             return tuple(each for each in items if each is not _REMOVED)
-    elif isinstance(value, dict):
+    elif isinstance(value, Mapping):
         entries = {key: _strip(each, missing) for key, each in value.items()}
         if any(entries[key] is not old for key, old in value.items()):
             return {key: each for key, each in entries.items() if each is not _REMOVED}
@@ -128,7 +131,7 @@ def _strip_record(record: msgspec.Struct, missing: Features) -> Any:
     parts, nested = _where_to_look(type(record), missing)
     changes = {}
     for name in nested:
-        if (new := _strip(old := getattr(record, name), missing)) is not old:
+        if (old := getattr(record, name)) and (new := _strip(old, missing)) is not old:
             changes[name] = new
     for _, name, values in parts:
         if not name:

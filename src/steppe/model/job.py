@@ -71,11 +71,15 @@ class TaskGroup(Record, frozen=True, kw_only=True):
     @property
     def all_services(self) -> list[Service]:
         """Its own, and those of its tasks."""
-        return [*self.services, *(each for task in self.tasks for each in task.services)]
+        found = list(self.services)
+        for task in self.tasks:
+            found += task.services
+        return found
 
     @property
     def starts_first(self) -> bool:
-        return any(each and each.start_first for each in (self.update, self.migrate))
+        update, migrate = self.update, self.migrate
+        return bool((update and update.start_first) or (migrate and migrate.start_first))
 
     def task(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)
@@ -200,7 +204,14 @@ class Job(Record, frozen=True, kw_only=True):
     @property
     def dependencies(self) -> list[Dependency]:
         """Those of the job and of all its groups."""
-        return [*self.depends_on, *(it for group in self.task_groups for it in group.depends_on)]
+        found = list(self.depends_on)
+        for group in self.task_groups:
+            found += group.depends_on
+        return found
+
+    @property
+    def has_csi_plugins(self) -> bool:
+        return any(group.csi_plugins for group in self.task_groups)
 
     def predecessors(self) -> dict[str, list[str]]:
         """For each group, those of this job that it depends on."""

@@ -126,6 +126,7 @@ class UpstreamStatus(Record, frozen=True, kw_only=True):
     address: str  # where the proxy listens for it
     instances: int  # that Envoy has been given
     healthy: int  # those that Envoy has not ejected for failing
+    requests: int | None = None  # since Envoy started. Over plain TCP, each connection is one
 
 
 class ProxyStatus(Record, frozen=True, kw_only=True):

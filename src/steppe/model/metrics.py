@@ -26,3 +26,7 @@ class AllocMetric(Record, frozen=True, kw_only=True):
     allocation_time: int = 0  # not measured, but strict clients need the field
     coalesced_failures: int = 0  # further placements that failed for the same reasons
     scores: tuple[NodeScore, ...] = msgspec.field(name="ScoreMetaData", default=())
+
+
+class PlacedMetric(AllocMetric, frozen=True, kw_only=True, omit_defaults=True):
+    """The metrics that an allocation keeps, most of whose fields are empty."""

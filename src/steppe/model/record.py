@@ -17,4 +17,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename=wire_name, gc=Fal
     Freezing is shallow: use tuples for sequences, and never edit a record's dictionaries.
     `gc=False` is safe because records form no cycles, and it saves the collector from visiting
     millions of them.
+
+    The most numerous records have `omit_defaults`, which makes their defaults part of the stored
+    format. The API shows those records through views that have every field.
     """

@@ -2,19 +2,25 @@
 
 The node dials, and opens with `Hello`. The server stores the node and its full report in one
 commit, answers `Welcome`, and sends a complete `Assignments`. From then on each side sends what
-has changed. Nothing carries over from one session to the next, so a lost message costs a
-reconnection and nothing more.
+has changed. A lost message costs a reconnection and nothing more.
+
+A node that reconnects first tries `Resume`, which has a digest in place of its reports. Unless the
+server has stored exactly those, it asks for a `Hello`.
 
 `Hello` and `Welcome` say which release sent them, and each side then sends only what the other
 has announced: see `steppe.model.features`.
 """
 
+import hashlib
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
+from msgspec.structs import asdict, replace
+
 from steppe.model.allocation import Allocation, AllocResult, ClientStatus, Condition
 from steppe.model.discovery import ServiceInstance
-from steppe.model.features import HISTORY, RESTART_TURNS, RUNS, needs
+from steppe.model.features import HISTORY, RESTART_TURNS, RESUMPTION, RUNS, needs
 from steppe.model.history import Position
 from steppe.model.job import Job
 from steppe.model.network import NetworkStatus
@@ -76,6 +82,28 @@ class Hello(Record, frozen=True, kw_only=True, tag="Hello"):
     has_strays: bool = False  # it has lost its store, and found tasks of its earlier life
 
 
+@needs(RESUMPTION)
+class Resume(Hello, frozen=True, kw_only=True, tag="Resume"):
+    """A `Hello` without reports, from a node that has applied all assignments up to `obeyed`."""
+
+    digest: bytes  # from `digest_of`
+
+    @classmethod
+    def of(cls, hello: Hello) -> "Resume":
+        digest = digest_of({each.id: each.sequence for each in hello.reports})
+        return cls(**asdict(replace(hello, reports=())), digest=digest)
+
+
+def digest_of(sequences: dict[str, int]) -> bytes:
+    """Of the report sequence of each allocation on a node, by its ID."""
+    return hashlib.sha256(msgspec.msgpack.encode(sequences, order="sorted")).digest()
+
+
+@needs(RESUMPTION)
+class HelloWanted(Record, frozen=True, kw_only=True, tag="HelloWanted"):
+    """The server's answer to a `Resume` that does not match its state."""
+
+
 class Reports(Record, frozen=True, kw_only=True, tag="Reports"):
     """Allocations that have changed. It is not acknowledged: the next `Hello` repeats them all."""
 
@@ -130,6 +158,7 @@ class Assignment(Record, frozen=True, kw_only=True):
 
 
 @needs(HISTORY, "position")
+@needs(RESUMPTION, "resumes")
 class Assignments(Record, frozen=True, kw_only=True, tag="Assignments"):
     """The node's allocations: all of them if `complete`, and otherwise those that changed.
 
@@ -141,6 +170,7 @@ class Assignments(Record, frozen=True, kw_only=True, tag="Assignments"):
     jobs: tuple[Job, ...]  # those of `assigned`: match on namespace, ID and `job_modify_index`
     removed: tuple[str, ...] = ()
     position: Position | None = None  # of the state that this, and all sent before it, came from
+    resumes: bool = False  # the first after a `Resume`: it has what has changed since `obeyed`
 
 
 class CallRequest(Record, frozen=True, kw_only=True, tag="CallRequest"):
@@ -167,8 +197,10 @@ class UnreadableMessage(NamedTuple):
     allocations: tuple[AllocationHeader, ...] = ()  # those whose assignment is not in `rest`
 
 
-FromNode: TypeAlias = Hello | Reports | NodeChanged | Heartbeat | Watch
-FromServer: TypeAlias = Welcome | Peers | Rejected | Assignments | Heartbeat | CallRequest | Found
+FromNode: TypeAlias = Hello | Resume | Reports | NodeChanged | Heartbeat | Watch
+FromServer: TypeAlias = (
+    Welcome | HelloWanted | Peers | Rejected | Assignments | Heartbeat | CallRequest | Found
+)
 
 NodeSession: TypeAlias = Channel[FromServer | UnreadableMessage, FromNode]  # the node's end
 ServerSession: TypeAlias = Channel[FromNode | UnreadableMessage, FromServer]  # the server's end

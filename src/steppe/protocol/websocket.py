@@ -9,13 +9,17 @@ from typing import Any, Generic, Protocol, cast
 import aiohttp
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
+from steppe.base.caches import SizedCache
+from steppe.model.job import Job
 from steppe.protocol.calls import Answer, Answering, Calling, FromCaller
 from steppe.protocol.channel import ChannelClosed, In, Out
 from steppe.protocol.headers import TOKEN_HEADER
+from steppe.protocol.lookups import Found, Lookup
 from steppe.protocol.relay import splice
 from steppe.protocol.salvage import salvage
-from steppe.protocol.session import FromNode, FromServer, NodeSession, ServerSession
+from steppe.protocol.session import Assignments, FromNode, FromServer, NodeSession, ServerSession
 from steppe.protocol.transport import ConnectionDropped, Transport
 
 # 0.1.0 accepts no other number. Changes to messages are negotiated as features instead.
@@ -33,6 +37,8 @@ _CLOSE_SECONDS = 1
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder_of = cache(msgspec.msgpack.Decoder)  # decoders are slow to make, and large
+_shared_frames: SizedCache[Lookup, tuple[Found, bytes]] = SizedCache(64 << 20)
+_encoded_jobs: SizedCache[int, tuple[Job, msgspec.Raw]] = SizedCache(32 << 20)
 
 
 class Dialer(Protocol):
@@ -64,7 +70,7 @@ class WebSocketChannel(Generic[In, Out]):
 
     async def send(self, message: Out) -> None:
         try:
-            await self._socket.send_bytes(_encode(message))
+            await self._socket.send_bytes(_frame(message))
         except ConnectionError as error:
             raise ChannelClosed("the connection has ended") from error
 
@@ -148,6 +154,26 @@ async def accept_session(request: web.Request) -> tuple[web.WebSocketResponse, S
 async def accept_call(request: web.Request) -> tuple[web.WebSocketResponse, Calling]:
     socket = await _accept(request)
     return socket, WebSocketChannel(socket, Answer)
+
+
+def _frame(message: object) -> bytes:
+    """Encode a message. A job or a list that goes to many nodes is encoded once."""
+    if isinstance(message, Assignments):
+        return _encode(replace(message, jobs=tuple(map(_encoded_job, message.jobs))))
+    if not (isinstance(message, Found) and (message.instances or message.routes or message.policy)):
+        return _encode(message)
+    if (cached := _shared_frames.get(message.lookup)) and cached[0] is message:
+        return cached[1]
+    frame = _encode(message)
+    _shared_frames.put(message.lookup, (message, frame), 2 * len(frame))
+    return frame
+
+
+def _encoded_job(job: Job) -> msgspec.Raw:
+    if not (cached := _encoded_jobs.get(id(job))):  # the entry keeps the job, and so its ID
+        data = _encode(job)
+        cached = _encoded_jobs.put(id(job), (job, msgspec.Raw(data)), 3 * len(data))
+    return cached[1]
 
 
 def _check_version(request: web.Request) -> None:

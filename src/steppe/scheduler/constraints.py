@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
+from steppe.base.caches import sized_cache
+from steppe.jobspec.limits import MAX_PATTERN_MEMORY
 from steppe.jobspec.versions import version_matches
 from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Node
@@ -16,6 +18,7 @@ Reader: TypeAlias = Callable[[Node], str | None]  # None: the node has no such p
 NODE_ID = "${node.unique.id}"
 DISTINCT = ("distinct_hosts", "distinct_property")
 
+_LONGEST_CACHED = 256
 _FIELDS = {
     "node.unique.id": "id",
     "node.unique.name": "name",
@@ -25,9 +28,12 @@ _FIELDS = {
 }
 
 
-@lru_cache(maxsize=1024)
 def reader(target: str) -> Reader:
     """A function that reads a target such as `${meta.rack}` from a node. Other text is literal."""
+    return _cached_reader(target) if len(target) <= _LONGEST_CACHED else _reader(target)
+
+
+def _reader(target: str) -> Reader:
     if not (target.startswith("${") and target.endswith("}")):
         return lambda _: target
     name = target[2:-1]
@@ -39,6 +45,9 @@ def reader(target: str) -> Reader:
     if table == "meta":
         return lambda node: node.meta.get(key)
     return lambda _: None
+
+
+_cached_reader = lru_cache(1024)(_reader)
 
 
 def group_constraints(group: TaskGroup) -> list[Constraint]:
@@ -54,7 +63,6 @@ def meets(node: Node, rule: Constraint | Affinity) -> bool:
     return compare(reader(rule.l_target)(node), rule.operand, reader(rule.r_target)(node))
 
 
-@lru_cache(maxsize=4096)  # a large cluster has few distinct values
 def compare(left: str | None, operand: str, right: str | None) -> bool:
     match operand:
         case "is_set":
@@ -63,7 +71,16 @@ def compare(left: str | None, operand: str, right: str | None) -> bool:
             return left is None
         case "!=" | "not":
             return left != right
-    return left is not None and right is not None and _COMPARISONS[operand](left, right)
+        case "=" | "==" | "is":
+            return left is not None and left == right
+    return left is not None and right is not None and _holds((left, operand, right))
+
+
+# A large cluster has few distinct values.
+@sized_cache(4 * 2**20, lambda comparison: sum(map(len, comparison)))
+def _holds(comparison: tuple[str, str, str]) -> bool:
+    left, operand, right = comparison
+    return _COMPARISONS[operand](left, right)
 
 
 def _ordered(order: Callable[[Any, Any], bool], left: str, right: str) -> bool:
@@ -78,7 +95,7 @@ def _ordered(order: Callable[[Any, Any], bool], left: str, right: str) -> bool:
 
 def _matches(text: str, pattern: str) -> bool:
     try:
-        return compile_pattern(pattern).search(text) is not None
+        return compile_pattern(pattern, MAX_PATTERN_MEMORY).search(text) is not None
     except BadPattern:  # it came from a node's property, so registration could not check it
         return False
 
@@ -92,9 +109,6 @@ def _contains_all(have: str, want: str) -> bool:
 
 
 _COMPARISONS: dict[str, Callable[[str, str], bool]] = {
-    "=": operator.eq,
-    "==": operator.eq,
-    "is": operator.eq,
     "<": partial(_ordered, operator.lt),
     "<=": partial(_ordered, operator.le),
     ">": partial(_ordered, operator.gt),

@@ -1,12 +1,15 @@
 """Enforces `distinct_hosts` and `distinct_property`, which depend on the other allocations."""
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Node
 from steppe.model.placement import Constraint
 from steppe.scheduler.constraints import NODE_ID, group_constraints, reader
+from steppe.scheduler.tally import tally
+from steppe.state.tables import State
 
 # A rule's index, and the node's value of its property.
 UsageKey: TypeAlias = tuple[int, str | None]
@@ -18,6 +21,10 @@ class _Rule(NamedTuple):
     target: str
     limit: int
     whole_job: bool
+
+    @property
+    def is_one_per_node(self) -> bool:
+        return (self.target, self.limit) == (NODE_ID, 1)
 
 
 class DistinctViolation(NamedTuple):
@@ -34,7 +41,7 @@ class DistinctConstraints:
             *(rule for each in job.constraints if (rule := _rule(each, whole_job=True))),
             *(rule for each in group_constraints(group) if (rule := _rule(each, whole_job=False))),
         ]
-        self._used: dict[UsageKey, int] = defaultdict(int)
+        self._used: list[Counter[str | None]] = [Counter() for _ in self._rules]  # by value
 
     def __bool__(self) -> bool:
         return bool(self._rules)
@@ -46,19 +53,29 @@ class DistinctConstraints:
         """Count an allocation of any of the job's groups. With `times=-1`, uncount it."""
         if not self._rules:
             return
-        for rule, key in zip(self._rules, self.usage_keys(node), strict=True):
+        for rule, used in zip(self._rules, self._used, strict=True):
             if rule.whole_job or group == self._group:
-                self._used[key] += times
+                used[reader(rule.target)(node)] += times
+
+    @property
+    def is_one_per_node(self) -> bool:
+        return any(rule.is_one_per_node for rule in self._rules)
+
+    def add_all(self, state: State, group: str, copies: Mapping[str, int]) -> None:
+        """Like `add`, for a group's copies by node."""
+        for rule, used in zip(self._rules, self._used, strict=True):
+            if rule.whole_job or group == self._group:
+                used.update(copies if rule.target == NODE_ID else tally(state, rule.target, copies))
 
     def violation(self, node: Node) -> DistinctViolation | None:
         """The constraint that one more allocation on the node would break, if any."""
         if not self._rules:
             return None
         for rule, key in zip(self._rules, self.usage_keys(node), strict=True):
-            value, used = key[1], self._used[key]
+            used = self._used[key[0]][value := key[1]]
             if value is None:
                 return DistinctViolation(key, f'missing property "{rule.target}"')
-            if used >= rule.limit and (rule.target, rule.limit) == (NODE_ID, 1):
+            if used >= rule.limit and rule.is_one_per_node:
                 return DistinctViolation(key, "distinct_hosts")
             if used >= rule.limit:
                 reason = f"distinct_property: {rule.target}={value} used by {used} allocs"

@@ -7,10 +7,12 @@ from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Fingerprint
 from steppe.model.release import VERSION_ATTRIBUTE, missing_on
 
+_ON_NODES = frozenset(each for each in FEATURES if each.on_nodes)
+
 
 class NodeFeatures:
     def __init__(self, job: Job, group: TaskGroup) -> None:
-        self.needed = used(replace(job, task_groups=(group,)), FEATURES)
+        self.needed = used(replace(job, task_groups=(group,)), _ON_NODES)
 
     def why_unsupported(self, node: Fingerprint) -> str:
         """A message that names the first missing feature, or "" if the node has them all."""

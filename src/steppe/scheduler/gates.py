@@ -152,7 +152,7 @@ class _GateDecider:
 
     def _result(self, target: Job, group: TaskGroup) -> StepResult | None:
         state = self._state
-        if (target.job_modify_index, group.name) in state.classified_allocs[target.key].steady:
+        if state.classified_allocs[target.key].has_steady(group.name, target.job_modify_index):
             return None  # some of it runs, so spare a look at every copy
         stored = state.workflow_of(target)
         gates = self._gates if target is self._job else stored.gates if stored else {}

@@ -16,7 +16,8 @@ from steppe.state.counts import add_count
 from steppe.state.tables import State
 
 _MAX_CACHES = 32  # caches, for each state
-_NODES_PER_STEP = 2000
+_NODES_PER_STEP = 500
+_USUAL_KEY_BYTES = 400  # filtering a node costs about as much more as a group's key is longer
 
 BucketKey: TypeAlias = tuple[int, int, Hashable]  # free CPU, free memory, other traits
 
@@ -37,6 +38,7 @@ class FeasibleNodeCache:
     ) -> None:
         """Nodes with equal `traits` and equal usage have equal scores."""
         self._filter, self._traits = filter_node, traits
+        self.nodes_per_step = _NODES_PER_STEP
         self._revision = 0
         self._stale: dict[str, None] = {}
         self._results: dict[str, tuple[Node, FilterResult | None]] = {}
@@ -54,7 +56,7 @@ class FeasibleNodeCache:
             if changed is None:
                 changed = [*self._results, *(node.id for node in state.nodes)]
             self._stale.update(dict.fromkeys(changed))
-            for node_id in list(islice(self._stale, _NODES_PER_STEP)):
+            for node_id in list(islice(self._stale, self.nodes_per_step)):
                 self._refresh_node(state, node_id)
                 del self._stale[node_id]
             if not self._stale:
@@ -132,6 +134,8 @@ def get_cache(state: State, key: bytes, make: Callable[[], FeasibleNodeCache]) -
     """The cache for this key. Evicts the least recently used, which changes no decision."""
     caches = _caches.setdefault(state, {})
     caches[key] = caches.pop(key) if key in caches else make()
+    if len(key) > _USUAL_KEY_BYTES:
+        caches[key].nodes_per_step = 1 + _NODES_PER_STEP * _USUAL_KEY_BYTES // len(key)
     if len(caches) > _MAX_CACHES:
         del caches[next(iter(caches))]
     return caches[key]

@@ -1,7 +1,7 @@
 """Picks the best node for each allocation of a group, without scoring every node every time.
 
 Nodes that would score the same form a bucket (see `node_cache.py`). One node of each bucket is in
-the ranking at a time, under an upper bound of its score. It gets its exact score when it reaches
+the ranking at a time: the one with the fewest copies of the group. It is checked when it reaches
 the top, and is scored again only when its load changes.
 """
 
@@ -10,15 +10,17 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import Algorithm, NodePoolScheduling
+from steppe.model.features import SHARED_METRICS
 from steppe.model.job import Job, TaskGroup
-from steppe.model.metrics import AllocMetric
+from steppe.model.metrics import AllocMetric, NodeScore, PlacedMetric
 from steppe.model.node import Node
 from steppe.scheduler.distinct import DistinctConstraints, UsageKey
 from steppe.scheduler.feasibility import CandidateNodes
+from steppe.scheduler.pacing import extra_placement_cost
 from steppe.scheduler.plan_builder import PlanBuilder
 from steppe.scheduler.preemption import eviction_cost, find_victims, may_preempt
 from steppe.scheduler.ranking import Ranking
@@ -41,7 +43,7 @@ class _Queue(NamedTuple):
 
     node_ids: Iterator[str]
     values: SpreadValues
-    upper_bound: float
+    base_score: float
 
 
 class NodePicker:
@@ -56,20 +58,26 @@ class NodePicker:
         self._builder, self._group = builder, group.name
         self._preempts = may_preempt(builder.state, builder.job)
         self.nodes, self.metric, self._node_cache, self.volumes = candidates
+        self._unscored = PlacedMetric(**asdict(self.metric))
         algorithm, oversubscribe = settings_for(builder.state, job)
         self.resources = GroupResources(group, self.volumes, oversubscribe=oversubscribe)
         samples = (self.nodes.get(each[0]) for each in self._node_cache.buckets.values())
-        self.scorer = Scorer(job, group, self.resources, algorithm, filter(None, samples))
+        self.scorer = Scorer(
+            job, group, self.resources, algorithm, filter(None, samples), builder.pacer
+        )
+        self._extra_cost = extra_placement_cost(job, group)
+        builder.pacer.charge(self._extra_cost)
         self._distinct = DistinctConstraints(job, group)
         self._with_room: Ranking | None = None  # each is built when it is first needed
         self._by_eviction: Ranking | None = None
         self._blocked_nodes: dict[UsageKey, list[str]] = defaultdict(list)
         self._queues: dict[str, _Queue] = {}  # by the ID of the bucket's ranked node
         self._scored: set[str] = set()
+        self._metrics: dict[tuple[float, ...], PlacedMetric] = {}  # by the terms of the score
         self._stale: dict[str, None] = {}  # nodes whose load has changed since the last pick
-        for name in builder.group_names() if self._distinct else [group.name]:
-            for node_id, copies in builder.live_by_node(name).items():
-                self._add(name, node_id, copies)
+        self.scorer.start_with(builder.state, builder.live_by_node(group.name))
+        for name in builder.group_names() if self._distinct else ():
+            self._distinct.add_all(builder.state, name, builder.live_by_node(name))
         for each in builder.copies(group.name) if group.starts_first else ():
             if each.is_live and (old := builder.state.allocations.get(each.succeeds)):
                 self.weigh(old, -1)
@@ -79,6 +87,7 @@ class NodePicker:
 
         The builder's usage must already include the change.
         """
+        self._builder.pacer.charge(self._extra_cost)
         if node := self._add(allocation.task_group, allocation.node_id, times):
             self._note_change(node, times)
 
@@ -96,6 +105,16 @@ class NodePicker:
                     self._rescore(node_id)
             if self._with_room:
                 self._with_room.reconsider(self.scorer.spreads.values(node))
+
+    def metric_with(self, score: NodeScore) -> PlacedMetric:
+        """The metrics of a placement. Copies that scored the same share them, to save memory."""
+        if SHARED_METRICS in self._builder.state.disabled_features:
+            return replace(self._unscored, scores=(score,))
+        terms = tuple(score.scores.values())
+        if not (metric := self._metrics.get(terms)):
+            metric = replace(self._unscored, scores=(replace(score, node_id=""),))
+            self._metrics[terms] = metric
+        return metric
 
     def admits(self, node_id: str) -> bool:
         """Whether the constraints allow another allocation on the node."""
@@ -182,12 +201,15 @@ class NodePicker:
         for node in filter(None, map(self.nodes.get, self._builder.touched_nodes())):
             self._score_room(ranking, node)
         cpu, memory_mb = self.resources.least_cpu, self.resources.memory_mb
+        in_order = self.scorer.fewest_copies_first
+        if self._distinct.is_one_per_node:
+            in_order = self.scorer.without_copies
         for (spare_cpu, spare_memory_mb, _), bucket in self._node_cache.buckets.items():
             if spare_cpu >= cpu and spare_memory_mb >= memory_mb:
                 node = state.nodes[bucket[0]]
-                upper_bound = self.scorer.upper_bound(node, state.usage[node.id])
+                base_score = self.scorer.base_score(node, state.usage[node.id])
                 values = self.scorer.spreads.values(node)
-                self._advance(ranking, _Queue(iter(bucket.copy()), values, upper_bound))
+                self._advance(ranking, _Queue(in_order(bucket.copy()), values, base_score))
         return ranking
 
     def _advance(self, ranking: Ranking, queue: _Queue) -> None:
@@ -195,7 +217,9 @@ class NodePicker:
         for node_id in queue.node_ids:
             if node_id not in self._scored and node_id in self.nodes:
                 self._queues[node_id] = queue
-                ranking.put(node_id, queue.values, queue.upper_bound)
+                ranking.put(
+                    node_id, queue.values, queue.base_score + self.scorer.anti_affinity(node_id)
+                )
                 return
 
     def _best_with_room(self, penalized: Collection[str]) -> str | None:

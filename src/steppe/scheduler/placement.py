@@ -230,7 +230,7 @@ class _Placer:
             job_modify_index=job.job_modify_index,
             job_create_index=job.create_index,
             allocated_resources=picker.resources.assign(node, usage, builder.rng),
-            metrics=replace(picker.metric, scores=(score,)),
+            metrics=picker.metric_with(score),
             decisions=(Decision(time=builder.now, reason=reason),),
             deployment_id=request.deployment_id,
             deployment_status=AllocDeploymentStatus(canary=True) if request.canary else None,

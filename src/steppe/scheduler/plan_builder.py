@@ -22,7 +22,7 @@ from steppe.scheduler.pacing import SCAN_COST, YieldPacer
 from steppe.scheduler.plan import DesiredUpdates, Plan
 from steppe.scheduler.quota import QuotaBudget
 from steppe.scheduler.reservations import Reserved
-from steppe.scheduler.skipping import split_steady
+from steppe.scheduler.skipping import SkippedSlots, split_steady, split_steady_system
 from steppe.scheduler.volumes import volume_needs
 from steppe.state.counts import add_count
 from steppe.state.steps import Steps, slices
@@ -60,9 +60,9 @@ class PlanBuilder:
             node_id: [each.copy() for each in usages]
             for node_id, usages in (reserved or {}).items()
         }
-        # `stored` may include the allocations of a purged job with the same ID.
-        split = split_steady(state, job) if skip_steady else None
-        self.stored, self.skipped = split or (list(state.allocations_of_job[job.key]), {})
+        self._skips_steady = skip_steady
+        self.stored: list[Allocation] = []  # may include those of a purged job with the same ID
+        self.skipped: dict[str, SkippedSlots] = {}
         self.deployment: Deployment | None = None  # of the job's current version
         self.cancelled: list[Deployment] = []
         self.budget = QuotaBudget(state, job.namespace)
@@ -95,6 +95,15 @@ class PlanBuilder:
 
     def gather(self) -> Steps[None]:
         """Index the job's stored allocations by group. Call this first."""
+        state, job, split = self.state, self.job, None
+        if self.is_system and not (job.stop or job.is_template):
+            for group in job.task_groups:
+                yield from self.find_candidates(job, group)
+        if self._skips_steady and job.type == "system":
+            split = split_steady_system(state, job, lambda group: self.candidates(group).nodes)
+        elif self._skips_steady and not self.is_system:
+            split = split_steady(state, job)
+        self.stored, self.skipped = split or (list(state.allocations_of_job[job.key]), {})
         for part in slices(self.stored):
             for each in filter(self.owns, part):
                 self._groups[each.task_group][each.id] = each
@@ -179,7 +188,7 @@ class PlanBuilder:
         return self._candidates[key]
 
     def candidates(self, group: TaskGroup) -> CandidateNodes:
-        """The feasible nodes of a system job's group, which `build_plan` finds at the start."""
+        """The feasible nodes of a system job's group, which `gather` finds."""
         return self._candidates[self.job.job_modify_index, group.name]
 
     def place(self, allocation: Allocation, kind: PlacementKind) -> None:
@@ -294,7 +303,7 @@ class PlanBuilder:
                 of_group[kind] += 1
             of_group["preemptions"] = self._preemptions[name]
         for name, skipped in self.skipped.items():
-            counts[name]["ignore"] = sum(skipped.on_node.values())
+            counts[name]["ignore"] = skipped.total
         for part in slices(self.stored):
             for old in part:
                 if old.is_live and (change := self._change_kind(old)):

@@ -24,8 +24,9 @@ class QuotaBudget:
             self._device_limits = {each.name: each.count for each in limit.devices if each.count}
             self._namespaces = {each.name for each in state.consumption.namespaces_of[self.quota]}
         self._used = {pool: state.consumption.charge(self.quota, pool) for pool in self._limits}
-        live = (each for each in state.allocations if each.is_live)
-        self._used_devices = self._devices(live) if self._device_limits else Counter()
+        self._used_devices = {
+            name: state.consumption.devices(self.quota, name) for name in self._device_limits
+        }
 
     def add_usage(self, allocation: Allocation, times: int = 1) -> None:
         """Count the allocation against the quota. With `times=-1`, release it."""

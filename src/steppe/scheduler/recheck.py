@@ -25,14 +25,14 @@ def fits(state: State, plan: Plan) -> Steps[bool]:
     for part in slices(each for each in plan.placed if each.is_live):
         for each in part:
             node, usage = state.nodes.get(each.node_id), usage_of(each.node_id)
-            if not (node and node.takes_work and _has_room(node, usage, each.allocated_resources)):
+            if not (node and node.takes_work and has_room(node, usage, each.allocated_resources)):
                 return False
             usage.add(each.allocated_resources)
         yield
     return True
 
 
-def _has_room(node: Node, usage: NodeUsage, share: AllocatedResources) -> bool:
+def has_room(node: Node, usage: NodeUsage, share: AllocatedResources) -> bool:
     return (
         not share.shared.volumes  # others may have taken them anywhere: it is planned again
         and usage.devices.keys().isdisjoint(share.devices)

@@ -13,7 +13,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Node
 from steppe.scheduler.distinct import DistinctConstraints
-from steppe.scheduler.feasibility import Feasibility
+from steppe.scheduler.feasibility import feasibility_of
 from steppe.scheduler.resources import GroupResources
 from steppe.scheduler.volumes import volume_needs
 from steppe.state.steps import run_at_once
@@ -50,7 +50,7 @@ def demands_of(state: State, job: Job, entry: Evaluation) -> list[Demand]:
     for group in job.task_groups:
         if copies := entry.queued_allocations.get(group.name):
             volumes = volume_needs(state, job, group)
-            nodes = run_at_once(Feasibility(job, group).candidates(state, volumes)).nodes
+            nodes = run_at_once(feasibility_of(job, group).candidates(state, volumes)).nodes
             resources = GroupResources(group, volumes, oversubscribe=False)
             found.append(Demand(group, copies, nodes, resources))
     return sorted(found, key=lambda each: -each.resources.memory_mb)

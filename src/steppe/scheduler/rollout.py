@@ -99,14 +99,16 @@ def _resized(builder: PlanBuilder, group: TaskGroup, deployment: Deployment) -> 
     copies = list(filter(takes_part, builder.copies(group.name)))
     # Keep the total at 1 or more: losing every node must not complete the deployment.
     least = min(part.desired_total, 1) if deployment.create_index else 0
-    total = max(len({each.node_id for each in copies}), least)
+    skipped = builder.skipped.get(group.name)
+    total = max(len({each.node_id for each in copies}) + (skipped.total if skipped else 0), least)
     if part.desired_total <= part.healthy_allocs < total:
         part = replace(part, require_progress_by=None)  # it was done, so its deadline starts anew
     part = replace(part, desired_total=total)
     if not part.awaits_promotion:
         return part
     possible = {each.node_id for each in copies if each.is_canary or not builder.is_current(each)}
-    return replace(part, desired_canaries=min(part.desired_canaries, max(len(possible), 1)))
+    most = max(len(possible) + (skipped.outdated if skipped else 0), 1)
+    return replace(part, desired_canaries=min(part.desired_canaries, most))
 
 
 class Rollout:

@@ -72,8 +72,6 @@ def build_plan(builder: PlanBuilder) -> Steps[Plan]:
     job = builder.job
     groups = () if job.stop or job.is_template else job.task_groups
     yield from builder.gather()
-    for group in groups if builder.is_system else ():
-        yield from builder.find_candidates(job, group)
     for group in groups:
         yield from reconcile_reconnected(builder, group)
     cancel_superseded(builder)

@@ -1,14 +1,17 @@
 """Scores a node for a group's next allocation: bin packing, affinities and spread."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from steppe.model.cluster import Algorithm
 from steppe.model.job import Job, TaskGroup
 from steppe.model.metrics import NodeScore
 from steppe.model.node import Node
 from steppe.scheduler.constraints import affinities, meets
+from steppe.scheduler.pacing import RULE_COST, YieldPacer
 from steppe.scheduler.resources import GroupResources
 from steppe.scheduler.spread import Spreads
+from steppe.state.tables import State
 from steppe.state.usage import NodeUsage
 
 RESCHEDULE_PENALTY = -1.0
@@ -24,15 +27,31 @@ class Scorer:
         resources: GroupResources,
         algorithm: Algorithm,
         nodes: Iterable[Node],
+        pacer: YieldPacer,
     ) -> None:
         self._resources, self._algorithm, self._count = resources, algorithm, max(group.count, 1)
         self._affinities = affinities(job, group)
         self._weights = sum(abs(each.weight) for each in self._affinities)
         self._copies: dict[str, int] = {}  # by node
-        self.spreads = Spreads([*job.spreads, *group.spreads], group.count, nodes)
+        self._affinity_of: dict[str, float] = {}  # by node
+        self._pacer = pacer
+        self.spreads = Spreads([*job.spreads, *group.spreads], group.count, nodes, pacer)
         self._is_spread = bool(self.spreads)
         # The same divisor on every node, so that two allocations' scores can be compared.
         self._divisor = 1 + bool(self._weights) + self._is_spread
+
+    def start_with(self, state: State, copies: dict[str, int]) -> None:
+        """Take over the count of the group's live allocations on each node."""
+        self._copies = copies
+        self.spreads.add_all(state, copies)
+
+    def without_copies(self, node_ids: list[str]) -> Iterator[str]:
+        return filterfalse(self._copies.__contains__, node_ids)
+
+    def fewest_copies_first(self, node_ids: list[str]) -> Iterator[str]:
+        copies = self._copies
+        yield from self.without_copies(node_ids)
+        yield from sorted(filter(copies.__contains__, node_ids), key=copies.__getitem__)
 
     def add(self, node: Node, times: int = 1) -> None:
         """Count an allocation of the group. With `times=-1`, uncount it."""
@@ -41,9 +60,9 @@ class Scorer:
 
     def node_score(self, node: Node, usage: NodeUsage) -> float:
         """The score without spread, so the part that allocations on other nodes do not change."""
-        return self._binpack(node, usage) + self._anti_affinity(node) + self._affinity(node)
+        return self.base_score(node, usage) + self.anti_affinity(node.id)
 
-    def upper_bound(self, node: Node, usage: NodeUsage) -> float:
+    def base_score(self, node: Node, usage: NodeUsage) -> float:
         """What `node_score` would be if the node had no allocation of the group."""
         return self._binpack(node, usage) + self._affinity(node)
 
@@ -53,13 +72,13 @@ class Scorer:
     def preference(self, node: Node) -> float:
         """The part of the score that the job asks for, so without bin packing."""
         spread = self.spreads.score(self.spreads.values(node))
-        return spread + self._anti_affinity(node) + self._affinity(node)
+        return spread + self.anti_affinity(node.id) + self._affinity(node)
 
     def record(self, node: Node, usage: NodeUsage, *, penalized: bool) -> NodeScore:
         """The score term by term, as it is stored in the allocation's metrics."""
         scores = {
             "binpack": self._binpack(node, usage),
-            "job-anti-affinity": self._anti_affinity(node),
+            "job-anti-affinity": self.anti_affinity(node.id),
             "node-affinity": self._affinity(node),
             "node-reschedule-penalty": RESCHEDULE_PENALTY if penalized else 0.0,
         }
@@ -77,8 +96,8 @@ class Scorer:
         emptiness: float = (10.0**free_cpu + 10.0**free_memory - 2) / 18
         return emptiness if self._algorithm == "spread" else 1 - emptiness
 
-    def _anti_affinity(self, node: Node) -> float:
-        copies = self._copies.get(node.id)
+    def anti_affinity(self, node_id: str) -> float:
+        copies = self._copies.get(node_id)
         return -(copies + 1) / self._count if copies else 0.0
 
     def _affinity(self, node: Node) -> float:
@@ -86,8 +105,11 @@ class Scorer:
         score = devices.affinity(node) if devices.requests else 0.0
         if not self._weights:
             return score
-        met = sum(each.weight for each in self._affinities if meets(node, each))
-        return score + met / self._weights
+        if (affinity := self._affinity_of.get(node.id)) is None:
+            met = sum(each.weight for each in self._affinities if meets(node, each))
+            affinity = self._affinity_of[node.id] = met / self._weights
+            self._pacer.charge(RULE_COST * len(self._affinities))
+        return score + affinity
 
 
 def _clamp(score: float) -> float:

@@ -14,6 +14,7 @@ from steppe.model.job import Job
 from steppe.scheduler.feasibility import common_part
 from steppe.scheduler.picker import settings_for
 from steppe.scheduler.plan import DesiredUpdates, Plan
+from steppe.scheduler.recheck import has_room
 from steppe.state.tables import State
 
 
@@ -51,16 +52,7 @@ def _is_simple(state: State, job: Job) -> bool:
 
 
 def _fits_again(state: State, last: Allocation) -> bool:
-    held, node, usage = (
-        last.allocated_resources,
-        state.nodes[last.node_id],
-        state.usage[last.node_id],
-    )
-    if last.previous_allocation or last.preempted_allocations:
+    held = last.allocated_resources
+    if last.previous_allocation or last.preempted_allocations or held.shared.ports:
         return False
-    return (
-        not (held.shared.ports or held.cores or held.devices)
-        and usage.cpu + held.peak_cpu <= node.usable_cpu
-        and usage.memory_mb + held.peak_memory_mb <= node.usable_memory_mb
-        and usage.disk_mb + held.shared.disk_mb <= node.usable_disk_mb
-    )
+    return has_room(state.nodes[last.node_id], state.usage[last.node_id], held)

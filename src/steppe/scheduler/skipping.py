@@ -1,13 +1,15 @@
 """A shortcut for large jobs: finds the slots that need no change, so that a plan can skip them."""
 
-from heapq import nsmallest
-from itertools import filterfalse
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from itertools import filterfalse, islice
+from typing import Any, NamedTuple, TypeAlias
 
 from steppe.jobspec.changes import needs_replacement
 from steppe.model.allocation import Allocation
 from steppe.model.job import Job, TaskGroup
-from steppe.state.classified_allocs import ClassifiedAllocs, SteadyAllocs
+from steppe.model.node import Node
+from steppe.scheduler.feasibility import feasibility_of
+from steppe.state.classified_allocs import ClassifiedAllocs, S, SteadyAllocs
 from steppe.state.counts import add_count
 from steppe.state.tables import State
 
@@ -15,41 +17,94 @@ from steppe.state.tables import State
 class SkippedSlots(NamedTuple):
     """A summary of a group's skipped slots. Each holds one steady allocation and nothing else."""
 
+    total: int
     on_node: dict[str, int]  # how many skipped allocations each node has
-    open_indexes: list[int]  # the slots that are not skipped
+    unskipped: list[Any]  # the other slots: indexes or, in a system job, the IDs of nodes
     outdated: int  # how many skipped allocations still run the earlier version
+
+
+Split: TypeAlias = tuple[list[Allocation], dict[str, SkippedSlots]]  # those to examine; by group
 
 
 class FullPassNeeded(Exception):
     """The rollout could update allocations that were skipped, so plan again without skipping."""
 
 
-def split_steady(state: State, job: Job) -> tuple[list[Allocation], dict[str, SkippedSlots]] | None:
-    """The allocations to examine, and each group's skipped slots. None if none can be skipped."""
-    classified = state.classified_allocs[job.key]
-    # A system job's slots come and go with the nodes.
-    if not classified.steady or job.type not in ("service", "batch") or job.stop or job.is_template:
+def split_steady(state: State, job: Job) -> Split | None:
+    """For a service or batch job. None if nothing can be skipped."""
+
+    def doubtful(group: TaskGroup, steady: SteadyAllocs[int], examined: set[int]) -> set[int]:
+        known = len(steady.by_slot) + sum(each not in steady.by_slot for each in examined)
+        if known - sum(each >= group.count for each in examined) == group.count:
+            return set()
+        return set(filterfalse(steady.by_slot.__contains__, range(group.count)))
+
+    return _split(state, job, state.classified_allocs[job.key], doubtful)
+
+
+def split_steady_system(
+    state: State, job: Job, candidates: Callable[[TaskGroup], Mapping[str, Node]]
+) -> Split | None:
+    """For a system job, whose slots come and go with the nodes."""
+    deployment = state.latest_deployment(job.key)
+    if deployment and deployment.job_modify_index != job.job_modify_index:
+        deployment = None
+    for group in job.task_groups:
+        # A new deployment takes its number of canaries from all allocations.
+        if group.count != 1 or (group.update and group.update.canary and not deployment):
+            return None
+    classified = state.classified_system_allocs[job.key]
+    is_at_rest = deployment is not None and not deployment.is_active
+    is_at_rest |= not any(each.update and each.update.max_parallel for each in job.task_groups)
+
+    def doubtful(group: TaskGroup, steady: SteadyAllocs[str], _: set[str]) -> set[str]:
+        feasible, allows = candidates(group), feasibility_of(job, group).allows
+        found = set(filterfalse(steady.by_slot.__contains__, feasible))
+        for node_id in filterfalse(feasible.__contains__, steady.by_slot):
+            # One that only takes no new work, as in a drain, keeps what it has.
+            is_current = steady.by_slot[node_id].job_modify_index == job.job_modify_index
+            node = state.nodes.get(node_id)
+            if not (is_at_rest and is_current and node and allows(node)):
+                found.add(node_id)
+        return found
+
+    return _split(state, job, classified, doubtful)
+
+
+def _split(
+    state: State,
+    job: Job,
+    classified: ClassifiedAllocs[S],
+    doubtful: Callable[[TaskGroup, SteadyAllocs[S], set[S]], set[S]],
+) -> Split | None:
+    """`doubtful` gives further slots that need a look, such as the empty ones."""
+    if not classified.steady or job.stop or job.is_template:
         return None
     earlier = [version for _, version in classified.live if version != job.job_modify_index]
-    if earlier and not _is_simple_rollout(state, job, earlier):
+    if earlier and not _is_simple_rollout(state, job, classified, earlier):
         return None
     to_examine, skipped = list(classified.others.values()), {}
     for group in job.task_groups:
-        new = classified.steady.get((job.job_modify_index, group.name)) or SteadyAllocs()
-        old = (
-            classified.steady.get((earlier[0], group.name)) if earlier else None
-        ) or SteadyAllocs()
-        examined = _indexes_to_examine(classified, group, new, old, is_rolling=bool(earlier))
-        skipped[group.name] = _skip(group, new, old, examined, to_examine)
+        steady = classified.steady.get(group.name) or SteadyAllocs()
+        others = (each for each in classified.others.values() if each.task_group == group.name)
+        examined = {*map(classified.slot_of, others), *steady.beyond(group.count)}
+        examined |= doubtful(group, steady, examined)
+        if earlier and group.update:
+            examined |= steady.unproven
+            in_line = filterfalse(examined.__contains__, steady.in_update_order(earlier[0]))
+            examined |= set(islice(in_line, group.update.max_parallel + group.update.canary + 1))
+        slots = sorted(examined)
+        to_examine += (held := list(filter(None, map(steady.by_slot.get, slots))))
+        skipped[group.name] = _summary(steady, slots, held, earlier)
     return to_examine, skipped
 
 
-def _is_simple_rollout(state: State, job: Job, earlier: list[int]) -> bool:
+def _is_simple_rollout(
+    state: State, job: Job, classified: ClassifiedAllocs[S], earlier: list[int]
+) -> bool:
     """Whether there is one earlier version, replaced destructively under `max_parallel`."""
     old = state.job_versions[(*job.key, earlier[0])]
-    names = {
-        name for version, name in state.classified_allocs[job.key].steady if version == earlier[0]
-    }
+    names = {name for name in classified.steady if classified.has_steady(name, earlier[0])}
     paced = {each.name for each in job.task_groups if each.update and each.update.max_parallel}
     return (
         len(earlier) == 1
@@ -59,42 +114,13 @@ def _is_simple_rollout(state: State, job: Job, earlier: list[int]) -> bool:
     )
 
 
-def _indexes_to_examine(
-    classified: ClassifiedAllocs,
-    group: TaskGroup,
-    new: SteadyAllocs,
-    old: SteadyAllocs,
-    *,
-    is_rolling: bool,
-) -> set[int]:
-    """The indexes that may need a change: unsteady, beyond the count, or next in the rollout."""
-    examined = {each.index for each in classified.others.values() if each.task_group == group.name}
-    for held in (new.by_index, old.by_index):
-        if held and max(held) >= group.count:
-            examined.update(index for index in held if index >= group.count)
-    if is_rolling and group.update:
-        examined |= new.unproven | old.unproven | (new.by_index.keys() & old.by_index.keys())
-        next_in_line = group.update.max_parallel + group.update.canary + 1
-        examined.update(nsmallest(next_in_line, old.by_index.keys() - examined))
-    return examined
-
-
-def _skip(
-    group: TaskGroup,
-    new: SteadyAllocs,
-    old: SteadyAllocs,
-    examined: set[int],
-    to_examine: list[Allocation],
+def _summary(
+    steady: SteadyAllocs[S], examined: list[S], held: list[Allocation], earlier: list[int]
 ) -> SkippedSlots:
-    """Summarise the skipped slots, and append the allocations of the others to `to_examine`."""
-    on_node = new.on_node.copy()
-    for node_id, copies in old.on_node.items():
-        add_count(on_node, node_id, copies)
-    for held in (old.by_index, new.by_index):
-        for allocation in filter(None, map(held.get, sorted(examined))):
-            to_examine.append(allocation)
-            add_count(on_node, allocation.node_id, -1)
-    vacant = filterfalse(new.by_index.__contains__, range(group.count))
-    unheld = examined.union(filterfalse(old.by_index.__contains__, vacant))
-    outdated = len(old.by_index) - len(examined & old.by_index.keys())
-    return SkippedSlots(on_node, sorted(index for index in unheld if index < group.count), outdated)
+    """`held` has the steady allocations of the examined slots."""
+    on_node = steady.on_node.copy()
+    for each in held:
+        add_count(on_node, each.node_id, -1)
+    outdated = sum(steady.versions.get(version, 0) for version in earlier)
+    outdated -= sum(each.job_modify_index in earlier for each in held)
+    return SkippedSlots(len(steady.by_slot) - len(held), on_node, examined, outdated)

@@ -50,9 +50,15 @@ def regular_slots(builder: PlanBuilder, group: TaskGroup) -> Steps[Iterator[Slot
                 found.setdefault(each.index, []).append(each)
         yield from builder.pacer.spend(SCAN_COST * len(part))
     skipped = builder.skipped.get(group.name)
-    indexes = skipped.open_indexes if skipped else range(group.count)
-    # Sorted, since the first nodes may use up a quota or a `distinct_property`.
-    node_ids = sorted(builder.candidates(group).nodes | by_node) if builder.is_system else [""]
+    indexes: Sequence[int] = range(group.count)
+    node_ids = [""]
+    if builder.is_system:
+        # Sorted, since the first nodes may use up a quota or a `distinct_property`.
+        node_ids = sorted(
+            {*(skipped.unskipped if skipped else builder.candidates(group).nodes), *by_node}
+        )
+    elif skipped:
+        indexes = [index for index in skipped.unskipped if index < group.count]
     return (
         Slot(by_node[node_id].get(index, ()), index, node_id)
         for node_id in node_ids

@@ -80,4 +80,4 @@ def _is_connected(allocation: Allocation) -> bool:
 
 def _score(allocation: Allocation) -> float:
     scores = allocation.metrics.scores if allocation.metrics else ()
-    return next((each.norm_score for each in scores if each.node_id == allocation.node_id), 0.0)
+    return scores[0].norm_score if scores else 0.0

@@ -6,7 +6,8 @@ from steppe.model.allocation import Allocation
 from steppe.model.errors import Conflict, NotFound
 from steppe.model.evaluation import Evaluation
 from steppe.model.ids import new_id
-from steppe.model.job import JobKey
+from steppe.model.job import Job, JobKey
+from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 
@@ -43,11 +44,22 @@ def request_for(
     return [request(tx, key, triggered_by, node_id=node_id) for key in keys]
 
 
-def request_for_system_jobs(tx: Transaction, node_id: str) -> list[Evaluation]:
-    """Request one for each active system or sysbatch job, as any change to a node calls for."""
+def request_for_system_jobs(
+    tx: Transaction, node_id: str, *, only_unfinished: bool = False
+) -> list[Evaluation]:
+    """Request one for each active system or sysbatch job, as any change to a node calls for.
+
+    A node that only stops taking work matters to those that may still be waiting for it.
+    """
     jobs = [*tx.state.jobs_of_type["system"], *tx.state.jobs_of_type["sysbatch"]]
     active = [job for job in jobs if job.status != "dead" and not job.stop and not job.is_template]
+    if only_unfinished:
+        active = [job for job in active if _is_unfinished(tx.state, job)]
     return [request(tx, job.key, "node-update", node_id=node_id) for job in active]
+
+
+def _is_unfinished(state: State, job: Job) -> bool:
+    return bool(state.blocked_evaluations[job.key] or state.active_deployment(job.key))
 
 
 def delete(tx: Transaction, eval_ids: Iterable[str], *, must_all_go: bool) -> int:

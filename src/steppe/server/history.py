@@ -36,15 +36,22 @@ def position(state: State) -> Position | None:
 
 def includes(state: State, obeyed: Position) -> bool:
     """Whether the state has all that came before the position, or its loss has been accepted."""
+    return _is_written_off(state, obeyed) or leads_from(state, obeyed)
+
+
+def leads_from(state: State, obeyed: Position) -> bool:
+    """Whether the state has grown from the one at the position."""
     history = current(state)
-    if obeyed.timeline <= history.accepted.get(obeyed.cluster, -1):
-        return True
-    if obeyed.cluster != history.cluster:
+    if obeyed.cluster != history.cluster or _is_written_off(state, obeyed):
         return False
     last_indexes = dict(history.earlier) | {history.timeline: state.index}
     if obeyed.timeline in last_indexes:
         return obeyed.index <= last_indexes[obeyed.timeline]
     return len(history.earlier) == TIMELINES_KEPT and obeyed.timeline < min(last_indexes)
+
+
+def _is_written_off(state: State, obeyed: Position) -> bool:
+    return obeyed.timeline <= current(state).accepted.get(obeyed.cluster, -1)
 
 
 def start_timeline(tx: Transaction, loss: str = "") -> None:

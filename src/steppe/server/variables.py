@@ -1,7 +1,6 @@
 """Reading and writing variables."""
 
 import re
-from operator import attrgetter
 
 import msgspec
 
@@ -33,8 +32,7 @@ def read(state: State, keyring: Keyring, namespace: str, path: str) -> Variable 
 
 
 def list_under(state: State, namespace: str, prefix: str) -> list[VariableMetadata]:
-    found = (v for v in state.variables if v.namespace == namespace and v.path.startswith(prefix))
-    return sorted(map(VariableMetadata.metadata, found), key=attrgetter("path"))
+    return [each.metadata() for each in state.variables_by_path.under(namespace, prefix)]
 
 
 def unseal(keyring: Keyring, sealed: SealedVariable) -> Variable:

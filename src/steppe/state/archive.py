@@ -9,7 +9,9 @@ import hashlib
 import io
 import tarfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from types import GenericAlias
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from steppe import __version__
 from steppe.model.errors import Invalid
 from steppe.model.record import Record
 from steppe.model.release import FORMAT
+from steppe.model.task_state import encode_record
 from steppe.model.time import Instant
 from steppe.state.migrations import convert_batch
 from steppe.state.tables import State
@@ -59,25 +62,27 @@ def pack(
     tables: Mapping[str, Sequence[Record]], index: int, now: Instant, stored_format: int = FORMAT
 ) -> bytes:
     """Build a snapshot file, in the cluster's stored format so that any server can restore it."""
-    content, sizes = _encoded(tables, stored_format)
+    sizes, size, digest = _measured(tables, stored_format)
     meta = Meta(
         id=f"{index}-{now // 10**6}",
         index=index,
-        size=len(content),
+        size=size,
         version=ARCHIVE_VERSION,
         format=stored_format,
         steppe_version=__version__,
         create_time=now,
         tables=sizes,
     )
-    files = {_META: msgspec.json.encode(meta), _STATE: content}
+    described = msgspec.json.encode(meta)
+    sums = _sums(hashlib.sha256(described).hexdigest(), digest)
     output = io.BytesIO()
-    with tarfile.open(fileobj=output, mode="w:gz", compresslevel=3) as tar:
-        for name, data in (files | {_SUMS: _sums(files)}).items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(data), 0o600
-            tar.addfile(member, io.BytesIO(data))
-        check_size(output.tell(), tar.offset)  # refuse to save what could not be restored
+    with gzip.GzipFile(fileobj=output, mode="wb", compresslevel=3) as tar:
+        _add_file(tar, _META, len(described), [described])
+        _add_file(tar, _STATE, size, (piece for _, piece, _ in _pieces(tables, stored_format)))
+        _add_file(tar, _SUMS, len(sums), [sums])
+        tar.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
+        unpacked = tar.tell()
+    check_size(output.tell(), unpacked)  # refuse to save what could not be restored
     return output.getvalue()
 
 
@@ -111,30 +116,47 @@ def unpack(archive: bytes) -> Snapshot:
     return Snapshot(meta, tables)
 
 
-def _encoded(
+def _pieces(
     tables: Mapping[str, Sequence[Record]], target: int
-) -> tuple[bytes, dict[str, TableSize]]:
-    """Encode a MessagePack map of table names to batches, piecewise so as to hold one copy."""
-    content, sizes, encode = io.BytesIO(), {}, msgspec.msgpack.encode
-    content.write(_MAP + len(tables).to_bytes(4))
+) -> Iterator[tuple[str, bytes, int]]:
+    """A MessagePack map of table names to batches. Each piece has its table and records' size."""
+    yield "", _MAP + len(tables).to_bytes(4), 0
     for name, records in tables.items():
-        starts, size = range(0, len(records), _BATCH), 0
-        content.write(encode(name) + _ARRAY + len(starts).to_bytes(4))
+        starts = range(0, len(records), _BATCH)
+        yield name, encode_record(name) + _ARRAY + len(starts).to_bytes(4), 0
         for start in starts:
-            batch = convert_batch(name, encode(records[start : start + _BATCH]), FORMAT, target)
-            content.write(encode(batch))
-            size += len(batch)
-        sizes[name] = TableSize(count=len(records), size=size)
-    return content.getvalue(), sizes
+            current = encode_record(records[start : start + _BATCH])
+            batch = convert_batch(name, current, FORMAT, target)
+            yield name, encode_record(batch), len(batch)
+
+
+def _measured(
+    tables: Mapping[str, Sequence[Record]], target: int
+) -> tuple[dict[str, TableSize], int, str]:
+    """The sizes and SHA-256 that precede the records. Encoding twice saves holding them all."""
+    of_tables: Counter[str] = Counter()
+    size, digest = 0, hashlib.sha256()
+    for name, piece, of_records in _pieces(tables, target):
+        of_tables[name] += of_records
+        digest.update(piece)
+        check_size(0, size := size + len(piece))
+    sizes = {name: TableSize(count=len(it), size=of_tables[name]) for name, it in tables.items()}
+    return sizes, size, digest.hexdigest()
+
+
+def _add_file(tar: gzip.GzipFile, name: str, size: int, pieces: Iterable[bytes]) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = size, 0o600
+    for piece in chain([member.tobuf()], pieces, [bytes(-size % tarfile.BLOCKSIZE)]):
+        tar.write(piece)
 
 
 def _list_of(kind: type[Record]) -> Any:
     return GenericAlias(list, kind)
 
 
-def _sums(files: Mapping[str, bytes]) -> bytes:
-    lines = (f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in (_META, _STATE))
-    return "".join(lines).encode()
+def _sums(of_meta: str, of_state: str) -> bytes:
+    return f"{of_meta}  {_META}\n{of_state}  {_STATE}\n".encode()
 
 
 def _open(archive: bytes) -> tuple[Meta, bytes]:
@@ -145,7 +167,7 @@ def _open(archive: bytes) -> tuple[Meta, bytes]:
             raise Invalid("this is a snapshot of Nomad, which Steppe cannot read")
         if meta.version > ARCHIVE_VERSION or meta.format > FORMAT:
             raise _newer(meta)
-        if files[_SUMS] != _sums(files):
+        if files[_SUMS] != _sums(*(hashlib.sha256(files[e]).hexdigest() for e in (_META, _STATE))):
             raise _damaged("its checksums do not match")
     except KeyError as error:
         raise _damaged(f"it has no {error.args[0]}") from None

@@ -1,104 +1,148 @@
-"""Classifies each job's allocations as steady, or as needing the scheduler's attention.
+"""Classifies a job's allocations as steady, or as needing the scheduler's attention.
 
-It lets the scheduler replace one copy of a large job without looking at each of the others.
+It lets the scheduler replace one copy of a large job without looking at each of the others. A
+*slot* is an allocation's index or, for a system job, the ID of its node.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+from sortedcontainers import SortedList
 
 from steppe.model.allocation import Allocation
-from steppe.model.job import JobKey
 from steppe.state.counts import add_count
-from steppe.state.table import Table
+
+S = TypeVar("S", bound=int | str)
 
 
 @dataclass(slots=True)
-class SteadyAllocs:
-    """The steady allocations of one version of a group: live, reachable, and not asked to move."""
+class SteadyAllocs(Generic[S]):
+    """A group's steady allocations, one to a slot: live, reachable, and not asked to move."""
 
-    by_index: dict[int, Allocation] = field(default_factory=dict)
+    by_slot: dict[S, Allocation] = field(default_factory=dict)
     on_node: dict[str, int] = field(default_factory=dict)
-    unproven: set[int] = field(default_factory=set)  # indexes not yet running and healthy
+    versions: dict[int, int] = field(default_factory=dict)  # how many have each job modify index
+    unproven: set[S] = field(default_factory=set)  # not yet running and healthy
+    _end: int = field(default=0, compare=False)  # no index is this high
+    _in_order: dict[int, SortedList[tuple[int, int, str, S]]] = field(
+        default_factory=dict, compare=False
+    )
 
-    def put(self, index: int, allocation: Allocation) -> None:
-        self.by_index[index] = allocation
+    def in_update_order(self, version: int) -> Iterator[S]:
+        """The slots that run this version. Only a rollout asks, so they are sorted then."""
+        if version in self.versions and version not in self._in_order:
+            held = self.by_slot.items()
+            self._in_order[version] = SortedList(
+                _rank(slot, each) for slot, each in held if each.job_modify_index == version
+            )
+        return (slot for *_, slot in self._in_order.get(version, ()))
+
+    def beyond(self, count: int) -> list[S]:
+        """The slots whose index a group of this count does not have."""
+        if self._end <= count:
+            return []
+        found = [slot for slot, each in self.by_slot.items() if each.index >= count]
+        self._end = self._end if found else count
+        return found
+
+    def add(self, slot: S, allocation: Allocation) -> None:
+        self.swap(slot, allocation)
+        add_count(self.on_node, allocation.node_id, 1)
+        add_count(self.versions, allocation.job_modify_index, 1)
+        self._end = max(self._end, (slot if isinstance(slot, int) else allocation.index) + 1)
+        if in_order := self._in_order.get(allocation.job_modify_index):
+            in_order.add(_rank(slot, allocation))
+
+    def swap(self, slot: S, allocation: Allocation) -> None:
+        self.by_slot[slot] = allocation
         if allocation.client_status == "running" and allocation.healthy:
-            self.unproven.discard(index)
+            self.unproven.discard(slot)
         else:
-            self.unproven.add(index)
+            self.unproven.add(slot)
+
+    def remove(self, slot: S) -> None:
+        allocation = self.by_slot.pop(slot)
+        self.unproven.discard(slot)
+        add_count(self.on_node, allocation.node_id, -1)
+        add_count(self.versions, version := allocation.job_modify_index, -1)
+        if version not in self.versions:
+            self._in_order.pop(version, None)
+        elif in_order := self._in_order.get(version):
+            in_order.remove(_rank(slot, allocation))
 
 
 @dataclass(slots=True)
-class ClassifiedAllocs:
+class ClassifiedAllocs(Generic[S]):
     """One job's allocations, without those that can no longer affect a plan."""
 
-    steady: dict[tuple[int, str], SteadyAllocs] = field(
-        default_factory=dict
-    )  # by version and group
-    # By ID: those that are not steady, and any second steady allocation with the same index.
+    slot_of: Callable[[Allocation], S] = field(compare=False)
+    steady: dict[str, SteadyAllocs[S]] = field(default_factory=dict)  # by group
+    # By ID: those that are not steady, and any second steady allocation in a slot.
     others: dict[str, Allocation] = field(default_factory=dict)
     # The number of live allocations, by the job's create index and modify index.
     live: dict[tuple[int, int], int] = field(default_factory=dict)
+    _seconds: dict[tuple[str, S], dict[str, None]] = field(default_factory=dict)  # their IDs
 
-    def add(self, allocation: Allocation) -> None:
+    def has_steady(self, group: str, version: int) -> bool:
+        return group in self.steady and version in self.steady[group].versions
+
+    def update(self, old: Allocation | None, new: Allocation | None) -> None:
+        if old and new and self._stays_steady(old, new):  # as is usual
+            self.steady[new.task_group].swap(self.slot_of(new), new)
+            return
+        if old and not _is_superseded(old):
+            self._remove(old)
+        if new and not _is_superseded(new):
+            self._add(new)
+
+    def _stays_steady(self, old: Allocation, new: Allocation) -> bool:
+        is_same = (old.job_modify_index, old.create_index) == (
+            new.job_modify_index,
+            new.create_index,
+        )
+        return is_same and old.id not in self.others and _is_steady(old) and _is_steady(new)
+
+    def _add(self, allocation: Allocation) -> None:
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), 1)
         if _is_steady(allocation):
-            key = allocation.job_modify_index, allocation.task_group
-            steady = self.steady.get(key) or self.steady.setdefault(key, SteadyAllocs())
-            if (index := allocation.index) not in steady.by_index:
-                steady.put(index, allocation)
-                add_count(steady.on_node, allocation.node_id, 1)
+            group = allocation.task_group
+            steady = self.steady.get(group) or self.steady.setdefault(group, SteadyAllocs())
+            if (slot := self.slot_of(allocation)) not in steady.by_slot:
+                steady.add(slot, allocation)
                 return
+            self._seconds.setdefault((group, slot), {})[allocation.id] = None
         self.others[allocation.id] = allocation
 
-    def update_if_steady(self, old: Allocation, new: Allocation) -> bool:
-        """Swap in the new record if the allocation stays steady, as is usual. True if so."""
-        if old.id in self.others or old.job_modify_index != new.job_modify_index:
-            return False
-        if not (_is_steady(old) and _is_steady(new)):
-            return False
-        self.steady[new.job_modify_index, new.task_group].put(new.index, new)
-        return True
-
-    def remove(self, allocation: Allocation) -> None:
+    def _remove(self, allocation: Allocation) -> None:
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
-        if self.others.pop(allocation.id, None) is None:
-            steady = self.steady[key := (allocation.job_modify_index, allocation.task_group)]
-            del steady.by_index[index := allocation.index]
-            steady.unproven.discard(index)
-            add_count(steady.on_node, allocation.node_id, -1)
-            if not steady.by_index:
-                del self.steady[key]
+        group, slot = allocation.task_group, self.slot_of(allocation)
+        seconds = self._seconds.get((group, slot), {})
+        if self.others.pop(allocation.id, None):
+            seconds.pop(allocation.id, None)
+        else:
+            (steady := self.steady[group]).remove(slot)
+            if seconds:
+                steady.add(slot, self.others.pop(seconds.popitem()[0]))
+            elif not steady.by_slot:
+                del self.steady[group]
+        if not seconds:
+            self._seconds.pop((group, slot), None)
 
 
-_EMPTY = ClassifiedAllocs()
+def by_index() -> ClassifiedAllocs[int]:
+    return ClassifiedAllocs(attrgetter("index"))
 
 
-class AllocClassifier:
-    """An index of allocations, read by job key."""
+def by_node() -> ClassifiedAllocs[str]:
+    return ClassifiedAllocs(attrgetter("node_id"))
 
-    def __init__(self, allocations: Table[str, Allocation]) -> None:
-        self._by_job: dict[JobKey, ClassifiedAllocs] = {}
-        self._feed = allocations.observe(self._update, self._by_job.clear)
 
-    def __getitem__(self, key: JobKey) -> ClassifiedAllocs:
-        self._feed.catch_up()
-        return self._by_job.get(key, _EMPTY)
-
-    def _update(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
-        allocation = new or old
-        assert allocation
-        key = allocation.job_key
-        classified = self._by_job.get(key) or self._by_job.setdefault(key, ClassifiedAllocs())
-        if old and new and classified.update_if_steady(old, new):
-            return
-        if old and not _is_superseded(old):
-            classified.remove(old)
-        if new and not _is_superseded(new):
-            classified.add(new)
-        elif not (classified.steady or classified.others):
-            del self._by_job[key]
+def _rank(slot: S, allocation: Allocation) -> tuple[int, int, str, S]:
+    return allocation.index, allocation.create_index, allocation.id, slot
 
 
 def _is_steady(allocation: Allocation) -> bool:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from steppe.model.allocation import Allocation
 from steppe.state.counts import add_count
-from steppe.state.table import Table
 
 
 @dataclass(slots=True)
@@ -41,18 +40,16 @@ class GroupCounts:
 _NONE = GroupCounts()
 
 
+@dataclass(slots=True)
 class DeploymentCounts:
-    """An index of allocations, read as `counts[deployment_id, group_name]`."""
+    """The counts of one job's deployments, read as `counts[deployment_id, group_name]`."""
 
-    def __init__(self, allocations: Table[str, Allocation]) -> None:
-        self._groups: dict[tuple[str, str], GroupCounts] = {}
-        self._feed = allocations.observe(self._update, self._groups.clear)
+    _groups: dict[tuple[str, str], GroupCounts] = field(default_factory=dict)
 
     def __getitem__(self, key: tuple[str, str]) -> GroupCounts:
-        self._feed.catch_up()
         return self._groups.get(key, _NONE)
 
-    def _update(self, _: str, old: Allocation | None, new: Allocation | None) -> None:
+    def update(self, old: Allocation | None, new: Allocation | None) -> None:
         if old and old.deployment_id:
             self._add(old, -1)
         if new and new.deployment_id:

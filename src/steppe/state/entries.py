@@ -7,11 +7,16 @@ new index of the state, which marks its end.
 import asyncio
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from steppe.state.interning import Interner
+from steppe.model.allocation import Allocation
+from steppe.model.job import Job
+from steppe.model.task_state import encode_record
+from steppe.state.interning import JobInterner, decode_allocation
 from steppe.state.journal import JournalEntry, UnusableJournal, damaged_record, unindexable_record
 from steppe.state.steps import SLICE, slices
 from steppe.state.table import BrokenIndex, IndexFeed, Table
@@ -20,8 +25,6 @@ from steppe.state.transaction import Change, Commit
 
 INDEX = "index"  # a pseudo-table of indexes: by table name, and the state's under ""
 _RESTORE = JournalEntry("restore", "", None)  # marks a restore. As a deletion, it stores nothing
-
-_encode = msgspec.msgpack.Encoder().encode
 
 
 def encode(commit: Commit) -> list[JournalEntry]:
@@ -38,15 +41,16 @@ async def encode_cooperatively(commit: Commit) -> list[JournalEntry]:
 
 def load(entries: Iterable[JournalEntry]) -> State:
     """Build the state from a journal's records. Raises UnusableJournal."""
-    state, indexes, interner = State(), {}, Interner()
-    for part in slices(entries):
-        for entry in part:
-            if entry.table == INDEX:
-                indexes[entry.key] = _decode(entry, int)
-            else:
-                table, key, _, record = _change(state, entry, interner)
-                table.set(key, record)
-        for table in state.tables.values():
+    state, interner = State(), JobInterner()
+    indexes: dict[str, int] = {}
+    for name, run in groupby(entries, itemgetter(0)):
+        if name == INDEX:
+            indexes |= {entry.key: _decode(entry, int) for entry in run}
+            continue
+        table = _table(state, name)
+        for part in slices(run):  # indexed while they are still in the processor's cache
+            records = [_record(table, entry, interner) for entry in part]
+            table.set_all(dict(zip(map(table.key_of, records), records, strict=True)))
             for feed in table.feeds:
                 catch_up_or_stop(feed)
     state.index = indexes.get("", 0)
@@ -103,20 +107,20 @@ def _is_changed(change: Change) -> bool:
 def _entry(change: Change) -> JournalEntry:
     table, key, _, new = change
     text = key if isinstance(key, str) else msgspec.json.encode(key).decode()
-    return JournalEntry(table.name, text, None if new is None else _encode(new))
+    return JournalEntry(table.name, text, None if new is None else encode_record(new))
 
 
 def _marks(commit: Commit) -> list[JournalEntry]:
     if not commit.changes:
         return []
-    index, names = _encode(commit.index), [table.name for table in commit.by_table]
+    index, names = encode_record(commit.index), [table.name for table in commit.by_table]
     return [_RESTORE] * commit.is_restore + [
         JournalEntry(INDEX, name, index) for name in (*names, "")
     ]
 
 
 async def _changes(state: State, entries: Sequence[JournalEntry]) -> list[Change]:
-    changes, interner = [], Interner()
+    changes, interner = [], JobInterner()
     for count, entry in enumerate(entries, 1):
         if entry.table not in (INDEX, _RESTORE.table):
             changes.append(_change(state, entry, interner))
@@ -125,15 +129,29 @@ async def _changes(state: State, entries: Sequence[JournalEntry]) -> list[Change
     return changes
 
 
-def _change(state: State, entry: JournalEntry, interner: Interner) -> Change:
-    if (table := state.tables.get(entry.table)) is None:
-        raise UnusableJournal(f'the state has a table "{entry.table}" that is new: upgrade Steppe')
+def _change(state: State, entry: JournalEntry, interner: JobInterner) -> Change:
+    table = _table(state, entry.table)
     if entry.value is None:
         key = _deleted_key(table, entry.key)
         return Change(table, key, table.get(key), None)
+    key = table.key_of(new := _record(table, entry, interner))
+    return Change(table, key, table.get(key), new)
+
+
+def _table(state: State, name: str) -> Table[Any, Any]:
+    if (table := state.tables.get(name)) is None:
+        raise UnusableJournal(f'the state has a table "{name}" that is new: upgrade Steppe')
+    return table
+
+
+def _record(table: Table[Any, Any], entry: JournalEntry, interner: JobInterner) -> Any:
+    if table.kind is Allocation:
+        try:
+            return decode_allocation(entry.key, entry.value or b"")
+        except msgspec.DecodeError as error:
+            raise damaged_record(entry, error) from error
     new = _decode(entry, table.kind)
-    old = table.get(key := table.key_of(new))
-    return Change(table, key, old, interner.intern(new, old))
+    return interner.intern(new, table.get(table.key_of(new))) if table.kind is Job else new
 
 
 def _deleted_key(table: Table[Any, Any], text: str) -> Hashable:

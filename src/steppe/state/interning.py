@@ -1,60 +1,73 @@
-"""Interning equal sub-objects of records as they are decoded, to save memory."""
+"""Decoding stored records so that they share their equal parts, which saves memory and time."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import Raw
+from msgspec.structs import astuple, replace
 
+from steppe.model.allocated import AllocatedResources
 from steppe.model.allocation import Allocation
-from steppe.model.job import Job
-from steppe.model.metrics import AllocMetric
+from steppe.model.job import Job, JobKey
+from steppe.model.metrics import PlacedMetric
+from steppe.model.task_state import PackedTaskStates
+
+_VALUES_KEPT = 200_000  # IDs, names and numbers
+_PARTS_KEPT = 512  # of each kind
 
 
-class Interner:
-    """Makes a record share equal parts with its stored version, or else with a similar record."""
+class _Undecoded(Allocation, frozen=True):
+    """An allocation whose bulky parts are still MessagePack."""
+
+    allocated_resources: Raw = Raw(b"\x80")  # type: ignore[assignment]
+    metrics: Raw = Raw(b"\xc0")  # type: ignore[assignment]
+    task_states: Raw = Raw(b"\x80")  # type: ignore[assignment]
+
+
+def _sharing_decoder(kind: Any) -> Callable[[bytes], Any]:
+    return lru_cache(_PARTS_KEPT)(msgspec.msgpack.Decoder(kind).decode)
+
+
+_decode = msgspec.msgpack.Decoder(_Undecoded).decode
+_decode_resources = _sharing_decoder(AllocatedResources)
+_decode_metrics = _sharing_decoder(PlacedMetric | None)
+_values: dict[Any, Any] = {}
+
+
+def decode_allocation(key: str, data: bytes) -> Allocation:
+    """Raises msgspec.DecodeError."""
+    if len(_values) > _VALUES_KEPT:
+        _values.clear()
+    new, shared = _decode(data), _values.setdefault
+    return replace(
+        Allocation(*astuple(new)),
+        id=key if key == new.id else new.id,  # the journal holds that string too
+        namespace=shared(new.namespace, new.namespace),
+        job_id=shared(new.job_id, new.job_id),
+        task_group=shared(new.task_group, new.task_group),
+        node_id=shared(new.node_id, new.node_id),
+        node_name=shared(new.node_name, new.node_name),
+        eval_id=shared(new.eval_id, new.eval_id),
+        deployment_id=shared(new.deployment_id, new.deployment_id),
+        allocated_resources=_decode_resources(bytes(new.allocated_resources)),
+        metrics=_decode_metrics(bytes(new.metrics)),
+        task_states=PackedTaskStates(bytes(new.task_states)),
+    )
+
+
+class JobInterner:
+    """Makes the records of one job version share its groups."""
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, Any] = {}
-        self._texts: dict[str, str] = {}
+        self._seen: dict[tuple[JobKey, int], Job] = {}
 
-    def intern(self, record: Any, stored: Any) -> Any:
-        if isinstance(record, Allocation):
-            similar: Hashable = record.eval_id, record.task_group
-            record = self._like(stored or self._last.get(similar, record), record)
-        elif isinstance(record, Job):
-            similar = record.namespace, record.id, record.job_modify_index
-            # Share only within one job version: in a driver's config 1 == True, yet they differ.
-            is_same = stored and stored.job_modify_index == record.job_modify_index
-            groups = (stored if is_same else self._last.get(similar, record)).task_groups
-            record = replace(record, task_groups=_same(groups, record.task_groups))
-        else:
-            return record
-        self._last[similar] = record
-        return record
-
-    def _like(self, model: Allocation, new: Allocation) -> Allocation:
-        text = self._texts.setdefault
-        return replace(
-            new,
-            namespace=_same(model.namespace, new.namespace),
-            job_id=_same(model.job_id, new.job_id),
-            task_group=_same(model.task_group, new.task_group),
-            node_id=_same(model.node_id, text(new.node_id, new.node_id)),
-            node_name=_same(model.node_name, text(new.node_name, new.node_name)),
-            eval_id=_same(model.eval_id, new.eval_id),
-            deployment_id=_same(model.deployment_id, new.deployment_id),
-            allocated_resources=_same(model.allocated_resources, new.allocated_resources),
-            desired_transition=_same(model.desired_transition, new.desired_transition),
-            metrics=_metrics_like(model.metrics, new.metrics),
-        )
-
-
-def _metrics_like(model: AllocMetric | None, new: AllocMetric | None) -> AllocMetric | None:
-    if not (model and new):
-        return new
-    shared: AllocMetric = _same(replace(model, scores=new.scores), new)
-    return shared
-
-
-def _same(known: Any, new: Any) -> Any:
-    return known if known == new else new
+    def intern(self, job: Job, stored: Job | None) -> Job:
+        # Share only within one version: in a driver's config 1 == True, yet they differ.
+        version = job.key, job.job_modify_index
+        if not (stored and stored.job_modify_index == job.job_modify_index):
+            stored = self._seen.setdefault(version, job)
+        is_same = stored.task_groups == job.task_groups
+        self._seen[version] = job = replace(job, task_groups=stored.task_groups) if is_same else job
+        return job

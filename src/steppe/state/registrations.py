@@ -1,6 +1,6 @@
 """Service registrations. They are updated in the transaction that changes their allocation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -9,9 +9,11 @@ from steppe.model.discovery import ServiceInstance, ServiceRegistration
 from steppe.state.transaction import Change, Transaction
 
 
-def register(tx: Transaction, allocation: Allocation, instances: Iterable[ServiceInstance]) -> None:
+def register(tx: Transaction, allocation: Allocation, instances: Sequence[ServiceInstance]) -> None:
     """Set the allocation's service instances, writing only what differs."""
     table = tx.state.registrations
+    if not (instances or table):
+        return
     before = {each.id: each for each in tx.state.instances_of_allocation[allocation.id]}
     for instance in instances:
         old = before.pop(instance.id, None)

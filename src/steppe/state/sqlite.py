@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, count
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeAlias
 
@@ -43,9 +44,12 @@ _ENTRIES = """
 _ROWS = 1024  # in one statement
 _BLOCK = 4096  # row numbers
 _PAGE_BYTES = 8192  # in a smaller one, two running allocations do not fit
+# SQLite would checkpoint inside the commit that takes the log to 8 MB, and so delay its reply.
+_CHECKPOINT_BYTES = 5 * 2**20
 _WAL_BYTES_KEPT = 16 * 2**20  # or the file would stay as large as the largest write ever made
 
 _Row: TypeAlias = tuple[int, str, str, bytes | None]
+_value = attrgetter("value")
 
 
 class SqliteJournal:
@@ -64,6 +68,7 @@ class SqliteJournal:
         except (sqlite3.Error, OSError) as error:
             raise UnusableJournal(f"cannot open {path}: {error}") from error
         self._writer = ThreadPoolExecutor(1, "journal")
+        self._logged_bytes = 0  # since the last checkpoint, at least
 
     def _prepare(self) -> None:
         found = _stamped_format(self._db, self._path)
@@ -111,6 +116,10 @@ class SqliteJournal:
                 self._forget_deleted(rows)
         except sqlite3.DatabaseError as error:
             raise Unavailable(f"cannot write to {self._path}: {error}") from error
+        self._logged_bytes += _PAGE_BYTES + sum(map(len, filter(None, map(_value, entries))))
+        if self._logged_bytes > _CHECKPOINT_BYTES:
+            self._logged_bytes = 0
+            self._writer.submit(self._checkpoint)
 
     async def keep_copy(self) -> str:
         await asyncio.wrap_future(self._writer.submit(self._write_copy))
@@ -144,6 +153,10 @@ class SqliteJournal:
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             raise Unavailable(f"cannot migrate {self._path}: {error}") from error
         self.format = target
+
+    def _checkpoint(self) -> None:
+        with contextlib.suppress(sqlite3.Error):  # the log keeps what a full disk refuses
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _write_large(self, entries: Sequence[JournalEntry]) -> None:
         rows = self._numbered(entries)

@@ -1,7 +1,7 @@
 """Long computations as generators, which yield wherever the event loop may run other work."""
 
 import asyncio
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from itertools import islice
 from typing import TypeAlias, TypeVar
 
@@ -12,14 +12,16 @@ Steps: TypeAlias = Generator[None, None, T]
 SLICE = 500  # records to handle between two yields
 
 
-async def run_cooperatively(steps: Steps[T]) -> T:
+async def run_cooperatively(
+    steps: Steps[T], pause: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+) -> T:
     while True:
         try:
             next(steps)
         except StopIteration as finished:
             result: T = finished.value
             return result
-        await asyncio.sleep(0)
+        await pause()
 
 
 def slices(items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:

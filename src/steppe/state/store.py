@@ -75,8 +75,7 @@ class Store:
         self._watchers: dict[str, set[asyncio.Event]] = {name: set() for name in self.state.tables}
         self._broken_feeds: set[IndexFeed[Any, Any]] = set()
         for table in self.state.tables.values():
-            for feed in table.feeds:
-                feed.on_broken = self._note_broken
+            table.on_broken = self._note_broken
 
     def transact(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Run `work` and give its result once its writes are durable. If it raises, none stay."""

@@ -31,7 +31,6 @@ class IndexFeed(Generic[K, R]):
     ) -> None:
         self._table, self._update, self._reset = table, update, reset
         self.pending: dict[K, R | None] = {}  # the changed records, as the index last saw them
-        self.on_broken: Callable[[IndexFeed[K, R]], None] = lambda _: None
         self._is_broken = False
 
     def catch_up(self, most: int | None = None) -> None:
@@ -63,7 +62,7 @@ class IndexFeed(Generic[K, R]):
             except Exception as error:
                 # With a change left waiting, every read tries again and none sees this index.
                 self._is_broken, self.pending = True, {key: None}
-                self.on_broken(self)
+                self._table.on_broken(self)
                 raise BrokenIndex(
                     f"record {key} of {self._table.name} cannot be indexed ({type(error).__name__})"
                 ) from error
@@ -77,6 +76,7 @@ class Table(Generic[K, R]):
         self.name, self.kind, self.key_of = name, kind, key_of
         self.index = 0  # of the last commit that touched it
         self.feeds: list[IndexFeed[K, R]] = []
+        self.on_broken: Callable[[IndexFeed[K, R]], None] = lambda _: None
         self._records: dict[K, R] = {}
         self.get: Callable[[K], R | None] = self._records.get
 
@@ -145,9 +145,10 @@ class Index(Generic[G, R]):
     def _update(self, key: Hashable, old: R | None, new: R | None) -> None:
         before = None if old is None else self._group_of(old)
         after = None if new is None else self._group_of(new)
+        groups = self._groups
         if before is not None and before != after:
-            del self._groups[before][key]
-            if not self._groups[before]:
-                del self._groups[before]
+            del groups[before][key]
+            if not groups[before]:
+                del groups[before]
         if new is not None and after is not None:
-            self._groups.setdefault(after, {})[key] = new
+            (groups.get(after) or groups.setdefault(after, {}))[key] = new

@@ -30,11 +30,15 @@ from steppe.model.run import LogPurge, Run, RunKey
 from steppe.model.variable import SealedVariable, VariableLock, WrappedKey
 from steppe.model.volume import VolumeKey
 from steppe.model.workflow import Workflow
+from steppe.state.availability import Availability
 from steppe.state.batch_queue import BatchQueue
-from steppe.state.classified_allocs import AllocClassifier
+from steppe.state.classified_allocs import by_index, by_node
 from steppe.state.consumption import QuotaConsumption
 from steppe.state.dependants import Dependants
 from steppe.state.deployment_counts import DeploymentCounts
+from steppe.state.draining_allocs import DrainingAllocs
+from steppe.state.on_demand import OnDemandIndex
+from steppe.state.sorted_keys import SortedKeys
 from steppe.state.table import Index, Table
 from steppe.state.usage import NodeUsageIndex
 from steppe.state.volume_users import VolumeUsers
@@ -65,8 +69,7 @@ def _has_ingress(job: Job) -> JobKey | None:
 
 
 def _awaits_turn(allocation: Allocation) -> JobKey | None:
-    is_open = allocation.restart_asked not in (0, allocation.restart_granted)
-    return allocation.job_key if is_open and allocation.is_live else None
+    return allocation.job_key if allocation.restart_asked and allocation.awaits_restart else None
 
 
 def _awaits_move(allocation: Allocation) -> JobKey | None:
@@ -224,12 +227,19 @@ class State:
         self.ingress_nodes: Index[bool, Node] = Index(
             self.nodes, lambda node: INGRESS_ATTRIBUTE in node.attributes or None
         )
+        self.variables_by_path = SortedKeys(self.variables)
         self.queue = BatchQueue(self.evaluations)
         self.dependants = Dependants(self.workflows)
         self.volume_users = VolumeUsers(self.allocations)
         self.usage = NodeUsageIndex(self.nodes, self.allocations)
-        self.classified_allocs = AllocClassifier(self.allocations)
-        self.deployment_counts = DeploymentCounts(self.allocations)
+        of_job = self.allocations, _job, self.allocations_of_job.__getitem__
+        self.classified_allocs = OnDemandIndex(*of_job, by_index)
+        self.classified_system_allocs = OnDemandIndex(*of_job, by_node)
+        self.deployment_counts = OnDemandIndex(*of_job, DeploymentCounts)
+        self.availability = OnDemandIndex(*of_job, Availability)
+        self.draining_allocs = DrainingAllocs(
+            self.nodes, self.allocations, self.allocations_on_node
+        )
         self.consumption = QuotaConsumption(self.namespaces, self.allocations, self.variables)
 
     def use_format(self, stored: int) -> None:
@@ -306,3 +316,9 @@ class State:
 
     def latest_deployment(self, key: JobKey) -> Deployment | None:
         return max(self.deployments_of_job[key], key=attrgetter("create_index"), default=None)
+
+    def active_deployment(self, key: JobKey) -> Deployment | None:
+        """The job's rollout that has not ended. One of a purged job with this ID does not count."""
+        latest, job = self.latest_deployment(key), self.jobs.get(key)
+        is_own = latest and job and latest.job_create_index == job.create_index
+        return latest if latest and is_own and latest.is_active else None

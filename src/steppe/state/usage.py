@@ -58,6 +58,7 @@ class NodeUsageIndex:
         self._revision = 0
         self._revisions: dict[str, int] = {}  # of each node's last change, in order
         self._forgotten = 0  # the revision of the last rebuild, or of the last deletion of a node
+        self._node_record_revision = 0
         self._of_nodes = nodes.observe(self._note_node, partial(self._reset, self._revisions))
         self._of_allocations = allocations.observe(self._update, partial(self._reset, self._nodes))
 
@@ -84,6 +85,10 @@ class NodeUsageIndex:
         recent = takewhile(lambda each: revisions[each] > revision, reversed(revisions))
         return list(recent), self._revision
 
+    def node_record_changed_since(self, revision: int) -> bool:
+        self._of_nodes.catch_up()
+        return self._node_record_revision > revision
+
     def _reset(self, by_node: dict[str, Any]) -> None:
         by_node.clear()
         self._forgotten = self._advance()
@@ -98,6 +103,7 @@ class NodeUsageIndex:
 
     def _note_node(self, node_id: str, _: Node | None, new: Node | None) -> None:
         self._touch(node_id)
+        self._node_record_revision = self._revision
         if new is None:
             self._forgotten = self._revisions.pop(node_id)
 

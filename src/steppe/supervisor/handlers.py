@@ -8,7 +8,6 @@ import select
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 from steppe.supervisor import exits, processes
 from steppe.supervisor.launch import (
@@ -111,7 +110,7 @@ def _start_task(
     lifeline: int,
 ) -> None:
     try:
-        record = partial(launch.record_own_start, is_runtime=bool(program.pid_file))
+        record = launch.prepare_start(is_runtime=bool(program.pid_file))
         _start(reaper, watch, program, stdio, record, [lifeline])
         if program.pid_file:
             launch.record_container_start(watch.pid)

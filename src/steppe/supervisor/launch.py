@@ -18,6 +18,7 @@ The records begin with the version of the whole directory's format.
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from steppe.supervisor import durable, processes
@@ -84,14 +85,22 @@ class LaunchDirectory:
             os.close(lifeline)
         return False
 
-    def record_own_start(self, *, is_runtime: bool) -> None:
-        """Called by the process that is about to become the task, or its container's runtime."""
-        for name in ("result", "exit"):  # allocate them now, in case the disk is full by the end
-            self._write(name)
-        self._write_start("runtime" if is_runtime else "started", os.getpid(), os.getppid())
+    def prepare_start(self, *, is_runtime: bool) -> Callable[[], None]:
+        """Returns what the process that becomes the task, or its runtime, calls to record itself.
+
+        The rest is looked up before the fork, after which each page that Python touches is copied.
+        """
+        boot, shim = boot_id(), identify(os.getpid())
+
+        def record() -> None:
+            for name in ("result", "exit"):  # allocate them now, in case the disk fills up
+                self._write(name)
+            self._write_start("runtime" if is_runtime else "started", boot, os.getpid(), shim)
+
+        return record
 
     def record_container_start(self, pid: int) -> None:
-        self._write_start("started", pid, os.getpid())
+        self._write_start("started", boot_id(), pid, identify(os.getpid()))
 
     def undo_start(self) -> None:
         self._write("runtime")
@@ -139,9 +148,9 @@ class LaunchDirectory:
         is_ours = task and processes.has_mark(task, self.directory)
         return runtime._replace(task=task if task and is_ours else Process(pid, 0))
 
-    def _write_start(self, name: str, pid: int, shim_pid: int) -> None:
+    def _write_start(self, name: str, boot: str, pid: int, shim: Process) -> None:
         task = find(pid) or Process(pid, 0)  # a short-lived container may be gone already
-        self._write(name, FORMAT, time.time_ns(), boot_id(), *task, *identify(shim_pid))
+        self._write(name, FORMAT, time.time_ns(), boot, *task, *shim)
 
     def _read_start(self, name: str) -> StartRecord | None:
         match self._read(name):

@@ -17,18 +17,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from steppe.supervisor import exits, libc, processes, requests
+from steppe.supervisor import descriptor_table, exits, libc, processes, requests
 from steppe.supervisor.launch import LaunchDirectory
 from steppe.supervisor.reaper import ChildSignal
-from steppe.supervisor.shim import Shim
-from steppe.supervisor.spawn import IGNORED_SIGNALS, close_all_but
+from steppe.supervisor.shim import MAX_DESCRIPTORS, Shim
+from steppe.supervisor.spawn import IGNORED_SIGNALS
 from steppe.supervisor.witness import Witness
 
 
 def serve() -> None:
     """Runs in the directory that holds the launches, with the agent's socket as stdin."""
     libc.name_process(b"steppe-launcher")
-    close_all_but()
+    # It lists the open ones, since the limit may be a billion: too many to try one by one.
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)  # noqa: PTH208
     agent = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
     _reset_signals()
@@ -120,6 +121,7 @@ def _needs_shim(launch: LaunchDirectory) -> bool:
 
 
 def _serve_agent(purpose: bytes, descriptors: list[int], shim: Shim) -> None:
+    descriptor_table.limit(MAX_DESCRIPTORS)  # each child closes all that there can be
     if purpose == requests.FOR_TASKS:
         shim.serve(socket.socket(fileno=descriptors[0]))
     else:

@@ -19,6 +19,7 @@ from steppe.supervisor.witness import Witness
 
 # Per shim. Each thread makes a fork slower.
 MAX_TASKS = 32
+MAX_DESCRIPTORS = 2048  # a task takes up to 14, and a full shim still gets 16 requests
 
 
 class Shim:

@@ -1,5 +1,6 @@
 """Starts a task's process: the fork, and the steps between fork and exec."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` without its costly enums
 import errno
 import fcntl
 import itertools
@@ -27,9 +28,10 @@ def spawn(
     reading, writing = os.pipe()
     try:
         try:
+            unwanted = _gaps(writing, *held)
             if (pid := os.fork()) == 0:
                 try:
-                    os.write(writing, _exec_child(program, stdio, before_exec, held, writing))
+                    os.write(writing, _exec_child(program, stdio, before_exec, held, unwanted))
                 finally:
                     os._exit(127)
         finally:
@@ -43,15 +45,11 @@ def spawn(
     return pid
 
 
-def close_all_but(*kept: int) -> None:
-    """Closes every descriptor except `kept` and the standard streams.
-
-    It lists the open ones, since the limit may be a billion: too many to try one by one.
-    """
-    beyond = max(map(int, os.listdir("/proc/self/fd"))) + 1  # noqa: PTH208
-    for below, above in itertools.pairwise(sorted({2, *kept, beyond})):
-        if below + 1 < above:
-            os.closerange(below + 1, above)
+def _gaps(*kept: int) -> list[tuple[int, int]]:
+    """The ranges of all possible descriptors except `kept` and the standard streams."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    pairs = itertools.pairwise(sorted({2, *kept, limit}))
+    return [(below + 1, above) for below, above in pairs if below + 1 < above]
 
 
 def _exec_child(
@@ -59,14 +57,18 @@ def _exec_child(
     stdio: Sequence[int],
     before_exec: Callable[[], None],
     held: Sequence[int],
-    report: int,
+    unwanted: Sequence[tuple[int, int]],
 ) -> bytes:
-    """Sets up the forked child and execs. Returns only on failure, with the errno and message."""
+    """Sets up the forked child and execs. Returns only on failure, with the errno and message.
+
+    Each page that it touches is copied, if only for a reference count, so it does little.
+    """
     step = "prepare the process"
     try:
         _detach(stdio)
         # Close other tasks' lifelines now, since the steps below may hang.
-        close_all_but(report, *held)
+        for low, high in unwanted:
+            os.closerange(low, high)
         before_exec()
         for descriptor in held:
             os.close(descriptor)
@@ -98,9 +100,9 @@ def _detach(stdio: Sequence[int]) -> None:
     """Gives the child its own session, its own streams and default signal handling."""
     os.setsid()
     signal.set_wakeup_fd(-1)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     for ignored in IGNORED_SIGNALS:
-        signal.signal(ignored, signal.SIG_DFL)
+        _signal.signal(ignored, _signal.SIG_DFL)
     for number, descriptor in enumerate(stdio):
         os.dup2(descriptor, number)
     if os.isatty(0):

@@ -54,3 +54,4 @@ class Outcome:
     # output that differs only by a timestamp or a salt.
     data: str = "none"
     env: str = "none"
+    cpu_seconds: float = field(default=0, compare=False)  # that the worker took

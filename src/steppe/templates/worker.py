@@ -4,6 +4,8 @@ import contextlib
 import resource
 import signal
 import sys
+import time
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from steppe.templates.engine import render
@@ -21,7 +23,8 @@ def serve(connection: Connection) -> None:
         while connection.poll(_IDLE_SECONDS):
             request = connection.recv()
             signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # SIGPROF kills the process
-            connection.send(render(request))
+            began, outcome = time.process_time(), render(request)
+            connection.send(replace(outcome, cpu_seconds=time.process_time() - began))
 
 
 if __name__ == "__main__":

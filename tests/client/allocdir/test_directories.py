@@ -52,6 +52,7 @@ def test_a_task_cannot_be_named_out_of_its_place(unmounted, name):
 
 
 def test_without_root_secrets_are_in_memory_again_after_a_reboot(unmounted, caplog):
+    caplog.set_level("INFO")
     task, memory = unmounted.create_task("a1", "web"), unmounted.tree("a1").memory
     shutil.rmtree(memory)
     unmounted.create_task("a1", "web")

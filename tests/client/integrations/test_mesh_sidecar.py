@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from steppe.client.context.hooks import Hooks
 from steppe.client.integrations.mesh.integration import MeshIntegration
 from steppe.client.integrations.mesh.sidecar import Sidecar
 from steppe.client.node.host import HostDeps
@@ -43,9 +44,8 @@ class Docker(Driver):
 
 
 class ChoosesDriver(MeshIntegration):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.group_hooks = self.task_hooks = ()
+    def hooks_for(self, alloc):
+        return Hooks()
 
 
 class Rig:

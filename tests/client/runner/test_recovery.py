@@ -183,6 +183,17 @@ async def test_a_driver_that_cannot_answer_loses_no_task(bench):
 
 
 @scenario
+async def test_a_start_takes_two_writes_and_two_reports(bench):
+    journal, writes, reports = bench.client.node.host.journal, [], []
+    append = journal.append
+    journal.append = lambda entries: writes.append(entries) or append(entries)
+    bench.client.node.store.subscribe(reports.append)
+    await bench.assign(job())
+    assert [each.client_status for each in reports] == ["pending", "running"]
+    assert len(writes) == 2
+
+
+@scenario
 async def test_a_full_disk_starts_nothing_and_reports_and_keeps_every_exit(bench):
     await bench.assign(job(kind="batch"))
     bench.disk.is_full = True

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from steppe.model.ids import short
-from steppe.protocol.session import Hello
+from steppe.protocol.session import Hello, Resume
 from tests.simulation.invariants import batch, lifecycles, services, workflows
 
 
@@ -45,7 +45,9 @@ class ClusterInvariants:
         self._remember_groups(state, state.allocations)
 
     def delivered(self, host, message):
-        if isinstance(message, Hello) and not (host.record and host.record.status == "ready"):
+        if isinstance(message, Resume | Hello):
+            self._world.outcomes[f"a node sent {type(message).__name__}"] += 1
+        if type(message) is Hello and not (host.record and host.record.status == "ready"):
             self._hellos.setdefault(host.name, message)
 
     def committed(self, state, commit):

@@ -78,8 +78,9 @@ def _count(job, allocation):
 
 
 def _check_queue(world, state, commit, job, new):
-    stopped = (old.id for old, _ in commit.of(state.allocations) if old and old.is_live)
-    if new.preempted_allocations or new.previous_allocation in stopped:
+    changes = commit.of(state.allocations)
+    stopped = [old for old, now in changes if old and old.is_live and not (now and now.is_live)]
+    if new.preempted_allocations or any(_hands_room_to(each, new) for each in stopped):
         return  # it takes room that was never free
     for entry in (each for each in state.evaluations if each.status == "blocked"):
         other = state.jobs[entry.job_key]
@@ -93,6 +94,11 @@ def _check_queue(world, state, commit, job, new):
         for name in (name for name, count in entry.queued_allocations.items() if count):
             fits = other.group(name).tasks[0].resources.memory_mb <= _memory(new)
             world.require(not fits, QUEUE_ORDER, f"{new.name} passed {name} of {other.id}")
+
+
+def _hands_room_to(stopped, new):
+    is_own_room = (stopped.job_key, stopped.node_id) == (new.job_key, new.node_id)
+    return is_own_room or new.previous_allocation == stopped.id
 
 
 def _memory(allocation):

@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from steppe.agent import data_dir, state_move
+from steppe.agent import data_dir
 from steppe.agent.addresses import HostPort, interface_of
 from steppe.agent.client_config import NODE_DIRECTORY
 from steppe.agent.cluster.files import ClusterFiles
@@ -82,7 +82,7 @@ class Machine:
                 temporary.chmod(0o644)
 
     def require_unused(self, remedy: str) -> None:
-        stores = state_move.DATABASE, Path(NODE_DIRECTORY, STORE_FILE), Path("etcd/data")
+        stores = data_dir.DATABASE, Path(NODE_DIRECTORY, STORE_FILE), Path("etcd/data")
         for store in (self.data_dir / each for each in stores):
             if store.exists() and not self.own_file.exists():
                 raise Conflict(f"{store} belongs to a cluster, which is left as it is. {remedy}")

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from typing import NoReturn
 
-from steppe.agent import state_move
+from steppe.agent import data_dir, state_move
 from steppe.agent.addresses import is_own_address
 from steppe.agent.config import AgentConfig
 from steppe.agent.etcd.files import EtcdFiles
@@ -63,11 +63,11 @@ async def finish_move(config: AgentConfig) -> str:
     files = EtcdFiles(config.data_dir)
     if not files.move_mark.exists():
         return ""
-    if (config.data_dir / state_move.DATABASE).exists():
+    if (config.data_dir / data_dir.DATABASE).exists():
         try:
             await _move(config, files)
         except SteppeError as error:
-            if (config.data_dir / state_move.DATABASE).exists():
+            if (config.data_dir / data_dir.DATABASE).exists():
                 log.error("the state stays in SQLite: %s", error)
                 shutil.rmtree(files.directory)
                 return str(error)

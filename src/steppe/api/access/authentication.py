@@ -9,6 +9,7 @@ import msgspec
 from steppe.api.access.owners import is_from_owner
 from steppe.api.context import ApiContext
 from steppe.api.request import ApiRequest
+from steppe.api.sockets import offered_token
 from steppe.auth.caller import OWNER, UNAUTHENTICATED, UNRESTRICTED, Caller
 from steppe.auth.permissions import AclRule, Permissions
 from steppe.model.acl import Token
@@ -30,10 +31,11 @@ class ResolvedCaller(Record, frozen=True, kw_only=True):
 
 
 def bearer_of(request: ApiRequest) -> str:
-    """The request's token or JWT, from `X-Nomad-Token` or `Authorization: Bearer`."""
+    """The request's token or JWT, from `X-Nomad-Token`, `Authorization` or a subprotocol."""
     headers = request.http.headers
     scheme, _, credentials = headers.get("Authorization", "").partition(" ")
-    return (headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")).strip()
+    in_header = headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")
+    return in_header.strip() or offered_token(request.http)
 
 
 def recognize(request: ApiRequest) -> None:

@@ -103,7 +103,7 @@ def _rechecking(request: ApiRequest, route: Route, scope: asyncio.Timeout) -> It
 
     check_at_expiry()
     try:
-        with server.access.listening(check):
+        with server.access.listening(check, request.caller):
             yield
     finally:
         if timer:

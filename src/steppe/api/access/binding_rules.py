@@ -8,8 +8,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from steppe.api.filter import syntax
-from steppe.api.filter.compiler import compile_filter
 from steppe.auth import methods
 from steppe.auth.jwts import Claims, LoginRejected
 from steppe.model.acl import RoleLink, Token
@@ -30,6 +28,8 @@ def check(rule: BindingRule, method: AuthMethod) -> None:
     if (rule.bind_type == "management") == bool(rule.bind_name):
         raise Invalid("BindName is needed for a role or a policy, and not for management")
     if rule.selector.strip():
+        from steppe.api.filter import syntax
+
         syntax.parse(rule.selector)
     methods.interpolate(rule.bind_name, methods.map_claims(method.config, {}).values)
 
@@ -69,6 +69,8 @@ def _bound(rules: list[BindingRule], who: methods.MappedClaims) -> Iterable[tupl
 def _selects(selector: str, who: methods.MappedClaims) -> bool:
     if not selector.strip():
         return True
+    from steppe.api.filter.compiler import compile_filter
+
     kind = _shape(tuple(who.values), tuple(who.lists))
     subject = msgspec.convert({"value": who.values, "list": who.lists}, kind)
     return compile_filter(selector, kind)(subject)

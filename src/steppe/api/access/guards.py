@@ -26,16 +26,23 @@ def require(allowed: bool) -> None:
 
 
 def public(_: ApiRequest) -> bool:
+    """Needs no token."""
     return True
 
 
 def management(request: ApiRequest) -> bool:
+    """Needs a management token."""
     return request.may.management
 
 
 def has_token_or_rule(request: ApiRequest) -> bool:
-    """Any caller with a token or a policy rule. The handler shows only what they may see."""
+    """Needs any token or policy rule. The handler shows only what the caller may see."""
     return bool(request.caller.token or request.may.rules)
+
+
+def any_node(request: ApiRequest) -> bool:
+    """Needs a node's secret."""
+    return bool(request.caller.node_id)
 
 
 def any_of(*guards: Guard) -> Guard:
@@ -70,6 +77,7 @@ def some_namespace(capability: str) -> Guard:
 
 
 def named_namespace(request: ApiRequest) -> bool:
+    """Needs any right in the namespace."""
     return request.may.see_namespace(request.path["name"])
 
 
@@ -89,12 +97,13 @@ def variable(capability: str) -> Guard:
 
 
 def write_variable(request: ApiRequest) -> bool:
-    """Needs "write" on the path in any namespace. The body may name it, so the handler checks."""
+    """Needs `variable:write`. Any namespace will do here: the handler checks the body's."""
     path, spaces = request.path["path"], request.state.namespaces
     return any(request.may.variable(each.name, path, "write") for each in spaces)
 
 
 def stop_job(request: ApiRequest) -> bool:
+    """Needs `deregister-job`, or `purge-job` to purge."""
     capability = "purge-job" if request.flag("purge") else "deregister-job"
     return request.may.namespace(request.namespace, capability)
 
@@ -123,7 +132,7 @@ def exec_in_task(request: ApiRequest) -> bool:
 
 
 def successor_node(request: ApiRequest) -> bool:
-    """The caller is the node that runs this allocation's replacement, or a later one."""
+    """Needs the secret of the node that runs the allocation's replacement, or a later one."""
     if not (node_id := request.caller.node_id):
         return False
     state, seen = request.state, set()

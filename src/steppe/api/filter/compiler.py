@@ -1,6 +1,6 @@
 """Compiling a filter into a predicate on one record."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from msgspec import inspect
@@ -98,7 +98,7 @@ def _bound_shapes(shape: inspect.Type, name: str, count: int) -> tuple[inspect.T
 
 
 def _bindings(collection: object, count: int) -> Iterable[tuple[object, ...]]:
-    if isinstance(collection, dict):
+    if isinstance(collection, Mapping):
         return (pair[:count] for pair in collection.items())
     if isinstance(collection, list | tuple):
         return (pair[-count:] for pair in enumerate(collection))

@@ -1,6 +1,6 @@
 """The filter's operators. A missing value counts as empty, and matches nothing."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, TypeAlias
 
 from msgspec import inspect
@@ -72,7 +72,7 @@ def _readings(literal: str) -> dict[type, object]:
 
 def _contains(literal: str, is_item: Test) -> Test:
     def test(value: object) -> bool:
-        if isinstance(value, str | dict):
+        if isinstance(value, str | Mapping):
             return literal in value
         return isinstance(value, list | tuple) and any(map(is_item, value))
 

@@ -4,7 +4,7 @@ They are checked against the record's type, so a mistake is reported even on an 
 """
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -62,7 +62,7 @@ def _field(shape: inspect.StructType, part: str, name: str) -> inspect.Field:
 
 
 def _member(value: object, part: str) -> object:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return value.get(part)
     if isinstance(value, list | tuple) and part.isdecimal() and len(part) < 10:
         return value[int(part)] if int(part) < len(value) else None

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Iterable
 from time import perf_counter
 from typing import TypeVar
 
+from steppe.state.steps import Steps, run_cooperatively
+
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.003
@@ -38,6 +40,10 @@ class RequestPacer:
         for start in range(0, len(held), size):
             await self.pace()
             yield held[start : start + size]
+
+    async def run(self, steps: Steps[T]) -> T:
+        """Run a long computation, which gives way only when the time slice is used up."""
+        return await run_cooperatively(steps, self.pace)
 
     def _next_turn(self) -> None:
         self._slice_ends = None

@@ -17,13 +17,14 @@ R = TypeVar("R")
 
 _SORTED_AT_ONCE = 4096
 _MERGED_AT_ONCE = 512
+_NUMBERS = {"create_index", "priority", "severity", "submit_time", "modify_time"}  # fields
 
 
 class SortOrder:
     """The order of a list, by some fields of its records."""
 
     def __init__(self, *fields: str) -> None:
-        """Together the fields must be unique. Only the last one's value may contain a dot."""
+        """Together the fields must be unique."""
         self.fields = fields
         self.position: Callable[[Any], Any] = attrgetter(*fields)
 
@@ -42,14 +43,15 @@ class SortOrder:
 
     def token(self, record: object) -> str:
         """The page token for a record. It is escaped, since it travels in a header."""
-        return quote(".".join(str(getattr(record, field)) for field in self.fields))
+        *first, last = (quote(str(getattr(record, field))) for field in self.fields)
+        return ".".join([*(each.replace(".", "%2E") for each in first), last])
 
     def parse(self, token: str) -> Any:
         """The position that a token names."""
-        parts = unquote(token).split(".", len(self.fields) - 1)
+        parts = map(unquote, token.split(".", len(self.fields) - 1))
         try:
             pairs = zip(self.fields, parts, strict=True)
-            values = [int(part) if field == "create_index" else part for field, part in pairs]
+            values = [int(part) if field in _NUMBERS else part for field, part in pairs]
         except ValueError as error:
             raise Invalid(f'parameter "next_token": "{token}" is not from this list') from error
         return tuple(values) if len(values) > 1 else values[0]

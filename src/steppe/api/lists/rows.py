@@ -12,6 +12,7 @@ from steppe.api.lists.sorted_table import RecordBlock
 from steppe.model.record import Record
 
 R = TypeVar("R", bound=Record)
+Block = TypeVar("Block")
 
 CACHE_BYTES = 32 * 2**20
 STALL_SECONDS = 60
@@ -40,20 +41,20 @@ class RowCache:
         self._cached: WeakKeyDictionary[RecordBlock[Any], _CachedRows] = WeakKeyDictionary()
 
     def text(self, block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
-        """The block's rows as JSON, each preceded by a comma."""
         if not row_format.inputs:
-            return _text(block, row_format)
+            return rows_text(block, row_format)
         inputs = row_format.inputs(block.records)
         if (cached := self._cached.get(block)) and cached.inputs == inputs:
             return cached.text
-        text = _text(block, row_format)
+        text = rows_text(block, row_format)
         self._cached.pop(block, None)
         if len(text) + sum(len(each.text) for each in self._cached.values()) <= CACHE_BYTES:
             self._cached[block] = _CachedRows(inputs, text)
         return text
 
 
-def _text(block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
+def rows_text(block: RecordBlock[R], row_format: RowFormat[R]) -> bytes:
+    """The block's rows as JSON, each preceded by a comma."""
     return b"," + memoryview(msgspec.json.encode(row_format.rows(block.records)))[1:-1]
 
 
@@ -62,8 +63,8 @@ def _indented(text: bytes) -> bytes:
 
 
 async def json_chunks(
-    blocks: Sequence[RecordBlock[R]],
-    text_of: Callable[[RecordBlock[R]], bytes],
+    blocks: Sequence[Block],
+    text_of: Callable[[Block], bytes],
     *,
     is_pretty: bool,
     pacer: RequestPacer,

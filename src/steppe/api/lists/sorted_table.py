@@ -6,7 +6,6 @@ lists costs nothing.
 
 import asyncio
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
@@ -16,12 +15,12 @@ from steppe.api.lists.paging import SortOrder
 from steppe.model.record import Record
 from steppe.state.store import Store
 from steppe.state.table import Table
-from steppe.state.transaction import Change, Commit
+from steppe.state.transaction import Commit
 
 R = TypeVar("R", bound=Record)
 
 BLOCK_SIZE = 256
-MIN_BACKLOG = 256  # changes. Past this and a quarter of the table, a fresh sort is cheaper
+MIN_BACKLOG = 256  # records. Past this and a quarter of the table, a fresh sort is cheaper
 
 _start = attrgetter("start")
 
@@ -70,8 +69,7 @@ class SortedTable(Generic[R]):
         self._blocks: list[RecordBlock[R]] = []
         self._is_sorted = False
         self._unshared: set[RecordBlock[R]] = set()  # in no snapshot, so safe to edit
-        self._backlog: deque[list[Change]] = deque()
-        self._backlog_changes = 0
+        self._backlog: dict[Any, R | None] = {}  # by position: only the latest, to free the others
         self._updating = asyncio.Lock()
         store.subscribe(self._queue_changes)
 
@@ -86,14 +84,18 @@ class SortedTable(Generic[R]):
         is_in_use = self._updating.locked()
         if not ((self._is_sorted or is_in_use) and (changes := commit.by_table.get(self._table))):
             return
-        self._backlog.append(changes)
-        self._backlog_changes += len(changes)
-        if not is_in_use and self._backlog_changes > max(MIN_BACKLOG, len(self._table) // 4):
+        backlog, position = self._backlog, self._order.position
+        if not is_in_use and len(backlog) + len(changes) > max(MIN_BACKLOG, len(self._table) // 4):
             self._discard()
+            return
+        for _, _, old, new in changes:
+            if old:
+                backlog[position(old)] = None
+            if new:
+                backlog[position(new)] = new
 
     def _discard(self) -> None:
-        self._blocks, self._is_sorted, self._backlog_changes = [], False, 0
-        self._backlog.clear()
+        self._blocks, self._is_sorted, self._backlog = [], False, {}
         self._unshared.clear()
 
     async def _sort(self) -> None:
@@ -104,20 +106,16 @@ class SortedTable(Generic[R]):
         self._is_sorted = True
 
     async def _catch_up(self) -> None:
-        """Apply the queued commits. If it is cancelled in one, the next call redoes all of that."""
-        for _ in range(len(self._backlog)):
-            for change in self._backlog[0]:
-                self._apply(change.old, change.new)
+        """Apply the queued changes. If it is cancelled, the next call redoes them all."""
+        changes, self._backlog = self._backlog, {}
+        try:
+            for position, record in changes.items():
+                self._set(position, [record] if record else [])
                 if self._pacer.is_due():
                     await self._pacer.pace()
-            self._backlog_changes -= len(self._backlog.popleft())
-
-    def _apply(self, old: R | None, new: R | None) -> None:
-        position = self._order.position
-        if old and not (new and position(new) == position(old)):
-            self._set(position(old), [])
-        if new:
-            self._set(position(new), [new])
+        except asyncio.CancelledError:
+            self._backlog = changes | self._backlog
+            raise
 
     def _set(self, position: Any, wanted: list[R]) -> None:
         """Make the position hold the one record in `wanted`, or none if that is empty."""

@@ -4,6 +4,7 @@ import contextlib
 import ssl
 import time
 from collections.abc import Iterator
+from datetime import datetime
 
 from steppe.api.metrics.points import MetricPoint
 from steppe.protocol.certificates import Certificates
@@ -11,22 +12,30 @@ from steppe.state.tables import State
 
 
 def of_agent(certificates: Certificates) -> Iterator[MetricPoint]:
-    """Those that the agent has loaded. A renewed file counts only after a reload."""
-    if not (context := certificates.rpc or certificates.http):
-        return
-    if own := _presented(context):
-        yield MetricPoint("nomad.agent.tls.cert.expiration_seconds", _seconds_left(own))
-    # While one CA replaces another, the file holds both, and the old one may run out.
-    if authorities := context.get_ca_certs(binary_form=True):
-        left = max(map(_seconds_left, authorities))
-        yield MetricPoint("nomad.agent.tls.ca.expiration_seconds", left)
+    for kind, der in loaded(certificates).items():
+        yield MetricPoint(f"nomad.agent.tls.{kind}.expiration_seconds", _seconds_left(der))
 
 
 def of_mesh(state: State) -> Iterator[MetricPoint]:
-    for root in state.mesh_roots:
-        if root.state == "active":
-            left = _seconds_left(ssl.PEM_cert_to_DER_cert(root.certificate))
-            yield MetricPoint("steppe.mesh.ca.expiration_seconds", left)
+    for der in active_roots(state):
+        yield MetricPoint("steppe.mesh.ca.expiration_seconds", _seconds_left(der))
+
+
+def loaded(certificates: Certificates) -> dict[str, bytes]:
+    """The agent's "cert" and "ca", as DER. A renewed file counts only after a reload."""
+    found = {}
+    if context := certificates.rpc or certificates.http:
+        if own := _presented(context):
+            found["cert"] = own
+        # While one CA replaces another, the file holds both, and the old one may run out.
+        if authorities := context.get_ca_certs(binary_form=True):
+            found["ca"] = max(authorities, key=_seconds_left)
+    return found
+
+
+def active_roots(state: State) -> list[bytes]:
+    active = (each for each in state.mesh_roots if each.state == "active")
+    return [ssl.PEM_cert_to_DER_cert(each.certificate) for each in active]
 
 
 def _presented(context: ssl.SSLContext) -> bytes | None:
@@ -43,7 +52,12 @@ def _presented(context: ssl.SSLContext) -> bytes | None:
     return None
 
 
-def _seconds_left(der: bytes) -> int:
+def validity(der: bytes) -> tuple[datetime, datetime]:
     from cryptography import x509  # large, and of no use without TLS or the mesh
 
-    return int(x509.load_der_x509_certificate(der).not_valid_after_utc.timestamp() - time.time())
+    certificate = x509.load_der_x509_certificate(der)
+    return certificate.not_valid_before_utc, certificate.not_valid_after_utc
+
+
+def _seconds_left(der: bytes) -> int:
+    return int(validity(der)[1].timestamp() - time.time())

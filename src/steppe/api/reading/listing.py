@@ -1,23 +1,25 @@
 """The parameters that every list takes: `namespace`, `prefix`, `filter` and paging."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from aiohttp import web
+from msgspec import Raw
 
-from steppe.api.filter.compiler import compile_filter
 from steppe.api.lists.paging import BY_AGE, BY_ID, SortOrder
-from steppe.api.lists.rows import RowFormat, json_chunks
+from steppe.api.lists.rows import Block, RowFormat, json_chunks, rows_text
+from steppe.api.lists.shared import EncodedList
 from steppe.api.lists.sorted_table import BLOCK_SIZE, RecordBlock, SortedTable, between, blocks_of
 from steppe.api.replies import headers_of, reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection, one_record, records_of_job
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
 from steppe.model.record import Record
 from steppe.server.kinds.kind import StoredKind
-from steppe.server.kinds.read_rules import ALL_NAMESPACES
+from steppe.server.kinds.read_rules import ALL_NAMESPACES, expand_namespace
 from steppe.state.table import Table
 
 R = TypeVar("R", bound=Record)
@@ -25,6 +27,8 @@ Owned = TypeVar("Owned", Allocation, Deployment)
 Narrow: TypeAlias = Callable[[Sequence[R]], Iterable[R]]  # leaves records out, and keeps the order
 
 LAST_CHARACTER = chr(0x10FFFF)
+
+_OF_ONE_REQUEST = frozenset({"index", "wait", "stale", "pretty"})  # these change no row
 
 
 class ListPage(NamedTuple, Generic[R]):
@@ -53,6 +57,8 @@ class ListQuery(Generic[R]):
         self._start = order.parse(token) if token else None
         self._keep: Callable[[R], bool] | None = None
         if expression := request.query.get("filter"):
+            from steppe.api.filter.compiler import compile_filter
+
             matches = compile_filter(expression, kind)
             self._keep = (lambda record: matches(whole(record))) if whole else matches
 
@@ -60,26 +66,74 @@ class ListQuery(Generic[R]):
         self, records: Iterable[R], index: int, row: Callable[[R], object] | None = None
     ) -> web.Response:
         """Sort and send the records. For part of a table, or a table that is always small."""
-        blocks = list(blocks_of(await self._order.sort(records, self._pacer), self._order))
-        return self.send(await self._page(blocks, iter), index, RowFormat(row))
+        return self.send(await self._sorted_page(records), index, RowFormat(row))
 
     async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> ListPage[R]:
         """The requested page of a large table, from its sorted copy. Pass it to `send`."""
-        return await self._page(await in_order(self._request, table, self._order), narrow)
+        blocks = await in_order(self._request, table, self._order)
+        if self._prefix and self._order.fields[0] == "namespace":
+            blocks = list(self._under_prefix(blocks))
+        return await self._page(blocks, narrow)
 
     def send(self, page: ListPage[R], index: int, row_format: RowFormat[R]) -> web.Response:
         request = self._request
         if page.size <= BLOCK_SIZE:
             records = list(chain.from_iterable(block.records for block in page.blocks))
             return reply(request, row_format.rows(records), index, page.next_token)
+        text_of = partial(request.context.row_cache.text, row_format=row_format)
+        return self._stream(page.blocks, text_of, index, page.next_token)
+
+    async def shared_reply(
+        self,
+        records: Callable[[], Awaitable[Iterable[R]]],
+        index: int,
+        *,
+        version: int,
+        rights: Hashable,
+    ) -> web.Response:
+        """Like `reply`, but computed and encoded once for all requests that ask the same.
+
+        `records` may depend only on the URL, on `rights`, and on what raises `version` by changing.
+        """
+
+        async def build() -> EncodedList:
+            page, texts = await self._sorted_page(await records()), []
+            for block in page.blocks:
+                await self._pacer.pace()
+                texts.append(rows_text(block, RowFormat()))
+            return EncodedList(texts, page.next_token)
+
+        request = self._request
+        query = tuple(each for each in request.query.items() if each[0] not in _OF_ONE_REQUEST)
+        key = request.http.rel_url.raw_path, query, rights
+        texts, next_token = await request.context.shared_lists.get(key, version, build)
+        if len(texts) > 1:
+            return self._stream(texts, bytes, index, next_token)
+        return reply(request, Raw(b"[%b]" % b"".join(texts)[1:]), index, next_token)
+
+    def _stream(
+        self, blocks: Sequence[Block], text_of: Callable[[Block], bytes], index: int, token: str
+    ) -> web.Response:
         body = json_chunks(
-            page.blocks,
-            partial(request.context.row_cache.text, row_format=row_format),
-            is_pretty=request.is_pretty,
+            blocks,
+            text_of,
+            is_pretty=self._request.is_pretty,
             pacer=self._pacer,
-            abort_connection=request.abort_connection,
+            abort_connection=self._request.abort_connection,
         )
-        return web.Response(body=body, headers=headers_of(index, page.next_token))
+        return web.Response(body=body, headers=headers_of(index, token))
+
+    async def _sorted_page(self, records: Iterable[R]) -> ListPage[R]:
+        ordered = await self._order.sort(records, self._pacer)
+        return await self._page(list(blocks_of(ordered, self._order)), iter)
+
+    def _under_prefix(self, blocks: list[RecordBlock[R]]) -> Iterator[RecordBlock[R]]:
+        """The records with the prefix in each namespace asked for, found by bisection."""
+        order, prefix, asked = self._order, self._prefix, self._request.namespace
+        while blocks:
+            name = order.position(blocks[0].records[0])[0] if asked == ALL_NAMESPACES else asked
+            yield from between(blocks, order, (name, prefix), (name, prefix + LAST_CHARACTER))
+            blocks = between(blocks, order, (name + "\0", ""), None) if name != asked else []
 
     async def _page(self, blocks: list[RecordBlock[R]], narrow: Narrow[R]) -> ListPage[R]:
         """Select the whole page before any of it is sent, since the filter may still fail."""
@@ -146,6 +200,37 @@ def of_current_job(request: ApiRequest, records: Iterable[Owned]) -> list[Owned]
     if request.flag("all") or not (job := request.state.jobs.get(request.job_key)):
         return list(records)
     return [each for each in records if each.job_create_index == job.create_index]
+
+
+def of_job_selections(request: ApiRequest, table: Table[Any, Owned]) -> list[Selection]:
+    """What the result of `of_current_job` depends on."""
+    key = request.job_key
+    return [records_of_job(table, key), one_record(request.state.jobs, key)]
+
+
+def listed(
+    request: ApiRequest, selection: Selection, capability: str = "read-job", by: str = "id"
+) -> list[Selection]:
+    """Narrow a selection to the request's `prefix`, and to the namespaces that it may list."""
+    selection = selection.starting(by, request.query.get("prefix", ""))
+    return in_open_namespaces(request, selection, capability)
+
+
+def in_open_namespaces(
+    request: ApiRequest, selection: Selection, capability: str
+) -> list[Selection]:
+    if request.namespace != ALL_NAMESPACES:
+        return [selection.where(namespace=request.namespace)]
+    if request.may.management:
+        return [selection]
+    narrowed = selection.among("namespace", open_namespaces(request, capability))
+    return [narrowed, Selection(request.state.namespaces)]  # a new one may be open too
+
+
+def open_namespaces(request: ApiRequest, capability: str) -> tuple[str, ...]:
+    """The namespaces that the request asks for, and in which its caller has the capability."""
+    asked = expand_namespace(request.state, request.namespace)
+    return tuple(each for each in asked if request.may.namespace(each, capability))
 
 
 def visible(request: ApiRequest, kind: StoredKind, records: Iterable[R]) -> Iterable[R]:

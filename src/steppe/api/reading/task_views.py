@@ -7,7 +7,11 @@ from msgspec.structs import asdict, replace
 from steppe.model.task_state import TaskEvent, TaskState
 
 
-class TaskEventView(TaskEvent, frozen=True, kw_only=True):
+class TaskStateView(TaskState, frozen=True, kw_only=True, omit_defaults=False):
+    pass
+
+
+class TaskEventView(TaskEvent, frozen=True, kw_only=True, omit_defaults=False):
     """Not stored, since each is empty or repeats the display message."""
 
     download_error: str = ""
@@ -28,7 +32,7 @@ _REPEATED_IN = {"Failed Artifact Download": "download_error", "Driver": "driver_
 
 def task_state_views(states: Mapping[str, TaskState]) -> dict[str, TaskState]:
     return {
-        name: replace(state, events=tuple(map(_event_view, state.events)))
+        name: replace(TaskStateView(**asdict(state)), events=tuple(map(_event_view, state.events)))
         for name, state in states.items()
     }
 

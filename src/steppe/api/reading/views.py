@@ -13,6 +13,7 @@ from steppe.model.allocation import (
 )
 from steppe.model.job import Job, Multiregion
 from steppe.model.job_status import JobSummary
+from steppe.model.metrics import AllocMetric
 from steppe.model.network import NetworkStatus
 from steppe.model.node import DrainMetadata, DriverInfo, Node, NodeResources, ReservedResources
 from steppe.model.record import Record
@@ -83,7 +84,7 @@ class SharedView(AllocatedShared, frozen=True, kw_only=True):
     networks: tuple[NetworkResource, ...]
 
 
-class AllocationView(Allocation, frozen=True, kw_only=True):
+class AllocationView(Allocation, frozen=True, kw_only=True, omit_defaults=False):
     """An allocation with its job, and `allocated_resources` repeated as the Nomad CLI reads it."""
 
     job: Job | None
@@ -115,6 +116,9 @@ def allocation_view(
     shared = SharedView(disk_mb=held.shared.disk_mb, ports=held.shared.ports, networks=networks)
     fields = asdict(allocation)
     fields["allocated_resources"] = replace(held, shared=shared)
+    if metrics := allocation.metrics:
+        scores = tuple(replace(each, node_id=allocation.node_id) for each in metrics.scores)
+        fields["metrics"] = AllocMetric(**asdict(replace(metrics, scores=scores)))
     fields["task_states"] = task_state_views(allocation.task_states)
     if allocation.task_states:  # clients read its fields without checking for null
         fields["network_status"] = allocation.network_status or NetworkStatus()
@@ -165,6 +169,7 @@ class AllocationStub(Record, frozen=True, kw_only=True):
     desired_transition: DesiredTransition
     client_status: str
     client_description: str
+    condition: str
     task_states: dict[str, TaskState] | None
     deployment_status: AllocDeploymentStatus | None
     followup_eval_id: str
@@ -198,6 +203,7 @@ def allocation_stub(
         desired_transition=allocation.desired_transition,
         client_status=allocation.client_status,
         client_description=allocation.client_description,
+        condition=allocation.condition,
         task_states=task_state_views(allocation.task_states) if task_states else None,
         deployment_status=allocation.deployment_status,
         followup_eval_id=allocation.followup_eval_id,

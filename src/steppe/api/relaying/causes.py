@@ -31,17 +31,18 @@ async def with_evidence(request: ApiRequest, findings: Sequence[Finding]) -> tup
 
 
 async def _cause(request: ApiRequest, finding: Finding) -> Cause:
-    symptom, allocation, others = finding
-    cause = Cause(summary=f"{symptom.headline} {symptom.detail}".strip())
-    if not allocation:
+    symptom, allocations = finding
+    cause = Cause(summary=f"{symptom.headline} {symptom.detail}".strip(), is_wait=symptom.is_wait)
+    if not allocations:
         return cause
+    allocation = allocations[0]
     cause = replace(
         cause,
         alloc_id=allocation.id,
         alloc_name=allocation.name,
         node_name=allocation.node_name,
         task=symptom.task,
-        others=others,
+        others=len(allocations) - 1,
     )
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):

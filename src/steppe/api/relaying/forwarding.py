@@ -14,8 +14,9 @@ from yarl import URL
 from steppe.api.access.owners import relay_headers
 from steppe.api.replies import streaming
 from steppe.api.request import ApiRequest
+from steppe.api.sockets import api_socket, offered_token
 from steppe.model.errors import Unavailable
-from steppe.protocol.headers import FROM_SERVER_HEADER
+from steppe.protocol.headers import FROM_SERVER_HEADER, TOKEN_HEADER
 from steppe.protocol.relay import splice
 from steppe.server.leadership import LeaderLost, Leadership, until_leader_lost
 from steppe.state.etcd.member import ServerMember
@@ -102,8 +103,10 @@ async def _forward(
         | extra_headers
         | {HOPS_HEADER: str(_hops(request) + 1)}
     )
+    if token := offered_token(request.http):
+        headers[TOKEN_HEADER] = token
     async with request.context.transport.connect(address, headers) as session:
-        if web.WebSocketResponse().can_prepare(request.http):
+        if api_socket().can_prepare(request.http):
             try:
                 return await _relay_socket(request, session, url)
             except aiohttp.WSServerHandshakeError as error:
@@ -158,7 +161,7 @@ async def _relay_socket(
 ) -> web.StreamResponse:
     async with asyncio.timeout(_ANSWER_SECONDS):
         server = await session.ws_connect(url)
-    caller = web.WebSocketResponse()
+    caller = api_socket()
     await caller.prepare(request.http)
     request.started_response = caller
     await splice(caller, server)

@@ -6,17 +6,20 @@ from functools import partial
 from aiohttp import web
 
 from steppe.api.lists.rows import RowFormat
-from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
+from steppe.api.reading.blocking import watch, watch_record
 from steppe.api.reading.listing import (
     ListQuery,
     in_namespace,
+    listed,
     of_current_job,
+    of_job_selections,
     order_of_ids,
     permitted,
 )
 from steppe.api.reading.views import AllocationView, allocation_stub, allocation_view
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import eval_reply
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
@@ -27,7 +30,7 @@ from steppe.server.scheduling import deployments
 async def list_all(request: ApiRequest) -> web.Response:
     state, listing = request.state, _listing(request)
     resources, task_states = request.flag("resources"), request.flag("task_states", default=True)
-    index = await watch_tables(request, state.allocations)
+    index = await watch(request, *listed(request, Selection(state.allocations)))
     row_format: RowFormat[Allocation] = RowFormat(
         lambda each: allocation_stub(state, each, resources, task_states),
         lambda _: (resources, task_states),
@@ -38,7 +41,10 @@ async def list_all(request: ApiRequest) -> web.Response:
 
 async def of_job(request: ApiRequest) -> web.Response:
     of_name = request.state.allocations_of_job
-    return await _stubs(request, lambda: of_current_job(request, of_name[request.job_key]))
+    watched = of_job_selections(request, request.state.allocations)
+    return await _stubs(
+        request, lambda: of_current_job(request, of_name[request.job_key]), *watched
+    )
 
 
 async def of_evaluation(request: ApiRequest) -> web.Response:
@@ -49,7 +55,7 @@ async def of_evaluation(request: ApiRequest) -> web.Response:
         of_job = state.allocations_of_job[evaluation.job_key] if evaluation else ()
         return [each for each in of_job if each.eval_id == eval_id]
 
-    return await _stubs(request, placed)
+    return await _stubs(request, placed, Selection(state.allocations).where(eval_id=eval_id))
 
 
 async def of_deployment(request: ApiRequest) -> web.Response:
@@ -57,14 +63,15 @@ async def of_deployment(request: ApiRequest) -> web.Response:
         deployment = request.state.deployments.get(request.path["id"])
         return deployments.members(request.state, deployment) if deployment else []
 
-    return await _stubs(request, members)
+    watched = Selection(request.state.allocations).where(deployment_id=request.path["id"])
+    return await _stubs(request, members, watched)
 
 
 async def on_node(request: ApiRequest) -> web.Response:
     """Lists whole allocations, where every other list has stubs."""
     state, listing, node_id = request.state, _listing(request), request.path["id"]
     on = state.allocations_on_node
-    index = await watch_records(request, lambda: on[node_id], state.allocations)
+    index = await watch(request, Selection(state.allocations).where(node_id=node_id))
     return await listing.reply(
         permitted(request, on[node_id]), index, lambda each: allocation_view(state, each)
     )
@@ -93,7 +100,9 @@ def _listing(request: ApiRequest) -> ListQuery[Allocation]:
         return ListQuery(request, order, AllocationView, partial(allocation_view, state))
 
 
-async def _stubs(request: ApiRequest, chosen: Callable[[], list[Allocation]]) -> web.Response:
+async def _stubs(
+    request: ApiRequest, chosen: Callable[[], list[Allocation]], *watched: Selection
+) -> web.Response:
     state, listing = request.state, _listing(request)
-    index = await watch_records(request, chosen, state.allocations)
+    index = await watch(request, *watched)
     return await listing.reply(chosen(), index, lambda each: allocation_stub(state, each))

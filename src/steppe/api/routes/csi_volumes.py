@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from steppe.api.access.guards import require
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID, BY_NAMESPACE
-from steppe.api.reading.blocking import watch_records, watch_tables
+from steppe.api.reading.blocking import watch, watch_tables
 from steppe.api.reading.csi_views import Plugins, PluginSummary, VolumeView, volume_view
 from steppe.api.reading.listing import ListQuery, in_namespace, visible
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection, one_record
 from steppe.api.write_replies import empty_reply
 from steppe.model.csi import CsiVolume, TopologyRequest, VolumeSecrets
 from steppe.model.errors import Invalid, Unavailable
@@ -72,11 +73,8 @@ async def list_all(request: ApiRequest) -> web.Response:
 
 async def read(request: ApiRequest) -> web.Response:
     state, key = request.state, (request.namespace, request.path["id"])
-
-    def records() -> list[Record]:
-        return [*filter(None, [state.csi_volumes.get(key)]), *state.attachments_of_volume[key]]
-
-    index = await watch_records(request, records, state.csi_volumes, state.attachments)
+    attachments = Selection(state.attachments).where(volume_key=key)
+    index = await watch(request, one_record(state.csi_volumes, key), attachments)
     if not (volume := state.csi_volumes.get(key)):
         raise RecordMissing("volume not found", index)
     return reply(request, volume_view(request, Plugins(state), volume), index)
@@ -118,16 +116,22 @@ async def detach(request: ApiRequest) -> web.Response:
 async def list_plugins(request: ApiRequest) -> web.Response:
     listing: ListQuery[PluginSummary] = ListQuery(request, BY_ID, PluginSummary)
     request.choice("type", ("csi",), "csi")
-    index = await watch_tables(request, request.state.nodes, request.state.jobs)
+    index = await _watch_plugins(request)
     plugins = Plugins(request.state)
     return await listing.reply(map(plugins.summary, plugins.ids), index)
 
 
 async def read_plugin(request: ApiRequest) -> web.Response:
-    index = await watch_tables(request, request.state.nodes, request.state.jobs)
+    index = await _watch_plugins(request)
     if (plugin_id := request.path["id"]) not in (plugins := Plugins(request.state)).ids:
         raise RecordMissing("plugin not found", index)
     return reply(request, plugins.view(request, plugin_id), index)
+
+
+async def _watch_plugins(request: ApiRequest) -> int:
+    state = request.state
+    declaring = Selection(state.jobs).where(has_csi_plugins=True)
+    return await watch(request, declaring, Selection(state.nodes), Selection(state.csi_volumes))
 
 
 def provisioner(request: ApiRequest) -> "Provisioner":

@@ -7,10 +7,18 @@ from operator import attrgetter
 from aiohttp import web
 
 from steppe.api.lists.rows import RowFormat
-from steppe.api.reading.blocking import watch_record, watch_records, watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace, of_current_job, order_of_ids
+from steppe.api.reading.blocking import watch, watch_record
+from steppe.api.reading.listing import (
+    ListQuery,
+    in_namespace,
+    listed,
+    of_current_job,
+    of_job_selections,
+    order_of_ids,
+)
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import eval_reply
 from steppe.model.deployment import Deployment
 from steppe.model.errors import Invalid
@@ -39,7 +47,7 @@ class HealthRequest(DeploymentRequest, frozen=True, kw_only=True):
 
 async def list_all(request: ApiRequest) -> web.Response:
     listing = _listing(request)
-    index = await watch_tables(request, request.state.deployments)
+    index = await watch(request, *listed(request, Selection(request.state.deployments)))
     page = await listing.page_of(request.state.deployments, partial(in_namespace, request))
     return listing.send(page, index, RowFormat())
 
@@ -91,11 +99,9 @@ def _listing(request: ApiRequest) -> ListQuery[Deployment]:
 
 
 async def _watch_job(request: ApiRequest) -> tuple[list[Deployment], int]:
-    def found() -> list[Deployment]:
-        return of_current_job(request, request.state.deployments_of_job[request.job_key])
-
-    index = await watch_records(request, found, request.state.deployments)
-    return found(), index
+    state = request.state
+    index = await watch(request, *of_job_selections(request, state.deployments))
+    return of_current_job(request, state.deployments_of_job[request.job_key]), index
 
 
 async def _update(

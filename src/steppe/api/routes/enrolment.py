@@ -6,7 +6,7 @@ from datetime import timedelta
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.access.guards import public
+from steppe.api.access.guards import any_node, public
 from steppe.api.reading.views import split_address
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
@@ -117,5 +117,5 @@ ENROLMENT_ROUTES = (
     Route("GET", "enrolment/authority", read_authority, public),
     Route("PUT", "enrolment/check", check, public),
     Route("PUT", "enrolment/join", join, public),
-    Route("PUT", "enrolment/certificate", renew, lambda r: bool(r.caller.node_id)),
+    Route("PUT", "enrolment/certificate", renew, any_node),
 )

@@ -10,6 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from steppe.api.relaying.node_calls import node_of_allocation, open_call
 from steppe.api.replies import encode
 from steppe.api.request import ApiRequest
+from steppe.api.sockets import api_socket
 from steppe.model.errors import Invalid, NotFound, SteppeError
 from steppe.protocol.calls import (
     Calling,
@@ -47,6 +48,9 @@ class _Message(msgspec.Struct):
 
 
 async def execute(request: ApiRequest) -> web.StreamResponse:
+    """A browser can send its token by offering the subprotocols `steppe` and
+    `steppe.token.SECRET`.
+    """
     try:
         command = msgspec.json.decode(request.required("command"), type=tuple[str, ...])
     except msgspec.DecodeError as error:
@@ -74,7 +78,7 @@ async def _run(
 ) -> web.StreamResponse:
     call = Exec(alloc_id=alloc_id, task=task, command=command, tty=request.flag("tty"))
     node_id = node_of_allocation(request, alloc_id)
-    socket = web.WebSocketResponse(compress=False)
+    socket = api_socket()
     if not socket.can_prepare(request.http):
         raise Invalid("this route takes only WebSocket connections")
     with request.context.load.streams:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from functools import partial
 
 from aiohttp import web
@@ -10,11 +11,19 @@ from msgspec.structs import asdict, replace
 from steppe.api.access.guards import require
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_NAMESPACE
-from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace, permitted, visible
+from steppe.api.lists.rows import RowFormat
+from steppe.api.reading.blocking import watch, watch_record
+from steppe.api.reading.listing import (
+    ListQuery,
+    in_namespace,
+    listed,
+    permitted,
+    visible,
+)
 from steppe.api.reading.views import AllocationStub, allocation_stub
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.model.errors import Conflict, Invalid, NotFound, SteppeError
 from steppe.model.host_volume import DynamicHostVolume, StickyClaim
 from steppe.model.record import Record
@@ -37,12 +46,15 @@ class VolumeView(DynamicHostVolume, frozen=True, kw_only=True):
 async def list_all(request: ApiRequest) -> web.Response:
     listing: ListQuery[DynamicHostVolume] = ListQuery(request, BY_NAMESPACE, DynamicHostVolume)
     node, pool = request.query.get("node_id", ""), request.query.get("node_pool", "")
-    index = await watch_tables(request, request.state.host_volumes)
-    volumes = visible(request, HOST_VOLUMES, request.state.host_volumes)
-    chosen = (
-        each for each in volumes if node in ("", each.node_id) and pool in ("", each.node_pool)
-    )
-    return await listing.reply(chosen, index)
+    table = request.state.host_volumes
+    watched = Selection(table).where_given(node_id=node, node_pool=pool)
+    index = await watch(request, *listed(request, watched, "host-volume-read"))
+
+    def narrow(some: Sequence[DynamicHostVolume]) -> list[DynamicHostVolume]:
+        volumes = visible(request, HOST_VOLUMES, some)
+        return [e for e in volumes if node in ("", e.node_id) and pool in ("", e.node_pool)]
+
+    return listing.send(await listing.page_of(table, narrow), index, RowFormat())
 
 
 async def read(request: ApiRequest) -> web.Response:
@@ -92,7 +104,8 @@ async def list_claims(request: ApiRequest) -> web.Response:
         own = claim.job_id, claim.task_group_name, claim.volume_name
         return all(asked in ("", value) for asked, value in zip(wanted, own, strict=True))
 
-    index = await watch_tables(request, request.state.sticky_claims)
+    watched = Selection(request.state.sticky_claims).where_given(job_id=wanted[0])
+    index = await watch(request, *listed(request, watched, "host-volume-read"))
     claims = in_namespace(request, request.state.sticky_claims, "host-volume-read")
     return await listing.reply(filter(is_chosen, claims), index)
 

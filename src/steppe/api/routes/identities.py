@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from steppe.api.access.authentication import bearer_of
-from steppe.api.access.guards import public, require
+from steppe.api.access.guards import any_node, public, require
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.api.router import Route
@@ -60,9 +60,14 @@ async def describe_issuer(request: ApiRequest) -> web.Response:
     return reply(request, description)
 
 
+def _has_credentials(request: ApiRequest) -> bool:
+    """Needs a valid token or workload identity."""
+    return is_authenticated(request.caller)
+
+
 IDENTITY_ROUTES = (
-    Route("GET", "allocation/{id}/identity", sign, lambda request: bool(request.caller.node_id)),
-    Route("GET", AUTHENTICATED_PATTERN, confirm, lambda request: is_authenticated(request.caller)),
+    Route("GET", "allocation/{id}/identity", sign, any_node),
+    Route("GET", AUTHENTICATED_PATTERN, confirm, _has_credentials),
     Route("GET", KEYS_PATH, list_keys, public),
     Route("GET", "/.well-known/openid-configuration", describe_issuer, public),
 )

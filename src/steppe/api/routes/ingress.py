@@ -19,6 +19,8 @@ from steppe.server.workloads.hosts import declared
 
 
 async def status(request: ApiRequest) -> web.Response:
+    """The ingress's `Proxies`, and the namespace's `Routes` and `Certificates`."""
+
     def is_shown(namespace: str) -> bool:
         return bool(namespace) and shows_jobs_of(request, namespace)
 
@@ -37,6 +39,7 @@ async def status(request: ApiRequest) -> web.Response:
 
 
 async def authority(request: ApiRequest) -> web.Response:
+    """The `Certificate` of the ingress's own CA."""
     if not (issuer := request.state.ingress_issuers.get(OWN_CA)):
         raise NotFound("the ingress has no CA: it is made for the first host that needs one")
     return reply(request, {"Certificate": issuer.certificate}, issuer.modify_index)
@@ -45,8 +48,10 @@ async def authority(request: ApiRequest) -> web.Response:
 def check_ingress(request: ApiRequest, job: Job) -> list[str]:
     """Warnings. Raises Invalid for a bad certificate, or Forbidden for one not the caller's."""
     state, routes = request.state, [each.ingress for each in declared(job)]
+    if not routes:
+        return []
     warnings = []
-    if routes and not state.ingress_nodes[True]:
+    if not state.ingress_nodes[True]:
         warnings.append("no node has ingress enabled, so nothing serves the job's routes yet")
     for host, path in sorted(
         {(each.host, each.certificate) for each in routes if each.certificate}

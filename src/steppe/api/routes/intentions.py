@@ -29,6 +29,7 @@ class IntentionDecision(Record, frozen=True, kw_only=True):
 
 
 def may_list(request: ApiRequest) -> bool:
+    """Needs `intention:read` or `read-job`."""
     may, names = request.may, expand_namespace(request.state, request.namespace)
     rules = [each for each in may.rules if each.kind == "intention" and "read" in each.capabilities]
     return any(
@@ -38,6 +39,7 @@ def may_list(request: ApiRequest) -> bool:
 
 
 def may_read(request: ApiRequest) -> bool:
+    """Needs `intention:read` on the destination."""
     destination = _pair(request)[1]
     if destination.namespace == ANY:
         return may_list(request)
@@ -45,22 +47,28 @@ def may_read(request: ApiRequest) -> bool:
 
 
 def may_write(request: ApiRequest) -> bool:
-    """An intention into every namespace covers future ones too, so it needs management."""
+    """Needs `intention:write` on the destination, or a management token for `*/*`.
+
+    An intention into every namespace covers future ones too.
+    """
     may, to = request.may, _pair(request)[1]
     return may.management if to.namespace == ANY else may.intention(to.namespace, to.name, "write")
 
 
 async def list_all(request: ApiRequest) -> web.Response:
+    """The intentions about calls into `namespace`."""
     index = await watch_tables(request, request.state.intentions)
     return reply(request, visible(request), index)
 
 
 async def read(request: ApiRequest) -> web.Response:
+    """In the path, write the `/` of a name as `%2F`."""
     table = request.state.intentions
     return reply(request, *await watch_record(request, table, _pair(request), "intention"))
 
 
 async def put(request: ApiRequest) -> web.Response:
+    """The body is `{"Action": "allow"}` or `{"Action": "deny"}`."""
     (source, destination), body = _pair(request), await request.body(IntentionRequest)
     request.audit_details["action"] = body.action
     intention = Intention(source=source, destination=destination, action=body.action)
@@ -74,6 +82,7 @@ async def delete(request: ApiRequest) -> web.Response:
 
 
 async def check(request: ApiRequest) -> web.Response:
+    """`Allowed`, and the `Intention` that decides, or null."""
     source, destination = _pair(request)
     if ANY in (source.name, destination.name):
         raise Invalid("a check is about one call: name two services, with no *")

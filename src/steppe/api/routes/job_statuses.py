@@ -1,18 +1,21 @@
 """The route that gives each job with its allocations and its latest deployment, for dashboards."""
 
-from operator import attrgetter
+from itertools import chain
 
 from aiohttp import web
 
 from steppe.api.lists.paging import BY_NAMESPACE
-from steppe.api.reading.blocking import watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace
+from steppe.api.reading.blocking import watch
+from steppe.api.reading.listing import ListQuery, in_namespace, in_open_namespaces
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection, one_record, records_of_job
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
-from steppe.model.job import Job
+from steppe.model.job import Job, JobKey
 from steppe.model.record import Record
 from steppe.state.tables import State
+
+_MOST_WATCHED = 100  # named jobs. Beyond that their namespaces are watched, which takes less memory
 
 
 class NamedJob(Record, frozen=True, kw_only=True):
@@ -28,24 +31,44 @@ class StatusesRequest(Record, frozen=True, kw_only=True):
 async def list_all(request: ApiRequest) -> web.Response:
     state, body = request.state, await request.body(StatusesRequest, optional=True)
     listing: ListQuery[Job] = ListQuery(request, BY_NAMESPACE, Job)
-    index = await watch_tables(request, state.jobs, state.allocations, state.deployments)
     if body.jobs:
-        keys = {(each.namespace or request.namespace, each.id) for each in body.jobs}
-        named = filter(None, map(state.jobs.get, keys))
-        jobs = [each for each in named if request.may.namespace(each.namespace, "read-job")]
+        named = {(each.namespace or request.namespace, each.id) for each in body.jobs}
+        keys = [key for key in named if request.may.namespace(key[0], "read-job")]
+        index = await watch(request, *_records_of(state, keys))
+        jobs = list(filter(None, map(state.jobs.get, keys)))
     else:
+        open_parts = (in_open_namespaces(request, each, "read-job") for each in _sources(state))
+        index = await watch(request, *chain.from_iterable(open_parts))
         with_children = body.include_children or request.flag("include_children")
         listed = in_namespace(request, state.jobs, "read-job")
         jobs = [each for each in listed if with_children or not each.parent_id]
-    children: dict[tuple[str, str], list[str]] = {}
-    for child in (each for each in state.jobs if each.parent_id):
-        children.setdefault((child.namespace, child.parent_id), []).append(child.status)
-    return await listing.reply(jobs, index, lambda job: _status(state, job, children.get(job.key)))
+    return await listing.reply(jobs, index, lambda job: _status(state, job))
 
 
-def _status(state: State, job: Job, children: list[str] | None) -> dict[str, object]:
-    deployments = state.deployments_of_job[job.key]
-    latest = max(deployments, key=attrgetter("create_index"), default=None)
+def _sources(state: State) -> list[Selection]:
+    return [Selection(state.jobs), Selection(state.allocations), Selection(state.deployments)]
+
+
+def _records_of(state: State, keys: list[JobKey]) -> list[Selection]:
+    if not 0 < len(keys) <= _MOST_WATCHED:
+        names = {namespace for namespace, _ in keys if namespace in state.namespaces}
+        narrowed = (each.among("namespace", names) for each in _sources(state))
+        return [*narrowed, Selection(state.namespaces)]
+    return [
+        selection
+        for key in keys
+        for selection in (
+            one_record(state.jobs, key),
+            Selection(state.jobs).where(namespace=key[0], parent_id=key[1]),
+            records_of_job(state.allocations, key),
+            records_of_job(state.deployments, key),
+        )
+    ]
+
+
+def _status(state: State, job: Job) -> dict[str, object]:
+    latest = state.latest_deployment(job.key)
+    children = [each.status for each in state.children_of_job[job.key]]
     return {
         "ID": job.id,
         "Namespace": job.namespace,
@@ -62,7 +85,7 @@ def _status(state: State, job: Job, children: list[str] | None) -> dict[str, obj
         "ParentID": job.parent_id,
         "IsPack": "pack.name" in job.meta,
         "GroupCountSum": sum(each.count for each in job.task_groups),
-        "ChildStatuses": (children or []) if job.is_template else None,
+        "ChildStatuses": children if job.is_template else None,
         "Allocs": list(map(_allocation, state.allocations_of_job[job.key])) or None,
         "LatestDeployment": latest and _deployment(latest),
     }

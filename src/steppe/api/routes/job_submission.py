@@ -18,7 +18,7 @@ from steppe.api.write_replies import checked_priority, job_reply
 from steppe.jobspec import wire
 from steppe.jobspec.admit import InvalidJob, admit
 from steppe.jobspec.canonical import canonical_job
-from steppe.jobspec.parse import parse_job
+from steppe.jobspec.diff import encode_diff
 from steppe.jobspec.validate import validate_job
 from steppe.jobspec.write_back import is_written_back, with_dropped_fields
 from steppe.model.errors import Invalid
@@ -68,6 +68,8 @@ async def parse(request: ApiRequest) -> web.Response:
         raise Invalid("JobHCL is missing: give the text of a job file")
 
     def parsed() -> object:
+        from steppe.jobspec.parse import parse_job
+
         document = parse_job(
             body.job_hcl,
             filename="input.hcl",
@@ -108,23 +110,27 @@ async def plan(request: ApiRequest) -> web.Response:
     if token:  # tools plan without one, and a plan registers nothing
         await consul_token.check_token(request, job, token)
     job = with_chosen_counts(state, job, request.server.config.autoscaler)
-    outcome, created, diff, job_modify_index, launch = await preview(request.server.store, job)
+    planned = await preview(request.server.store, job)
+    outcome, launch, index = planned.plan, planned.next_periodic_launch, planned.job_modify_index
     preempted = [
         allocation_stub(state, each)
         for each in permitted(request, outcome.changed)
         if each.job_key != job.key and each.id in state.allocations
     ]
+    diff = None
+    if body.diff:
+        diff = await request.compute_in_thread(lambda: encode_diff(planned.diff()))
     answer = {
         "Annotations": {"DesiredTGUpdates": outcome.updates, "PreemptedAllocs": preempted or None},
         "FailedTGAllocs": outcome.failed or None,
-        "CreatedEvals": created or None,
-        "Diff": diff if body.diff else None,
-        "JobModifyIndex": job_modify_index,
+        "CreatedEvals": planned.created_evals or None,
+        "Diff": diff,
+        "JobModifyIndex": index,
         "NextPeriodicLaunch": to_datetime(launch) if launch else None,
         "Warnings": warnings,
-        "Index": job_modify_index,
+        "Index": index,
     }
-    return reply(request, answer, job_modify_index)
+    return reply(request, answer, index)
 
 
 async def register(request: ApiRequest) -> web.Response:
@@ -133,7 +139,7 @@ async def register(request: ApiRequest) -> web.Response:
     job, warnings = await _admitted(request, body, document)
     require(may_run(request, job, "register-job"))
     await consul_token.check_token(request, job, token)
-    submission = await request.compute(
+    submission = body.submission and await request.compute(
         lambda: consul_token.without_token(body.submission, token, job)
     )
     registration, index = await register_with_entries(

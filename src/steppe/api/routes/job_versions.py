@@ -7,12 +7,13 @@ from aiohttp import web
 from steppe.api.access.consul_token import check_token
 from steppe.api.access.guards import may_run, require
 from steppe.api.errors import RecordMissing
-from steppe.api.reading.blocking import watch_record, watch_records
+from steppe.api.reading.blocking import watch, watch_record
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.api.routes.gateway_entries import register_with_entries
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import job_reply
-from steppe.jobspec.diff import diff_jobs
+from steppe.jobspec.diff import diff_jobs, encode_diff
 from steppe.model.errors import Invalid, NotFound
 from steppe.model.job import Job, JobVersionTag
 from steppe.model.record import Record
@@ -40,7 +41,7 @@ class TagRequest(Record, frozen=True, kw_only=True):
 
 async def list_versions(request: ApiRequest) -> web.Response:
     state, key, wants_diffs = request.state, request.job_key, request.flag("diffs")
-    index = await watch_records(request, lambda: state.versions_of_job[key], state.job_versions)
+    index = await watch(request, Selection(state.job_versions).where(key=key))
     if not (job := state.jobs.get(key)):
         raise RecordMissing("job not found", index)
     history = [job, *state.history(job)[1:]]  # only the job itself has its status kept current
@@ -49,7 +50,7 @@ async def list_versions(request: ApiRequest) -> web.Response:
         base = _base_of_diffs(request, job)
         pairs = [(each, base) for each in history] if base else list(pairwise(history))
         diffs = await request.compute_in_thread(
-            lambda: [diff_jobs(old, new, contextual=True) for new, old in pairs]
+            lambda: [encode_diff(diff_jobs(old, new, contextual=True)) for new, old in pairs]
         )
     return reply(request, {"Versions": history, "Diffs": diffs or None, "Index": index}, index)
 

@@ -9,22 +9,25 @@ from msgspec.structs import replace
 
 from steppe.api.lists.paging import BY_NAMESPACE
 from steppe.api.lists.rows import RowFormat
-from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace
+from steppe.api.reading.blocking import watch, watch_record
+from steppe.api.reading.listing import ListQuery, in_namespace, listed
 from steppe.api.reading.views import job_stub
 from steppe.api.relaying.causes import with_evidence
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest, NeedsServer
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import checked_priority, eval_reply, job_reply
 from steppe.model.cluster import ALL_POOL
-from steppe.model.errors import NotFound
+from steppe.model.errors import Conflict, NotFound
 from steppe.model.job import Job
 from steppe.model.record import Record
 from steppe.server import node_pools
 from steppe.server.scheduling import explain
 from steppe.server.scheduling.causes import diagnose
+from steppe.server.scheduling.symptoms import Now
 from steppe.server.workloads import jobs, run_history
 from steppe.state.steps import run_cooperatively
+from steppe.state.transaction import Transaction
 
 
 class EvalOptions(Record, frozen=True, kw_only=True):
@@ -47,7 +50,11 @@ async def of_pool(request: ApiRequest) -> web.Response:
 async def _list(request: ApiRequest, pool: str) -> web.Response:
     state, meta = request.state, request.flag("meta")
     listing: ListQuery[Job] = ListQuery(request, BY_NAMESPACE, Job, partial(_filtered, request))
-    index = await watch_tables(request, state.jobs, state.summaries)
+    index = await watch(
+        request,
+        *listed(request, Selection(state.jobs), "list-jobs"),
+        *listed(request, Selection(state.summaries), "list-jobs", by="job_id"),
+    )
 
     def narrow(jobs: Sequence[Job]) -> Iterable[Job]:
         found = in_namespace(request, jobs, "list-jobs")
@@ -57,7 +64,11 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
         lambda job: job_stub(state, job, meta=meta),
         lambda jobs: (meta, [state.summaries.get(job.key) for job in jobs]),
     )
-    response = listing.send(await listing.page_of(state.jobs, narrow), index, row_format)
+    page = await listing.page_of(state.jobs, narrow)
+    return with_loss_warning(request, listing.send(page, index, row_format))
+
+
+def with_loss_warning(request: ApiRequest, response: web.Response) -> web.Response:
     if problem := request.server.losses.problem:
         response.headers["X-Steppe-Warning"] = quote(problem, safe=' ",.:')
     return response
@@ -102,7 +113,7 @@ async def explanation(request: ApiRequest) -> web.Response:
     if request.job_key not in state.jobs:
         server.losses.require_none()
     job = jobs.find(state, request.job_key)
-    findings = await run_cooperatively(diagnose(state, job, server.store.clock()))
+    findings = await run_cooperatively(diagnose(state, job, Now(server.store.clock())))
     is_follower = server.leadership.leader and not server.leadership.is_leader
     if is_follower and any(each.symptom.evidence for each in findings):
         raise NeedsServer  # only the leader can ask the nodes
@@ -114,18 +125,26 @@ async def explanation(request: ApiRequest) -> web.Response:
 
 
 async def deregister(request: ApiRequest) -> web.Response:
+    """With `cas`, it acts only if that is the job's `JobModifyIndex`, and else answers 409."""
     purge, no_shutdown_delay = request.flag("purge"), request.flag("no_shutdown_delay")
     priority = checked_priority(request.integer("eval_priority"))
-    try:
-        stopped, index = await request.transact(
-            lambda tx: jobs.deregister(
-                tx,
-                request.job_key,
-                purge=purge,
-                no_shutdown_delay=no_shutdown_delay,
-                eval_priority=priority,
-            )
+    cas = request.optional_integer("cas")
+
+    def work(tx: Transaction) -> jobs.JobRegistration:
+        job = tx.state.jobs.get(request.job_key)
+        if cas is not None and cas != (job.job_modify_index if job else 0):
+            change = f"has changed, and is now at version {job.version}" if job else "is gone"
+            raise Conflict(f'job "{request.path["job"]}" {change}, so nothing was done')
+        return jobs.deregister(
+            tx,
+            request.job_key,
+            purge=purge,
+            no_shutdown_delay=no_shutdown_delay,
+            eval_priority=priority,
         )
+
+    try:
+        stopped, index = await request.transact(work)
     except NotFound:  # scripts rely on it being safe to repeat
         if purge and request.state.latest_run(request.job_key):  # it has been collected
             await request.transact(lambda tx: run_history.purge(tx, request.job_key))

@@ -100,6 +100,7 @@ async def undo_own_drain(request: ApiRequest) -> web.Response:
 
 
 def _is_that_node(request: ApiRequest) -> bool:
+    """Needs that node's secret."""
     return request.caller.node_id == request.path["id"]
 
 

@@ -17,35 +17,51 @@ from steppe.server.mesh.members import MeshMember, all_members
 
 
 async def status(request: ApiRequest) -> web.Response:
-    proxies = await proxy_statuses(request.server.sessions, _members(request))
+    """A record for each proxy, or for each that calls `upstream`. It cannot block."""
+    members = _members(request)
+    if name := request.query.get("upstream"):
+        members = [each for each in members if any(to.name == name for to in each.destinations)]
+    proxies = await proxy_statuses(request.server.sessions, members)
     proxies.sort(key=lambda each: (each.service.namespace, each.service.name, each.alloc_id))
     return reply(request, proxies)
 
 
 async def graph(request: ApiRequest) -> web.Response:
-    """Built from the state alone, so that it supports blocking queries and calls no node."""
+    """The mesh's `Services`, `Upstreams` (each with a `Verdict`), `Intentions` and
+    `DefaultIntention`. A count or verdict that the token may not see is null.
+
+    Built from the state alone, so that it supports blocking queries and calls no node.
+    """
     state = request.state
     index = await watch_tables(request, state.allocations, state.registrations, state.intentions)
     running: dict[ServiceName, list[MeshMember]] = defaultdict(list)
-    for member in _members(request):
+    for member in all_members(state):  # of every namespace, since an upstream may be in another
         running[member.name].append(member)
-    calls = {(name, to) for name in running for each in running[name] for to in each.destinations}
-    names = sorted({*running, *(to for _, to in calls)}, key=str)
+    shown = [name for name in running if shows_jobs_of(request, name.namespace)]
+    calls = {(name, to) for name in shown for each in running[name] for to in each.destinations}
+    names = sorted({*shown, *(to for _, to in calls)}, key=str)
+    verdicts = {each: _verdict(request, *each) for each in sorted(calls, key=str)}
+    deciding = (each.intention for each in verdicts.values() if each and each.intention)
     answer = {
         "Services": [_service(request, name, running[name]) for name in names],
-        "Upstreams": [_call(request, *each) for each in sorted(calls, key=str)],
-        "Intentions": intentions.visible(request),
+        "Upstreams": [
+            {"Source": source, "Destination": destination, "Verdict": verdict}
+            for (source, destination), verdict in verdicts.items()
+        ],
+        "Intentions": list(dict.fromkeys([*intentions.visible(request), *deciding])),
         "DefaultIntention": request.server.config.mesh.default_intention,
     }
     return reply(request, answer, index)
 
 
 async def list_roots(request: ApiRequest) -> web.Response:
+    """The roots of the mesh's CA, with their certificates."""
     index = await watch_tables(request, request.state.mesh_roots)
     return reply(request, list(map(_root, request.server.authority.roots)), index)
 
 
 async def rotate(request: ApiRequest) -> web.Response:
+    """Starts a rotation of the mesh's CA."""
     root, index = await request.transact(request.server.authority.rotate)
     return reply(request, _root(root), index)
 
@@ -58,25 +74,27 @@ def _members(request: ApiRequest) -> list[MeshMember]:
 def _service(
     request: ApiRequest, name: ServiceName, members: list[MeshMember]
 ) -> dict[str, object]:
-    """A count that the caller may not see is null."""
+    """What the caller may not see is null."""
+    may_read = request.may.namespace(name.namespace, "read-job")
     registered = request.state.instances_of_service[name.namespace, name.name]
     serving = healthy([each for each in registered if each.proxy_port])
-    kind = "ingress" if any(each.is_ingress for each in members) else "sidecar"
+    kind = "ingress" if may_read and any(each.is_ingress for each in members) else "sidecar"
     may_count = request.may.namespace(name.namespace, "read-services")
     return {
         "Service": name,
         "Kind": kind,
-        "JobIDs": sorted({each.allocation.job_id for each in members}),
+        "JobIDs": sorted({each.allocation.job_id for each in members}) if may_read else None,
         "TakesCalls": any(each.port for each in registered) and kind == "sidecar",
         "Instances": len(registered) if may_count else None,
         "Healthy": len(serving) if may_count else None,
     }
 
 
-def _call(request: ApiRequest, source: ServiceName, destination: ServiceName) -> dict[str, object]:
+def _verdict(
+    request: ApiRequest, source: ServiceName, destination: ServiceName
+) -> intentions.IntentionDecision | None:
     is_seen = may_read_intentions_into(request.may, destination)
-    decision = intentions.decision_for(request, source, destination) if is_seen else None
-    return {"Source": source, "Destination": destination, "Verdict": decision}
+    return intentions.decision_for(request, source, destination) if is_seen else None
 
 
 def _root(root: StoredRoot) -> dict[str, object]:

@@ -7,18 +7,20 @@ from msgspec.structs import asdict
 
 from steppe.api.lists.paging import BY_ID
 from steppe.api.lists.rows import RowFormat
-from steppe.api.reading.blocking import watch_record, watch_tables
-from steppe.api.reading.listing import ListQuery
+from steppe.api.reading.blocking import watch, watch_record
+from steppe.api.reading.listing import ListQuery, permitted
 from steppe.api.reading.views import NodeView, node_stub
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.model.cluster import ALL_POOL
 from steppe.model.errors import Invalid
 from steppe.model.evaluation import Evaluation
 from steppe.model.node import SERVES_HTTPS, DrainSpec, Eligibility, Node
 from steppe.model.record import Record
 from steppe.server import node_pools
-from steppe.server.fleet import drains, nodes
+from steppe.server.fleet import drains, nodes, stranded
+from steppe.state.steps import run_cooperatively
 from steppe.state.transaction import Transaction
 
 
@@ -45,7 +47,8 @@ async def of_pool(request: ApiRequest) -> web.Response:
 async def _list(request: ApiRequest, pool: str) -> web.Response:
     resources, os = request.flag("resources"), request.flag("os")
     listing: ListQuery[Node] = ListQuery(request, BY_ID, Node)
-    index = await watch_tables(request, request.state.nodes)
+    chosen = Selection(request.state.nodes).where_given(node_pool="" if pool == ALL_POOL else pool)
+    index = await watch(request, chosen.starting("id", request.query.get("prefix", "")))
     page = await listing.page_of(
         request.state.nodes, lambda some: (n for n in some if pool in (ALL_POOL, n.node_pool))
     )
@@ -72,6 +75,17 @@ async def drain(request: ApiRequest) -> web.Response:
             tx, node_id, body.drain_spec, mark_eligible=body.mark_eligible, meta=body.meta
         ),
     )
+
+
+async def drain_outlook(request: ApiRequest) -> web.Response:
+    """The services that no other node has room for (`AtRisk`), and those that have left this node
+    and found no other (`Unplaced`). It lists only jobs that the token may read."""
+    state = request.state
+    node = nodes.find(state, request.path["id"])
+    at_risk = await run_cooperatively(stranded.at_risk(state, node.id))
+    found = {"AtRisk": at_risk, "Unplaced": stranded.unplaced(state, node.id)}
+    answer = {name: list(permitted(request, groups)) for name, groups in found.items()}
+    return reply(request, answer, state.index)
 
 
 async def set_eligibility(request: ApiRequest) -> web.Response:

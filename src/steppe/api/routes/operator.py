@@ -45,10 +45,12 @@ async def check_vault_upgrade(request: ApiRequest) -> web.Response:
 
 
 async def upgrade_status(request: ApiRequest) -> web.Response:
+    """Each agent's release, and what an upgrade waits for."""
     return reply(request, request.server.upgrader.status(), request.state.index)
 
 
 async def accept_loss(request: ApiRequest) -> web.Response:
+    """Carries on with the present state after some has been lost."""
     nodes, index = await request.transact(request.server.losses.accept)
     return reply(request, {"Nodes": nodes, "Index": index}, index)
 

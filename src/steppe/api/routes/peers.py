@@ -14,7 +14,7 @@ class AutopilotSettings(Record, frozen=True, kw_only=True):
 
 
 async def list_peers(request: ApiRequest) -> web.Response:
-    """Only the living ones."""
+    """Lists only the servers that are alive."""
     living = (each for each in request.server.leadership.members if each.is_alive)
     servers = [_peer(request, each) | {"RaftProtocol": "none"} for each in living]
     return reply(request, {"Servers": servers, "Index": request.state.index}, request.state.index)
@@ -55,7 +55,7 @@ async def read_autopilot(request: ApiRequest) -> web.Response:
 
 
 async def put_autopilot(request: ApiRequest) -> web.Response:
-    """It has no setting to change, so it takes only what is true already."""
+    """There is no setting to change, so it accepts only the present values."""
     if (await request.body(AutopilotSettings)).cleanup_dead_servers:
         raise Invalid('a dead server is never removed by itself: use "steppe cluster remove"')
     return reply(request, True, request.state.index)

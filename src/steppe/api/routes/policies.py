@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID, BY_NAME
-from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.blocking import watch, watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import empty_reply
 from steppe.auth.policy import parse_policy
 from steppe.model.acl import Policy, Role
@@ -16,10 +17,12 @@ from steppe.server.security import policies
 
 
 def may_read_policy(request: ApiRequest) -> bool:
+    """Needs a management token, or one with that policy."""
     return request.may.management or request.path["name"] in request.caller.policies
 
 
 def may_read_role(request: ApiRequest) -> bool:
+    """Needs a management token, or one with that role."""
     named = request.path.get("id"), request.path.get("name")
     own = _roles(request)
     return request.may.management or any(named[0] == r.id or named[1] == r.name for r in own)
@@ -64,7 +67,7 @@ async def read_role(request: ApiRequest) -> web.Response:
 
 
 async def read_role_by_name(request: ApiRequest) -> web.Response:
-    index = await watch_tables(request, request.state.roles)
+    index = await watch(request, Selection(request.state.roles).where(name=request.path["name"]))
     for role in request.state.roles_by_name[request.path["name"]]:
         return reply(request, role, index)
     raise RecordMissing("ACL role not found", index)

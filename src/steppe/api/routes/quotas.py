@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_NAME
-from steppe.api.reading.blocking import watch_record, watch_tables
+from steppe.api.reading.blocking import watch, watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
 from steppe.api.replies import encode, reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import empty_reply
 from steppe.jobspec import wire
 from steppe.model.quota import PoolLimit, Quota, QuotaLimit, RegionLimit, StorageLimit
@@ -33,6 +34,7 @@ class _QuotaRequest(Quota, frozen=True, kw_only=True):
 
 
 def may_read(request: ApiRequest) -> bool:
+    """Needs `quota:read`, or any right in a namespace that has the quota."""
     return _is_visible(request, request.path["name"])
 
 
@@ -49,12 +51,12 @@ async def read(request: ApiRequest) -> web.Response:
 
 async def list_usages(request: ApiRequest) -> web.Response:
     listing: ListQuery[Quota] = ListQuery(request, BY_NAME, Quota)
-    index = await _watch_usage(request)
+    index = await _watch_usage(request, [each.name for each in _visible(request)])
     return await listing.reply(_visible(request), index, partial(_usage, request.state, index))
 
 
 async def read_usage(request: ApiRequest) -> web.Response:
-    index = await _watch_usage(request)
+    index = await _watch_usage(request, [request.path["name"]])
     if not (quota := request.state.quotas.get(request.path["name"])):
         raise RecordMissing("quota not found", index)
     return reply(request, _usage(request.state, index, quota), index)
@@ -94,10 +96,11 @@ def _visible(request: ApiRequest) -> Iterable[Quota]:
     return [each for each in request.state.quotas if _is_visible(request, each.name)]
 
 
-async def _watch_usage(request: ApiRequest) -> int:
+async def _watch_usage(request: ApiRequest, names: Iterable[str]) -> int:
     state = request.state
-    tables = state.quotas, state.namespaces, state.allocations, state.variables
-    return await watch_tables(request, *tables)
+    spaces = [each.name for name in names for each in state.consumption.namespaces_of[name]]
+    used = (Selection(t).among("namespace", spaces) for t in (state.allocations, state.variables))
+    return await watch(request, Selection(state.quotas), Selection(state.namespaces), *used)
 
 
 def _current_form(given: _LimitRequest) -> QuotaLimit:

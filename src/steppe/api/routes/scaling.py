@@ -10,16 +10,24 @@ from msgspec.structs import replace
 from steppe.api.access.guards import in_every_namespace
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID
-from steppe.api.reading.blocking import watch_records, watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace, permitted
+from steppe.api.reading.blocking import watch
+from steppe.api.reading.listing import (
+    ListQuery,
+    in_namespace,
+    in_open_namespaces,
+    open_namespaces,
+    permitted,
+)
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection, one_record, records_of_job
 from steppe.api.write_replies import job_reply
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
 from steppe.model.job import Job, TaskGroup
 from steppe.model.policies import ScalingPolicy
 from steppe.model.record import Record
+from steppe.server.kinds.job_contents import scaling_policy_ids
 from steppe.server.workloads import scaling
 from steppe.state.tables import State
 
@@ -55,12 +63,8 @@ async def scale(request: ApiRequest) -> web.Response:
 
 async def status(request: ApiRequest) -> web.Response:
     state, key = request.state, request.job_key
-
-    def sources() -> list[Record]:
-        found = [state.jobs.get(key), state.scaling.get(key), *state.allocations_of_job[key]]
-        return [each for each in found if each]
-
-    index = await watch_records(request, sources, state.jobs, state.scaling, state.allocations)
+    own = one_record(state.jobs, key), one_record(state.scaling, key)
+    index = await watch(request, *own, records_of_job(state.allocations, key))
     if not (job := state.jobs.get(key)):
         raise RecordMissing("job not found", index)
     live = defaultdict(list)
@@ -93,26 +97,33 @@ def _group_status(
 
 
 async def list_policies(request: ApiRequest) -> web.Response:
-    state, job_id, kind = request.state, request.query.get("job"), request.query.get("type", "")
+    state, job_id, kind = request.state, request.query.get("job", ""), request.query.get("type", "")
     listing: ListQuery[ScalingPolicy] = ListQuery(request, BY_ID, ScalingPolicy)
-    index = await watch_tables(request, state.jobs)
-    jobs = in_namespace(request, state.jobs, "list-scaling-policies")
-    chosen = (job for job in jobs if not job_id or job.id == job_id)
+    capability, watched = "list-scaling-policies", Selection(state.jobs).where_given(id=job_id)
+    index = await watch(request, *in_open_namespaces(request, watched, capability))
+    if job_id:
+        keys = ((each, job_id) for each in open_namespaces(request, capability))
+        chosen: Iterable[Job] = filter(None, map(state.jobs.get, keys))
+    else:
+        chosen = in_namespace(request, state.jobs, capability)
     return await listing.reply(
         [each for each in policies(chosen) if each.type.startswith(kind)], index
     )
 
 
 def may_read_policy(request: ApiRequest) -> bool:
+    """Needs `read-scaling-policy`."""
     readable = policies(permitted(request, request.state.jobs, "read-scaling-policy"))
     found = any(each.id == request.path["id"] for each in readable)
     return found or in_every_namespace(request, "read-scaling-policy")
 
 
 async def read_policy(request: ApiRequest) -> web.Response:
-    index = await watch_tables(request, request.state.jobs)
-    for policy in policies(request.state.jobs):
-        if policy.id == request.path["id"]:
+    jobs, policy_id = request.state.jobs, request.path["id"]
+    owner = next((job for job in jobs if policy_id in scaling_policy_ids(job)), None)
+    index = await watch(request, one_record(jobs, owner.key) if owner else Selection(jobs))
+    for policy in policies(filter(None, [jobs.get(owner.key)]) if owner else jobs):
+        if policy.id == policy_id:
             return reply(request, policy, index)
     raise RecordMissing("policy not found", index)
 

@@ -3,53 +3,72 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from itertools import chain
+from typing import TypeAlias
 
 from aiohttp import web
 
 from steppe.api.lists.paging import BY_NAMESPACE
-from steppe.api.reading.blocking import watch_records, watch_tables
-from steppe.api.reading.listing import ListQuery, in_namespace, permitted
+from steppe.api.reading.blocking import last_change, watch
+from steppe.api.reading.listing import (
+    ListQuery,
+    in_open_namespaces,
+    listed,
+    open_namespaces,
+)
 from steppe.api.relaying.node_calls import call_node, node_of_allocation
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection, records_of_job
 from steppe.model.discovery import ServiceRegistration, choose, healthy, preferred
 from steppe.model.errors import Invalid, NotFound
 from steppe.protocol import calls
 from steppe.server import services
-from steppe.server.kinds.read_rules import expand_namespace
 
 _CHOICE = re.compile(r"([0-9]{1,9})\|(.+)", re.DOTALL)
+_READ = "read-services"
+
+_Instances: TypeAlias = Callable[[], Collection[ServiceRegistration]]
 
 
 async def list_all(request: ApiRequest) -> web.Response:
     """Each namespace's services, with the tags of all their instances."""
     state, prefix = request.state, request.query.get("prefix", "")
-    index = await watch_tables(request, state.registrations)
+    watched = listed(request, Selection(state.registrations), _READ, by="service_name")
+    index = await watch(request, *watched)
     request.server.losses.require_none()
+    namespaces, of_service = set(open_namespaces(request, _READ)), state.instances_of_service
+    keys = [
+        key for key in of_service.groups() if key[0] in namespaces and key[1].startswith(prefix)
+    ]
     tags: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    async for some in request.context.pacer.slices(state.registrations):
-        for each in in_namespace(request, some, "read-services"):
-            if each.service_name.startswith(prefix):
-                tags[each.namespace][each.service_name].update(each.tags)
-    listed = [
+    async for some in request.context.pacer.slices(
+        chain.from_iterable(of_service[k] for k in keys)
+    ):
+        for each in some:
+            tags[each.namespace][each.service_name].update(each.tags)
+    answer = [
         {
             "Namespace": namespace,
             "Services": [{"ServiceName": name, "Tags": sorted(of[name])} for name in sorted(of)],
         }
         for namespace, of in sorted(tags.items())
     ]
-    return reply(request, listed, index)
+    return reply(request, answer, index)
 
 
 async def read(request: ApiRequest) -> web.Response:
     state, name = request.state, request.path["name"]
-
-    def instances() -> list[ServiceRegistration]:
-        namespaces = expand_namespace(state, request.namespace)
-        found = [each for space in namespaces for each in state.instances_of_service[space, name]]
-        return list(permitted(request, found, "read-services"))
-
-    return await _instances(request, instances, is_lookup=not request.flag("all"))
+    query = _InstanceQuery(request, is_lookup=not request.flag("all"))
+    named = Selection(state.registrations).where(service_name=name)
+    index = await watch(request, *in_open_namespaces(request, named, _READ))
+    namespaces = open_namespaces(request, _READ)
+    return await query.reply(
+        lambda: [each for space in namespaces for each in state.instances_of_service[space, name]],
+        index,
+        named.among("namespace", namespaces),
+    )
 
 
 async def delete(request: ApiRequest) -> web.Response:
@@ -69,14 +88,18 @@ async def of_job(request: ApiRequest) -> web.Response:
         allocations = state.allocations_of_job[request.job_key]
         return [each for owner in allocations for each in state.instances_of_allocation[owner.id]]
 
-    return await _instances(request, instances)
+    query, watched = _InstanceQuery(request), records_of_job(state.registrations, request.job_key)
+    return await query.reply(instances, await watch(request, watched), watched)
 
 
 async def of_allocation(request: ApiRequest) -> web.Response:
     state, alloc_id = request.state, request.path["id"]
     if alloc_id not in state.allocations:
         raise NotFound("alloc not found")
-    return await _instances(request, lambda: state.instances_of_allocation[alloc_id])
+    query = _InstanceQuery(request)
+    watched = Selection(state.registrations).where(alloc_id=alloc_id)
+    index = await watch(request, watched)
+    return await query.reply(lambda: state.instances_of_allocation[alloc_id], index, watched)
 
 
 async def checks(request: ApiRequest) -> web.Response:
@@ -87,25 +110,32 @@ async def checks(request: ApiRequest) -> web.Response:
     return reply(request, {each.id: each for each in answer.results})
 
 
-async def _instances(
-    request: ApiRequest,
-    instances: Callable[[], Collection[ServiceRegistration]],
-    *,
-    is_lookup: bool = False,
-) -> web.Response:
-    """List the instances: apply `filter`, then health, and then either `choose` or paging."""
-    listing: ListQuery[ServiceRegistration] = ListQuery(request, BY_NAMESPACE, ServiceRegistration)
-    only_healthy, choice = request.flag("passing"), _choice(request)
-    index = await watch_records(request, instances, request.state.registrations)
-    request.server.losses.require_none()
-    found = await listing.filtered(list(instances()))
-    if only_healthy:
-        found = healthy(found)
-    elif is_lookup:
-        found = _usable(found)
-    if choice:
-        return reply(request, choose(found, *choice), index)
-    return await listing.reply(found, index)
+class _InstanceQuery:
+    """A list of instances: `filter` applies, then health, and then either `choose` or paging."""
+
+    def __init__(self, request: ApiRequest, *, is_lookup: bool = False) -> None:
+        self._request, self._is_lookup = request, is_lookup
+        self._listing: ListQuery[ServiceRegistration] = ListQuery(
+            request, BY_NAMESPACE, ServiceRegistration
+        )
+        self._only_healthy, self._choice = request.flag("passing"), _choice(request)
+
+    async def reply(self, instances: _Instances, index: int, selection: Selection) -> web.Response:
+        """`selection` is exactly the records that `instances` gives this caller."""
+        request, wanted = self._request, partial(self._wanted, instances)
+        request.server.losses.require_none()
+        if self._choice:
+            return reply(request, choose(await wanted(), *self._choice), index)
+        version = last_change(request, [selection])
+        return await self._listing.shared_reply(
+            wanted, index, version=version, rights=selection.groups
+        )
+
+    async def _wanted(self, instances: _Instances) -> list[ServiceRegistration]:
+        found = await self._listing.filtered(list(instances()))
+        if self._only_healthy:
+            return healthy(found)
+        return _usable(found) if self._is_lookup else found
 
 
 def _usable(instances: Iterable[ServiceRegistration]) -> list[ServiceRegistration]:

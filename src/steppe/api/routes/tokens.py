@@ -59,10 +59,12 @@ class ExchangeRequest(Record, frozen=True, kw_only=True):
 
 
 def has_token(request: ApiRequest) -> bool:
+    """Needs any token."""
     return request.caller.token is not None
 
 
 def is_own(request: ApiRequest) -> bool:
+    """Needs that token itself."""
     token = request.caller.token
     return bool(token and token.accessor_id == request.path["accessor"])
 
@@ -94,6 +96,7 @@ async def read_own(request: ApiRequest) -> web.Response:
 
 
 async def permissions(request: ApiRequest) -> web.Response:
+    """The caller's rules, with every capability spelt out."""
     caller = request.caller
     resolved = ResolvedCaller(
         name=caller.name,
@@ -106,7 +109,7 @@ async def permissions(request: ApiRequest) -> web.Response:
 
 
 async def status(request: ApiRequest) -> web.Response:
-    """Report whether the caller needs a token, and which it has. Anyone may ask."""
+    """Whether the caller needs a token (`Enabled`), their `Token`, and `HasRights`."""
     caller = request.caller = await identify(request)
     enabled = request.needs_token
     has_rights = caller.may.management or bool(caller.may.rules)
@@ -146,7 +149,7 @@ async def delete(request: ApiRequest) -> web.Response:
 
 
 async def make_one_time(request: ApiRequest) -> web.Response:
-    """The machine's owner has no token to hand on, so one is made that lasts a working day."""
+    """For the machine's owner, who has no token to hand on, it makes one that lasts 8 hours."""
 
     def make(tx: Transaction) -> tuple[OneTimeToken, str]:
         if not (token := request.caller.token):

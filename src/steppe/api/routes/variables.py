@@ -10,10 +10,11 @@ from msgspec.structs import asdict, replace
 
 from steppe.api.access.guards import require
 from steppe.api.lists.paging import SortOrder
-from steppe.api.reading.blocking import watch_record, watch_records
+from steppe.api.reading.blocking import watch, watch_record, watch_records
 from steppe.api.reading.listing import ListQuery, visible
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
+from steppe.api.watches.selections import Selection
 from steppe.api.write_replies import empty_reply
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Invalid
@@ -22,6 +23,7 @@ from steppe.model.time import Duration, format_duration, parse_duration
 from steppe.model.variable import SealedVariable, Variable, VariableLock, VariableMetadata
 from steppe.server import variable_locks, variables
 from steppe.server.kinds.catalog import VARIABLES
+from steppe.server.kinds.read_rules import ALL_NAMESPACES, expand_namespace
 from steppe.server.security.keyring import Keyring
 from steppe.state.transaction import Transaction
 
@@ -50,12 +52,22 @@ class VariableView(VariableMetadata, frozen=True, kw_only=True):
 
 async def list_all(request: ApiRequest) -> web.Response:
     listing: ListQuery[SealedVariable] = ListQuery(request, _BY_PATH, VariableMetadata)
-    table, prefix = request.state.variables, request.query.get("prefix", "")
+    state, prefix = request.state, request.query.get("prefix", "")
 
     def matching() -> list[SealedVariable]:
-        return [each for each in visible(request, VARIABLES, table) if each.path.startswith(prefix)]
+        namespaces = expand_namespace(state, request.namespace)
+        found = [
+            each for name in namespaces for each in state.variables_by_path.under(name, prefix)
+        ]
+        return list(visible(request, VARIABLES, found))
 
-    index = await watch_records(request, matching, table)
+    watched = Selection(state.variables).starting("path", prefix)
+    if request.namespace != ALL_NAMESPACES:
+        watched = watched.where(namespace=request.namespace)
+    if request.may.management:
+        index = await watch(request, watched)
+    else:  # or prefixes could be tried in turn, to learn the paths that its rules hide
+        index = await watch_records(request, matching, watched)
     return await listing.reply(
         matching(), index, lambda each: _for_reader(request, each.metadata())
     )

@@ -21,6 +21,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from steppe.client.allocdir.confinement import DIRECTORY, SHARED, AllocTree, locate
@@ -40,6 +41,7 @@ _TASK_MODES = {"local": _ANYONE, "private": 0o700, "tmp": _ANYONE | stat.S_ISVTX
 
 _MOUNT_SOURCE = "steppe-secrets"
 _OCTAL_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
+_REMOVALS_AT_ONCE = 4
 _PATHS_KEPT = 256  # in a cache, as each launch asks for the same ones many times
 
 
@@ -49,6 +51,8 @@ class AllocDirectories:
     def __init__(self, alloc_dir: Path, memory_dir: Path = Path("/dev/shm")) -> None:
         self._base, self._memory_dir = alloc_dir.resolve(), memory_dir
         self._cannot_mount = False
+        # A large directory takes minutes, which must not hold up what uses the shared pool.
+        self._removals = ThreadPoolExecutor(_REMOVALS_AT_ONCE, "removal")
 
     def tree(self, alloc_id: str, task: str = "") -> AllocTree:
         return _tree(self._base, self._memory_dir, alloc_id, task)
@@ -57,7 +61,7 @@ class AllocDirectories:
         return _task_directories(self.tree(alloc_id).root, task)
 
     def exists(self, alloc_id: str) -> bool:
-        return (self.tree(alloc_id).root / SHARED).is_dir()
+        return os.path.isdir(f"{self.tree(alloc_id).root}/{SHARED}")  # noqa: PTH112 - Path is slower
 
     def has_logs(self, alloc_id: str, task: str) -> bool:
         """Whether the task has a log file, which its first launch creates."""
@@ -171,7 +175,7 @@ class AllocDirectories:
             _remove_tree(memory)
 
     async def remove(self, alloc_id: str) -> None:
-        await asyncio.to_thread(self._remove, alloc_id)
+        await asyncio.get_running_loop().run_in_executor(self._removals, self._remove, alloc_id)
 
     def _remove(self, alloc_id: str) -> None:
         self.drop_secrets(alloc_id)
@@ -184,7 +188,7 @@ class AllocDirectories:
     def _link_to_memory(self, secrets: Path, memory: Path) -> None:
         if not self._cannot_mount:
             self._cannot_mount = True
-            log.warning(
+            log.info(
                 "cannot mount a tmpfs without root: each secrets/ is a private directory in %s",
                 self._memory_dir,
             )
@@ -290,7 +294,7 @@ def _make_all(parent: Path, modes: dict[str, int]) -> None:
 def _mount(secrets: Path, size_mb: int) -> bool:
     """False if this process may not mount."""
     _make(secrets, _ANYONE)
-    if os.path.ismount(secrets):
+    if secrets.lstat().st_dev != secrets.parent.stat().st_dev:  # `ismount` resolves the whole path
         return True
     with closing(os.open(secrets, DIRECTORY)) as directory, contextlib.suppress(PermissionError):
         target = f"/proc/self/fd/{directory}"  # the name might become a link meanwhile

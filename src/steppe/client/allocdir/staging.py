@@ -9,6 +9,7 @@ import stat
 import tempfile
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,8 +48,13 @@ async def workspace(parent: Path) -> AsyncIterator[Path]:
 
 
 async def run_in_thread(work: Callable[[], T]) -> T:
-    """Run the work in a thread. If the caller is cancelled, it still waits for the work to end."""
-    running = asyncio.get_running_loop().run_in_executor(None, work)
+    """Run the work in a thread. If the caller is cancelled, it still waits for the work to end.
+
+    The thread is its own: a few large artifacts or disks would fill the pool that all jobs share.
+    """
+    thread = ThreadPoolExecutor(1, "staging")
+    running = asyncio.get_running_loop().run_in_executor(thread, work)
+    thread.shutdown(wait=False)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:

@@ -26,6 +26,7 @@ from steppe.model.errors import NotFound
 from steppe.model.task import Task
 from steppe.model.task_state import TaskEvent
 from steppe.model.time import Instant
+from steppe.protocol.session import AllocReport
 
 if TYPE_CHECKING:
     from steppe.client.context.integration import Integration
@@ -58,9 +59,20 @@ class AllocContext:
         """Computed on first use, when the node has all the attributes that they may refer to."""
         return self._resolve(self.state)
 
+    @cached_property
+    def _report(self) -> AllocReport:
+        """Of the present state."""
+        return status.report(self.id, self.state)
+
     @property
     def is_live(self) -> bool:
         return not self.state.has_ended
+
+    @property
+    def job_family(self) -> tuple[str, str]:
+        """Who takes turns with others at what the node shares: a job with all of its children."""
+        job = self.desired.job
+        return job.namespace, job.parent_id or job.id
 
     @property
     def node_address(self) -> str:
@@ -103,8 +115,9 @@ class AllocContext:
         state = health.judge(self.desired, state, now, is_waiting=self._is_waiting)
         state = health.assess(self.desired, state, now)
         if state != self.state:
-            if status.report(self.id, state) != status.report(self.id, self.state):
+            if (report := status.report(self.id, state)) != self._report:
                 state = replace(state, sequence=state.sequence + 1)
+                self._report = replace(report, sequence=state.sequence)
             self.state = state
             self.node.store.save_state(self.id, state)
         self.notify()

@@ -69,7 +69,7 @@ class TaskHook:
 
 
 class Hooks(NamedTuple):
-    """All of a node's hooks. They prepare in order, the group's first, and tear down in reverse."""
+    """They prepare in order, the group's first, and tear down in reverse."""
 
-    group: Sequence[GroupHook]
-    task: Sequence[TaskHook]
+    group: Sequence[GroupHook] = ()
+    task: Sequence[TaskHook] = ()

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from steppe.client.context.alloc import AllocContext, Allocs
-from steppe.client.context.hooks import GroupHook, TaskHook
+from steppe.client.context.hooks import GroupHook, Hooks, TaskHook
 from steppe.client.node.node import LocalNode
 from steppe.client.policy.resolved_services import ExternalCatalog
 from steppe.model.device import DeviceGroupStats
@@ -29,6 +29,10 @@ class Integration:
 
     def __init__(self, node: LocalNode, allocs: Allocs) -> None:
         self.node, self.allocs = node, allocs
+
+    def hooks_for(self, alloc: AllocContext) -> Hooks:
+        """Override it to load hooks on first use. The choice may depend only on the group."""
+        return Hooks(self.group_hooks, self.task_hooks)
 
     async def start(self) -> None:
         """Runs before the node restores its allocations and greets a server, so keep it short."""

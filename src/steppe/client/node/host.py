@@ -77,7 +77,9 @@ def real_host(config: ClientConfig, transport: Transport | None = None) -> HostD
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise Unavailable(f"cannot create {config.data_dir}: {error.strerror}") from error
-    drivers = build_drivers(config.plugins, config.data_dir / DRIVERS_DIRECTORY)
+    drivers = build_drivers(
+        config.plugins, config.data_dir / DRIVERS_DIRECTORY, config.allows_driver
+    )
     with naming_remedy(config):
         journal = SqliteJournal(config.data_dir / STORE_FILE)
     transport = transport or Transport()

@@ -53,9 +53,9 @@ class LocalNode:
         self._provided: dict[type, Any] = {}
         self._listeners: list[Callable[[], None]] = []
         self.fingerprint = self._take_fingerprint()
-        denied = self._option_list("env.denylist", DEFAULT_DENYLIST)
+        denied = config.option_list("env.denylist", DEFAULT_DENYLIST)
         self._agent_env = {name: text for name, text in host.env.items() if name not in denied}
-        self._public_env = public_environment(self._agent_env, self._option_list("env.allowlist"))
+        self._public_env = public_environment(self._agent_env, config.option_list("env.allowlist"))
 
     @property
     def missing_on_servers(self) -> Features:
@@ -100,11 +100,9 @@ class LocalNode:
             self._refresh_fingerprint()
 
     async def fingerprint_drivers(self) -> None:
-        allowed = self._option_list("driver.allowlist")
-        denied = self._option_list("driver.denylist")
         found = {}
-        for name, driver in self.host.drivers.items():
-            if name not in denied and (name in allowed or not allowed):
+        for name, driver in list(self.host.drivers.items()):
+            if self.config.allows_driver(name):
                 try:
                     found[name] = await driver.fingerprint()
                 except Unavailable as error:
@@ -133,9 +131,6 @@ class LocalNode:
         self.fingerprint = self._take_fingerprint()
         for listener in self._listeners:
             listener()
-
-    def _option_list(self, option: str, default: str = "") -> list[str]:
-        return self.config.options.get(option, default).replace(",", " ").split()
 
 
 def _identified(store: NodeStore, host: HostDeps) -> NodeRecord:

@@ -6,6 +6,7 @@ the disk refuses it.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -29,6 +30,7 @@ from steppe.state.journal import Journal, JournalEntry, UnusableJournal
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1
+_GATHER_SECONDS = 0.01
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -83,6 +85,7 @@ class NodeStore:
         self._journal, self._node = journal, stored.node
         self._queue: dict[tuple[str, str], Record | None] = {}
         self._saved = self._written = 0  # counts of saves
+        self._expects_more = False
         self._wanted_format = journal.format
         self._queued, self._tried = Changes(), Changes()
         self._listeners: list[Callable[[AllocReport], None]] = []
@@ -127,14 +130,18 @@ class NodeStore:
         self._wanted_format = min(of_cluster, FORMAT)
         self._queued.announce()
 
+    def expect_more(self) -> None:
+        """Put off the next write for a moment, or until someone waits for it."""
+        self._expects_more = True
+
     async def durable(self) -> None:
         """Wait until all that has been saved so far is on the disk, however long that takes."""
-        saved = self._saved
+        saved = self._hurry()
         await self._tried.until(lambda: self._written >= saved)
 
     async def attempted(self) -> None:
         """The same, but give up if the disk refuses. `failure` then says why."""
-        saved = self._saved
+        saved = self._hurry()
         await self._tried.until(lambda: self._written >= saved or self.failure)
 
     async def run(self) -> NoReturn:
@@ -143,6 +150,8 @@ class NodeStore:
             if self._is_behind:
                 await self._migrate()
                 continue
+            if self._expects_more:
+                await self._gather()
             batch, self._queue, saved = self._queue, {}, self._saved
             entries = [
                 JournalEntry(*key, _encode(each) if each else None) for key, each in batch.items()
@@ -160,6 +169,19 @@ class NodeStore:
                 self._written, self.failure = saved, None
                 self._publish(batch)
                 self._tried.announce()
+
+    def _hurry(self) -> int:
+        """Returns the count of saves so far."""
+        if self._expects_more:
+            self._expects_more = False
+            self._queued.announce()
+        return self._saved
+
+    async def _gather(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_SECONDS):
+                await self._queued.until(lambda: not self._expects_more)
+        self._expects_more = False
 
     @property
     def _is_behind(self) -> bool:

@@ -1,6 +1,5 @@
 """A task's environment, and the `${...}` references that only a node can fill in."""
 
-import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -152,6 +151,8 @@ def interpolate_config(config: dict[str, Any], variables: Mapping[str, str]) -> 
             return match[0][1:]
         if (value := _look_up(match, variables)) is not None:
             return value
+        import difflib
+
         close = difflib.get_close_matches(match["name"], sorted(variables), n=1, cutoff=0.8)
         remedy = (
             f'Did you mean "{close[0]}"?' if close else f"Write $${match[0]} for a shell's own."

@@ -18,6 +18,8 @@ _LONGEST_SILENCE = 30 * SECOND  # after which a caller is taken to have a port t
 
 def published(state: AllocState) -> tuple[ServiceInstance, ...]:
     """The instances, each with its proxy's address if callers may use it."""
+    if not state.services:
+        return ()
     serving = {
         proxy.service_id: proxy
         for record in state.tasks.values()

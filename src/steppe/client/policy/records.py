@@ -199,7 +199,10 @@ class AllocState(Record, frozen=True, kw_only=True):
 
     @property
     def has_ended(self) -> bool:
-        return all(record.is_dead for record in self.tasks.values())
+        for record in self.tasks.values():  # noqa: SIM110 - every waiter asks, and `all` is slower
+            if record.state.state != "dead":
+                return False
+        return True
 
     def with_task(self, name: str, record: TaskRecord) -> "AllocState":
         return replace(self, tasks=self.tasks | {name: record})

@@ -15,9 +15,10 @@ class TaskRole(Enum):
 
     @classmethod
     def of(cls, task: Task) -> "TaskRole":
-        hook = task.lifecycle.hook if task.lifecycle else ""
-        may_be_sidecar = hook in ("prestart", "poststart")
-        return cls((hook, bool(may_be_sidecar and task.lifecycle and task.lifecycle.sidecar)))
+        if not (lifecycle := task.lifecycle):
+            return cls.MAIN
+        may_be_sidecar = lifecycle.hook in ("prestart", "poststart")
+        return cls((lifecycle.hook, may_be_sidecar and lifecycle.sidecar))
 
     @property
     def is_sidecar(self) -> bool:

@@ -8,7 +8,8 @@ from steppe.protocol.session import AllocationHeader, AllocReport
 
 def report(alloc_id: str, state: AllocState) -> AllocReport:
     status, description = _status(state)
-    was_stopped = state.has_ended and bool(state.ending and state.ending.cause == "stopped")
+    has_ended = state.has_ended
+    was_stopped = has_ended and bool(state.ending and state.ending.cause == "stopped")
     return AllocReport(
         id=alloc_id,
         sequence=state.sequence,
@@ -21,7 +22,7 @@ def report(alloc_id: str, state: AllocState) -> AllocReport:
         condition=state.condition,
         restart_asked=restarts.asked_at(state),
         was_stopped=was_stopped,
-        result=_result(state, was_stopped) if state.has_ended else None,
+        result=_result(state, was_stopped) if has_ended else None,
     )
 
 
@@ -51,15 +52,15 @@ def _result(state: AllocState, was_stopped: bool) -> AllocResult | None:
 
 
 def _status(state: AllocState) -> tuple[ClientStatus, str]:
-    states = [record.state for record in state.tasks.values()]
-    if state.has_ended and state.ending and state.ending.cause == "silence":
+    states, has_ended = [record.state for record in state.tasks.values()], state.has_ended
+    if has_ended and state.ending and state.ending.cause == "silence":
         return "lost", "The node stopped it, having heard no server within stop_on_client_after"
     # Report a failure at once, while other tasks are still stopping, so that it is replaced.
     if any(state.failed for state in states):
         return "failed", "Failed tasks"
-    if state.has_ended and state.timed_out:
+    if has_ended and state.timed_out:
         return "complete", "allocation exceeded max_run_duration"
-    if state.has_ended:
+    if has_ended:
         return "complete", "All tasks have completed"
     if any(state.state == "running" for state in states):
         return "running", "Tasks are running"

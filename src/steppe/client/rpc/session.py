@@ -12,6 +12,7 @@ from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
 from steppe.client.node.node import LocalNode
 from steppe.client.runner.allocations import AllocManager
+from steppe.model.features import RESUMPTION
 from steppe.model.release import THIS_RELEASE, Release, incompatibility
 from steppe.model.time import SECOND, Duration, Instant
 from steppe.protocol.calls import Answering, Call
@@ -25,11 +26,13 @@ from steppe.protocol.session import (
     FromServer,
     Heartbeat,
     Hello,
+    HelloWanted,
     NodeChanged,
     NodeSession,
     Peers,
     Rejected,
     Reports,
+    Resume,
     UnreadableMessage,
     Welcome,
 )
@@ -39,6 +42,7 @@ log = logging.getLogger(__name__)
 _WELCOME_PATIENCE = 15 * SECOND
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 3.0
+_START_SECONDS = 0.05  # a task that starts this soon costs the servers one report, not two
 
 
 class ServerConnection:
@@ -55,6 +59,7 @@ class ServerConnection:
         self._calls = asyncio.TaskGroup()  # a call outlives the session that brought it
         self._last_errors: dict[str, str] = {}
         self._loss = ""  # as the last `Welcome` had it
+        self._may_resume = False  # it has applied every assignment, and the servers had a `Hello`
         self._unsent: dict[str, AllocReport] = {}
         self._node_changed = False
         self._changed = Changes()
@@ -142,25 +147,33 @@ class ServerConnection:
         )
 
     async def _handshake(self, channel: NodeSession) -> Welcome:
+        may_resume = self._may_resume and RESUMPTION not in self._node.missing_on_servers
+        answer = await self._greet(channel, resumes=may_resume)
+        if isinstance(answer, HelloWanted):
+            answer = await self._greet(channel, resumes=False)
+        if not isinstance(answer, Welcome):
+            self._may_resume = False
+            raise _unexpected(answer)
+        return answer
+
+    async def _greet(
+        self, channel: NodeSession, *, resumes: bool
+    ) -> FromServer | UnreadableMessage:
         node = self._node
         await node.store.attempted()
         self._unsent, self._node_changed = {}, False
-        reports = tuple(node.store.reports.values())
-        await without_features(channel, node.missing_on_servers).send(
-            Hello(
-                node=node.fingerprint,
-                secret=node.secret,
-                region=node.config.region,
-                reports=reports,
-                release=THIS_RELEASE,
-                obeyed=node.store.node.obeyed,
-                has_strays=self._allocations.has_strays and not node.has_new_identity,
-            )
+        hello = Hello(
+            node=node.fingerprint,
+            secret=node.secret,
+            region=node.config.region,
+            reports=tuple(node.store.reports.values()),
+            release=THIS_RELEASE,
+            obeyed=node.store.node.obeyed,
+            has_strays=self._allocations.has_strays and not node.has_new_identity,
         )
-        answer = await channel.receive()
-        if not isinstance(answer, Welcome):
-            raise _unexpected(answer)
-        return answer
+        channel = without_features(channel, node.missing_on_servers)
+        await channel.send(Resume.of(hello) if resumes else hello)
+        return await channel.receive()
 
     def _adopt(self, of_servers: Release) -> None:
         node = self._node
@@ -190,7 +203,8 @@ class ServerConnection:
             case Assignments():
                 self._node.store.update_node(obeyed=message.position)
                 self._allocations.apply(message, spoiled)
-                if message.complete:
+                self._may_resume = (self._may_resume or message.complete) and not spoiled
+                if message.complete or message.resumes:
                     self._end_silence()
             case Peers():
                 self._node.store.update_node(peers=message.addresses)
@@ -211,12 +225,20 @@ class ServerConnection:
     async def _send_changes(self, channel: NodeSession) -> NoReturn:
         while True:
             await self._changed.until(lambda: self._unsent or self._node_changed)
+            if not self._is_urgent():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_START_SECONDS):
+                        await self._changed.until(self._is_urgent)
             if self._node_changed:
                 self._node_changed = False
                 await channel.send(NodeChanged(node=self._node.fingerprint))
             if self._unsent:
                 unsent, self._unsent = self._unsent, {}
                 await channel.send(Reports(reports=tuple(unsent.values())))
+
+    def _is_urgent(self) -> bool:
+        """False if the only news is that allocations have arrived, which are about to start."""
+        return self._node_changed or any(map(_has_begun, self._unsent.values()))
 
     async def _keep_watching(self, channel: NodeSession) -> NoReturn:
         self._node.subscriptions.start_over()
@@ -269,6 +291,11 @@ class ServerConnection:
     def _queue_fingerprint(self) -> None:
         self._node_changed = True
         self._changed.announce()
+
+
+def _has_begun(report: AllocReport) -> bool:
+    tasks = report.task_states.values()
+    return report.client_status != "pending" or any(each.started_at for each in tasks)
 
 
 async def _give_up_after(patience: Duration) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import NoReturn
 from steppe.base.concurrency import first
 from steppe.base.loops import retry_forever
 from steppe.client.context.alloc import AllocContext
-from steppe.client.context.hooks import Hooks, Scope
+from steppe.client.context.hooks import Scope
 from steppe.client.context.task import TaskContext
 from steppe.client.policy import health, launches, services, time_limit
 from steppe.client.runner.hook_runner import HookRunner
@@ -25,10 +25,10 @@ log = logging.getLogger(__name__)
 class AllocRunner:
     """Runs one allocation: a `TaskRunner` for each task, the group's hooks, and its clean-up."""
 
-    def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
+    def __init__(self, alloc: AllocContext) -> None:
         self.alloc = alloc
         self.task_contexts = {name: TaskContext(alloc, name) for name in alloc.state.tasks}
-        self.hook_runner = HookRunner(alloc, hooks)
+        self.hook_runner = HookRunner(alloc)
         self.files_removed = asyncio.Event()
 
     async def check(self) -> None:

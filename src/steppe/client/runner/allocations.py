@@ -18,8 +18,8 @@ from steppe.client.policy import lifecycle, recovery, status
 from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.policy.recovery import StrayLaunch
 from steppe.client.runner.alloc_runner import AllocRunner
-from steppe.client.runner.hooks import all_hooks
 from steppe.client.runner.strays import find_strays, kill_strays
+from steppe.drivers.process_driver import ProcessDriver
 from steppe.model.allocation import ENDED, Allocation
 from steppe.model.ids import short
 from steppe.model.job import Job
@@ -40,8 +40,8 @@ class AllocManager:
         stored: Iterable[tuple[DesiredAlloc, AllocState]],
     ) -> None:
         self._node, self._allocs, self._integrations = node, allocs, integrations
-        self._hooks = all_hooks(integrations)
         self._runners: dict[str, AllocRunner] = {}
+        self._unended: dict[str, AllocContext] = {}  # and those that have only just ended
         self._unstarted: list[AllocRunner] = []
         self._servers: Literal["untried", "unreachable", "heard"] = "untried"
         self._strays: list[StrayLaunch] = []
@@ -141,8 +141,8 @@ class AllocManager:
                 alloc.record(replace(alloc.state, fenced=True))
 
     def _unfenced(self) -> Iterator[tuple[AllocContext, Duration]]:
-        for runner in self:
-            alloc, limit = runner.alloc, lifecycle.fence_after(runner.alloc.desired)
+        for alloc in self._unended.values():
+            limit = lifecycle.fence_after(alloc.desired)
             if limit and not (alloc.state.fenced or alloc.state.has_ended):
                 yield alloc, limit
 
@@ -155,9 +155,13 @@ class AllocManager:
             alloc.set_desired(desired)
         elif not assignment.allocation.is_over:
             alloc = self._add(desired, self._first_state(desired, assignment.allocation))
+            store.expect_more()  # its first launch, so that one write and one report have both
             store.save_desired(desired)
             store.save_state(alloc.id, alloc.state)
             alloc.record(alloc.state)
+            for task in desired.group.tasks:
+                if isinstance(driver := self._node.host.drivers.get(task.driver), ProcessDriver):
+                    driver.supervisor.warm_up()
 
     def _first_state(self, desired: DesiredAlloc, assigned: Allocation) -> AllocState:
         host = self._node.host
@@ -175,14 +179,15 @@ class AllocManager:
 
     def _add(self, desired: DesiredAlloc, state: AllocState) -> AllocContext:
         alloc = AllocContext(self._node, self._integrations, desired, state)
-        self._allocs.by_id[alloc.id] = alloc
-        runner = self._runners[alloc.id] = AllocRunner(alloc, self._hooks)
+        self._allocs.by_id[alloc.id] = self._unended[alloc.id] = alloc
+        runner = self._runners[alloc.id] = AllocRunner(alloc)
         self._unstarted.append(runner)
         return alloc
 
     async def _run(self, runner: AllocRunner) -> None:
         await runner.run(partial(self._start_gate, runner))
         del self._runners[runner.alloc.id], self._allocs.by_id[runner.alloc.id]
+        self._unended.pop(runner.alloc.id, None)
         runner.alloc.close()
         self._node.store.delete(runner.alloc.id)
 
@@ -205,8 +210,7 @@ class AllocManager:
 
     def _blocking_allocs(self, alloc: AllocContext) -> list[AllocContext]:
         """The servers give an allocation's resources away before its last task has ended."""
-        ending = [runner.alloc for runner in self if runner.alloc.state.ending]
-        if not (stopping := [each for each in ending if each is not alloc and each.is_live]):
+        if not (stopping := [each for each in self._stopping() if each is not alloc]):
             return []
         own = alloc.desired.allocation
         for other in stopping:
@@ -214,10 +218,20 @@ class AllocManager:
                 return [other]
         return [] if self._has_room_for(alloc) else stopping
 
+    def _stopping(self) -> list[AllocContext]:
+        """It forgets those that have ended, of which a node may keep thousands."""
+        stopping = []
+        for alloc in [each for each in self._unended.values() if each.state.ending]:
+            if alloc.is_live:
+                stopping.append(alloc)
+            else:
+                del self._unended[alloc.id]
+        return stopping
+
     def _has_room_for(self, alloc: AllocContext) -> bool:
         held = [
             each.desired.allocation.allocated_resources
-            for each in self._allocs
+            for each in self._unended.values()
             if each is alloc or ((each.may_start_tasks or each.state.launches) and each.is_live)
         ]
         node = self._node.fingerprint

@@ -10,18 +10,28 @@ from steppe.base.loops import retry_forever
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.hooks import GroupHook, Hooks, Scope, TaskHook
 from steppe.client.context.task import TaskContext
+from steppe.client.runner.hooks import hooks_of
 from steppe.drivers.driver import LaunchSpec
+from steppe.model.job import TaskGroup
 
 
 class HookRunner:
     """Calls every hook in order for one allocation, and builds its tasks' launch specs."""
 
-    def __init__(self, alloc: AllocContext, hooks: Hooks) -> None:
-        self._alloc, self._hooks = alloc, hooks
+    def __init__(self, alloc: AllocContext) -> None:
+        self._alloc = alloc
         self._group_lock = asyncio.Lock()
+        self._chosen: tuple[TaskGroup, Hooks] | None = None
+
+    @property
+    def _hooks(self) -> Hooks:
+        group = self._alloc.desired.group
+        if not (self._chosen and self._chosen[0] is group):
+            self._chosen = group, hooks_of(self._alloc)
+        return self._chosen[1]
 
     async def prepare(self, ctx: TaskContext) -> LaunchSpec:
-        await self._alloc.node.start_throttle.wait()
+        await self._alloc.node.start_throttle.wait(self._alloc.job_family)
         async with self._group_lock:
             for shared in self._hooks.group:
                 await shared.prepare(self._alloc)
@@ -57,7 +67,7 @@ class HookRunner:
                 await hook.teardown(ctx)
 
     async def tear_down(self, scope: Scope) -> None:
-        await self._alloc.node.start_throttle.wait()
+        await self._alloc.node.start_throttle.wait(self._alloc.job_family)
         for name in self._alloc.state.tasks:
             await self.tear_down_task(TaskContext(self._alloc, name), scope)
         for hook in reversed(self._hooks.group):

@@ -1,6 +1,6 @@
 """The core's own hooks, which prepare every task, and the order of all hooks."""
 
-from collections.abc import Sequence
+import asyncio
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -8,22 +8,12 @@ from msgspec.structs import replace
 from steppe.client.context.alloc import AllocContext
 from steppe.client.context.engine import await_engine
 from steppe.client.context.hooks import GroupHook, Hooks, Phase, Scope, TaskHook
-from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.policy import environment, lifecycle
 from steppe.client.runner.script_lint import ScriptLint
 from steppe.drivers.driver import LaunchSpec
 from steppe.drivers.users import account_of
 from steppe.driverspec.catalog import traits_of
-
-
-def all_hooks(integrations: Sequence[Integration]) -> Hooks:
-    """The core's hooks and the integrations', in the order in which they prepare."""
-    group = [AllocationDirectory(), *(hook for each in integrations for hook in each.group_hooks)]
-    own = [EngineIsUp(), TaskDirectory(), Environment(), PayloadFile()]
-    own += DriverConfig(), UserAccess(), ScriptLint()
-    task = [*own, *(hook for each in integrations for hook in each.task_hooks)]
-    return Hooks(group, sorted(task, key=attrgetter("phase")))
 
 
 class AllocationDirectory(GroupHook):
@@ -70,8 +60,8 @@ class TaskDirectory(TaskHook):
 
     async def teardown(self, ctx: TaskContext) -> None:
         alloc, tasks = ctx.alloc, list(ctx.alloc.state.tasks)
-        if ctx.name == tasks[0]:  # for the whole group
-            alloc.node.host.directories.drop_secrets(alloc.id, tasks)
+        if ctx.name == tasks[0]:  # for the whole group. An unmount waits for all other cores
+            await asyncio.to_thread(alloc.node.host.directories.drop_secrets, alloc.id, tasks)
 
 
 class Environment(TaskHook):
@@ -121,3 +111,19 @@ class UserAccess(TaskHook):
         if credentials := account_of(spec.user).credentials:
             uid, gid, _ = credentials
             ctx.alloc.node.host.directories.admit(spec.alloc_id, uid, gid)
+
+
+_OWN = Hooks(
+    group=[AllocationDirectory()],
+    task=[
+        *(EngineIsUp(), TaskDirectory(), Environment(), PayloadFile()),
+        *(DriverConfig(), UserAccess(), ScriptLint()),
+    ],
+)
+
+
+def hooks_of(alloc: AllocContext) -> Hooks:
+    """The core's hooks and the integrations', in the order in which they prepare."""
+    every = [_OWN, *(each.hooks_for(alloc) for each in alloc.integrations)]
+    task = sorted((hook for each in every for hook in each.task), key=attrgetter("phase"))
+    return Hooks([hook for each in every for hook in each.group], task)

@@ -1,10 +1,11 @@
 """Rules for constraints, affinities and spreads."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from steppe.base.caches import sized_cache
 from steppe.hcl.errors import quoted
 from steppe.jobspec.limits import (
     MAX_PATTERN_CHARACTERS,
@@ -84,7 +85,14 @@ def _parts(job: Job) -> Iterator[Placeable]:
             yield from task.resources.devices
 
 
+def has_rules(part: Placeable) -> bool:
+    """Most parts of most jobs have none, and then need no check."""
+    return bool(part.constraints or part.affinities or getattr(part, "spreads", ()))
+
+
 def check_placement(part: Placeable, job_type: str) -> Problems:
+    if not has_rules(part):
+        return
     spreads = part.spreads if isinstance(part, Job | TaskGroup) else ()
     yield from check_constraints(
         part.constraints, may_be_distinct=isinstance(part, Job | TaskGroup)
@@ -155,7 +163,7 @@ def _check_pattern(pattern: str) -> None:
         raise StricterError(problem) if len(pattern) > MAX_PATTERN_LENGTH else ValueError(problem)
 
 
-@lru_cache(maxsize=MAX_PATTERNS)
+@sized_cache(2**18, len)
 def _compile(pattern: str) -> _Compiled:
     """Returns the error and does not raise it, so that it is cached too."""
     if len(pattern) > MAX_PATTERN_LENGTH:

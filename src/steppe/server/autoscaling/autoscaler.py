@@ -72,9 +72,9 @@ class Autoscaler:
 
 def _scale(job: Job, group: TaskGroup, policy: Policy, decision: Decision, tx: Transaction) -> None:
     """Unless the job has changed, is being deployed, or was scaled too lately."""
-    deployment, is_up = tx.state.latest_deployment(job.key), decision.copies > group.count
+    is_up = decision.copies > group.count
     cooldown = policy.cooldown_on_scale_up if is_up else policy.cooldown
-    if deployment and deployment.is_active:
+    if tx.state.active_deployment(job.key):
         return
     if _is_current(tx.state, job) and tx.now >= _last_scaled(tx.state, job, group) + cooldown:
         message = f"scaling {'up' if is_up else 'down'} because {decision.reason}"

@@ -10,6 +10,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
 from steppe.model.policies import DisconnectStrategy
 from steppe.model.reschedule import next_retry
+from steppe.model.task_state import packed
 from steppe.model.time import Instant
 from steppe.protocol.session import AllocReport
 from steppe.server import evaluations
@@ -83,7 +84,7 @@ def reported(allocation: Allocation, report: AllocReport) -> Allocation:
         return allocation
     allocation = replace(
         allocation,
-        task_states=report.task_states,
+        task_states=packed(report.task_states),
         network_status=report.network,
         result=report.result or allocation.result,
         report_sequence=report.sequence,
@@ -115,7 +116,7 @@ def implied_report(allocation: Allocation) -> AllocReport:
         id=allocation.id,
         sequence=allocation.report_sequence,
         client_status="pending" if allocation.is_live else "complete",
-        task_states=allocation.task_states,
+        task_states=dict(allocation.task_states),
     )
 
 

@@ -1,17 +1,18 @@
 """Draining nodes at the pace that each job allows. The scheduler moves what is marked here."""
 
-from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Literal
 
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.evaluation import Evaluation
-from steppe.model.job import JobKey
 from steppe.model.node import DrainMetadata, DrainSpec, DrainStrategy, Node
 from steppe.model.time import Instant, to_datetime, to_instant
+from steppe.server import evaluations
 from steppe.server.fleet import migrations, nodes
+from steppe.state.draining_allocs import GroupKey
 from steppe.state.endings import is_over
 from steppe.state.tables import State
 from steppe.state.transaction import Commit, Transaction
@@ -50,7 +51,8 @@ def set_drain(
         last_drain=record,
         scheduling_eligibility="ineligible",
     )
-    return nodes.save(tx, nodes.with_event(node, "Node drain strategy set", tx.now, "Drain"))
+    tx.put(tx.state.nodes, nodes.with_event(node, "Node drain strategy set", tx.now, "Drain"))
+    return evaluations.request_for_system_jobs(tx, node_id, only_unfinished=True)
 
 
 def begin_own_drain(tx: Transaction, node_id: str, spec: DrainSpec) -> None:
@@ -73,37 +75,54 @@ def _may_undo(node: Node) -> bool:
     return bool(node.last_drain and nodes.UNDONE_BY_NODE in node.last_drain.meta)
 
 
-def affected_keys(state: State, commit: Commit) -> list[None]:
-    """All drains share one key, because a group's `max_parallel` applies across nodes."""
-    return [None] if state.draining_nodes[True] else []
+def affected_keys(state: State, commit: Commit) -> list[str | GroupKey]:
+    """Nodes' IDs, and groups: a group's `max_parallel` applies across nodes."""
+    if not state.draining_nodes[True]:
+        return []
+    node_ids = [new.id for _, new in commit.of(state.nodes) if new and new.drain]
+    changed = [each for old, new in commit.of(state.allocations) if (each := new or old)]
+    touched = chain(changed, *(state.allocations_on_node[each] for each in node_ids))
+    groups = dict.fromkeys((each.job_key, each.task_group) for each in touched)
+    for _, job in commit.of(state.jobs):
+        groups |= {(job.key, group.name): None for group in job.task_groups} if job else {}
+    hosts = filter(None, map(state.nodes.get, dict.fromkeys(each.node_id for each in changed)))
+    node_ids += (node.id for node in hosts if node.drain)
+    return [*node_ids, *(each for each in groups if state.draining_allocs[each])]
 
 
-def converge(tx: Transaction, _: None) -> Instant | None:
-    state = tx.state
+def converge(tx: Transaction, key: str | GroupKey) -> Instant | None:
+    if isinstance(key, str):
+        return _converge_node(tx, key)
+    waiting = tx.state.draining_allocs[key]
+    if (first := next(iter(waiting.values()), None)) and _is_paced(tx.state, first):
+        migrations.mark_in_turn(tx, *key, waiting, "node-drain", _reason)
+    return None
+
+
+def _is_paced(state: State, allocation: Allocation) -> bool:
+    """Batch work is left to finish. System jobs and CSI plugins go last, node by node."""
+    job = state.job_of(allocation)
+    group = job.group(allocation.task_group)
+    return job.type == "service" and not (group and group.csi_plugins)
+
+
+def _converge_node(tx: Transaction, node_id: str) -> Instant | None:
+    if not (node := tx.state.nodes.get(node_id)) or not (strategy := node.drain_strategy):
+        return None
+    plugins, system, others = _remaining(tx.state, node_id, strategy)
+    deadline = to_instant(strategy.force_deadline) if strategy.force_deadline else None
     due: list[Allocation] = []
-    paced: dict[tuple[JobKey, str], list[Allocation]] = defaultdict(list)
-    deadlines = []
-    for node in list(state.draining_nodes[True]):
-        assert node.drain_strategy
-        plugins, system, others = _remaining(state, node.id, node.drain_strategy)
-        force_at = node.drain_strategy.force_deadline
-        if not (plugins or system or others):
-            nodes.save(tx, _ended(node, "complete", tx.now))
-        elif not (system or others):
-            due += _unmarked(plugins)  # even past the deadline, or nothing could unmount
-        elif force_at and to_instant(force_at) <= tx.now:
-            due += _unmarked([*others, *system])
-            due += [each for each in others if each.is_live and each.desired_transition.start_first]
-        else:
-            deadlines += [to_instant(force_at)] if force_at else []
-            due += [] if others else _unmarked(system)  # they may serve the others, so go last
-            for allocation in _unmarked(others):
-                if state.job_of(allocation).type == "service":  # batch work is left to finish
-                    paced[allocation.job_key, allocation.task_group].append(allocation)
+    if not (plugins or system or others):
+        tx.put(tx.state.nodes, _ended(node, "complete", tx.now))  # it stays ineligible
+    elif not (system or others):
+        due = _unmarked(plugins)  # even past the deadline, or nothing could unmount
+    elif deadline is not None and deadline <= tx.now:
+        due = _unmarked([*others, *system])
+        due += [each for each in others if each.is_live and each.desired_transition.start_first]
+    elif not others:
+        due = _unmarked(system)  # they may serve the others, so they go last
     migrations.mark(tx, due, "node-drain", _reason)
-    for (key, group), waiting in paced.items():
-        migrations.mark_in_turn(tx, key, group, waiting, "node-drain", _reason)
-    return min(deadlines, default=None)
+    return deadline if deadline and deadline > tx.now else None
 
 
 def _remaining(

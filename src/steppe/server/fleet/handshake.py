@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from steppe.model import features
-from steppe.model.errors import Forbidden, Invalid, SteppeError, Unavailable
+from steppe.model.errors import Conflict, Forbidden, Invalid, SteppeError, Unavailable
 from steppe.model.node import Fingerprint
 from steppe.model.release import THIS_RELEASE, incompatibility
 from steppe.model.time import SECOND
@@ -17,7 +17,9 @@ from steppe.protocol.negotiation import without_features
 from steppe.protocol.session import (
     FromNode,
     Hello,
+    HelloWanted,
     Rejected,
+    Resume,
     ServerSession,
     UnreadableMessage,
     Welcome,
@@ -25,9 +27,11 @@ from steppe.protocol.session import (
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
 from steppe.server.fleet.liveness import Liveness
+from steppe.server.fleet.resumption import ResumePoint, resume_point
 from steppe.server.fleet.state_loss import LossDetector
 from steppe.state.journal import NotLeader
 from steppe.state.store import Store
+from steppe.state.tables import State
 from steppe.state.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -37,8 +41,13 @@ _EXTRA_PATIENCE = 3 * SECOND
 
 
 class Greeting(NamedTuple):
-    hello: Hello
-    is_stored: bool
+    """What a session keeps of its `Hello`, whose reports are too large to hold for that long."""
+
+    node_id: str
+    missing: features.Features  # that the node lacks
+    forgotten: frozenset[str]  # its unfinished allocations of which the node has no record
+    unstored: Hello | None  # if the disk had no room for it
+    resumes_from: ResumePoint | None
 
 
 class Handshake:
@@ -55,7 +64,7 @@ class Handshake:
     ) -> Greeting | None:
         """None if the node was rejected. Raises ChannelClosed or TimeoutError."""
         async with asyncio.timeout(_HELLO_SECONDS):
-            first = await channel.receive()
+            first, resumes_from = await self._receive_greeting(channel)
         try:
             hello = self._read_hello(first)
             await self._admit(hello, may_join(hello.node))
@@ -75,13 +84,26 @@ class Handshake:
             release=replace(THIS_RELEASE, features=enabled, format=state.format),
             loss=state.loss and self._losses.problem,
         )
-        await without_features(channel, hello.release.missing).send(welcome)
-        return Greeting(hello, is_stored)
+        await without_features(channel, missing := hello.release.missing).send(welcome)
+        forgotten = frozenset(() if resumes_from else _unreported(state, hello))
+        unstored = None if is_stored else hello
+        return Greeting(hello.node.id, missing, forgotten, unstored, resumes_from)
+
+    async def _receive_greeting(
+        self, channel: ServerSession
+    ) -> tuple[FromNode | UnreadableMessage, ResumePoint | None]:
+        message = await channel.receive()
+        while isinstance(message, Resume):
+            if point := resume_point(self._store.state, message):
+                return message, point
+            await channel.send(HelloWanted())
+            message = await channel.receive()
+        return message, None
 
     def _read_hello(self, first: FromNode | UnreadableMessage) -> Hello:
         """The `Hello`, less what the cluster cannot store yet. The node rejoins once it can."""
         if isinstance(first, UnreadableMessage):
-            if not first.rest:
+            if not first.rest or isinstance(first.rest, Resume):
                 raise Invalid(f"the node's greeting cannot be read: {first.cause}")
             log.warning("passing over part of a node's greeting: %s", first.cause)
             first = first.rest
@@ -119,6 +141,13 @@ class Handshake:
         return True
 
     def _join(self, hello: Hello, tx: Transaction) -> None:
+        if isinstance(hello, Resume) and nodes.find(tx.state, hello.node.id).status != "ready":
+            raise Conflict(f"node {hello.node.name} has just been marked down, and must join anew")
         nodes.join(tx, hello)
         # Here, so that a ready node has a deadline even if its session goes no further.
         self._liveness.heard_from(hello.node.id)
+
+
+def _unreported(state: State, hello: Hello) -> Iterator[str]:
+    told, here = {each.id for each in hello.reports}, state.allocations_on_node[hello.node.id]
+    return (each.id for each in here if each.id not in told and not each.is_over)

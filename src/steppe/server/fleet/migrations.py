@@ -1,6 +1,7 @@
 """A group's `migrate` budget, which drains and rebalancing share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ def mark_in_turn(
     tx: Transaction,
     key: JobKey,
     name: str,
-    waiting: list[Allocation],
+    waiting: Mapping[str, Allocation],
     trigger: str,
     reason: Callable[[Allocation], str],
 ) -> None:
@@ -23,13 +24,15 @@ def mark_in_turn(
     state, job = tx.state, tx.state.jobs.get(key)
     if not job or not (group := job.group(name)):
         return  # the scheduler is about to stop them
-    idle = [each for each in waiting if each.succeeds or state.serves_nobody(each)]
-    busy = [each for each in waiting if not each.succeeds and _is_busy(state, each)]
-    copies = (each for each in state.allocations_of_job[key] if each.task_group == name)
-    serving = {each.name for each in (*busy, *(each for each in copies if each.is_available))}
-    spare = len(serving) - group.count + (group.migrate.max_parallel if group.migrate else 1)
+    copies = state.availability[key][name]
+    unsettled = [each for each in copies.unsettled.values() if each.id in waiting]
+    idle = [each for each in unsettled if each.succeeds or state.serves_nobody(each)]
+    ailing = {each.name for each in unsettled if _is_busy(state, each)}
+    serving = len(copies.available) + sum(each not in copies.available for each in ailing)
+    spare = serving - group.count + (group.migrate.max_parallel if group.migrate else 1)
+    busy = islice((each for each in waiting.values() if _is_busy(state, each)), max(spare, 0))
     start_first = bool(group.migrate and group.migrate.start_first)
-    mark(tx, [*idle, *busy[: max(spare, 0)]], trigger, reason, start_first=start_first)
+    mark(tx, [*idle, *busy], trigger, reason, start_first=start_first)
 
 
 def mark(
@@ -50,4 +53,5 @@ def mark(
 
 def _is_busy(state: State, copy: Allocation) -> bool:
     """It is healthy, or takes calls in spite of what ails it. One that is starting must wait."""
-    return copy.is_available or (copy.condition == "failing" and not state.serves_nobody(copy))
+    is_ailing = copy.condition == "failing" and not state.serves_nobody(copy)
+    return not copy.succeeds and (copy.is_available or is_ailing)

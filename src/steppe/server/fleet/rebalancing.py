@@ -55,17 +55,21 @@ def begin(job: Job, moves: Sequence[Move], tx: Transaction) -> None:
 
 
 def affected_keys(state: State, commit: Commit) -> list[JobKey]:
-    return sorted(state.planned_moves.groups())
+    if not (moving := state.planned_moves.groups()) or state.nodes in commit.by_table:
+        return sorted(moving)
+    changes = *commit.of(state.allocations), *commit.of(state.deployments)
+    return sorted({each.job_key for old, new in changes if (each := new or old)} & set(moving))
 
 
 def converge(tx: Transaction, key: JobKey) -> None:
     """Begin the moves whose turn has come, and drop those that no longer make sense."""
-    state, waiting = tx.state, defaultdict(list)
-    deployment = state.latest_deployment(key)
+    state = tx.state
+    waiting: dict[str, dict[str, Allocation]] = defaultdict(dict)
+    deployment = state.active_deployment(key)
     for copy in sorted(state.planned_moves[key], key=lambda each: each.name):
         node = state.nodes.get(copy.desired_transition.destination)
-        if node and node.takes_work and not (deployment and deployment.is_active):
-            waiting[copy.task_group].append(copy)
+        if node and node.takes_work and not deployment:
+            waiting[copy.task_group][copy.id] = copy
         else:
             stays = replace(copy, desired_transition=DesiredTransition())
             reason = "Its move was called off, because its job or its new node has changed."
@@ -126,10 +130,9 @@ def _check_at_rest(state: State, job: Job) -> None:
         return bool(copy.succeeds or transition.migrate or transition.destination)
 
     live = [each for each in state.allocations_of_job[job.key] if each.is_live]
-    deployment = state.latest_deployment(job.key)
     if job.stop:
         raise Conflict(f'job "{job.id}" is stopped')
-    if deployment and deployment.is_active:
+    if state.active_deployment(job.key):
         raise Conflict(f'job "{job.id}" has an active deployment: let it end first')
     if any(each.job_modify_index != job.job_modify_index for each in live):
         raise Conflict(f'job "{job.id}" has copies of an earlier version: finish its update first')

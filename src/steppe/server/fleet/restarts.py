@@ -1,5 +1,7 @@
 """Granting copies their turns to restart for a changed template or secret."""
 
+from itertools import islice
+
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
@@ -22,12 +24,15 @@ def converge(tx: Transaction, key: JobKey) -> None:
     state = tx.state
     if not (job := state.jobs.get(key)):
         return
-    waiting = sorted(state.restart_requests[key], key=lambda each: (each.restart_asked, each.name))
     for group in job.task_groups:
-        copies = (each for each in state.allocations_of_job[key] if each.task_group == group.name)
-        out = {each.id for each in copies if _holds_slot(each) and not each.is_available}
+        unsettled = state.availability[key][group.name].unsettled
+        out = {each.id for each in unsettled.values() if _holds_slot(each)}
         limit = group.update.max_parallel if group.update else 0
-        for copy in (each for each in waiting if each.task_group == group.name):
+        waiting = (each for each in state.restart_requests[key] if each.task_group == group.name)
+        # Beyond the first few to ask, only one that is out of service anyway can get a turn.
+        first = islice(waiting, limit or None)
+        due = {each.id: each for each in (*first, *unsettled.values()) if each.awaits_restart}
+        for copy in sorted(due.values(), key=lambda each: (each.restart_asked, each.name)):
             if not limit or state.serves_nobody(copy) or len(out - {copy.id}) < limit:
                 tx.put(state.allocations, replace(copy, restart_granted=copy.restart_asked))
                 out.add(copy.id)

@@ -29,6 +29,7 @@ from steppe.protocol.session import (
 )
 from steppe.server import history
 from steppe.server.fleet import nodes
+from steppe.server.fleet.handshake import Greeting
 from steppe.server.fleet.liveness import Liveness
 from steppe.server.fleet.report_queue import ReportQueue
 from steppe.server.fleet.send_pacer import SendPacer
@@ -62,14 +63,12 @@ class Session:
     Receiving never waits for the disk or for sending, so neither can delay a heartbeat.
     """
 
-    def __init__(self, hello: Hello, channel: ServerSession, deps: SessionDeps) -> None:
-        self.node_id = node_id = hello.node.id
-        self.missing = hello.release.missing  # the features that the node lacks
+    def __init__(self, greeting: Greeting, channel: ServerSession, deps: SessionDeps) -> None:
+        self.node_id = node_id = greeting.node_id
+        self.missing, self._forgotten = greeting.missing, greeting.forgotten
+        self._resumes_from = greeting.resumes_from
         self._channel = without_features(channel, self.missing)
         self._deps, self._state = deps, deps.store.state
-        reported = {each.id for each in hello.reports}
-        here = self._state.allocations_on_node[node_id]
-        self._forgotten = {each.id for each in here if not each.is_over} - reported  # by the node
         self._is_ended = False
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unsent: dict[str, None] = {}  # allocation IDs
@@ -161,12 +160,8 @@ class Session:
 
     async def _send(self) -> NoReturn:
         """After a loss of state, the node keeps its tasks and the last answers to its lookups."""
-        state = self._state
-        if gives_orders := not state.loss:  # the session ends when that changes
-            self._unsent = dict.fromkeys(
-                each.id for each in state.allocations_on_node[self.node_id]
-            )
-            await self._send_assignments(complete=True)
+        if gives_orders := not self._state.loss:  # the session ends when that changes
+            await self._send_first_assignments()
         while True:
             await self._sendable.wait()
             self._sendable.clear()
@@ -182,13 +177,20 @@ class Session:
             await self._channel.send(found)
             has_answered = True
         if self._unsent or has_answered:  # even an empty one gives the node its new position
-            await self._send_assignments(complete=False)
+            await self._channel.send(self._take_unsent())
 
-    async def _send_assignments(self, *, complete: bool) -> None:
+    async def _send_first_assignments(self) -> None:
+        state, node_id = self._state, self.node_id
+        if self._resumes_from:
+            self._unsent |= dict.fromkeys(self._resumes_from.changes(state, node_id))
+            await self._channel.send(replace(self._take_unsent(), resumes=True))
+        else:
+            self._unsent = dict.fromkeys(each.id for each in state.allocations_on_node[node_id])
+            await self._channel.send(replace(self._take_unsent(), complete=True))
+
+    def _take_unsent(self) -> Assignments:
         unsent, self._unsent = self._unsent, {}
-        await self._channel.send(
-            _assignments(self._state, unsent, self._forgotten, complete=complete)
-        )
+        return _assignments(self._state, unsent, self._forgotten)
 
 
 def is_news_for_node(old: Allocation | None, new: Allocation | None) -> bool:
@@ -208,22 +210,20 @@ def _assigned_fields(allocation: Allocation) -> tuple[object, ...]:
     )
 
 
-def _assignments(
-    state: State, alloc_ids: Iterable[str], forgotten: Container[str], *, complete: bool
-) -> Assignments:
+def _assignments(state: State, alloc_ids: Iterable[str], forgotten: Container[str]) -> Assignments:
     assigned, jobs, removed = [], {}, []
     for alloc_id in alloc_ids:
         if allocation := state.allocations.get(alloc_id):
             deployment = state.deployments.get(allocation.deployment_id)
             paused = deployment is not None and deployment.status == "paused"
-            tasks = allocation.task_states if alloc_id in forgotten else {}
+            tasks = dict(allocation.task_states) if alloc_id in forgotten else {}
             lean = replace(allocation, metrics=None, decisions=(), task_states=tasks)
             assigned.append(Assignment(allocation=lean, paused=paused))
             jobs[allocation.job_key, allocation.job_modify_index] = state.job_of(allocation)
         else:
             removed.append(alloc_id)
     return Assignments(
-        complete=complete,
+        complete=False,
         assigned=tuple(assigned),
         jobs=tuple(jobs.values()),
         removed=tuple(removed),

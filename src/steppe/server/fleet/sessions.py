@@ -147,16 +147,15 @@ class SessionRegistry:
                 await self._arrivals.until(lambda: node_id in self._sessions)
 
     async def _hold(self, channel: ServerSession, greeting: Greeting) -> None:
-        hello = greeting.hello
-        node = self._store.state.nodes.get(node_id := hello.node.id)
+        node = self._store.state.nodes.get(node_id := greeting.node_id)
         if not self._is_open or not node or node.status != "ready":
             return
         if earlier := self._sessions.get(node_id):
             earlier.end()
-        session = self._sessions[node_id] = Session(hello, channel, self._deps)
+        session = self._sessions[node_id] = Session(greeting, channel, self._deps)
         self._arrivals.announce()
         try:
-            await session.run(None if greeting.is_stored else hello)
+            await session.run(greeting.unstored)
         except Exception as error:  # the node will dial again
             report_fault("node sessions", error, f"node {node_id}")
         finally:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from steppe.model.discovery import ServiceRegistration
 from steppe.model.errors import SteppeError
 from steppe.model.variable import Variable
+from steppe.model.volume import VolumeKey
 from steppe.protocol.lookups import (
     ClaimVolume,
     Found,
@@ -55,6 +56,7 @@ class LookupWatches:
         self._access, self._authority = access, authority
         self._state, self._keyring = store.state, keyring
         self._watchers: dict[Lookup, dict[Watcher, None]] = {}
+        self._families: dict[Hashable, dict[Lookup, None]] = {}  # see `_family_of`
         self._answers: dict[Lookup, Found] = {}
         self._zone: tuple[str, tuple[ServiceRegistration, ...]] | None = None  # with its digest
         state = store.state
@@ -67,14 +69,17 @@ class LookupWatches:
 
     def begin(self, lookup: Lookup, watcher: Watcher) -> None:
         self._watchers.setdefault(lookup, {})[watcher] = None
+        self._families.setdefault(_family_of(lookup), {})[lookup] = None
         watcher(lookup)
 
     def end(self, lookup: Lookup, watcher: Watcher) -> None:
         watchers = self._watchers.get(lookup, {})
         watchers.pop(watcher, None)
-        if not watchers:
-            self._watchers.pop(lookup, None)
+        if not watchers and self._watchers.pop(lookup, None) is not None:
             self._answers.pop(lookup, None)
+            del self._families[family := _family_of(lookup)][lookup]
+            if not self._families[family]:
+                del self._families[family]
 
     def answer(self, lookup: Lookup) -> Found:
         found = self._answers.get(lookup) or self._look_up(lookup)
@@ -133,7 +138,9 @@ class LookupWatches:
             case ResolveService(service_name=name):
                 instances = self._access.for_dns(namespace, name)
             case ListInstances(service_name=""):
-                instances = [each for each in state.registrations if each.namespace == namespace]
+                of_service = state.instances_of_service
+                keys = [key for key in of_service.groups() if key[0] == namespace]
+                instances = [each for key in keys for each in of_service[key]]
             case ListInstances(service_name=name):
                 instances = list(state.instances_of_service[namespace, name])
         return Found(lookup=lookup, instances=tuple(sorted(instances, key=lambda each: each.id)))
@@ -155,14 +162,21 @@ class LookupWatches:
     def _on_commit(self, commit: Commit) -> None:
         if any((commit.of(self._state.registrations), commit.of(self._state.policies))):
             self._zone = None
-            self._invalidate([each for each in self._watchers if isinstance(each, ReadZone)])
-        if any(claims.affected_keys(self._state, commit)):
-            self._invalidate([each for each in self._watchers if isinstance(each, ClaimVolume)])
+            self._invalidate(self._watched(ReadZone))
+        for volume in dict.fromkeys(self._affected_volumes(commit)):
+            self._invalidate(self._watched(volume))
         if any((commit.of(self._state.ingress_hosts), commit.of(self._state.histories))):
             self._invalidate([ReadHosts(), ReadRoutes()])
         elif ReadRoutes() in self._watchers and changes_routes(self._state, commit):
             self._invalidate([ReadRoutes()])
         self._invalidate(dict.fromkeys(self._affected(commit)))
+
+    def _watched(self, family: Hashable) -> list[Lookup]:
+        return list(self._families.get(family, ()))
+
+    def _affected_volumes(self, commit: Commit) -> Iterator[VolumeKey]:
+        yield from (old.key for old, new in commit.of(self._state.csi_volumes) if old and not new)
+        yield from claims.affected_keys(self._state, commit)
 
     def _invalidate_all(self) -> None:
         self._zone = None
@@ -178,9 +192,9 @@ class LookupWatches:
     def _affected(self, commit: Commit) -> list[Lookup]:
         affected: list[Lookup] = []
         if commit.of(self._state.policies):
-            affected += [each for each in self._watchers if isinstance(each, ResolveService)]
+            affected += self._watched(ResolveService)
         if any((commit.of(self._state.mesh_roots), commit.of(self._state.intentions))):
-            affected += [each for each in self._watchers if isinstance(each, ReadMeshPolicy)]
+            affected += self._watched(ReadMeshPolicy)
         if self._state.mesh_roots:
             affected += self._policies_without_new_calls(commit)
         for change in commit.of(self._state.registrations):
@@ -195,8 +209,9 @@ class LookupWatches:
             if variable := new or old:
                 namespace, path = variable.namespace, variable.path
                 affected.append(ReadVariable(namespace=namespace, path=path))
-                prefixes = (path[:length] for length in range(len(path) + 1))
-                affected += [ListVariables(namespace=namespace, prefix=each) for each in prefixes]
+                if ListVariables in self._families:
+                    prefixes = (path[:length] for length in range(len(path) + 1))
+                    affected += [ListVariables(namespace=namespace, prefix=e) for e in prefixes]
         return affected
 
     def _policies_without_new_calls(self, commit: Commit) -> Iterator[Lookup]:
@@ -207,3 +222,8 @@ class LookupWatches:
             found = self._answers.get(lookup)
             if not (found and found.policy and call in found.policy.calls):
                 yield lookup
+
+
+def _family_of(lookup: Lookup) -> Hashable:
+    """What the lookups that one change affects together have in common: a volume, or a type."""
+    return (lookup.namespace, lookup.volume_id) if isinstance(lookup, ClaimVolume) else type(lookup)

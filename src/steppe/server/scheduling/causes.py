@@ -1,14 +1,13 @@
 """What is wrong with a job: its failed rollout or run, and its allocations' symptoms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
 from steppe.model.job import Job
-from steppe.model.time import Instant
-from steppe.server.scheduling.symptoms import ASK_NODE, RECENT, Symptom, symptoms
+from steppe.server.scheduling.symptoms import ASK_NODE, RECENT, Now, Symptom, symptoms
 from steppe.state.outcomes import last_attempts, outcome
 from steppe.state.steps import Steps, slices
 from steppe.state.tables import State
@@ -20,16 +19,15 @@ _age = attrgetter("create_index")
 
 class Finding(NamedTuple):
     symptom: Symptom
-    allocation: Allocation | None = None  # the newest that has the symptom
-    others: int = 0  # how many more have it
+    allocations: Sequence[Allocation] = ()  # those that have the symptom, newest first
 
 
-def diagnose(state: State, job: Job, now: Instant) -> Steps[list[Finding]]:
+def diagnose(state: State, job: Job, now: Now) -> Steps[list[Finding]]:
     if job.stop:
         return []
     if job.is_template:
         return (yield from _of_runs(state, job, now))
-    failed = _failed_deployment(state, job)
+    failed = failed_deployment(state, job)
     allocations = sorted(state.allocations_of_job[job.key], key=_age, reverse=True)
     last = {each.id for each in last_attempts(job, allocations)}
 
@@ -37,12 +35,13 @@ def diagnose(state: State, job: Job, now: Instant) -> Steps[list[Finding]]:
         if each.is_live or (failed and each.deployment_id == failed.id):
             return each.job_create_index == job.create_index
         if each.id in last:
-            return each.client_status in ("failed", "lost")
+            return each.client_status in ("failed", "lost") or each.timed_out
         # A task that fails soon after each placement looks well most of the time.
         is_current = each.job_modify_index == job.job_modify_index and job.status != "dead"
-        return is_current and each.client_status == "failed" and now - each.modify_time < RECENT
+        has_failed = is_current and each.client_status == "failed"
+        return has_failed and now.is_before(each.modify_time + RECENT)
 
-    found: dict[tuple[str, str, str], Finding] = {}
+    found: dict[tuple[str, str, bool], tuple[Symptom, list[Allocation]]] = {}
     unknown: list[Allocation] = []
     for part in slices(allocations):
         for allocation in filter(matters, part):
@@ -52,18 +51,18 @@ def diagnose(state: State, job: Job, now: Instant) -> Steps[list[Finding]]:
                 if symptom is ASK_NODE:
                     unknown.append(allocation)
                     continue
-                key = allocation.task_group, symptom.task, symptom.headline
-                same = found.get(key) or Finding(symptom, allocation, others=-1)
-                found[key] = same._replace(others=same.others + 1)
+                key = allocation.task_group, symptom.headline, symptom.is_wait
+                found.setdefault(key, (symptom, []))[1].append(allocation)
         yield
     unknown.sort(key=lambda each: each.healthy is True)  # unproven ones first: not all are asked
-    to_ask = (Finding(ASK_NODE, each) for each in unknown)
+    to_ask = (Finding(ASK_NODE, [each]) for each in unknown)
     # Failures go before waits, which often follow from them.
-    in_order = sorted(found.values(), key=lambda each: not each.symptom.evidence)
+    in_order = [Finding(*each) for each in found.values()]
+    in_order.sort(key=lambda each: (each.symptom.is_wait, not each.symptom.evidence))
     return [*_of_rollout(job, failed), *in_order, *to_ask]
 
 
-def _failed_deployment(state: State, job: Job) -> Deployment | None:
+def failed_deployment(state: State, job: Job) -> Deployment | None:
     """That of the current version, or the one whose automatic revert made this version."""
     for each in sorted(state.deployments_of_job[job.key], key=_age, reverse=True):
         if each.job_create_index != job.create_index:
@@ -84,25 +83,38 @@ def _of_rollout(job: Job, failed: Deployment | None) -> Iterator[Finding]:
         return
     version, why = failed.job_version, failed.status_description
     if stable := _rolled_back_to(failed):
-        headline = f"Version {version} was rolled back: {why.partition(' - ')[0]}."
+        headline = (
+            f"Version {version} was rolled back to version {stable}: {why.partition(' - ')[0]}."
+        )
         yield Finding(Symptom(headline, f"Version {job.version} is a copy of version {stable}."))
     else:
         yield Finding(Symptom(f"The deployment of version {version} has failed: {why}."))
 
 
-def _of_runs(state: State, job: Job, now: Instant) -> Steps[list[Finding]]:
+def _of_runs(state: State, job: Job, now: Now) -> Steps[list[Finding]]:
     runs = sorted(state.children_of_job[job.key], key=_age)
     findings = []
-    ended = [each for each in runs if each.status == "dead"]
-    last = max(ended, key=attrgetter("modify_index"), default=None)
-    if last and outcome(state, last) == "failed" and not _has_succeeded_since(state, job, last):
-        findings.append(Finding(Symptom(f'Its latest finished run, "{last.id}", failed.')))
-        findings += yield from diagnose(state, last, now)
+    if failed := failed_run(state, job):
+        findings.append(Finding(Symptom(f'Its latest finished run, "{failed}", failed.')))
+        if stored := state.jobs.get((job.namespace, failed)):
+            findings += yield from diagnose(state, stored, now)
     for run in [each for each in runs if each.status != "dead"][:_UNFINISHED_RUNS]:
         if state.blocked_evaluations[run.key]:
-            findings.append(Finding(Symptom(f'Its run "{run.id}" is waiting for a node.')))
+            headline = f'Its run "{run.id}" is waiting for a node.'
+            findings.append(Finding(Symptom(headline, is_wait=True)))
         findings += yield from diagnose(state, run, now)
     return findings
+
+
+def failed_run(state: State, parent: Job) -> str:
+    """The ID of its latest finished run, if that failed. The run's job may have been collected."""
+    ended = (each for each in state.children_of_job[parent.key] if each.status == "dead")
+    if last := max(ended, key=attrgetter("modify_index"), default=None):
+        has_failed = outcome(state, last) == "failed"
+        return last.id if has_failed and not _has_succeeded_since(state, parent, last) else ""
+    run = state.latest_run(parent.key)
+    is_own = run and run.job_create_index > parent.create_index
+    return run.job_id if run and is_own and run.outcome == "failed" else ""
 
 
 def _has_succeeded_since(state: State, parent: Job, run: Job) -> bool:

@@ -55,7 +55,8 @@ def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -
     if not chosen:
         raise Conflict("the deployment has no canaries to promote")
     for name in chosen:
-        group, counts = states[name], tx.state.deployment_counts[deployment.id, name]
+        group = states[name]
+        counts = tx.state.deployment_counts[deployment.job_key][deployment.id, name]
         if (healthy := counts.healthy_canaries) < group.desired_canaries:
             raise Conflict(
                 f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries'

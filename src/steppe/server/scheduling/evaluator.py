@@ -147,10 +147,10 @@ class Evaluator:
         while True:
             await self._long_plan_wanted.wait()
             key, (turn, _) = next(iter(self._long_plans.items()))
-            index, revision = self._state.index, self._state.usage.revision
+            epoch, revision = self._queue.epoch, self._state.usage.revision
             try:
                 await self._make_long_plan(key, turn)
-                self._queue.note_long_plan(key, index, revision, turn)
+                self._queue.note_long_plan(key, epoch, revision, turn)
             except Exception as error:  # nothing could be stored; the next pass finds it due
                 if isinstance(error, Unavailable):
                     log.warning("scheduler: %s must wait: %s", key, error)

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Literal, TypeAlias
 
+from steppe.jobspec.cron import time_zone
 from steppe.model.allocation import Allocation
+from steppe.model.deployment import Deployment
 from steppe.model.ids import short
 from steppe.model.job import Job, TaskGroup
 from steppe.model.record import Record
 from steppe.model.task_state import TaskState
-from steppe.model.time import to_datetime
+from steppe.model.time import Instant, to_datetime
+from steppe.scheduler.messages import pluralize
 from steppe.server.scheduling.preview import dry_run
 from steppe.server.scheduling.queue_listing import reason_of
 from steppe.server.workloads import periodic
@@ -28,6 +31,7 @@ class Cause(Record, frozen=True, kw_only=True):
     """One thing that is wrong, and the newest allocation that shows it, if any does."""
 
     summary: str
+    is_wait: bool = False  # nothing has failed, but something has yet to happen
     alloc_id: str = ""
     alloc_name: str = ""
     node_name: str = ""
@@ -100,7 +104,7 @@ def _explain_allocation(state: State, allocation: Allocation) -> AllocExplanatio
 def _about(state: State, job: Job, statuses: _Statuses) -> Iterator[str]:
     yield f'Job "{job.id}" {_standing(state, job)}, at version {job.version}.'
     if job.key in state.launches and (launch := periodic.upcoming(state, job)):
-        yield f"Its next launch is at {to_datetime(launch):%Y-%m-%d %H:%M:%S} UTC."
+        yield f"Its next launch is at {_in_zone_of(job, launch)}."
     elif job.is_template and job.parameterized_job:
         yield "It runs only when it is dispatched."
     if job.is_template:
@@ -109,10 +113,26 @@ def _about(state: State, job: Job, statuses: _Statuses) -> Iterator[str]:
         yield from (_about_group(job, group, statuses) for group in job.task_groups)
     deployment = state.latest_deployment(job.key)
     if deployment and deployment.job_create_index == job.create_index:
-        yield (
-            f"Deployment {short(deployment.id)}, of version {deployment.job_version}, "
-            f"is {deployment.status}: {deployment.status_description}."
-        )
+        named = f"Deployment {short(deployment.id)}, of version {deployment.job_version}"
+        yield f"{named}, {_course(deployment)}."
+
+
+def _course(deployment: Deployment) -> str:
+    """Its own description says nothing of unhealthy copies, nor that a success is past."""
+    if deployment.status == "successful":
+        return "has ended, with its allocations healthy at the time"
+    unhealthy = sum(each.unhealthy_allocs for each in deployment.task_groups.values())
+    if deployment.status == "running" and unhealthy:
+        return f"is running, with {pluralize(unhealthy, 'unhealthy allocation')}"
+    if deployment.status_description.startswith(f"Deployment is {deployment.status}"):
+        return deployment.status_description.removeprefix("Deployment ")
+    return f"is {deployment.status}: {deployment.status_description}"
+
+
+def _in_zone_of(job: Job, launch: Instant) -> str:
+    assert job.periodic
+    zone = job.periodic.time_zone or "UTC"
+    return f"{to_datetime(launch).astimezone(time_zone(zone)):%Y-%m-%d %H:%M:%S} {zone}"
 
 
 def _standing(state: State, job: Job) -> str:

@@ -26,9 +26,19 @@ _TRIES = 3
 class JobPreview(NamedTuple):
     plan: Plan
     created_evals: tuple[Evaluation, ...]
-    diff: JobDiff
-    job_modify_index: int  # for `-check-index`; zero for a new job
+    current: Job | None
+    job: Job  # as it would be stored
     next_periodic_launch: Instant | None
+
+    @property
+    def job_modify_index(self) -> int:
+        """For `-check-index`. Zero for a new job."""
+        return self.current.job_modify_index if self.current else 0
+
+    def diff(self) -> JobDiff:
+        """Slow for a large job. It reads no state, so a thread can do it."""
+        updates = {name: _labelled(counts) for name, counts in self.plan.updates.items()}
+        return annotate(diff_jobs(self.current, self.job, contextual=True), updates)
 
 
 async def preview(store: Store, job: Job) -> JobPreview:
@@ -39,15 +49,14 @@ async def preview(store: Store, job: Job) -> JobPreview:
     planned = unchanged or versions.numbered(job, current, state.index + 1, now)
     # A periodic or parameterized job is planned as one launch of it would be.
     plan = await dry_run(store, replace(planned, periodic=None, parameterized_job=None))
-    updates = {name: _labelled(counts) for name, counts in plan.updates.items()}
     blocked = replace(
         _evaluation(store, job, "queued-allocs"), status="blocked", failed_tg_allocs=plan.failed
     )
     return JobPreview(
         plan=plan,
         created_evals=(*plan.follow_ups, *[blocked] * any(plan.queued.values())),
-        diff=annotate(diff_jobs(current, job, contextual=True), updates),
-        job_modify_index=current.job_modify_index if current else 0,
+        current=current,
+        job=job,
         next_periodic_launch=next_launch(job.periodic, now) if job.periodic else None,
     )
 

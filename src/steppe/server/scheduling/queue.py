@@ -51,7 +51,9 @@ class QueueRunner:
     def __init__(self, state: State, attempt: Attempt) -> None:
         self._state, self._attempt = state, attempt
         self._stalls: dict[tuple[Line, str], Stall] = {}
-        self._valid_from = 0  # stalls from before this index must be tried again
+        # Stalls of an earlier epoch must be tried again. An index would not do: after a failed
+        # write, the same one is used again.
+        self.epoch = 0
         self._sweep: _Walk | None = None
         self._sweep_at: Instant | None = None
         self._is_behind = False  # some lane may have missed a change
@@ -61,7 +63,7 @@ class QueueRunner:
 
     def doubt_stalls(self) -> None:
         """For a change to which nodes are feasible, or to the rules."""
-        self._valid_from = self._state.index
+        self.epoch += 1
         self._is_behind = True
 
     def advance(self, tx: Transaction) -> Instant | None:
@@ -85,11 +87,11 @@ class QueueRunner:
         self._is_behind = True
         return _NOT_YET
 
-    def note_long_plan(self, key: JobKey, index: int, revision: int, turn: Turn) -> None:
-        """Remember why it left work unplaced, as of the index and revision at which it began."""
+    def note_long_plan(self, key: JobKey, epoch: int, revision: int, turn: Turn) -> None:
+        """Remember why it left work unplaced, as of the epoch and revision at which it began."""
         for entry in list(self._state.blocked_evaluations[key]):
             if entry.is_queued and not turn.hold:
-                self._stall(entry, revision, turn).index = index
+                self._stall(entry, revision, turn).epoch = epoch
 
     def _sweep_when_due(self, tx: Transaction, charged: Counter[str]) -> Instant | None:
         """Walk over all lanes, but so seldom that this takes a small share of the time."""
@@ -130,7 +132,7 @@ class QueueRunner:
         return walk
 
     def _holds(self, stall: Stall, entry: Evaluation, walk: _Walk, now: Instant) -> bool:
-        if stall.index < self._valid_from or not stall.holds(entry):
+        if stall.epoch != self.epoch or not stall.holds(entry):
             return False
         return stall.behind is None or stall.behind == walk.ahead.reserving(now)
 
@@ -160,8 +162,9 @@ class QueueRunner:
         if len(self._stalls) > 2 * self._state.queue.lane_count + DEPTH:
             self._stalls = {key: each for key, each in self._stalls.items() if each.is_current}
         key = (entry.priority, entry.namespace), entry_of(entry).lane
-        self._stalls[key] = Stall(self._state, entry, revision, turn, self._stalls.get(key))
-        return self._stalls[key]
+        stall = self._stalls[key] = Stall(self._state, entry, revision, turn, self._stalls.get(key))
+        stall.epoch = self.epoch
+        return stall
 
 
 def recent_use(state: State, namespace: str, now: Instant) -> float:

@@ -30,7 +30,10 @@ def _counted_fields(allocation: Allocation) -> tuple[object, ...]:
 def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant | None:
     state = tx.state
     stored = state.latest_deployment(key)
-    if not stored or not stored.is_active or not deployments.is_current(state, stored):
+    if not (stored and stored.is_active):
+        state.deployment_counts.forget(key)
+        return None
+    if not deployments.is_current(state, stored):
         return None  # the scheduler cancels a deployment whose job has changed
     deployment = recounted(state, stored, tx.now)
     if _health_counts(deployment) != _health_counts(stored) and _may_hold_back(state, deployment):
@@ -40,12 +43,12 @@ def converge(tx: Transaction, key: JobKey, *, serving_since: Instant) -> Instant
     if deployment.status == "paused":
         return None
 
-    groups = deployment.task_groups
+    groups, counts = deployment.task_groups, state.deployment_counts[key]
     unpromoted = {name: group for name, group in groups.items() if group.awaits_promotion}
     promotable = {
         name
         for name, group in unpromoted.items()
-        if state.deployment_counts[deployment.id, name].healthy_canaries >= group.desired_canaries
+        if counts[deployment.id, name].healthy_canaries >= group.desired_canaries
     }
     if unpromoted and all(
         name in promotable and group.auto_promote for name, group in unpromoted.items()
@@ -85,7 +88,7 @@ def recounted(state: State, deployment: Deployment, now: Instant) -> Deployment:
     job, groups = state.jobs[deployment.job_key], {}
     per_node = job.type == "system"
     for name, old in deployment.task_groups.items():
-        counts = state.deployment_counts[deployment.id, name]
+        counts = state.deployment_counts[job.key][deployment.id, name]
         new = replace(
             old,
             placed_allocs=counts.placed,
@@ -117,6 +120,7 @@ def _succeed(tx: Transaction, deployment: Deployment) -> None:
         tx.state.deployments,
         replace(deployment, status="successful", status_description=description),
     )
+    tx.state.deployment_counts.forget(deployment.job_key)
     job = tx.state.jobs[deployment.job_key]
     versions.set_stable(tx, job, job.version, True)
 

@@ -26,7 +26,7 @@ class Stall:
     ) -> None:
         """`revision` is that of nodes' usage before the attempt."""
         self._state, self.entry, self._revision = state, entry, revision
-        self.index = state.index
+        self.epoch = 0  # of the queue, when the attempt began
         self._job = state.jobs.get(entry.job_key)
         failures = entry.failed_tg_allocs.values()
         self._awaits_sibling = not failures
@@ -48,6 +48,8 @@ class Stall:
             return False
         if self._awaits_sibling:
             return awaits_sibling(state, job)
+        if state.usage.node_record_changed_since(self._revision):
+            return False  # other nodes may be feasible now, even within this batch of writes
         changed, revision = state.usage.changed_since(self._revision)
         if changed is None or (changed and self._could_use(changed)):
             return False

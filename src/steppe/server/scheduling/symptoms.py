@@ -8,18 +8,34 @@ from typing import Literal, NamedTuple
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
 from steppe.model.task_state import TaskEvent, TaskState
-from steppe.model.time import MINUTE, SECOND, Duration, Instant, format_duration
+from steppe.model.time import MINUTE, SECOND, Duration, Instant, format_duration, to_instant
 from steppe.state.tables import State
 
 RECENT = 10 * MINUTE  # for which trouble that may be over is still worth telling
 
 _USUAL_START = 5 * SECOND
+_FIRST_CHECKS = MINUTE  # for which a check that has never passed is no failure yet
 _BY_POLICY = "Restart within policy", "Exceeded allowed attempts"
 _START_FAILURES = "Driver Failure", "Setup Failure", "Failed Artifact Download"
 _ROUTINE = "Received", "Task Setup", "Restarting", "Network"
-# A running task's events that tell of a problem. The second kind are followed by one of recovery.
+# A running task's events that tell of a problem. Any but an outage counts only while recent.
 _WARNINGS = "Template", "Mesh", "Task hook failed", "Service Not Registered", "Update Failed"
-_OUTAGES, _RECOVERIES = ("Credentials", "Consul"), ("Got ", "Consul has")
+_OUTAGES, _RECOVERIES = ("Credentials", "Consul"), ("Got ", "Consul has", "Resolved: ")
+
+
+class Now:
+    """The time of a diagnosis. It notes when the passing of time alone could first change that."""
+
+    __slots__ = ("next_change", "time")
+
+    def __init__(self, time: Instant) -> None:
+        self.time = time
+        self.next_change: Instant | None = None
+
+    def is_before(self, moment: Instant) -> bool:
+        if self.time < moment:
+            self.next_change = min(moment, self.next_change or moment)
+        return self.time < moment
 
 
 class Symptom(NamedTuple):
@@ -27,6 +43,7 @@ class Symptom(NamedTuple):
     detail: str = ""  # sentences about this one
     task: str = ""
     evidence: Literal["", "stderr", "checks"] = ""  # what its node can add
+    is_wait: bool = False  # nothing has failed, but something has yet to happen
 
     @property
     def blamed_check(self) -> str:
@@ -39,7 +56,7 @@ class Symptom(NamedTuple):
 ASK_NODE = Symptom("", evidence="checks")  # only its node knows how its checks in Consul stand
 
 
-def symptoms(state: State, allocation: Allocation, now: Instant) -> list[Symptom]:
+def symptoms(state: State, allocation: Allocation, now: Now) -> list[Symptom]:
     if allocation.client_status == "unknown":
         return [Symptom(f"Node {allocation.node_name} is disconnected.")]
     tasks = allocation.task_states
@@ -48,11 +65,11 @@ def symptoms(state: State, allocation: Allocation, now: Instant) -> list[Symptom
     # While a task is down its checks fail too, which tells nothing more.
     is_up = allocation.is_live and tasks and all(each.state != "pending" for each in tasks.values())
     if is_up and all(each.evidence != "checks" for each in found):
-        found += _of_checks(state, allocation)
+        found += _of_checks(state, allocation, now)
     return found
 
 
-def _of_task(allocation: Allocation, name: str, now: Instant) -> Iterator[Symptom]:
+def _of_task(allocation: Allocation, name: str, now: Now) -> Iterator[Symptom]:
     task = allocation.task_states[name]
     events = [each for each in task.events if each.type != "Alloc Unhealthy"]
     if not events or (task.state == "dead" and allocation.is_live and not task.failed):
@@ -61,10 +78,11 @@ def _of_task(allocation: Allocation, name: str, now: Instant) -> Iterator[Sympto
         yield failure
     last = events[-1]
     if allocation.is_live and (verb := _trouble_in(last, task, now)):
-        yield Symptom(f'Task "{name}" {verb}: {_sentence(last)}', _since(last, now), name)
+        headline = f'Task "{name}" {verb}: {_sentence(last)}'
+        yield Symptom(headline, _since(last, now), name, is_wait=verb != "reports")
 
 
-def _trouble_in(last: TaskEvent, task: TaskState, now: Instant) -> str:
+def _trouble_in(last: TaskEvent, task: TaskState, now: Now) -> str:
     """How to introduce a live task's last event. Empty if it tells of nothing wrong."""
     if last.type in _ROUTINE or last.display_message.startswith(_RECOVERIES):
         return ""
@@ -72,12 +90,12 @@ def _trouble_in(last: TaskEvent, task: TaskState, now: Instant) -> str:
         return "is held back"
     if task.state == "pending":
         return "has not started"
-    is_recent = now - last.time < RECENT
-    return "reports" if last.type in _OUTAGES or (last.type in _WARNINGS and is_recent) else ""
+    is_warning = last.type in _WARNINGS and now.is_before(last.time + RECENT)
+    return "reports" if last.type in _OUTAGES or is_warning else ""
 
 
 def _failure(
-    allocation: Allocation, name: str, task: TaskState, events: Sequence[TaskEvent], now: Instant
+    allocation: Allocation, name: str, task: TaskState, events: Sequence[TaskEvent], now: Now
 ) -> Symptom | None:
     """The task's latest failure, unless it has long since recovered."""
     verdicts = [at for at, each in enumerate(events) if each.fails_task or _is_retry(each)]
@@ -91,12 +109,12 @@ def _failure(
     elif not allocation.is_live:
         what, detail = "kept failing", restarts
     elif task.state == "pending":
-        wait = _span(verdict.time + verdict.start_delay - now)
+        wait = _span(verdict.time + verdict.start_delay - now.time)
         what = "keeps failing" if len(verdicts) > 1 else "failed and will be restarted"
         detail = f"{restarts} The next try is in {wait}."
-    elif now - verdict.time < RECENT + verdict.start_delay:
+    elif now.is_before(verdict.time + verdict.start_delay + RECENT):
         what = "keeps failing" if len(verdicts) > 1 else "failed and was restarted"
-        detail = f"{restarts} It last failed {_span(now - verdict.time)} ago."
+        detail = f"{restarts} It last failed {_span(now.time - verdict.time)} ago."
     else:
         return None
     return Symptom(f'Task "{name}" {what}: {reason}', detail, name, "stderr" if has_run else "")
@@ -130,12 +148,14 @@ def _exit(event: TaskEvent) -> str:
     return f"it exited with code {event.exit_code}."
 
 
-def _of_whole(state: State, allocation: Allocation, now: Instant) -> Iterator[Symptom]:
+def _of_whole(state: State, allocation: Allocation, now: Now) -> Iterator[Symptom]:
     """The symptoms of an allocation whose tasks show none."""
     if allocation.client_status == "lost":
         yield Symptom(f"An allocation was lost with node {allocation.node_name}.")
     elif allocation.client_status == "failed":
         yield Symptom(f"An allocation failed: {allocation.client_description.rstrip('.')}.")
+    elif allocation.timed_out:
+        yield Symptom("An allocation was ended because it exceeded max_run_duration.")
     elif allocation.is_live and (held := _held_start(state, allocation, now)):
         yield held
     elif allocation.healthy is False and _decides_rollout(state, allocation):
@@ -145,30 +165,42 @@ def _of_whole(state: State, allocation: Allocation, now: Instant) -> Iterator[Sy
         yield Symptom(headline, evidence="checks")
 
 
-def _of_checks(state: State, allocation: Allocation) -> Iterator[Symptom]:
+def _of_checks(state: State, allocation: Allocation, now: Now) -> Iterator[Symptom]:
     instances = state.instances_of_allocation[allocation.id]
     if failing := next((each for each in instances if each.health == "critical"), None):
         headline = f'Service "{failing.service_name}" is not passing its checks.'
-        yield Symptom(headline, evidence="checks")
-    elif _has_consul_checks(_group(state, allocation)):
+    elif not _has_consul_checks(_group(state, allocation)):
+        return
+    elif allocation.condition == "failing":
+        headline = "A service in Consul is not passing its checks."
+    else:
         yield ASK_NODE
+        return
+    yield Symptom(headline, evidence="checks", is_wait=_has_just_started(allocation, now))
 
 
-def _held_start(state: State, allocation: Allocation, now: Instant) -> Symptom | None:
+def _has_just_started(allocation: Allocation, now: Now) -> bool:
+    """Whether its checks may simply not have had the time to pass."""
+    starts = [each.started_at for each in allocation.task_states.values() if each.started_at]
+    started = max(map(to_instant, starts), default=allocation.create_time)
+    return allocation.healthy is None and now.is_before(started + _FIRST_CHECKS)
+
+
+def _held_start(state: State, allocation: Allocation, now: Now) -> Symptom | None:
     tasks = allocation.task_states
-    if now - allocation.create_time < _USUAL_START:
+    has_started = tasks and all(each.state != "pending" for each in tasks.values())
+    if has_started or now.is_before(allocation.create_time + _USUAL_START):
         return None
     if not tasks:
-        return Symptom(f"Node {allocation.node_name} has not yet reported on an allocation.")
-    if all(each.state != "pending" for each in tasks.values()):
-        return None
+        headline = f"Node {allocation.node_name} has not yet reported on an allocation."
+        return Symptom(headline, is_wait=True)
     for task in _group(state, allocation).tasks:
         is_init = (
             task.lifecycle and task.lifecycle.hook == "prestart" and not task.lifecycle.sidecar
         )
         if is_init and (own := tasks.get(task.name)) and own.state == "running":
             headline = f'The main tasks are waiting for prestart task "{task.name}" to finish.'
-            return Symptom(headline, _since(own.events[-1], now), task.name, "stderr")
+            return Symptom(headline, _since(own.events[-1], now), task.name, "stderr", is_wait=True)
     return None
 
 
@@ -192,8 +224,8 @@ def _sentence(event: TaskEvent) -> str:
     return f"{event.display_message.rstrip('.')}."
 
 
-def _since(event: TaskEvent, now: Instant) -> str:
-    return f"That began {_span(now - event.time)} ago."
+def _since(event: TaskEvent, now: Now) -> str:
+    return f"That began {_span(now.time - event.time)} ago."
 
 
 def _span(duration: Duration) -> str:

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import hmac
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 
 from steppe.auth.caller import UNAUTHENTICATED, Caller
 from steppe.auth.permissions import EVERYTHING, Permissions
 from steppe.auth.policy import parse_policy
 from steppe.auth.settings import AclSettings
 from steppe.auth.workloads import WorkloadRef
+from steppe.base.caches import sized_cache
 from steppe.base.loops import report_fault
 from steppe.model.acl import ANONYMOUS, Token
 from steppe.model.discovery import ServiceRegistration
@@ -20,7 +20,9 @@ from steppe.state.endings import over_after
 from steppe.state.store import Store
 from steppe.state.transaction import Commit
 
-_COMPILED_KEPT = 1024
+_CACHE_BYTES = 64 * 2**20
+# Estimates: of parsed rules by their text, and of the answers that a `Permissions` remembers.
+_BYTES_PER_CHARACTER, _PERMISSIONS_BYTES = 16, 2**16
 
 
 def digest(secret: str) -> bytes:
@@ -36,12 +38,10 @@ class AccessResolver:
         # All servers have the same wrapping key, and nobody else has it.
         self.server_secret = hmac.new(wrapping_key, b"server secret", "sha256").hexdigest()
         self._state, self._clock = store.state, store.clock
-        self._listeners: set[Callable[[], None]] = set()
+        self._listeners: dict[str, set[Callable[[], None]]] = {}  # by subject
         self._callers: set[str] = set()  # allocations whose identities have been presented
-        # A change to one of these may change what `identify` answers.
-        self._sources = {self._state.tokens, self._state.roles, self._state.policies}
         if settings.mode != "open":
-            store.subscribe(self._on_commit, resync=self._notify_listeners)
+            store.subscribe(self._on_commit, resync=lambda: self._notify(self._listeners))
 
     def identify(self, bearer: str) -> Caller:
         if not bearer:
@@ -75,13 +75,21 @@ class AccessResolver:
         return [each for each in instances if may.dns(each.namespace, name)]
 
     @contextlib.contextmanager
-    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
-        """Call `listener` whenever someone's rights may have changed, before others can act."""
-        self._listeners.add(listener)
+    def listening(
+        self, listener: Callable[[], None], caller: Caller = UNAUTHENTICATED
+    ) -> Iterator[None]:
+        """Call `listener` whenever rights may have changed, before others can act.
+
+        That is when a policy or a role changes, or the caller's own token or allocation does.
+        """
+        subject = caller.token.accessor_id if caller.token else caller.alloc_id
+        self._listeners.setdefault(subject, set()).add(listener)
         try:
             yield
         finally:
-            self._listeners.discard(listener)
+            self._listeners[subject].discard(listener)
+            if not self._listeners[subject]:
+                del self._listeners[subject]
 
     def _other_bearer(self, bearer: str) -> Caller:
         """Resolve a bearer that is not an ACL token: a node's secret or a workload identity."""
@@ -110,20 +118,27 @@ class AccessResolver:
     def _on_commit(self, commit: Commit) -> None:
         ended = self._callers.intersection(over_after(self._state, commit) if self._callers else ())
         self._callers -= ended
-        if self._listeners and (ended or not self._sources.isdisjoint(commit.by_table)):
-            self._notify_listeners()
+        state, changed = self._state, commit.by_table
+        if state.policies in changed or state.roles in changed:
+            self._notify(self._listeners)
+        elif ended or state.tokens in changed:
+            self._notify(ended.union(str(each.key) for each in changed.get(state.tokens, ())))
 
-    def _notify_listeners(self) -> None:
-        for listener in list(self._listeners):
+    def _notify(self, subjects: Iterable[str]) -> None:
+        for listener in [each for name in subjects for each in self._listeners.get(name, ())]:
             try:
                 listener()
             except Exception as error:  # the others must still learn of a revoked token
                 report_fault("ACL listener", error)
 
 
-@lru_cache(_COMPILED_KEPT)
+def _compiled_bytes(texts: Iterable[str]) -> int:
+    return _PERMISSIONS_BYTES + _BYTES_PER_CHARACTER * sum(map(len, texts))
+
+
+@sized_cache(_CACHE_BYTES, _compiled_bytes)
 def _compile(texts: frozenset[str]) -> Permissions:
     return Permissions(rule for text in texts for rule in _rules(text))
 
 
-_rules = lru_cache(_COMPILED_KEPT)(parse_policy)
+_rules = sized_cache(_CACHE_BYTES, lambda text: _BYTES_PER_CHARACTER * len(text))(parse_policy)

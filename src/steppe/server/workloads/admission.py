@@ -30,7 +30,9 @@ def check_queue(state: State, job: Job) -> None:
 
 def absent_dependencies(state: State, job: Job) -> list[str]:
     """A warning for each job that it depends on, and that neither exists nor has ever run."""
-    names = dict.fromkeys(each.job for each in job.dependencies if each.job)
+    if not (dependencies := job.dependencies):
+        return []
+    names = dict.fromkeys(each.job for each in dependencies if each.job)
     return [
         f"job {quoted(name)} does not exist yet, so what depends on it will wait"
         for name in names
@@ -69,7 +71,9 @@ def accept(state: State, job: Job) -> Job:
 
 
 def _check_dependencies(state: State, job: Job) -> None:
-    for each in job.dependencies:
+    if not (dependencies := job.dependencies):
+        return
+    for each in dependencies:
         if each.job and (target := state.jobs.get((job.namespace, each.job))):
             for problem in check_target(each, target):
                 raise Invalid(f"depends_on: {problem}")

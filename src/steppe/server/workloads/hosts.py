@@ -22,6 +22,8 @@ class DeclaredRoute(NamedTuple):
 
 def declared(job: Job) -> Iterator[DeclaredRoute]:
     for group in job.task_groups:
+        if not group.all_services:
+            continue
         owners = [(f"group-{group.name}", group.services)]
         for owner, services in owners + [(task.name, task.services) for task in group.tasks]:
             for service in services:

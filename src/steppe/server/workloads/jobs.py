@@ -184,6 +184,11 @@ def _evaluated(tx: Transaction, job: Job, triggered_by: str, priority: int) -> J
     return JobRegistration(job, evaluations.request(tx, job.key, triggered_by, priority=priority))
 
 
+def check_unchanged(job: Job, seen_index: int) -> None:
+    """Raise Conflict if the job is no longer as the caller saw it. Zero stands for any index."""
+    _check_index(job, seen_index or job.job_modify_index)
+
+
 def _check_index(current: Job | None, expected: int) -> None:
     actual = current.job_modify_index if current else 0
     if actual != expected:

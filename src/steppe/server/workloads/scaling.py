@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from steppe.jobspec.validate import validate_job
+from steppe.jobspec.validate import validate_count
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.job import Job, JobKey, TaskGroup
 from steppe.model.job_status import ScalingEvent, ScalingHistory
@@ -28,9 +28,7 @@ def scale(
     job = jobs.find(tx.state, key)
     if not (group := job.group(group_name)):
         raise Invalid(f'job "{job.id}" has no group "{group_name}"')
-    if enforce_index not in (0, job.job_modify_index):
-        found = f"the job is at index {job.job_modify_index}"
-        raise Conflict(f"Enforcing job modify index {enforce_index}: {found}")
+    jobs.check_unchanged(job, enforce_index)
     registration = jobs.JobRegistration(job, None)
     if count is not None:
         if error:
@@ -56,11 +54,11 @@ def scale(
 
 def _scaled(state: State, job: Job, group: TaskGroup, count: int) -> Job:
     admission.check_open(state)
-    latest = state.latest_deployment(job.key)
-    if latest and latest.is_active and latest.job_create_index == job.create_index:
+    if state.active_deployment(job.key):
         raise Conflict("job scaling blocked due to active deployment: let it end, or fail it")
-    groups = (replace(each, count=count) if each is group else each for each in job.task_groups)
+    scaled = replace(group, count=count)
+    groups = (scaled if each is group else each for each in job.task_groups)
     job = replace(job, task_groups=tuple(groups))
-    if problems := validate_job(job):  # which holds the count within the `scaling` block
+    if problems := validate_count(job, scaled):  # such as a count outside the `scaling` block's
         raise Invalid("; ".join(problems))
     return job

@@ -1,4 +1,4 @@
-"""The names and values of the keys in etcd. docs/high-availability.md describes them."""
+"""The names and values of the keys in etcd. docs/design/architecture.md describes them."""
 
 import msgspec
 

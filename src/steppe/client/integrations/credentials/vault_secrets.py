@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
@@ -16,10 +16,12 @@ from steppe.client.integrations.credentials.task_credentials import TaskCredenti
 from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND, Instant
 from steppe.model.vault import VaultAnswer, VaultQuery
-from steppe.templates.rendering import Answers, Question
 from steppe.vault import secrets
 from steppe.vault.api import VaultApi, VaultApiError
 from steppe.vault.tokens import VaultToken
+
+if TYPE_CHECKING:  # a node without templates never loads them
+    from steppe.templates.rendering import Answers, Question
 
 _NO_BLOCK = VaultAnswer(problem="the task has no vault block", is_final=True)
 
@@ -111,7 +113,7 @@ class VaultSource:
         self._watched: frozenset[VaultQuery] = frozenset()
         self._given: Answers = {}
 
-    async def answers_to(self, questions: Collection[Question]) -> Answers:
+    async def answers_to(self, questions: Collection["Question"]) -> "Answers":
         watched = frozenset(each for each in questions if isinstance(each, VaultQuery))
         if self._credentials and watched != self._watched:
             self._credentials.wanted[self] = watched
@@ -124,7 +126,7 @@ class VaultSource:
         changes = self._credentials.changes if self._credentials else Changes()
         await changes.until(lambda: self._known() != self._given)
 
-    def _known(self) -> Answers:
+    def _known(self) -> "Answers":
         answers = ((query, self._answer(query)) for query in self._watched)
         return {query: answer for query, answer in answers if answer}
 

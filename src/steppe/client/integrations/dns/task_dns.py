@@ -55,7 +55,8 @@ class TaskDns(TaskHook):
 
     async def run(self, ctx: TaskContext) -> None:
         """Serves a launch that an earlier agent has prepared."""
-        if not ctx.alloc.node.find(DnsListeners):
+        is_on_host = _group_mode(ctx) == "host" and not traits_of(ctx.task.driver).is_isolated
+        if is_on_host or not ctx.alloc.node.find(DnsListeners):
             return
         if ctx.name in (served := ctx.alloc.attachment(_NameServers)):
             return
@@ -134,7 +135,7 @@ async def _listener_for(ctx: TaskContext, spec: LaunchSpec) -> _Listener | None:
 
 def _network(ctx: TaskContext, spec: LaunchSpec) -> str:
     """A group's mode, "driver" for the driver's own bridge, or "driver/NAME" for another."""
-    mode = next((each.mode for each in ctx.alloc.desired.group.networks if each.mode), "host")
+    mode = _group_mode(ctx)
     if not traits_of(ctx.task.driver).has_own_bridge:
         return mode
     match interpolate(str(ctx.task.config.get("network_mode") or ""), spec.node | spec.env):
@@ -146,6 +147,10 @@ def _network(ctx: TaskContext, spec: LaunchSpec) -> str:
             return "host"
         case name:
             return f"driver/{name}"
+
+
+def _group_mode(ctx: TaskContext) -> str:
+    return next((each.mode for each in ctx.alloc.desired.group.networks if each.mode), "host")
 
 
 def _is_engine_unknown(ctx: TaskContext) -> bool:

@@ -1,6 +1,7 @@
 """Keeping this node's ingress proxy running, and its configuration current."""
 
 import asyncio
+import time
 from functools import partial
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from steppe.model.errors import SteppeError, Unavailable
 from steppe.model.ingress import IngressStatus
 
 _CHECK_SECONDS = 2
+_REST_FACTOR = 9  # each change renders all files, which may take a tenth of the agent's time
 
 
 class IngressProxy:
@@ -69,8 +71,11 @@ class IngressProxy:
                     stored or self._applied or snapshot.routes or not self._settings.on_demand
                 )
                 if is_known and is_needed and snapshot != self._applied:
+                    began = time.thread_time()
                     self._apply(snapshot)
-                await watcher.until_changed()
+                    await asyncio.sleep(_REST_FACTOR * (time.thread_time() - began))
+                else:
+                    await watcher.until_changed()
 
     def _apply(self, snapshot: IngressSnapshot) -> None:
         if not self._applied:

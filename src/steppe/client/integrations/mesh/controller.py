@@ -108,7 +108,7 @@ class ProxyController:
         if following != stage:
             proxy = replace(self._proxy, stage=following, since=self._alloc.now())
             self._alloc.record_task(self._ctx.name, replace(self._ctx.record, proxy=proxy))
-        self._emit_new(self._problems(snapshot))
+        self._emit_changes(self._problems(snapshot))
         is_waiting = listener.probe or stage in ("starting", "draining")
         return self._stats.has_started and not (behind or is_waiting)
 
@@ -129,8 +129,11 @@ class ProxyController:
             if not snapshot.endpoints[name]:
                 yield f'Upstream "{destination.service}" has no healthy instance'
 
-    def _emit_new(self, problems: Iterable[str]) -> None:
-        """Emit a task event for each problem that is new."""
+    def _emit_changes(self, problems: Iterable[str]) -> None:
+        """A task event for each change. Servers judge by the last, so what is left is repeated."""
         shown, self._shown = self._shown, set(problems)
-        for problem in sorted(self._shown - shown):
+        resolved = sorted(shown - self._shown)
+        for problem in resolved:
+            self._ctx.emit("Mesh", f"Resolved: {problem}")
+        for problem in sorted(self._shown if resolved else self._shown - shown):
             self._ctx.emit("Mesh", problem)

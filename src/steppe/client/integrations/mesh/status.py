@@ -83,6 +83,7 @@ def _upstreams(plan: ProxyPlan, stats: EnvoyStats) -> tuple[UpstreamStatus, ...]
             address=host_and_port(*outlet.addresses[0]),
             instances=stats.count(f"cluster.{name}.membership_total"),
             healthy=stats.count(f"cluster.{name}.membership_healthy"),
+            requests=stats.count(f"cluster.{name}.upstream_rq_total"),
         )
         for name, (outlet, destination) in plan.routes.items()
     )

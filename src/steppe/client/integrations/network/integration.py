@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from steppe.client.context.alloc import AllocContext
+from steppe.base.fairness import KeyedSemaphore
+from steppe.client.context.alloc import AllocContext, Allocs
 from steppe.client.context.engine import await_engine
 from steppe.client.context.hooks import GroupHook, Scope, TaskHook
 from steppe.client.context.integration import Integration
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 300
 _RULES_SECONDS = 10  # between checks for flushed firewall rules
+_CHANGES_OF_A_JOB = 4  # at once: all jobs' changes wait for one thread
 _HOST_MODES = ("", "host")
 _HOSTNAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _SEPARATORS = re.compile(r"[;=\0]")  # of CNI_ARGS, which has no way to escape them
@@ -35,6 +37,9 @@ _NAMES_FOR_PLUGINS = ("REGION", "NAMESPACE", "JOB_ID", "GROUP_NAME", "ALLOC_ID")
 class GroupNetwork(GroupHook):
     scope = Scope.BOOT
 
+    def __init__(self) -> None:
+        self._turns = KeyedSemaphore(_CHANGES_OF_A_JOB)
+
     async def prepare(self, alloc: AllocContext) -> None:
         if not (block := _own_network(alloc.desired)):
             return
@@ -43,13 +48,16 @@ class GroupNetwork(GroupHook):
         makers = _makers(alloc.node.host.drivers)
         drivers = (alloc.driver_for(task) for task in alloc.desired.group.tasks)
         maker = next((name for name in drivers if name in makers), "")
-        await networks.claim(alloc.id, maker)
+        turn = self._turns.of(alloc.job_family)
+        async with turn:
+            await networks.claim(alloc.id, maker)
+        path, holder = None, ""
         if maker:
             await await_engine(alloc, maker)
             sandbox = await makers[maker].ensure_sandbox(alloc.id, wanted.hostname, variables)
-            outcome = await networks.ensure(wanted, sandbox.path, sandbox.holder)
-        else:
-            outcome = await networks.ensure(wanted, None, "")
+            path, holder = sandbox.path, sandbox.holder
+        async with turn:
+            outcome = await networks.ensure(wanted, path, holder)
         if outcome.is_new or outcome.status != alloc.state.network:
             for name, record in alloc.state.tasks.items():
                 if record.is_up:
@@ -59,7 +67,8 @@ class GroupNetwork(GroupHook):
     async def teardown(self, alloc: AllocContext) -> None:
         host = alloc.node.host
         if host.networks and _own_network(alloc.desired):
-            await remove_network(host.networks, host.drivers, alloc.id)
+            async with self._turns.of(alloc.job_family):
+                await remove_network(host.networks, host.drivers, alloc.id)
 
 
 class JoinNetwork(TaskHook):
@@ -88,8 +97,11 @@ class JoinNetwork(TaskHook):
 
 
 class NetworkIntegration(Integration):
-    group_hooks = (GroupNetwork(),)
     task_hooks = (JoinNetwork(),)
+
+    def __init__(self, node: LocalNode, allocs: Allocs) -> None:
+        super().__init__(node, allocs)
+        self.group_hooks = (GroupNetwork(),)
 
     async def run(self) -> None:
         while networks := self.node.host.networks:

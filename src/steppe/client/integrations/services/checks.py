@@ -33,6 +33,7 @@ class CheckWatcher(GroupHook, ABC):
     async def run(self, alloc: AllocContext) -> NoReturn:
         watching: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
+            await alloc.until(lambda: alloc.resolved_services)
             while True:
                 await alloc.until(lambda: set(self._active(alloc)) != watching.keys())
                 active = dict.fromkeys(self._active(alloc))

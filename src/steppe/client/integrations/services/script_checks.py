@@ -25,6 +25,7 @@ class ScriptChecks(TaskHook):
     async def run(self, ctx: TaskContext) -> NoReturn:
         running: dict[str, asyncio.Task[NoReturn]] = {}
         async with asyncio.TaskGroup() as tasks:
+            await ctx.alloc.until(lambda: ctx.alloc.resolved_services)
             while True:
                 await ctx.alloc.until(lambda: _scripts(ctx).keys() != running.keys())
                 due = _scripts(ctx)

@@ -1,7 +1,6 @@
 """Opening a task's API socket, and telling the task where it is."""
 
 import os
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -26,9 +25,9 @@ class TaskApiSocket(TaskHook):
         if not ctx.alloc.node.find(TaskSockets):
             return spec
         seen = ctx.driver.seen_by_task(spec.directories)
-        path = seen.secrets / SOCKET_NAME
+        path = f"{seen.secrets}/{SOCKET_NAME}"
         if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
-            path = Path("/proc/self/cwd") / path.relative_to(seen.task)
+            path = "/proc/self/cwd" + path.removeprefix(str(seen.task))
         return replace(spec, env=spec.env | {"NOMAD_UNIX_ADDR": f"unix://{path}"})
 
     async def run(self, ctx: TaskContext) -> None:

@@ -157,7 +157,7 @@ class TemplateRender:
             env=self._files.env,
             answers=answers,
         )
-        return await self._renderer.render(request)
+        return await self._renderer.render(request, alloc.job_family)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""What blocking queries wait for, and waking them when a commit changes it."""

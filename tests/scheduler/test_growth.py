@@ -1,0 +1,100 @@
+"""One step for a large job does as much work as one for a small job. Work is counted in calls."""
+
+import sys
+from unittest import mock
+
+import pytest
+
+from steppe.model.node import DrainSpec
+from steppe.model.placement import Spread
+from steppe.model.policies import MigrateStrategy, UpdateStrategy
+from steppe.server import evaluations
+from steppe.server.fleet import drains
+from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, finish, group, job, machine
+
+PACE = {"update": UpdateStrategy(max_parallel=2), "migrate": MigrateStrategy(max_parallel=2)}
+KINDS = {  # the job's fields, and the group's
+    "service": ({}, {}),
+    "spread": ({}, {"spreads": (Spread(attribute="${meta.rack}"),)}),
+    "distinct hosts": ({}, {"constraints": (DISTINCT_HOSTS,)}),
+    "system": ({"type": "system"}, {"count": 1}),
+}
+
+
+def calls_in(work):
+    count = 0
+
+    def note(_frame, event, _argument):
+        nonlocal count
+        count += event == "call"
+
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+def spec(kind, size, release=0):
+    of_job, of_group = KINDS[kind]
+    return job(group(release=release, **{"count": size} | PACE | of_group), **of_job)
+
+
+def deployed(kind, size):
+    cluster = Cluster()
+    with mock.patch.object(cluster, "converge"):
+        for number in range(size):
+            cluster.join(machine(f"n{number:03}", meta={"rack": f"r{number % 4}"}))
+    cluster.deploy(spec(kind, size))
+    return cluster
+
+
+def next_plan(cluster):
+    """The calls of a plan, once the indexes and caches that it reads are current."""
+    evaluation = cluster.do(evaluations.request, KEY, "node-update")
+    plan = finish(cluster.plan_for(evaluation))
+    return calls_in(lambda: finish(cluster.plan_for(evaluation))), plan
+
+
+def assert_level(cost_at):
+    assert cost_at(120) < 1.1 * cost_at(20)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_of_a_rollout(kind):
+    def cost_at(size):
+        cluster = deployed(kind, size)
+        cluster.submit(spec(kind, size, release=1))
+        with mock.patch.object(cluster, "converge"):
+            cluster.start()
+        calls, plan = next_plan(cluster)
+        assert len(plan.placed) == 2
+        return calls
+
+    assert_level(cost_at)
+
+
+def test_a_system_job_on_a_new_node():
+    def cost_at(size):
+        cluster = deployed("system", size)
+        with mock.patch.object(cluster, "converge"):
+            cluster.join("new")
+        calls, plan = next_plan(cluster)
+        assert [each.node_id for each in plan.placed] == ["new"]
+        return calls
+
+    assert_level(cost_at)
+
+
+def test_a_step_of_a_drain():
+    def cost_at(size):
+        cluster = deployed("service", size)
+        for node_id in cluster.nodes()[: size // 2]:
+            cluster.do(drains.set_drain, node_id, DrainSpec())
+        assert cluster.state.draining_allocs[KEY, "g"] and cluster.state.availability[KEY]["g"]
+        calls = calls_in(lambda: cluster.do(drains.converge, (KEY, "g")))
+        assert sum(each.desired_transition.migrate for each in cluster.live()) == 2
+        return calls
+
+    assert_level(cost_at)
