@@ -1,6 +1,7 @@
 """What an agent leaves undone at its start, and that it is done when it is needed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 
 from steppe.agent import loading
 from steppe.cli.main import run
+from tests import live
+from tests.cli.jobs import job
 
 LOAD = """
 from steppe.agent import loading
@@ -46,6 +49,31 @@ def test_an_agent_imports_no_large_library_before_it_has_a_use_for_it():
     loaded = python(f"{LOAD}import sys; print(*sys.modules)")
     unused = {"cryptography.x509", "dns", "gotpl", "grpclib", "joserfc.jwk", "rich", "yaml"}
     assert "aiohttp" in loaded and not unused.intersection(loaded)
+
+
+UNUSED = (  # prefixes of modules, below `steppe`
+    *("agent.consul", "agent.etcd", "state.etcd.gateway", "api.filter", "auth.providers"),
+    *("artifacts.fetch", "templates.render", "csi", "ingress.xds", "ingress.acme", "mesh.xds"),
+    *("consul.sync", "drivers.docker.", "drivers.exec.", "jobspec.parse"),
+    *("client.integrations.consul.connection", "client.integrations.mesh.sidecar"),
+)
+
+
+def test_an_agent_that_runs_a_plain_job_imports_no_other_feature(tmp_path, monkeypatch):
+    options = '"driver.allowlist" = "raw_exec", "fingerprint.denylist" = "consul"'
+    config = f"client {{ options = {{ {options} }} }}\nconsul {{ auto_advertise = false }}"
+    agent = live.LiveAgent(tmp_path, config=config)
+    with monkeypatch.context() as patch:
+        patch.setattr(live, "STEPPE", [sys.executable, "-X", "importtime", "-m", "steppe"])
+        agent.start()
+    try:
+        agent.cli("job", "run", "-detach", "-", stdin=job("plain"))
+        live.wait_for(lambda: agent.get("/v1/allocations")[0]["ClientStatus"] == "running", "start")
+        loaded = set(re.findall(r"\| +steppe\.(\S+)$", agent.log(), re.MULTILINE))
+    finally:
+        agent.__exit__()
+    assert "drivers.raw_exec" in loaded
+    assert not {each for each in loaded if each.startswith(UNUSED)}
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_every_command_and_group_has_help(steppe):
 
 def test_every_command_that_shows_something_takes_json_and_a_template():
     for name in [name for name in LEAVES if name.split()[-1] in SHOWING]:
-        assert {"-json", "-t"} <= {flag for each in load(name).params for flag in each.opts}, name
+        assert {"-json", "-t"} <= {each.flag for each in load(name).options}, name
 
 
 def test_no_command_imports_a_heavy_library_before_it_needs_it():
@@ -38,10 +38,10 @@ print(*sorted({{"aiohttp", "asyncio", "gotpl", "msgspec", "rich"}} & set(sys.mod
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
-def test_the_commonest_command_spares_itself_tls_and_mail_headers():
+def test_the_commonest_command_spares_itself_what_is_slow_to_import():
     script = "import sys, steppe.cli.main as m; m.load('job status'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "httptools" in loaded and not {"email", "ssl"}.intersection(loaded)
+    assert "httptools" in loaded and not {"email", "inspect", "ssl"}.intersection(loaded)
 
 
 ERRORS = {  # command line: exit code, words of the message
@@ -52,7 +52,13 @@ ERRORS = {  # command line: exit code, words of the message
     "job status -json -t x": (1, "not both"),
     "job status -short=maybe": (1, "maybe"),
     "job status": (1, "is not an address"),
+    "job status a b": (1, "extra argument (b)"),
     "job run": (1, "PATH"),
+    "job scale web": (1, "Missing argument 'COUNT'"),
+    "job dispatch -priority=101 web": (1, "1<=x<=100"),
+    "operator api -X=patch /v1/jobs": (1, "not one of 'get'"),
+    "operator etcd move": (1, "Choose from: etcd, sqlite"),
+    "operator snapshot save .": (1, "is a directory"),
     "job run missing.hcl": (1, 'cannot read "missing.hcl": No such file'),
     "job run .": (1, "Is a directory"),
     "job plan missing.hcl": (255, "cannot read"),

@@ -64,8 +64,8 @@ def test_variables_apply_and_flags_win(steppe, monkeypatch):
         settings = {"ADDR": f"http://{host}/", "TOKEN": "t", "NAMESPACE": "a&b", "REGION": "eu"}
         for name, value in settings.items():
             monkeypatch.setenv(f"NOMAD_{name}", value)
-        steppe("job", "status")
-        steppe("job", "status", "-token=u", "-region", "us")
+        steppe("job", "status", "-json")
+        steppe("job", "status", "-json", "-token=u", "-region", "us")
         assert "token" in steppe("job", "status", "-token=a\r\nB: c", code=1).err
     assert seen == [
         ("/v1/jobs?namespace=a%26b&region=eu", "t"),
@@ -78,7 +78,7 @@ def test_mutual_tls(steppe, pem):
     context.load_cert_chain(pem)
     context.verify_mode = ssl.CERT_REQUIRED
     with recording(context) as (host, seen):
-        argv = ("job", "status", f"-address=https://{host}", f"-client-cert={pem}")
+        argv = ("job", "status", "-json", f"-address=https://{host}", f"-client-cert={pem}")
         assert "certificate verify failed" in steppe(*argv, code=1).err
         assert "not valid for" in steppe(*argv, f"-ca-cert={pem}", code=1).err
         assert not seen
@@ -134,6 +134,14 @@ def test_an_answer_is_taken_only_whole(steppe, case):
     assert words in (done.err if code else done.out)
 
 
+def test_a_denial_says_if_no_token_was_sent(steppe):
+    denial = b"HTTP/1.1 403 Forbidden\r\n\r\nPermission denied"
+    with answering(lambda connection, _: connection.sendall(denial)) as host:
+        argv = "node", "status", f"-address=http://{host}"
+        assert "Permission denied: no token was sent (HTTP 403)" in steppe(*argv, code=1).err
+        assert "Permission denied (HTTP 403)" in steppe(*argv, "-token=t", code=1).err
+
+
 @pytest.fixture
 def use_proxy(monkeypatch):
     def use(host):
@@ -149,7 +157,7 @@ def test_a_proxy_is_asked_for_the_whole_url(steppe, use_proxy):
     heads = []
     with answering(lambda connection, head: heads.append(head) or connection.sendall(SIZED)) as at:
         use_proxy(at)
-        steppe("job", "status", "-address=http://agent.invalid:4646")
+        steppe("job", "status", "-json", "-address=http://agent.invalid:4646")
     (head,) = heads
     assert head[:2] == [
         "GET http://agent.invalid:4646/v1/jobs HTTP/1.1",
@@ -169,7 +177,7 @@ def test_tls_passes_through_a_proxy_which_sees_no_token(steppe, use_proxy, pem):
             heads.append(read_head(inner))
             inner.sendall(SIZED)
 
-    argv = "job", "status", f"-address=https://{NAME}", f"-ca-cert={pem}", "-token=t"
+    argv = "job", "status", "-json", f"-address=https://{NAME}", f"-ca-cert={pem}", "-token=t"
     with answering(tunnel) as host:
         use_proxy(host)
         steppe(*argv)

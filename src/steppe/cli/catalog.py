@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import click
+from steppe.cli.command import Command
 
 
 class CommandSpec(NamedTuple):
@@ -272,13 +272,11 @@ COMMANDS |= {
 }
 
 
-def load(name: str) -> click.Command:
+def load(name: str) -> Command:
     """Import a command. Its summary is its help text, unless it has a docstring."""
     entry = COMMANDS[name]
     module, _, attribute = entry.target.partition(":")
-    command: click.Command = getattr(
-        importlib.import_module(f"steppe.cli.commands.{module}"), attribute
-    )
+    command: Command = getattr(importlib.import_module(f"steppe.cli.commands.{module}"), attribute)
     command.help = command.help or entry.summary
     return command
 

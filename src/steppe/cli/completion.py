@@ -6,12 +6,11 @@ import signal
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-import click
-
 from steppe.cli.catalog import COMMANDS, find_command, load
-from steppe.cli.flags import Switch, api_command
+from steppe.cli.flags import api_command
 from steppe.cli.http import lookup
 from steppe.cli.http.client import ApiClient
+from steppe.cli.parameters import Option, Parameter
 
 _TIMEOUT_SECONDS = 3
 _MAX_CANDIDATES = 200
@@ -59,7 +58,7 @@ def complete(line: str, arguments: Sequence[str]) -> int:
         signal.alarm(0)
     known = len(word.removesuffix(arguments[1])) if arguments[1:] else 0
     for each in sorted(filter(_PLAIN.fullmatch, found)):
-        click.echo(each[known:])
+        print(each[known:])
     return 0
 
 
@@ -72,8 +71,8 @@ def _candidates(before: Sequence[str], word: str) -> Iterable[str]:
     if not COMMANDS[name].target:
         paths = (each.rpartition(" ") for each in COMMANDS if each and not rest)
         return ["-help"] if word.startswith("-") else [it for of, _, it in paths if of == name]
-    parameters = load(name).params
-    flags = {it.opts[0]: it for it in parameters if isinstance(it, click.Option) and not it.hidden}
+    command = load(name)
+    flags = {it.flag: it for it in command.options if not it.hidden}
     given, arguments, awaited = _parse_words(rest, flags)
     if awaited:
         return _values(name, awaited, word, given)
@@ -84,15 +83,15 @@ def _candidates(before: Sequence[str], word: str) -> Iterable[str]:
             return [dashes + each for each in (*flags, "-help")]
         values = _values(name, flags[flag.removeprefix(dashes)], value, given)
         return [f"{flag}={each}" for each in values]
-    places = [each for each in parameters if isinstance(each, click.Argument)]
-    if len(arguments) >= len(places) and not (places and places[-1].nargs < 0):
+    places = command.arguments
+    if len(arguments) >= len(places) and not (places and places[-1].multiple):
         return []
     return _values(name, places[min(len(arguments), len(places) - 1)], word, given)
 
 
 def _parse_words(
-    words: Sequence[str], flags: dict[str, click.Option]
-) -> tuple[dict[str, str], list[str], click.Option | None]:
+    words: Sequence[str], flags: dict[str, Option]
+) -> tuple[dict[str, str], list[str], Option | None]:
     """Split words into flags, arguments, and a final flag that still lacks its value."""
     given: dict[str, str] = {}
     arguments, remaining = [], iter(words)
@@ -101,25 +100,23 @@ def _parse_words(
         flag = flags.get(name.removeprefix("-") if name.startswith("--") else name)
         if not flag:
             arguments += [word] * (not word.startswith("-"))
-        elif equals or isinstance(flag, Switch):
-            given[flag.opts[0]] = value if equals else "true"
+        elif equals or flag.is_switch:
+            given[flag.flag] = value if equals else "true"
         elif (following := next(remaining, None)) is None:
             return given, arguments, flag
         else:
-            given[flag.opts[0]] = following
+            given[flag.flag] = following
     return given, arguments, None
 
 
-def _values(
-    command: str, parameter: click.Parameter, start: str, given: dict[str, str]
-) -> Iterable[str]:
-    if isinstance(parameter, Switch):
+def _values(command: str, parameter: Parameter, start: str, given: dict[str, str]) -> Iterable[str]:
+    if isinstance(parameter, Option) and parameter.is_switch:
         return ["true", "false"]
-    if isinstance(parameter.type, click.Choice):
-        return map(str, parameter.type.choices)
+    if parameter.choices:
+        return parameter.choices
     name = "job" if parameter.name == "allocation" and "-job" in given else parameter.name
     words = command.split()
-    keys = (" ".join([*words[:length], str(name)]) for length in (2, 1, 0))
+    keys = (" ".join([*words[:length], name]) for length in (2, 1, 0))
     kinds = next((_KINDS[key] for key in keys if key in _KINDS), [])
     return [each for kind in kinds for each in _fetch_names(kind, start, given)]
 
@@ -131,11 +128,8 @@ def _client_from_flags(client: ApiClient) -> ApiClient:
 
 def _fetch_names(kind: lookup.ResourceKind, start: str, given: dict[str, str]) -> list[str]:
     """List names from the agent that the line's connection flags and the environment select."""
-    own = [
-        f"{flag}={given[flag]}" for it in _client_from_flags.params if (flag := it.opts[0]) in given
-    ]
-    with _client_from_flags.make_context("", own) as context:
-        client: ApiClient = _client_from_flags.invoke(context)
+    own = [f"{it.flag}={given[it.flag]}" for it in _client_from_flags.options if it.flag in given]
+    client: ApiClient = _client_from_flags.run(own)
     nodes = client.get("/nodes", per_page=_MAX_CANDIDATES) if kind is lookup.NODE else ()
     return [each["Name"] for each in nodes] + [
         each[kind.key]

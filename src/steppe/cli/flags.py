@@ -1,7 +1,7 @@
 """Decorators that declare commands with Go-style flags, and the flags that many commands share.
 
     @api_command()                        # or @command(), which does not call an agent
-    @click.argument("name")
+    @argument("name")
     @switch("purge", "Also forget it.")   # -purge, -purge=false, --purge
     @option("reason", "Why.")             # -reason=x, -reason x
     def stop(client: Client, name: str, purge: bool, reason: str | None) -> int | None: ...
@@ -12,22 +12,24 @@ A command returns its exit code (None is 0), or raises a `SteppeError`.
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-import click
-from click.core import ParameterSource
-
+from steppe.cli import invocation
+from steppe.cli.command import Command
 from steppe.cli.http.client import DEFAULT_ADDRESS, ApiClient
 from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.invocation import UsageError
+from steppe.cli.parameters import Argument, Option, Parameter
 from steppe.cli.show.output import make_printer
+from steppe.cli.values import Integer, boolean
 
 Callback: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Callback], Callback]
 
 CLUSTER_ENVIRONMENT = "/var/lib/steppe/cluster/env.json"
 
-_CONNECTION_PARAMETERS = {
+CONNECTION_PARAMETERS = {
     "address",
     "namespace",
     "region",
@@ -38,92 +40,38 @@ _CONNECTION_PARAMETERS = {
 }
 
 
-class Switch(click.Option):
-    """A boolean flag. `-name` alone is true, and a value can only follow `=`."""
-
-    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
-        if self.hidden:
-            return None
-        return self.opts[0] + ("=false" if self.default is True else ""), self.help or ""
-
-
-class Command(click.Command):
-    """A click command that parses flags as Go does.
-
-    It reads `-name`, `--name`, `-name=value` and `-name value`, and never takes `-ab` for `-a -b`.
-    """
-
-    failure_code = 1
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = {
-            name: parameter
-            for parameter in self.get_params(ctx)
-            if isinstance(parameter, click.Option)
-            for name in parameter.opts
-        }
-        return super().parse_args(ctx, _normalize(args, options, ctx.allow_interspersed_args))
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, general in (("Options", False), ("Connection options", True)):
-            chosen = [
-                each for each in self.params if (each.name in _CONNECTION_PARAMETERS) == general
-            ]
-            options = [each for each in chosen if isinstance(each, click.Option)]
-            if records := [record for each in options if (record := each.get_help_record(ctx))]:
-                with formatter.section(title):
-                    formatter.write_dl(records)
-
-
-def _normalize(args: list[str], options: Mapping[str, click.Option], mixed: bool) -> list[str]:
-    """Rewrite a command line as flags, `--`, arguments, so that click has nothing to guess."""
-    flags: list[str] = []
-    arguments: list[str] = []
-    words = iter(args)
-    for word in words:
-        if word == "--":
-            break
-        if word == "-" or not word.startswith("-") or word[1:].isdecimal():
-            arguments.append(word)
-            if mixed:
-                continue
-            break
-        name, equals, value = word.partition("=")
-        name = name.removeprefix("-") if name.startswith("--") else name
-        if name not in options:
-            raise click.NoSuchOption(name, possibilities=list(options))
-        if options[name].is_flag:
-            flags.append(name)
-        elif equals or isinstance(options[name], Switch):
-            flags += [name, value if equals else "true"]
-        elif (following := next(words, None)) is not None:
-            flags += [name, following]
-        else:
-            raise click.UsageError(f"{name} needs a value.")
-    return [*flags, "--", *arguments, *words]
-
-
 def command(*, failure_code: int = 1, flags_first: bool = False) -> Callable[[Callback], Command]:
     """Declare a command. With `flags_first`, no flag is parsed after the first argument."""
+    return lambda callback: Command(
+        callback, _parameters_of(callback), failure_code=failure_code, flags_first=flags_first
+    )
 
-    def build(callback: Callback) -> Command:
-        settings = {"allow_interspersed_args": not flags_first}
-        built = click.command(cls=Command, context_settings=settings)(callback)
-        built.failure_code = failure_code
-        return built
 
-    return build
+def argument(name: str, **settings: Any) -> Decorator:
+    """Declare an argument. It is required, unless it has a default or is `multiple`."""
+    settings.setdefault("required", not settings.keys() & {"default", "multiple"})
+    return _declaring(Argument(name, **settings))
 
 
 def option(name: str, help: str, *, to: str = "", **settings: Any) -> Decorator:
     """Declare a flag with a value. `to` names its parameter, if that is not the flag's name."""
-    if settings.get("type") is int or isinstance(settings.get("type"), click.IntRange):
-        settings["metavar"] = "N"
-    return click.option(f"-{name}", to or name.replace("-", "_"), help=help, **settings)
+    return _declaring(Option(f"-{name}", to or name.replace("-", "_"), help, **settings))
 
 
 def switch(name: str, help: str, *, default: bool | None = False, **settings: Any) -> Decorator:
-    return option(name, help, cls=Switch, type=click.BOOL, default=default, **settings)
+    return option(name, help, type=boolean, default=default, **settings)
+
+
+def _declaring(parameter: Parameter) -> Decorator:
+    def decorate(callback: Callback) -> Callback:
+        vars(callback)["parameters"] = (parameter, *_parameters_of(callback))
+        return callback
+
+    return decorate
+
+
+def _parameters_of(callback: Callback) -> tuple[Parameter, ...]:
+    return tuple(vars(callback).get("parameters", ()))
 
 
 def combine(*decorators: Decorator) -> Decorator:
@@ -140,29 +88,14 @@ def flag_group(name: str, build: Callable[..., object], *flags: Decorator) -> De
             own = {parameter.name: values.pop(parameter.name) for parameter in parameters}
             return callback(**{name: build(**own)}, **values)
 
-        declared = call.__dict__.setdefault("__click_params__", [])
-        before = len(declared)
-        combine(*flags)(call)
-        parameters = declared[before:]
+        everything = _parameters_of(combine(*flags)(call))
+        parameters = [each for each in everything if each not in _parameters_of(callback)]
         return call
 
     return decorate
 
 
-class _Duration(click.ParamType[int]):
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        from steppe.model.time import parse_duration
-
-        try:
-            return parse_duration(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
-DURATION = _Duration()  # in nanoseconds
-COUNT = click.IntRange(0)
+COUNT = Integer(0)
 
 
 def key_values(pairs: Iterable[str]) -> dict[str, str]:
@@ -170,7 +103,7 @@ def key_values(pairs: Iterable[str]) -> dict[str, str]:
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not (key and equals):
-            raise click.UsageError(f'"{pair}" is not of the form key=value.')
+            raise UsageError(f'"{pair}" is not of the form key=value.')
         found[key] = value
     return found
 
@@ -193,12 +126,12 @@ def _connect(
     **tls: Any,
 ) -> ApiClient:  # fmt: skip
     """Build the API client from the connection flags, and apply the colour flags."""
-    context = click.get_current_context()
+    context = invocation.current()
     if no_color or os.environ.get("NOMAD_CLI_NO_COLOR") or os.environ.get("NO_COLOR"):
-        context.color = False
+        context.colour = False
     elif force_color or os.environ.get("NOMAD_CLI_FORCE_COLOR"):
-        context.color = True
-    if context.get_parameter_source("address") is ParameterSource.DEFAULT:
+        context.colour = True
+    if "address" not in context.sources:
         own = cluster_variables(CLUSTER_ENVIRONMENT)
         address, token = own.get("NOMAD_ADDR", address), token or own.get("NOMAD_TOKEN", "")
         tls["ca_cert"] = tls["ca_cert"] or own.get("NOMAD_CACERT")
@@ -207,8 +140,8 @@ def _connect(
     )
 
 
-def ui_flag(argument: str = "") -> Decorator:
-    """`-ui`, which then opens the page of the job, allocation or node that `argument` names."""
+def ui_flag(parameter: str = "") -> Decorator:
+    """`-ui`, which then opens the page of the job, allocation or node that `parameter` names."""
 
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
@@ -217,7 +150,7 @@ def ui_flag(argument: str = "") -> Decorator:
             if ui:
                 from steppe.cli.show.browser import open_page
 
-                open_page(values["client"], values.get(argument))
+                open_page(values["client"], values.get(parameter))
             return result
 
         return switch("ui", "Then open the web UI.")(call)

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import click
-
 from steppe.cli.flags import combine, command, key_values, option, switch
 
 # The default settings of `-dev` and `up`. With `-dev`, a file cannot turn a role off.
@@ -59,7 +57,7 @@ config_flag = option(
     "config",
     "A configuration file, or a directory of them. Later ones win.",
     multiple=True,
-    type=click.Path(path_type=Path),
+    type=Path,
 )
 
 

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import command, key_values, option, output_flags, switch
+from steppe.cli.flags import argument, command, key_values, option, output_flags, switch
 from steppe.cli.http.client import Document
 from steppe.cli.show.output import Printer, cell, echo, echo_err, section, table
 from steppe.model.errors import Invalid
@@ -31,7 +29,7 @@ _MAX_REASONS = 10
 
 
 @command(failure_code=2)
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=Path)
+@argument("paths", multiple=True, required=True, metavar="PATH...", type=Path)
 @option("var", "Set a variable.", to="variables", multiple=True, metavar="NAME=VALUE")
 @option("var-file", "Read variables.", to="variable_files", multiple=True, metavar="FILE")
 @switch("strict", "Also fail if something differs.")
@@ -117,7 +115,7 @@ def _show_summary(summary: Document) -> None:
 
 
 @command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=Path)
+@argument("paths", multiple=True, required=True, metavar="PATH...", type=Path)
 def validate_configuration(paths: Sequence[Path]) -> None:
     """Read the files and directories together, as one agent's -config, and start nothing."""
     from steppe.agent.config import read_config

@@ -4,9 +4,10 @@ import re
 import sys
 from pathlib import Path
 
-import click
-
-from steppe.cli.flags import command, option
+from steppe.cli.flags import argument, command, option
+from steppe.cli.invocation import UsageError
+from steppe.cli.show.output import echo
+from steppe.cli.values import Choice
 
 _SCRIPTS = {
     "bash": "complete -o default -C {program} {name}",
@@ -28,12 +29,11 @@ complete -c {name} -f -n 'count (__{name}_candidates) >/dev/null' -a '(__{name}_
 
 
 @command()
-@click.argument("shell", type=click.Choice(list(_SCRIPTS)))
+@argument("shell", type=Choice(list(_SCRIPTS)))
 @option("name", "Complete this word instead, such as an alias.")
 def script(shell: str, name: str | None) -> None:
     """Print what makes a shell complete commands, flags, job names and IDs.
 
-    \b
     bash, in ~/.bashrc:        eval "$(steppe completion bash)"
     zsh, after compinit:       eval "$(steppe completion zsh)"
     fish, in config.fish:      steppe completion fish | source
@@ -41,5 +41,5 @@ def script(shell: str, name: str | None) -> None:
     called = Path(sys.argv[0]).name
     program = "nomad" if called == "nomad" else "steppe"
     if not re.fullmatch(r"\w[\w-]*", name := name or program):
-        raise click.UsageError("-name takes letters, digits, dashes and underscores.")
-    click.echo(_SCRIPTS[shell].format(program=program, name=name))
+        raise UsageError("-name takes letters, digits, dashes and underscores.")
+    echo(_SCRIPTS[shell].format(program=program, name=name))

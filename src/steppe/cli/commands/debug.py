@@ -8,11 +8,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import click
-
-from steppe.cli.flags import DURATION, api_command, option
+from steppe.cli.flags import api_command, option
 from steppe.cli.http.client import ApiClient, ApiError
 from steppe.cli.show.output import echo
+from steppe.cli.values import duration
 from steppe.model.errors import Invalid
 from steppe.model.time import SECOND
 
@@ -28,9 +27,9 @@ _REPEATED = (
 
 
 @api_command()
-@option("duration", "Collect for this long.", type=DURATION, default="0s")
-@option("interval", "The time between two looks.", type=DURATION, default="30s")
-@option("output", "Where to write it.", type=click.Path(path_type=Path), default=".", metavar="DIR")
+@option("duration", "Collect for this long.", type=duration, default="0s")
+@option("interval", "The time between two looks.", type=duration, default="30s")
+@option("output", "Where to write it.", type=Path, default=".", metavar="DIR")
 def debug(client: ApiClient, duration: int, interval: int, output: Path) -> None:
     """Write an archive of the cluster's lists, metrics and health. It holds no secret."""
     name = time.strftime("steppe-debug-%Y-%m-%d-%H%M%SZ", time.gmtime())

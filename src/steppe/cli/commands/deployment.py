@@ -1,10 +1,8 @@
 """The `deployment` commands, and `job promote`."""
 
-import click
-
 from steppe.cli.flags import (
-    DURATION,
     api_command,
+    argument,
     option,
     output_flags,
     paging_flags,
@@ -18,6 +16,7 @@ from steppe.cli.monitor import EvalMonitor, follow_deployment, monitor_flags, op
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, echo, section, short_id
 from steppe.cli.show.units import SECOND
+from steppe.cli.values import duration
 from steppe.model.errors import NotFound
 
 _groups = option("group", "Promote only this group.", to="groups", multiple=True)
@@ -32,9 +31,9 @@ def list_deployments(client: ApiClient, page: Document, printer: Printer) -> Non
 
 
 @api_command()
-@click.argument("deployment")
+@argument("deployment")
 @switch("monitor", "Follow it to its end.")
-@option("wait", "With -monitor, look at its tasks this often.", type=DURATION, default="2s")
+@option("wait", "With -monitor, look at its tasks this often.", type=duration, default="2s")
 @output_flags
 @ui_flag()
 def status(client: ApiClient, deployment: str, monitor: bool, wait: int, printer: Printer) -> None:
@@ -59,7 +58,7 @@ def show(client: ApiClient, printer: Printer, prefix: str) -> None:
 
 
 @api_command()
-@click.argument("deployment")
+@argument("deployment")
 @_groups
 @monitor_flags
 def promote(
@@ -69,7 +68,7 @@ def promote(
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @_groups
 @monitor_flags
 def promote_job(client: ApiClient, job: str, groups: tuple[str, ...], monitor: EvalMonitor) -> int:
@@ -87,7 +86,7 @@ def _promote(
 
 
 @api_command()
-@click.argument("deployment")
+@argument("deployment")
 @monitor_flags
 def fail(client: ApiClient, deployment: str, monitor: EvalMonitor) -> int:
     found = find(client, DEPLOYMENT, deployment)
@@ -99,7 +98,7 @@ def fail(client: ApiClient, deployment: str, monitor: EvalMonitor) -> int:
 
 
 @api_command()
-@click.argument("deployment")
+@argument("deployment")
 @verbose_flag
 def pause(client: ApiClient, deployment: str, verbose: bool) -> None:
     found = find(client, DEPLOYMENT, deployment)
@@ -108,7 +107,7 @@ def pause(client: ApiClient, deployment: str, verbose: bool) -> None:
 
 
 @api_command()
-@click.argument("deployment")
+@argument("deployment")
 @monitor_flags
 def resume(client: ApiClient, deployment: str, monitor: EvalMonitor) -> int:
     found = find(client, DEPLOYMENT, deployment)

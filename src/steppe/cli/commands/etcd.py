@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import click
-
 from steppe.cli.commands.agent import config_flag
-from steppe.cli.flags import command, option
+from steppe.cli.flags import argument, command, option
 from steppe.cli.show.output import echo
+from steppe.cli.values import Choice
 from steppe.model.errors import Conflict, Invalid
 
 
 @command()
-@click.argument("path", type=click.Path(path_type=Path))
+@argument("path", type=Path)
 def keygen(path: Path) -> None:
     """Make the file for the etcd block's key_file. Every server needs the same one."""
     from steppe.agent.key_file import create
@@ -29,7 +28,7 @@ def keygen(path: Path) -> None:
 
 @command()
 @config_flag
-@option("to", "Where the state goes.", type=click.Choice(["etcd", "sqlite"]), required=True)
+@option("to", "Where the state goes.", type=Choice(["etcd", "sqlite"]), required=True)
 @option("data-dir", "The server's data directory, if the files do not name it.", metavar="DIR")
 def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
     """Move a cluster's state, with every server stopped. Give a server's configuration, with its
@@ -37,9 +36,9 @@ def move(config: Iterable[Path], to: str, data_dir: str | None) -> None:
     import asyncio
 
     from steppe.agent.config import read_config
-    from steppe.agent.data_dir import locked
+    from steppe.agent.data_dir import DATABASE, locked
     from steppe.agent.settings import Settings
-    from steppe.agent.state_move import DATABASE, SET_ASIDE, to_etcd, to_sqlite
+    from steppe.agent.state_move import SET_ASIDE, to_etcd, to_sqlite
 
     flags: dict[tuple[str, ...], object] = {("server", "enabled"): True}
     if data_dir:

@@ -1,10 +1,17 @@
 """The `eval` commands."""
 
-import click
-
-from steppe.cli.flags import api_command, option, output_flags, paging_flags, switch, ui_flag
+from steppe.cli.flags import (
+    api_command,
+    argument,
+    option,
+    output_flags,
+    paging_flags,
+    switch,
+    ui_flag,
+)
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import EVALUATION, find
+from steppe.cli.invocation import UsageError
 from steppe.cli.monitor import EvalMonitor
 from steppe.cli.show import placement, tables
 from steppe.cli.show.output import Printer, confirm, echo, pairs, section, short_id
@@ -24,7 +31,7 @@ def list_evaluations(
 
 
 @api_command()
-@click.argument("evaluation")
+@argument("evaluation")
 @switch("monitor", "Follow it to its end, and exit as job run would.")
 @output_flags
 @ui_flag()
@@ -40,13 +47,13 @@ def status(client: ApiClient, evaluation: str, monitor: bool, printer: Printer) 
 
 
 @api_command()
-@click.argument("evaluation", required=False)
+@argument("evaluation", required=False)
 @option("filter", "Delete all that match this expression.", metavar="EXPRESSION")
 @switch("yes", "Do not ask.")
 def delete(client: ApiClient, evaluation: str | None, filter: str | None, yes: bool) -> None:
     """Delete evaluations. First pause the broker, with "operator scheduler set-config"."""
     if bool(evaluation) == bool(filter):
-        raise click.UsageError("Give either an evaluation's ID or -filter.")
+        raise UsageError("Give either an evaluation's ID or -filter.")
     if evaluation:
         chosen: Document = {"EvalIDs": [find(client, EVALUATION, evaluation)["ID"]]}
     else:

@@ -5,10 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import click
-
 from steppe.cli.files.sources import display_name, read_text
-from steppe.cli.flags import command, switch
+from steppe.cli.flags import argument, command, switch
 from steppe.cli.show.output import echo, write_bytes
 from steppe.model.errors import Invalid
 
@@ -16,7 +14,7 @@ _SUFFIXES = ".hcl", ".nomad"
 
 
 @command()
-@click.argument("paths", nargs=-1)
+@argument("paths", multiple=True)
 @switch("check", "Change nothing, and exit with 1 if a file would change.")
 @switch("list", "Name the files that change.", default=True, to="must_list")
 @switch("write", "Replace the files. With false, print them.", default=True)

@@ -1,21 +1,17 @@
 """The `intention` commands. An intention allows or denies calls between two services."""
 
-import click
-
-from steppe.cli.flags import api_command, combine, output_flags, switch
+from steppe.cli.flags import api_command, argument, combine, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show.output import Printer, echo, table
 
 
-def _require_name(_: click.Context, __: click.Parameter, text: str) -> str:
+def _require_name(text: str) -> str:
     if not text:
-        raise click.BadParameter("give a service's name, or *.")
+        raise ValueError("give a service's name, or *.")
     return text
 
 
-_pair = combine(
-    *(click.argument(name, callback=_require_name) for name in ("source", "destination"))
-)
+_pair = combine(*(argument(name, type=_require_name) for name in ("source", "destination")))
 
 
 @api_command()

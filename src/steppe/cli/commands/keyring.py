@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import click
-
-from steppe.cli.flags import api_command, output_flags, switch
+from steppe.cli.flags import api_command, argument, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, echo, short_id, table
@@ -19,7 +17,7 @@ def list_keys(client: ApiClient, printer: Printer) -> None:
 
 @api_command()
 @switch("full", "Also encrypt every variable again, under the new key.")
-@switch("now", "Use the new key at once. Steppe always does.", expose_value=False)
+@switch("now", "Use the new key at once. Steppe always does.", ignored=True)
 @output_flags
 def rotate(client: ApiClient, full: bool, printer: Printer) -> None:
     """Make a new key for secrets written from now on. Earlier keys stay, to open earlier ones."""
@@ -29,7 +27,7 @@ def rotate(client: ApiClient, full: bool, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("key")
+@argument("key")
 def remove(client: ApiClient, key: str) -> None:
     """Remove a key that nothing is encrypted with any more. It takes the whole ID."""
     client.delete(route("operator", "keyring", "key", key))

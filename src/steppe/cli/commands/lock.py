@@ -9,11 +9,10 @@ import time
 from http import HTTPStatus
 from urllib.parse import quote
 
-import click
-
-from steppe.cli.flags import COUNT, DURATION, api_command, option, switch
+from steppe.cli.flags import COUNT, api_command, argument, option, switch
 from steppe.cli.http.client import AgentUnreachable, ApiClient, ApiError, Document, is_transient
 from steppe.cli.show.output import echo_err
+from steppe.cli.values import duration
 from steppe.model.errors import Conflict, Invalid, SteppeError
 from steppe.model.time import SECOND
 
@@ -21,11 +20,11 @@ _RETRY_SECONDS = 1
 
 
 @api_command(flags_first=True)
-@click.argument("path")
-@click.argument("command", nargs=-1, required=True)
-@option("ttl", "The lock lapses if it is not renewed for this long.", type=DURATION, default="15s")
-@option("delay", "Nobody gets a lapsed lock for this long.", type=DURATION, default="15s")
-@option("backoff", "The pause between tries.", type=DURATION, default="1s")
+@argument("path")
+@argument("command", multiple=True, required=True)
+@option("ttl", "The lock lapses if it is not renewed for this long.", type=duration, default="15s")
+@option("delay", "Nobody gets a lapsed lock for this long.", type=duration, default="15s")
+@option("backoff", "The pause between tries.", type=duration, default="1s")
 @option("max-retry", "Give up after this many errors in a row.", type=COUNT, default=5)
 @switch("early-return", "Give up if another holds the lock.")
 @switch("shell", "Run the command in a shell.", default=True)

@@ -1,16 +1,13 @@
 """`operator metrics`."""
 
-import click
-
 from steppe.cli.flags import api_command, option, output_flags, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.show.output import Printer, echo, print_json
+from steppe.cli.values import Choice
 
 
 @api_command()
-@option(
-    "format", "Print them as Prometheus reads them.", to="kind", type=click.Choice(["prometheus"])
-)
+@option("format", "Print them as Prometheus reads them.", to="kind", type=Choice(["prometheus"]))
 @switch("pretty", "Indent the JSON.")
 @output_flags
 def show(client: ApiClient, kind: str | None, pretty: bool, printer: Printer) -> None:

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import click
-
 from steppe.cli.commands.quota import show_usage
-from steppe.cli.flags import api_command, option, output_flags, switch
+from steppe.cli.flags import api_command, argument, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import NAMESPACE, find
 from steppe.cli.show import tables
@@ -21,7 +19,7 @@ def list_namespaces(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def status(client: ApiClient, name: str, printer: Printer) -> None:
     show(client, printer, name)
@@ -49,7 +47,7 @@ def show(client: ApiClient, printer: Printer, name: str) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def inspect(client: ApiClient, name: str, printer: Printer) -> None:
     namespace = find(client, NAMESPACE, name)
@@ -58,7 +56,7 @@ def inspect(client: ApiClient, name: str, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("source", metavar="NAME|FILE")
+@argument("source", metavar="NAME|FILE")
 @option("description", "Say what it is for.")
 @option("quota", "Name its quota.")
 @switch("json", "The file is JSON.", to="is_json")
@@ -79,7 +77,7 @@ def apply(
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def delete(client: ApiClient, name: str) -> None:
     client.delete(route("namespace", name))
     echo(f'Successfully deleted namespace "{name}"!')

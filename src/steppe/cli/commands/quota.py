@@ -4,10 +4,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-import click
-
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import api_command, command, output_flags, switch
+from steppe.cli.flags import api_command, argument, command, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import ResourceKind, find
 from steppe.cli.show import tables
@@ -53,7 +51,7 @@ def list_quotas(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def status(client: ApiClient, name: str, printer: Printer) -> None:
     quota = find(client, _QUOTA, name)
@@ -73,7 +71,7 @@ def show_usage(client: ApiClient, quota: Document) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def inspect(client: ApiClient, name: str, printer: Printer) -> None:
     quota = find(client, _QUOTA, name)
@@ -85,7 +83,7 @@ def inspect(client: ApiClient, name: str, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("file")
+@argument("file")
 @switch("json", "The file is JSON.", to="is_json")
 def apply(client: ApiClient, file: str, is_json: bool) -> None:
     """Create or update a quota, from a file, or - for standard input."""
@@ -98,14 +96,14 @@ def apply(client: ApiClient, file: str, is_json: bool) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def delete(client: ApiClient, name: str) -> None:
     client.delete(route("quota", name))
     echo(f'Successfully deleted quota "{name}"!')
 
 
 @command()
-@click.argument("file", required=False)
+@argument("file", required=False)
 @switch("json", "Write JSON.", to="as_json")
 def init(file: str | None, as_json: bool) -> None:
     path = Path(file or ("spec.json" if as_json else "spec.hcl"))

@@ -5,20 +5,20 @@ import shlex
 import sys
 from urllib.parse import parse_qs, quote
 
-import click
-
 from steppe.cli.files.sources import read_bytes
-from steppe.cli.flags import api_command, option, switch
+from steppe.cli.flags import api_command, argument, option, switch
 from steppe.cli.http.client import ApiClient
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import echo, echo_err, write_bytes
+from steppe.cli.values import Choice
 
 _METHODS = ["GET", "PUT", "POST", "DELETE"]
 _HEADER = re.compile(r"([\w-]+): *([ -~]*)", re.ASCII)
 
 
 @api_command()
-@click.argument("target", metavar="PATH")
-@option("X", "The method.", to="method", type=click.Choice(_METHODS, case_sensitive=False))
+@argument("target", metavar="PATH")
+@option("X", "The method.", to="method", type=Choice(_METHODS, case_sensitive=False))
 @option("filter", "List only what matches this expression.", metavar="EXPRESSION")
 @option("H", "A header to send.", to="headers", multiple=True, metavar="'NAME: VALUE'")
 @switch("dryrun", "Print a curl command instead.")
@@ -38,14 +38,14 @@ def call(
     """
     path, _, query = target.partition("?")
     if not path.startswith("/v1/"):
-        raise click.UsageError('PATH begins with "/v1/". To name another agent, use -address.')
+        raise UsageError('PATH begins with "/v1/". To name another agent, use -address.')
     body = b"" if method == "GET" or sys.stdin.isatty() else read_bytes("-")
     given = {"filter": filter, **parse_qs(query, keep_blank_values=True)}
     path = quote(path.removeprefix("/v1"), safe="/%", errors="surrogateescape")
     method = method or ("POST" if body else "GET")
     for header in headers:
         if not (found := _HEADER.fullmatch(header)):
-            raise click.UsageError(f'"{header}" is not a header such as "Accept: text/plain".')
+            raise UsageError(f'"{header}" is not a header such as "Accept: text/plain".')
         client.more_headers[found[1]] = found[2]
     url = client.address + client.target(path, given).removeprefix(client.url.path)
     if dryrun:

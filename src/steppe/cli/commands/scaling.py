@@ -3,9 +3,7 @@
 import json
 from collections.abc import Sequence
 
-import click
-
-from steppe.cli.flags import api_command, option, output_flags
+from steppe.cli.flags import api_command, argument, option, output_flags
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import ResourceKind, find
 from steppe.cli.show import tables
@@ -24,7 +22,7 @@ def list_policies(client: ApiClient, job: str | None, type: str | None, printer:
 
 
 @api_command()
-@click.argument("policy")
+@argument("policy")
 @output_flags
 def info(client: ApiClient, policy: str, printer: Printer) -> None:
     found = find(client, _POLICY, policy)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import click
-
 from steppe.cli.flags import api_command, combine, option, output_flags, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.show.output import Printer, echo, pairs
+from steppe.cli.values import Choice, Integer
 from steppe.model.errors import Conflict
 
 _PATH = "/operator/scheduler/configuration"
@@ -41,12 +40,12 @@ def get_config(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@option("check-index", "Only if the settings are at this index.", type=int)
+@option("check-index", "Only if the settings are at this index.", type=Integer())
 @option(
     "scheduler-algorithm",
     "Fill nodes one by one, or evenly.",
     to="SchedulerAlgorithm",
-    type=click.Choice(["binpack", "spread"]),
+    type=Choice(["binpack", "spread"]),
 )
 @combine(
     *(switch(flag, help, to=field, default=None) for flag, (field, help) in _SWITCHES.items()),

@@ -1,8 +1,6 @@
 """The `service` commands and `alloc checks`, for the built-in service discovery."""
 
-import click
-
-from steppe.cli.flags import api_command, option, output_flags, paging_flags, switch
+from steppe.cli.flags import api_command, argument, option, output_flags, paging_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import ALLOCATION, find
 from steppe.cli.show.output import Printer, echo, note_next_page, pairs, short_id, table
@@ -36,7 +34,7 @@ def list_services(client: ApiClient, name: str, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @switch("passing", "List only the healthy instances.")
 @paging_flags
 @output_flags
@@ -54,8 +52,8 @@ def info(
 
 
 @api_command()
-@click.argument("name")
-@click.argument("instance_id", metavar="ID")
+@argument("name")
+@argument("instance_id", metavar="ID")
 def delete(client: ApiClient, name: str, instance_id: str) -> None:
     """Remove one instance of a service. `service info -verbose` shows the IDs."""
     client.delete(route("service", name, instance_id))
@@ -63,7 +61,7 @@ def delete(client: ApiClient, name: str, instance_id: str) -> None:
 
 
 @api_command()
-@click.argument("allocation")
+@argument("allocation")
 @output_flags
 def checks(client: ApiClient, allocation: str, printer: Printer) -> None:
     alloc_id = find(client, ALLOCATION, allocation)["ID"]

@@ -2,9 +2,8 @@
 
 import os
 
-import click
-
 from steppe.cli.flags import command, option, switch
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import confirm, echo
 
 
@@ -30,7 +29,7 @@ def vault(jwks_url: str, is_sure: bool) -> None:
     if not (address := os.environ.get("VAULT_ADDR")) or not (
         token := os.environ.get("VAULT_TOKEN")
     ):
-        raise click.UsageError("Set VAULT_ADDR and VAULT_TOKEN.")
+        raise UsageError("Set VAULT_ADDR and VAULT_TOKEN.")
     if is_sure or confirm(f'Add "{METHOD}" and "{NAME}" to the Vault at {address}?'):
         settings = VaultSettings(address=address, ca_file=os.environ.get("VAULT_CACERT", ""))
         auth = VaultRequestAuth(token, os.environ.get("VAULT_NAMESPACE", ""))

@@ -5,9 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
-from steppe.cli.flags import api_command, command, output_flags, switch
+from steppe.cli.flags import api_command, argument, command, output_flags, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.show.output import Printer, echo, pairs, print_json, table
 from steppe.cli.show.units import size, timestamp
@@ -18,7 +16,14 @@ if TYPE_CHECKING:
 
 _ROUTE = "/operator/snapshot"
 
-_file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+
+def _file_path(word: str) -> Path:
+    if (path := Path(word)).is_dir():
+        raise ValueError(f"{word!r} is a directory.")
+    return path
+
+
+_file = argument("file", type=_file_path)
 
 
 @api_command()

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 
-import click
-
 from steppe.cli.commands import deployment, evaluation, namespace
 from steppe.cli.commands.alloc import status as allocation
 from steppe.cli.commands.job import status as job
 from steppe.cli.commands.node import pool
 from steppe.cli.commands.node import status as node
-from steppe.cli.flags import api_command, output_flags, ui_flag
+from steppe.cli.flags import api_command, argument, output_flags, ui_flag
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import search
 from steppe.cli.show.output import Printer
 
 
 @api_command()
-@click.argument("prefix", required=False)
+@argument("prefix", required=False)
 @output_flags
 @ui_flag()
 def status(client: ApiClient, prefix: str | None, printer: Printer) -> None:

@@ -1,10 +1,9 @@
 """Small commands about agents and the cluster, such as `version` and `server members`."""
 
-import click
-
 from steppe import NOMAD_VERSION, __version__
-from steppe.cli.flags import api_command, command, output_flags, switch, ui_flag
+from steppe.cli.flags import api_command, argument, command, output_flags, switch, ui_flag
 from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import Printer, echo, sorted_pairs
 from steppe.cli.show.tables import columns
 
@@ -57,21 +56,21 @@ def _member_row(member: Document, leader: str, verbose: bool) -> dict[str, objec
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def force_leave(client: ApiClient, name: str) -> None:
     client.put("/agent/force-leave", node=name)
     echo(f'Forgot server "{name}"')
 
 
 @api_command()
-@click.argument("addresses", nargs=-1)
+@argument("addresses", multiple=True)
 @switch("servers", "List the servers.")
 @switch("update-servers", "Have the node dial ADDRESSES, until its agent restarts.")
 def node_config(
     client: ApiClient, addresses: tuple[str, ...], servers: bool, update_servers: bool
 ) -> None:
     if servers == update_servers:
-        raise click.UsageError("Pass -servers or -update-servers.")
+        raise UsageError("Pass -servers or -update-servers.")
     if update_servers:
         client.put("/agent/servers", address=addresses)
     for address in client.get("/agent/servers"):

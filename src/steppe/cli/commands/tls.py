@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from datetime import timedelta
 
-import click
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import NameOID
@@ -18,10 +17,12 @@ from steppe.cli.files.certificates import (
     read_certificate,
     save_pair,
 )
-from steppe.cli.flags import combine, command, option, output_flags, switch
+from steppe.cli.flags import argument, combine, command, option, output_flags, switch
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import Printer, echo, echo_err, pairs
+from steppe.cli.values import Integer
 
-_DAYS = click.IntRange(1, 36500)
+_DAYS = Integer(1, 36500)
 _SUBJECT = {
     "country": NameOID.COUNTRY_NAME,
     "province": NameOID.STATE_OR_PROVINCE_NAME,
@@ -51,7 +52,7 @@ def create_authority(
     **subject: str | None,
 ) -> None:
     if additional_domain and not name_constraint:
-        raise click.UsageError("-additional-domain goes with -name-constraint.")
+        raise UsageError("-additional-domain goes with -name-constraint.")
     domains = dns_names([domain, "localhost", *additional_domain])
     key = pki.new_key()
     given = {oid: subject[flag.replace("-", "_")] for flag, oid in _SUBJECT.items()}
@@ -89,7 +90,7 @@ def create_certificate(
     **roles: bool,
 ) -> None:
     if len(chosen := [role for role, wanted in roles.items() if wanted]) != 1:
-        raise click.UsageError("Give one of -server, -client and -cli.")
+        raise UsageError("Give one of -server, -client and -cli.")
     role, own_name = chosen[0], f"{chosen[0]}.{region}.{domain}"
     names: list[x509.GeneralName] = [
         *dns_names([own_name, "localhost", *additional_dnsname]),
@@ -105,7 +106,7 @@ def create_certificate(
 
 
 @command()
-@click.argument("file")
+@argument("file")
 @output_flags
 def describe_authority(file: str, printer: Printer) -> None:
     certificate = read_certificate(file)
@@ -120,7 +121,7 @@ def describe_authority(file: str, printer: Printer) -> None:
 
 
 @command()
-@click.argument("file")
+@argument("file")
 @output_flags
 def describe_certificate(file: str, printer: Printer) -> None:
     certificate = read_certificate(file)

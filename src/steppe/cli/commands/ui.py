@@ -1,14 +1,12 @@
 """`ui`: the link to a page of the web UI."""
 
-import click
-
-from steppe.cli.flags import api_command, switch
+from steppe.cli.flags import api_command, argument, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.show.browser import open_page
 
 
 @api_command()
-@click.argument("prefix", required=False)
+@argument("prefix", required=False)
 @switch("show-url", "Only print the link.")
 @switch("authenticate", "Give a link that signs in, even with -show-url.")
 def ui(client: ApiClient, prefix: str | None, show_url: bool, authenticate: bool) -> None:

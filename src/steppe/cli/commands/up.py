@@ -10,14 +10,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
 import platformdirs
 
 from steppe.cli.commands.agent import ALL_IN_ONE, config_flag
 from steppe.cli.commands.ingress import url_of
 from steppe.cli.commands.job.run import submit_and_follow
 from steppe.cli.files.jobfile import JobFile, JobReader, job_file_flags
-from steppe.cli.flags import command, option
+from steppe.cli.flags import argument, command, option
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.dialing import TlsOptions
 from steppe.cli.show.output import echo, echo_err, table
@@ -39,13 +38,13 @@ _INGRESS = {
 _data_dir_flag = option(
     "data-dir",
     "Where the state is kept.  [default: ~/.local/share/steppe]",
-    type=click.Path(path_type=Path),
+    type=Path,
     metavar="DIR",
 )
 
 
 @command()
-@click.argument("jobs", nargs=-1, metavar="[JOB_FILE]...")
+@argument("jobs", multiple=True, metavar="[JOB_FILE]...")
 @_data_dir_flag
 @config_flag
 @job_file_flags

@@ -9,13 +9,12 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
 from steppe.cli.files.variable_arguments import compose_variable
 from steppe.cli.flags import (
     COUNT,
     Decorator,
     api_command,
+    argument,
     command,
     flag_group,
     option,
@@ -24,6 +23,7 @@ from steppe.cli.flags import (
     ui_flag,
 )
 from steppe.cli.http.client import ApiClient, ApiError, Document, route
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import (
     Printer,
     echo,
@@ -37,6 +37,7 @@ from steppe.cli.show.output import (
     table,
 )
 from steppe.cli.show.units import timestamp
+from steppe.cli.values import Choice
 from steppe.model.errors import Conflict, NotFound
 
 _EXAMPLES = {
@@ -62,7 +63,7 @@ items {
 }
 """,
 }
-_FILE_FORMATS = click.Choice(list(_EXAMPLES))
+_FILE_FORMATS = Choice(list(_EXAMPLES))
 _PLAIN_KEY = re.compile(r"[^\W\d]\w*")
 
 
@@ -78,14 +79,14 @@ def _format_flags(in_terminal: str, *others: str) -> Decorator:
         out: str | None, template: str | None, as_json: bool, t: str | None
     ) -> VariableFormat:
         if sum(map(bool, (out or template, as_json, t))) > 1:
-            raise click.UsageError("Choose one of -out, -json and -t.")
+            raise UsageError("Choose one of -out, -json and -t.")
         if as_json or t:
             return VariableFormat("go-template" if t else "json", t)
         if bool(template) != (out == "go-template"):
-            raise click.UsageError("-out=go-template and -template go together.")
+            raise UsageError("-out=go-template and -template go together.")
         return VariableFormat(out or (in_terminal if sys.stdout.isatty() else "json"), template)
 
-    formats = click.Choice(sorted({in_terminal, "json", "go-template", *others}))
+    formats = Choice(sorted({in_terminal, "json", "go-template", *others}))
     return flag_group(
         "output",
         choose,
@@ -100,7 +101,7 @@ _check_index = option("check-index", "Act only if this is its modify index.", ty
 
 
 @api_command()
-@click.argument("path")
+@argument("path")
 @option("item", "Print only this item's value, with no line break after it.", metavar="KEY")
 @_format_flags("table", "hcl", "none")
 @ui_flag()
@@ -117,7 +118,7 @@ def get(client: ApiClient, path: str, item: str | None, output: VariableFormat) 
 
 
 @api_command()
-@click.argument("words", nargs=-1, required=True, metavar="[PATH] [@FILE|-] [KEY=VALUE]...")
+@argument("words", multiple=True, required=True, metavar="[PATH] [@FILE|-] [KEY=VALUE]...")
 @_check_index
 @switch("force", "Replace the variable whatever its index is.")
 @option("in", "The file's format, if its name does not tell.", to="syntax", type=_FILE_FORMATS)
@@ -138,7 +139,7 @@ def put(
     A value of @FILE is that file's content, - is standard input, and an empty one drops the item.
     """
     if force and check_index is not None:
-        raise click.UsageError("-force does not go with -check-index.")
+        raise UsageError("-force does not go with -check-index.")
     variable = compose_variable(words, syntax)
     if check_index is None:
         check_index = variable.get("ModifyIndex") or 0
@@ -160,7 +161,7 @@ def put(
 
 
 @api_command()
-@click.argument("prefix", default="")
+@argument("prefix", default="")
 @paging_flags
 @_format_flags("table", "terse")
 @ui_flag()
@@ -186,7 +187,7 @@ def list_variables(client: ApiClient, prefix: str, page: Document, output: Varia
 
 
 @api_command()
-@click.argument("path")
+@argument("path")
 @_check_index
 def purge(client: ApiClient, path: str, check_index: int | None) -> None:
     with _explaining_conflict(check_index):
@@ -195,7 +196,7 @@ def purge(client: ApiClient, path: str, check_index: int | None) -> None:
 
 
 @command()
-@click.argument("file", required=False)
+@argument("file", required=False)
 @option("out", "The file's format.", type=_FILE_FORMATS, default="hcl")
 @switch("quiet", "Print nothing.")
 def init(file: str | None, out: str, quiet: bool) -> None:
@@ -211,7 +212,7 @@ def init(file: str | None, out: str, quiet: bool) -> None:
 
 def _route(path: str) -> str:
     if not (path := path.strip(" /")):
-        raise click.UsageError("The path is empty.")
+        raise UsageError("The path is empty.")
     return route("var", *path.split("/"))
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import click
-
 from steppe.cli.files.sources import display_name, read_bytes
 from steppe.cli.http.client import Document
+from steppe.cli.invocation import UsageError
 from steppe.model.errors import Invalid
 
 
@@ -19,16 +18,16 @@ def compose_variable(words: Sequence[str], syntax: str | None) -> Document:
     variable: Document = {}
     path = None if _is_file(rest[0]) else rest.pop(0)
     if sum(word == "-" or word.partition("=")[2] == "-" for word in rest) > 1:
-        raise click.UsageError("Standard input can be read only once.")
+        raise UsageError("Standard input can be read only once.")
     if rest and _is_file(rest[0]):
         from steppe.cli.files.variable_file import read_variable
 
         variable = read_variable(rest.pop(0).removeprefix("@"), syntax)
     items = _with_pairs(variable.get("Items", {}), rest)
     if not (path := path or variable.get("Path")):
-        raise click.UsageError("Name the variable's path, first or in the file.")
+        raise UsageError("Name the variable's path, first or in the file.")
     if not items:
-        raise click.UsageError("Give at least one item, as KEY=VALUE or in a file.")
+        raise UsageError("Give at least one item, as KEY=VALUE or in a file.")
     return variable | {"Path": path, "Items": items}
 
 
@@ -37,7 +36,7 @@ def _with_pairs(given: dict[str, str], words: Sequence[str]) -> dict[str, str]:
     for number, word in enumerate(words, 1):
         key, equals, value = word.partition("=")
         if not (key and equals):  # the word may be a secret, so the error does not quote it
-            raise click.UsageError(f"Item {number} is not of the form KEY=VALUE.")
+            raise UsageError(f"Item {number} is not of the form KEY=VALUE.")
         if not value:
             items.pop(key, None)
         elif _is_file(value):

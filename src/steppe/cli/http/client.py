@@ -22,6 +22,7 @@ DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 WAIT_SECONDS = 30  # how long a blocking query waits for a change
 RECONNECT_SECONDS = 300
 _CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
+_DENIED = "Permission denied"  # the body of a 403 for a missing right
 _NOT_FOUND = 404
 _TRANSIENT_STATUSES = (502, 503, 504)  # an agent that is starting, or a proxy in front of one
 
@@ -234,6 +235,8 @@ class ApiClient:
                 response = send(connection, f"{method} {target}", headers, content)
                 if response.status >= 300:
                     message = response.read().decode(errors="replace").strip()
+                    if message == _DENIED and not (self.token or self.more_headers):
+                        message += ": no token was sent"
                     raise ApiError(response.status, message or response.reason)
             yield response
 

@@ -4,7 +4,7 @@ import binascii
 import contextlib
 import socket
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from steppe.cli.http.exchange import send
@@ -59,7 +59,8 @@ def dial_unix(path: str) -> Iterator[socket.socket]:
 
 
 def dial_tcp(url: SplitResult) -> socket.socket:
-    connection = socket.create_connection((url.hostname, _port(url)), CONNECT_SECONDS)
+    address: Any = _encoded(url.hostname or ""), _port(url)  # a `str` would load the IDNA codec
+    connection = socket.create_connection(address, CONNECT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return connection
 
@@ -81,7 +82,11 @@ def basic_auth(url: SplitResult, header: str = "Proxy-Authorization") -> dict[st
 
 def authority(url: SplitResult) -> str:
     """The URL's host and port, as written in a `Host` header."""
-    return url.netloc.rpartition("@")[2].encode("idna").decode()
+    return _encoded(url.netloc.rpartition("@")[2]).decode()
+
+
+def _encoded(host: str) -> bytes:
+    return host.encode("ascii" if host.isascii() else "idna")  # that codec is slow to import
 
 
 def _port(url: SplitResult) -> int:

@@ -6,9 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import click
-
 from steppe.cli.http.client import ApiClient, ApiError, Document, route
+from steppe.cli.invocation import UsageError
 from steppe.model.errors import Invalid, NotFound, Unavailable
 
 _ID_LENGTH = 36
@@ -53,6 +52,13 @@ class JobHandle(NamedTuple):
         record: Document = self.client.get(self.path(*segments), **query)
         return record
 
+    def health(self) -> Document | None:
+        """None from an agent that has no such route, such as Nomad's."""
+        with contextlib.suppress(ApiError):
+            found = self.fetch("health")
+            return found if "Health" in found else None  # Nomad may answer with a job "NAME/health"
+        return None
+
     def put(self, *segments: str, **body: object) -> Document:
         answer: Document = self.client.put(self.path(*segments), {"JobID": self.id, **body})
         return answer
@@ -88,7 +94,7 @@ def find(client: ApiClient, kind: ResourceKind, prefix: str) -> Document:
 
 def find_node(client: ApiClient, prefix: str | None, is_self: bool) -> Document:
     if is_self == (prefix is not None):
-        raise click.UsageError("Give either a node's name or ID, or -self.")
+        raise UsageError("Give either a node's name or ID, or -self.")
     if prefix is None:
         prefix = client.get("/agent/self")["stats"].get("client", {}).get("node_id")
         if not prefix:

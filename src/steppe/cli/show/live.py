@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import click
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -11,6 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from steppe.cli import invocation
 from steppe.cli.http.client import Document
 from steppe.cli.show.output import cell, escape_controls, short_id
 from steppe.cli.show.progress import ProgressView, health_or_status, task_failure
@@ -67,8 +67,7 @@ def _bars(deployment: Document) -> Table:
 
 @contextlib.contextmanager
 def live_progress(verbose: bool) -> Iterator[ProgressView]:
-    context = click.get_current_context(silent=True)
-    is_plain = context is not None and context.color is False
+    is_plain = invocation.current().colour is False
     console = Console(color_system=None if is_plain else "auto")
     spinner = Spinner("line" if console.options.ascii_only else "dots", Text("Scheduling"))
     with Live(

@@ -4,12 +4,14 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
-import click
+from steppe.cli import invocation
+from steppe.cli.invocation import UsageError
 
 # C0 and C1 controls but tab and newline, and the marks that reverse or break a line.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 class Printer(NamedTuple):
@@ -24,7 +26,7 @@ class Printer(NamedTuple):
         if self.template:
             from steppe.cli.show.go_template import render
 
-            click.echo(render(self.template, data), color=True)
+            _print(render(self.template, data), sys.stdout)
         elif self.as_json:
             print_json(data)
         return self.is_formatted
@@ -35,18 +37,18 @@ class Printer(NamedTuple):
 
     def forbid_formats(self, flag: str) -> None:
         if self.is_formatted:
-            raise click.UsageError(f"{flag} does not go with -json or -t.")
+            raise UsageError(f"{flag} does not go with -json or -t.")
 
 
 def make_printer(as_json: bool, template: str | None, verbose: bool) -> Printer:
     if as_json and template:
-        raise click.UsageError("Ask for JSON or for a template, not both.")
+        raise UsageError("Ask for JSON or for a template, not both.")
     return Printer(as_json, template, verbose)
 
 
 def print_json(data: object, indent: int | None = 4) -> None:
     text = json.dumps(data, indent=indent, ensure_ascii=False)
-    click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+    _print(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text), sys.stdout)
 
 
 def escape_controls(text: str) -> str:
@@ -55,24 +57,33 @@ def escape_controls(text: str) -> str:
 
 
 def echo(text: str = "", colour: str | None = None) -> None:
-    text = escape_controls(text)
-    click.echo(click.style(text, fg=colour) if colour else text)
+    _print(escape_controls(text), sys.stdout, colour)
 
 
 def echo_err(text: str) -> None:
-    click.echo(escape_controls(text), err=True)
+    _print(escape_controls(text), sys.stderr)
+
+
+def _print(text: str, stream: TextIO | None, style: str | None = None) -> None:
+    """The stream is None if the program was started with it closed."""
+    if stream is None:
+        return
+    wanted = invocation.current().colour
+    if style and (stream.isatty() if wanted is None else wanted):
+        text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    stream.write(f"{text}\n")
+    stream.flush()
 
 
 def print_job_warnings(warnings: str | None) -> None:
     if warnings:
-        click.echo(
-            click.style(escape_controls(f"Job Warnings:\n{warnings}\n"), fg="yellow"), err=True
-        )
+        _print(escape_controls(f"Job Warnings:\n{warnings}\n"), sys.stderr, "yellow")
 
 
 def section(title: str, body: str) -> None:
     """Print a bold title and its body."""
-    click.echo("\n" + click.style(cell(title), bold=True))
+    echo()
+    _print(cell(title), sys.stdout, "bold")
     if body:
         echo(body)
 

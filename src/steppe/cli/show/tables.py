@@ -42,7 +42,7 @@ def show_causes(explanation: Document, verbose: bool) -> None:
     """Print what is wrong with a job and what it waits for, if anything, and an empty line."""
     causes, waiting = explanation.get("Causes", ()), explanation["Waiting"]
     for cause in causes:
-        echo(cell(cause["Summary"]), colour="red")
+        echo(cell(cause["Summary"]), colour="yellow" if cause.get("IsWait") else "red")
         if cause["AllocID"]:
             others = f", and {cause['Others']} more" if cause["Others"] else ""
             where = f"{cause['AllocName']} on {cause['NodeName']}"
@@ -67,7 +67,15 @@ def columns(rows: Iterable[Mapping[str, object]]) -> str:
     return table("|".join(titles), ([row[title] for title in titles] for row in listed))
 
 
-def jobs(stubs: Sequence[Document], verbose: bool = False) -> str:
+def jobs(
+    stubs: Sequence[Document],
+    verbose: bool = False,
+    healths: Mapping[tuple[str, str], Document] | None = None,
+) -> str:
+    def health_of(job: Document) -> str | None:
+        found = (healths or {}).get((job["Namespace"], job["ID"]))
+        return job_health(found) if found else None
+
     is_mixed = len({job["Namespace"] for job in stubs}) > 1
     return columns(
         {
@@ -77,9 +85,16 @@ def jobs(stubs: Sequence[Document], verbose: bool = False) -> str:
             "Priority": job["Priority"],
             "Status": job_status(job),
             "Submit Date": timestamp(job["SubmitTime"]),
+            "Health": health_of(job),  # last, so that scripts find the others where Nomad has them
         }
         for job in stubs
     )
+
+
+def job_health(health: Document) -> str:
+    is_short = health["Groups"] and health["Ready"] + health["Complete"] < health["Wanted"]
+    copies = f" ({health['Ready']} of {health['Wanted']} ready)" if is_short else ""
+    return f"{health['Health']}{copies}"
 
 
 def job_type(job: Document) -> str:

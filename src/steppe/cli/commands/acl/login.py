@@ -8,13 +8,13 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-import click
-
 from steppe.cli.commands.acl.tokens import show
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import api_command, option, output_flags
+from steppe.cli.flags import api_command, argument, option, output_flags
 from steppe.cli.http.client import ApiClient, Document
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import Printer, echo, echo_err
+from steppe.cli.values import Choice
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 
 _CALLBACK_PATH = "/oidc/callback"
@@ -22,7 +22,7 @@ _WAIT_SECONDS = 600
 
 
 @api_command()
-@click.argument("name", metavar="[METHOD]", required=False)
+@argument("name", metavar="[METHOD]", required=False)
 @option("method", "The auth method, unless the default one will do.")
 @option("login-token", "The JWT for a method of that type, or - for input.", metavar="JWT")
 @option(
@@ -31,20 +31,18 @@ _WAIT_SECONDS = 600
     default="localhost:4649",
     metavar="HOST:PORT",
 )
-@option("type", "The method's own counts.", type=click.Choice(["OIDC", "JWT"]), expose_value=False)
+@option("type", "The method's own counts.", type=Choice(["OIDC", "JWT"]), ignored=True)
 @output_flags
 def login(
     client: ApiClient, name: str | None, method: str | None, login_token: str | None,
     oidc_callback_addr: str, printer: Printer,
 ) -> None:  # fmt: skip
     if name and method:
-        raise click.UsageError("Name the method once.")
+        raise UsageError("Name the method once.")
     chosen = _choose(client, name or method)
     if (chosen["Type"] == "JWT") != bool(login_token):
         verb = "takes no" if login_token else "needs"
-        raise click.UsageError(
-            f'The {chosen["Type"]} method "{chosen["Name"]}" {verb} -login-token.'
-        )
+        raise UsageError(f'The {chosen["Type"]} method "{chosen["Name"]}" {verb} -login-token.')
     if login_token:
         jwt = read_text("-") if login_token == "-" else login_token
         token = client.put("/acl/login", {"AuthMethodName": chosen["Name"], "LoginToken": jwt})

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 
-import click
-
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import DURATION, api_command, flag_group, option, output_flags, switch
+from steppe.cli.flags import api_command, argument, flag_group, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, cell, echo, pairs, section
 from steppe.cli.show.units import timestamp
+from steppe.cli.values import duration
 from steppe.model.errors import Invalid
 
 
@@ -29,7 +28,7 @@ _method_fields = flag_group(
     "fields",
     _method,
     option("type", "JWT or OIDC."),
-    option("max-token-ttl", "How long its tokens live.", type=DURATION),
+    option("max-token-ttl", "How long its tokens live.", type=duration),
     option("token-locality", "local or global."),
     option("token-name-format", "How its tokens are named, such as ${value.email}."),
     switch("default", "Use it when a login names no method.", default=None),
@@ -55,7 +54,7 @@ def create(client: ApiClient, name: str, fields: Document, printer: Printer) -> 
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @_method_fields
 @output_flags
 def update(client: ApiClient, name: str, fields: Document, printer: Printer) -> None:
@@ -64,7 +63,7 @@ def update(client: ApiClient, name: str, fields: Document, printer: Printer) -> 
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def info(client: ApiClient, name: str, printer: Printer) -> None:
     _show_method(printer, client.get(route("acl", "auth-method", name)))
@@ -80,7 +79,7 @@ def list_methods(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def delete(client: ApiClient, name: str) -> None:
     client.delete(route("acl", "auth-method", name))
     echo(f"ACL auth method {name} successfully deleted")
@@ -94,7 +93,7 @@ def create_rule(client: ApiClient, fields: Document, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("rule_id")
+@argument("rule_id")
 @_rule_fields
 @switch("no-merge", "Drop the description and the selector unless the flags give them.")
 @output_flags
@@ -108,7 +107,7 @@ def update_rule(
 
 
 @api_command()
-@click.argument("rule_id")
+@argument("rule_id")
 @output_flags
 def rule_info(client: ApiClient, rule_id: str, printer: Printer) -> None:
     _show_rule(printer, client.get(route("acl", "binding-rule", rule_id)))
@@ -124,7 +123,7 @@ def list_rules(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("rule_id")
+@argument("rule_id")
 def delete_rule(client: ApiClient, rule_id: str) -> None:
     client.delete(route("acl", "binding-rule", rule_id))
     echo(f"ACL binding rule {rule_id} successfully deleted")

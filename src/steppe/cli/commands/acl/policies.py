@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import click
-from click.core import ParameterSource
-
+from steppe.cli import invocation
 from steppe.cli.files.sources import display_name, read_text
-from steppe.cli.flags import api_command, combine, option, output_flags, switch
+from steppe.cli.flags import api_command, argument, combine, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
+from steppe.cli.invocation import UsageError
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, echo, pairs, section
 
@@ -19,8 +18,8 @@ _role_fields = combine(
 
 
 @api_command()
-@click.argument("name")
-@click.argument("file")
+@argument("name")
+@argument("file")
 @option("description", "Say what it is for.")
 @option("job", "Give it to this job's workloads. Needs -namespace.")
 @option("group", "Only to this group's. Needs -job.")
@@ -38,10 +37,10 @@ def apply(
     rules = read_text(file)
     parse_policy(rules, display_name(file))  # checked here, so that an error names the file
     # $NOMAD_NAMESPACE alone must not hand a policy to a whole namespace.
-    source = click.get_current_context().get_parameter_source("namespace")
-    namespace = client.namespace if job or source is ParameterSource.COMMANDLINE else ""
+    source = invocation.current().sources.get("namespace")
+    namespace = client.namespace if job or source == "flag" else ""
     if (task and not group) or (group and not job) or (job and not namespace):
-        raise click.UsageError("-task needs -group, -group needs -job, and -job needs -namespace.")
+        raise UsageError("-task needs -group, -group needs -job, and -job needs -namespace.")
     holders = {"Namespace": namespace, "JobID": job, "Group": group, "Task": task}
     policy = {"Name": name, "Description": description, "Rules": rules, "JobACL": holders}
     client.put(route("acl", "policy", name), policy)
@@ -49,7 +48,7 @@ def apply(
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 @output_flags
 def info(client: ApiClient, name: str, printer: Printer) -> None:
     policy = client.get(route("acl", "policy", name))
@@ -78,7 +77,7 @@ def show_self(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def delete(client: ApiClient, name: str) -> None:
     client.delete(route("acl", "policy", name))
     echo(f"Successfully deleted {name} policy!")
@@ -99,7 +98,7 @@ def create_role(
 
 
 @api_command()
-@click.argument("role_id")
+@argument("role_id")
 @_role_fields
 @switch("no-merge", "Replace the role with what the flags say.")
 @output_flags
@@ -117,7 +116,7 @@ def update_role(
 
 
 @api_command()
-@click.argument("role_id")
+@argument("role_id")
 @switch("by-name", "The argument is the role's name.")
 @output_flags
 def role_info(client: ApiClient, role_id: str, by_name: bool, printer: Printer) -> None:
@@ -134,7 +133,7 @@ def list_roles(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("role_id")
+@argument("role_id")
 def delete_role(client: ApiClient, role_id: str) -> None:
     client.delete(route("acl", "role", role_id))
     echo(f"ACL role {role_id} successfully deleted")

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-import click
-
 from steppe.cli.files.sources import read_text
-from steppe.cli.flags import DURATION, api_command, combine, option, output_flags, switch
+from steppe.cli.flags import api_command, argument, combine, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
+from steppe.cli.invocation import UsageError
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, echo, pairs, section, table
 from steppe.cli.show.units import timestamp
+from steppe.cli.values import duration
 
 _grants = combine(
     option("name", "Say whose it is."),
@@ -22,20 +22,20 @@ _grants = combine(
 
 
 @api_command()
-@click.argument("file", required=False)
+@argument("file", required=False)
 @output_flags
 def bootstrap(client: ApiClient, file: str | None, printer: Printer) -> None:
     """Make the first management token. Its secret may be a UUID from a file, or - for input."""
     secret = read_text(file).strip() if file else ""
     if file and not secret:
-        raise click.UsageError("The file is empty: put a UUID in it, or leave it out.")
+        raise UsageError("The file is empty: put a UUID in it, or leave it out.")
     show(printer, client.put("/acl/bootstrap", {"BootstrapSecret": secret}))
 
 
 @api_command()
 @_grants
 @switch("global", "Mark it as valid in every region.", to="is_global")
-@option("ttl", "Let it expire after this long.", type=DURATION)
+@option("ttl", "Let it expire after this long.", type=duration)
 @output_flags
 def create(
     client: ApiClient, name: str | None, kind: str | None, policies: Sequence[str],
@@ -54,7 +54,7 @@ def create(
 
 
 @api_command()
-@click.argument("accessor")
+@argument("accessor")
 @_grants
 @output_flags
 def update(
@@ -72,7 +72,7 @@ def update(
 
 
 @api_command()
-@click.argument("accessor")
+@argument("accessor")
 @output_flags
 def info(client: ApiClient, accessor: str, printer: Printer) -> None:
     show(printer, client.get(route("acl", "token", accessor)))
@@ -91,7 +91,7 @@ def list_tokens(client: ApiClient, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("accessor")
+@argument("accessor")
 def delete(client: ApiClient, accessor: str) -> None:
     client.delete(route("acl", "token", accessor))
     echo(f"Token {accessor} successfully deleted")

@@ -1,18 +1,17 @@
 """`alloc signal`, `alloc restart` and `alloc stop`."""
 
-import click
-
 from steppe.cli.commands.alloc.target import task_of
-from steppe.cli.flags import api_command, combine, option, switch
+from steppe.cli.flags import api_command, argument, combine, option, switch
 from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import ALLOCATION, find
+from steppe.cli.invocation import UsageError
 from steppe.cli.monitor import EvalMonitor, monitor_flags
 
 _task_parameters = combine(
-    click.argument("allocation"),
-    click.argument("task_argument", required=False, metavar="[TASK]"),
+    argument("allocation"),
+    argument("task_argument", required=False, metavar="[TASK]"),
     option("task", "Only this task."),
-    switch("verbose", "Has no effect.", hidden=True, expose_value=False),
+    switch("verbose", "Has no effect.", hidden=True, ignored=True),
 )
 
 
@@ -34,14 +33,14 @@ def restart(
     client: ApiClient, allocation: str, task_argument: str | None, task: str | None, all_tasks: bool
 ) -> None:
     if (task := task or task_argument) and all_tasks:
-        raise click.UsageError("Give either a task or -all-tasks.")
+        raise UsageError("Give either a task or -all-tasks.")
     found = find(client, ALLOCATION, allocation)
     request = {"TaskName": task_of(found, task) if task else "", "AllTasks": all_tasks}
     client.put(route("client", "allocation", found["ID"], "restart"), request)
 
 
 @api_command()
-@click.argument("allocation")
+@argument("allocation")
 @switch("no-shutdown-delay", "Skip each shutdown_delay.")
 @monitor_flags
 def stop(client: ApiClient, allocation: str, no_shutdown_delay: bool, monitor: EvalMonitor) -> int:

@@ -4,8 +4,6 @@ import json
 import os
 from typing import NamedTuple
 
-import click
-
 from steppe.cli.commands.alloc.target import (
     AllocSelector,
     allocation_of,
@@ -13,9 +11,10 @@ from steppe.cli.commands.alloc.target import (
     task_of,
     tasks_of,
 )
-from steppe.cli.flags import api_command, flag_group, option, switch
+from steppe.cli.flags import api_command, argument, flag_group, option, switch
 from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import ALLOCATION, choose, find, find_job
+from steppe.cli.invocation import UsageError
 from steppe.model.errors import NotFound
 
 
@@ -28,9 +27,9 @@ class ExecOptions(NamedTuple):
 
     def run(self, client: ApiClient, path: str, **query: object) -> int:
         if self.tty and not (self.stdin and os.isatty(0)):
-            raise click.UsageError("-t needs -i, and a terminal as standard input.")
+            raise UsageError("-t needs -i, and a terminal as standard input.")
         if self.escape != "none" and len(self.escape.encode(errors="replace")) != 1:
-            raise click.UsageError('-e takes one ASCII character, or "none".')
+            raise UsageError('-e takes one ASCII character, or "none".')
         from steppe.cli.commands.alloc.session import run_session
 
         tty = self.stdin and os.isatty(0) and os.isatty(1) if self.tty is None else self.tty
@@ -48,8 +47,8 @@ _exec_flags = flag_group(
 
 
 @api_command(flags_first=True)
-@click.argument("allocation")
-@click.argument("command", nargs=-1, required=True)
+@argument("allocation")
+@argument("command", multiple=True, required=True)
 @option("task", "The task, if there is more than one.")
 @selector_flags
 @_exec_flags
@@ -68,7 +67,7 @@ def execute(
 
 
 @api_command()
-@click.argument("name", metavar="ACTION")
+@argument("name", metavar="ACTION")
 @option("job", "The job that declares it.", required=True)
 @option("alloc", "Run it in this allocation.", metavar="ID")
 @option("group", "Run it in an allocation of this group.")

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import click
-
 from steppe.cli.commands.alloc.target import AllocSelector, selector_flags, task_of
-from steppe.cli.flags import COUNT, api_command, flag_group, option, output_flags, switch
+from steppe.cli.flags import COUNT, api_command, argument, flag_group, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.parallel import in_parallel
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import Printer, echo, table, write_bytes
 from steppe.cli.show.units import size, timestamp
 
@@ -34,7 +33,7 @@ class TailOptions(NamedTuple):
 
     def read(self, source: _Reader) -> Iterator[bytes]:
         if self.lines is not None and self.size is not None:
-            raise click.UsageError("Give -n or -c, not both.")
+            raise UsageError("Give -n or -c, not both.")
         if not self.is_from_end:
             return source(origin="start", offset=0, follow=self.follow)
         if self.size is not None:
@@ -68,12 +67,12 @@ _tail_flags = flag_group(
 
 
 @api_command()
-@click.argument("allocation")
-@click.argument("task_argument", required=False, metavar="[TASK]")
+@argument("allocation")
+@argument("task_argument", required=False, metavar="[TASK]")
 @option("task", "The task, if there is more than one.")
 @switch("stdout", "Print its standard output, as is the default.")
 @switch("stderr", "Print its standard error.")
-@switch("verbose", "Has no effect.", hidden=True, expose_value=False)
+@switch("verbose", "Has no effect.", hidden=True, ignored=True)
 @selector_flags
 @_tail_flags
 def logs(
@@ -97,8 +96,8 @@ def logs(
 
 
 @api_command()
-@click.argument("allocation")
-@click.argument("path", default="/")
+@argument("allocation")
+@argument("path", default="/")
 @switch("stat", "Describe the file or directory itself.")
 @switch("H", "Give sizes in bytes.", to="exact")
 @selector_flags

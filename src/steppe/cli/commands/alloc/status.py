@@ -1,9 +1,7 @@
 """`alloc status`."""
 
-import click
-
 from steppe.cli.commands.alloc.target import tasks_of
-from steppe.cli.flags import api_command, output_flags, switch, ui_flag
+from steppe.cli.flags import api_command, argument, output_flags, switch, ui_flag
 from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.http.lookup import ALLOCATION, find
 from steppe.cli.show import tables
@@ -14,7 +12,7 @@ _CHECK_FIELDS = "Service", "Task", "Check", "Mode", "Status"
 
 
 @api_command()
-@click.argument("allocation", required=False)
+@argument("allocation", required=False)
 @switch("short", "Show only each task's last event.", to="brief")
 @switch("stats", "Show each task's use of resources in detail.")
 @output_flags

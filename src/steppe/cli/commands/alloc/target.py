@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import click
-
 from steppe.cli.flags import flag_group, option, switch
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import ALLOCATION, JobHandle, choose, find, find_job
+from steppe.cli.invocation import UsageError
 from steppe.model.errors import NotFound
 
 
@@ -20,7 +19,7 @@ class AllocSelector(NamedTuple):
         if self.by_job:
             return allocation_of(find_job(client, name), self.group, task)
         if self.group:
-            raise click.UsageError("-group needs -job.")
+            raise UsageError("-group needs -job.")
         return find(client, ALLOCATION, name)
 
 

@@ -5,12 +5,12 @@ import shlex
 import time
 from typing import TYPE_CHECKING
 
-import click
-
 from steppe.cli.commands.cluster.flags import client_of, machine_flags, variables_of
-from steppe.cli.flags import DURATION, api_command, command, option, switch
+from steppe.cli.flags import api_command, command, option, switch
 from steppe.cli.http.client import AgentUnreachable, ApiClient, ApiError
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import echo, echo_err
+from steppe.cli.values import Integer, duration
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 from steppe.model.time import DAY, HOUR, SECOND, Duration
 
@@ -26,13 +26,13 @@ _LOCK_SECONDS = 120
 
 @command()
 @switch("server", "For a server. Whoever has it can take over the cluster.")
-@option("ttl", "How long it is valid.  [default: 1h]", type=DURATION)
-@option("uses", "How many machines may use it.", type=click.IntRange(1, _MOST_USES), default=1)
+@option("ttl", "How long it is valid.  [default: 1h]", type=duration)
+@option("uses", "How many machines may use it.", type=Integer(1, _MOST_USES), default=1)
 @machine_flags
 def token(machine: "Machine", server: bool, ttl: Duration | None, uses: int) -> None:
     """On a server, print a token for "steppe cluster join"."""
     if ttl is not None and not SECOND <= ttl <= _LONGEST_TTL:
-        raise click.UsageError("-ttl must be from 1s to 720h.")
+        raise UsageError("-ttl must be from 1s to 720h.")
     echo(new_token(machine, for_server=server, ttl=ttl or DEFAULT_TTL, uses=uses))
 
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from steppe.cli.commands.agent import config_flag
 from steppe.cli.flags import cluster_variables, flag_group, option
 from steppe.cli.http.client import ApiClient
@@ -27,7 +25,7 @@ def _machine(root: Path | None, config: Sequence[Path] = ()) -> "Machine":
 _root_flag = option(
     "root",
     "Use DIR/etc/steppe.d and DIR/var/lib/steppe, and start no agent.",
-    type=click.Path(path_type=Path),
+    type=Path,
     metavar="DIR",
 )
 new_machine_flags = flag_group("machine", _machine, _root_flag)

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import click
-
 from steppe.cli.commands.cluster.flags import client_of, machine_flags
-from steppe.cli.flags import DURATION, api_command, command, option, switch
+from steppe.cli.flags import api_command, argument, command, option, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show.output import echo, echo_err
+from steppe.cli.values import duration
 from steppe.model.errors import Conflict, SteppeError, Unavailable
 from steppe.model.time import SECOND, Duration
 
@@ -21,7 +20,7 @@ _STEP_SECONDS = 120
 
 
 @api_command()
-@click.argument("name")
+@argument("name")
 def remove(client: ApiClient, name: str) -> None:
     """Remove a machine that cannot run "cluster leave" itself, by its name or its node's ID.
 
@@ -33,7 +32,7 @@ def remove(client: ApiClient, name: str) -> None:
 
 @command()
 @switch("force", "Do not ask the cluster: stop the tasks here at once.")
-@option("deadline", "How long its work has to move.  [default: 1h]", type=DURATION, default="1h")
+@option("deadline", "How long its work has to move.  [default: 1h]", type=duration, default="1h")
 @machine_flags
 def leave(machine: "Machine", force: bool, deadline: Duration) -> None:
     """Move this machine's work away, take it out of its cluster, and delete its keys and data.

@@ -6,11 +6,9 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-import click
-
 from steppe.cli.commands.cluster.access import DEFAULT_TTL, new_token
 from steppe.cli.commands.cluster.flags import client_of, new_machine_flags
-from steppe.cli.flags import combine, command, option, switch
+from steppe.cli.flags import argument, combine, command, option, switch
 from steppe.cli.show.output import echo
 from steppe.model.errors import SteppeError, Unavailable
 
@@ -20,14 +18,14 @@ if TYPE_CHECKING:
 _READY_SECONDS = 180
 
 
-def _ip_address(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+def _ip_address(text: str) -> str:
     try:
-        address = None if text is None else ipaddress.ip_address(text)
+        address = ipaddress.ip_address(text)
     except ValueError:
         address = None
-    if text is not None and (not address or address.is_unspecified or address.is_multicast):
-        raise click.BadParameter(f'"{text}" is not an address of one machine, such as 10.0.0.1.')
-    return str(address) if address else None
+    if not address or address.is_unspecified or address.is_multicast:
+        raise ValueError(f'"{text}" is not an address of one machine, such as 10.0.0.1.')
+    return str(address)
 
 
 _identity_flags = combine(
@@ -35,7 +33,7 @@ _identity_flags = combine(
         "advertise",
         "The address at which other machines reach this one.",
         metavar="IP",
-        callback=_ip_address,
+        type=_ip_address,
     ),
     option("name", "This machine's name.  [default: its host name]"),
     new_machine_flags,
@@ -65,7 +63,7 @@ def init(machine: "Machine", advertise: str | None, name: str | None) -> None:
 
 
 @command()
-@click.argument("token")
+@argument("token")
 @switch("server", "Be a server as well as a node.")
 @_identity_flags
 def join(

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import click
-from click.core import ParameterSource
-
+from steppe.cli import invocation
 from steppe.cli.commands.importing.clusters import ClusterReader, TargetCluster, WriteRejected
 from steppe.cli.commands.importing.items import ImportAction, ImportItem
 from steppe.cli.flags import Decorator, api_command, flag_group, option, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.dialing import TlsOptions
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import cell, confirm, echo, echo_err
+from steppe.cli.values import Integer
 from steppe.model.errors import Invalid, SteppeError, Unavailable
 
 _COLOURS = {ImportAction.COPY: "green", ImportAction.DIFFERS: "yellow", ImportAction.REFUSED: "red"}
@@ -26,7 +26,7 @@ def _source_option(name: str, help: str, **settings: Any) -> Decorator:
 
 def _source_client(url: str, from_token: str, from_region: str, **tls: Any) -> ApiClient:
     if not url:
-        raise click.UsageError("-from needs the source's URL.")
+        raise UsageError("-from needs the source's URL.")
     settings = TlsOptions(**{name.removeprefix("from_"): value for name, value in tls.items()})
     return ApiClient(url, token=from_token, region=from_region, tls=settings)
 
@@ -54,7 +54,7 @@ _source_flags = flag_group(
 @api_command()
 @_source_flags
 @switch("yes", "Do not ask before copying.")
-@option("per-page", "List this many at a time.", type=click.IntRange(1), default=100)
+@option("per-page", "List this many at a time.", type=Integer(1), default=100)
 def import_cluster(client: ApiClient, source: ApiClient, yes: bool, per_page: int) -> int:
     """Copy namespaces, node pools, variables, ACL policies and jobs from a live Nomad, which is
     only read. Jobs arrive stopped, and nothing on the target is overwritten. The -from flags are
@@ -91,9 +91,7 @@ def _check_distinct(source: ApiClient, client: ApiClient) -> None:
             f"the source and the target are both {source.address}. "
             "Name Steppe with -address or NOMAD_ADDR."
         )
-    is_inherited = (
-        click.get_current_context().get_parameter_source("token") is ParameterSource.ENVIRONMENT
-    )
+    is_inherited = invocation.current().sources.get("token") == "environment"
     if is_inherited and os.environ.get("NOMAD_ADDR", "").rstrip("/") == source.full_address:
         raise Invalid(
             "NOMAD_ADDR names the source, so NOMAD_TOKEN seems to be the source's, but it would be "

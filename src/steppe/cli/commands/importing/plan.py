@@ -67,7 +67,7 @@ def _variables(
             yield ImportItem(ImportAction.LEFT_OUT, "variable", name, (why,))
             continue
         write = ApiWrite(path, {"Items": variable["Items"]}, {"namespace": namespace, "cas": 0})
-        notes = ["without its lock: Steppe has none"] * bool(variable.get("Lock"))
+        notes = ["without its lock, which is held in Nomad"] * bool(variable.get("Lock"))
         notes += ["the target has no ACLs, so whoever reaches it can read this"] * is_exposed
         yield _compared("variable", name, target.read(path, namespace=namespace), write, notes)
 

@@ -1,26 +1,26 @@
 """`job stop`, `job start`, `job scale` and `job eval`."""
 
-import click
-
 from steppe.cli.commands.job.run import (
     consul_token,
     eval_priority,
     submit_and_follow,
     with_consul_token,
 )
-from steppe.cli.flags import COUNT, api_command, option, switch
+from steppe.cli.flags import COUNT, api_command, argument, option, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import JobHandle, choose, find_job, find_job_or_runs
+from steppe.cli.invocation import UsageError
 from steppe.cli.monitor import EvalMonitor, monitor_flags
 from steppe.cli.show.output import confirm, echo, echo_err, print_job_warnings
+from steppe.cli.values import Integer
 
 
 @api_command()
-@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+@argument("jobs", multiple=True, required=True, metavar="JOB...")
 @switch("purge", "Also remove the job and its history.")
 @switch("no-shutdown-delay", "Skip each shutdown_delay.")
 @switch("yes", "Do not ask about a partial name.")
-@switch("global", "Has no effect: a job has one region.", to="everywhere", expose_value=False)
+@switch("global", "Has no effect: a job has one region.", to="everywhere", ignored=True)
 @eval_priority
 @monitor_flags
 def stop(
@@ -39,7 +39,7 @@ def stop(
 
 
 @api_command()
-@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+@argument("jobs", multiple=True, required=True, metavar="JOB...")
 @monitor_flags
 @consul_token
 def start(
@@ -60,10 +60,10 @@ def _start(found: JobHandle, monitor: EvalMonitor, token: str | None) -> int:
 
 
 @api_command()
-@click.argument("job")
-@click.argument("group", nargs=-1, metavar="[GROUP]")
-@click.argument("count", type=COUNT)
-@option("check-index", "Only if the job is at this index.", type=int)
+@argument("job")
+@argument("group", multiple=True, metavar="[GROUP]")
+@argument("count", type=COUNT)
+@option("check-index", "Only if the job is at this index.", type=Integer())
 @monitor_flags
 def scale(
     client: ApiClient,
@@ -74,7 +74,7 @@ def scale(
     monitor: EvalMonitor,
 ) -> int:
     if len(group) > 1:
-        raise click.UsageError("Name one group at a time.")
+        raise UsageError("Name one group at a time.")
     found = find_job(client, job)
     groups = [each["Name"] for each in found.fetch()["TaskGroups"]]
     name = choose("group", group[0] if group else None, groups, "Name one before the count.")
@@ -92,7 +92,7 @@ def scale(
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("force-reschedule", "Replace failed allocations now, whatever their policy says.")
 @monitor_flags
 def evaluate(client: ApiClient, job: str, force_reschedule: bool, monitor: EvalMonitor) -> int:

@@ -3,10 +3,8 @@
 import re
 from pathlib import Path
 
-import click
-
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import command, switch
+from steppe.cli.flags import argument, command, switch
 from steppe.cli.show.output import echo
 
 _EXAMPLE = """\
@@ -67,7 +65,7 @@ _IN_MESH = """\
 
 
 @command()
-@click.argument("path", default="example.nomad.hcl", type=Path)
+@argument("path", default="example.nomad.hcl", type=Path)
 @switch("short", "Leave out the comments.", to="brief")
 @switch("connect", "Put the service in the mesh.")
 def init(path: Path, brief: bool, connect: bool) -> None:

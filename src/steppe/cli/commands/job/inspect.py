@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import click
-
 from steppe.cli.commands.job.versions import find_version
-from steppe.cli.flags import COUNT, api_command, option, output_flags, switch
+from steppe.cli.flags import COUNT, api_command, argument, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import JobHandle, find_job
+from steppe.cli.invocation import UsageError
 from steppe.cli.show import tables
 from steppe.cli.show.output import (
     Printer,
@@ -28,7 +27,7 @@ _all_flag = switch("all", "Include those of earlier jobs of this name.", to="ear
 
 
 @api_command()
-@click.argument("job", required=False)
+@argument("job", required=False)
 @option("version", "This version, in place of the latest.", type=COUNT)
 @switch("hcl", "Print the job file as it was submitted.")
 @switch("with-vars", "With -hcl, print its variables to standard error.")
@@ -44,10 +43,10 @@ def inspect(
     if hcl:
         printer.forbid_formats("-hcl")
     elif with_vars:
-        raise click.UsageError("-with-vars needs -hcl.")
+        raise UsageError("-with-vars needs -hcl.")
     if job is None:
         if not (printer.is_formatted and printer.emit(client.get("/jobs"))):
-            raise click.UsageError("Name a job, or give -json or -t for all of them.")
+            raise UsageError("Name a job, or give -json or -t for all of them.")
         return
     found = find_job(client, job)
     stored = found.fetch() if version is None else find_version(found, version)
@@ -70,7 +69,7 @@ def _print_submission(job: JobHandle, version: int, with_vars: bool) -> None:
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @_all_flag
 @output_flags
 def allocs(client: ApiClient, job: str, earlier: bool, printer: Printer) -> None:
@@ -79,7 +78,7 @@ def allocs(client: ApiClient, job: str, earlier: bool, printer: Printer) -> None
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("latest", "Show only the latest, in full.")
 @_all_flag
 @output_flags
@@ -93,7 +92,7 @@ def deployments(client: ApiClient, job: str, latest: bool, earlier: bool, printe
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @output_flags
 def scaling_events(client: ApiClient, job: str, printer: Printer) -> None:
     groups = find_job(client, job).fetch("scale")["TaskGroups"]
@@ -122,13 +121,18 @@ def _events_table(events: Sequence[Document], verbose: bool) -> str:
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @output_flags
 def explain(client: ApiClient, job: str, printer: Printer) -> None:
-    explanation = find_job(client, job).fetch("explain")
-    if printer.emit(explanation):
+    found = find_job(client, job)
+    explanation, health = found.fetch("explain"), found.health()
+    if printer.emit({**explanation, "Health": health}):
         return
     tables.show_causes(explanation, printer.verbose)
+    if health:
+        is_told = explanation["Causes"] or explanation["Waiting"]
+        cause = "" if is_told else health["Cause"]
+        echo(cell(f"Health: {tables.job_health(health)}. {cause}".rstrip()))
     echo("\n".join(map(cell, explanation["Job"])))
     history = explanation["Allocations"]
     shown = history

@@ -2,24 +2,23 @@
 
 import base64
 
-import click
-
 from steppe.cli.files.sources import read_bytes
-from steppe.cli.flags import api_command, key_values, option, ui_flag
+from steppe.cli.flags import api_command, argument, key_values, option, ui_flag
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import JobHandle, find_job
 from steppe.cli.monitor import EvalMonitor, monitor_flags
 from steppe.cli.run_monitor import follow_run, wait_flag
 from steppe.cli.show.output import echo, pairs, short_id
+from steppe.cli.values import Integer
 
 
 @api_command()
-@click.argument("job")
-@click.argument("payload", required=False)
+@argument("job")
+@argument("payload", required=False)
 @option("meta", "Pass a value to the job.", multiple=True, metavar="KEY=VALUE")
 @option("idempotency-token", "Launch nothing if a child already has this token.")
 @option("id-prefix-template", "Put this in the child's ID.")
-@option("priority", "Give the child this priority.", type=click.IntRange(1, 100))
+@option("priority", "Give the child this priority.", type=Integer(1, 100))
 @monitor_flags
 @wait_flag
 @ui_flag("job")
@@ -48,7 +47,7 @@ def dispatch(
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @monitor_flags
 def force(client: ApiClient, job: str, monitor: EvalMonitor) -> int:
     found = find_job(client, job, "periodic", "Periodic is not nil")

@@ -4,9 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 
-import click
-
-from steppe.cli.flags import api_command, option, switch
+from steppe.cli.flags import api_command, argument, option, switch
 from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.http.lookup import JobHandle, find_job_or_runs
 from steppe.cli.show.output import cell, echo_err, short_id, write_bytes
@@ -19,7 +17,7 @@ _NOT_FOUND = 404
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("f", "Keep printing, also of new copies, until the job has ended.", to="follow")
 @option("group", "Only this group.")
 @option("task", "Only this task.")

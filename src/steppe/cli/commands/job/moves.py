@@ -1,8 +1,6 @@
 """`job rebalance` and `job redeploy`."""
 
-import click
-
-from steppe.cli.flags import api_command, switch
+from steppe.cli.flags import api_command, argument, switch
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import find_job
 from steppe.cli.monitor import EvalMonitor, monitor_flags
@@ -10,7 +8,7 @@ from steppe.cli.show.output import cell, confirm, echo, short_id, table
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("yes", "Make the moves without asking.")
 def rebalance(client: ApiClient, job: str, yes: bool) -> None:
     """Show the fewest moves that restore a job's spread and affinities, and make them.
@@ -38,7 +36,7 @@ def rebalance(client: ApiClient, job: str, yes: bool) -> None:
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @monitor_flags
 def redeploy(client: ApiClient, job: str, monitor: EvalMonitor) -> int:
     """Replace every allocation by the job's "update" block, and pull its images again."""

@@ -2,12 +2,18 @@
 
 import shlex
 
-import click
-
 from steppe.cli.commands.job.diff import print_diff
 from steppe.cli.commands.job.run import consul_token, policy_override, with_consul_token
 from steppe.cli.files.jobfile import JobReader, client_for_job, job_file_flags
-from steppe.cli.flags import api_command, flag_group, option, switch, template_flag, verbose_flag
+from steppe.cli.flags import (
+    api_command,
+    argument,
+    flag_group,
+    option,
+    switch,
+    template_flag,
+    verbose_flag,
+)
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.show import placement
 from steppe.cli.show.output import (
@@ -25,7 +31,7 @@ _CREATE_OR_DESTROY = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary")
 
 
 @api_command(failure_code=255)
-@click.argument("path")
+@argument("path")
 @job_file_flags
 @switch("diff", "Leave out the difference from the stored job.", default=True)
 @consul_token

@@ -6,15 +6,15 @@ import sys
 import time
 from typing import NamedTuple
 
-import click
-
-from steppe.cli.flags import DURATION, api_command, flag_group, option, switch, verbose_flag
+from steppe.cli.flags import api_command, argument, flag_group, option, switch, verbose_flag
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import JobHandle, choose, find_job
 from steppe.cli.http.parallel import in_parallel
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import confirm, echo
 from steppe.cli.show.progress import ProgressView
 from steppe.cli.show.units import SECOND, plural
+from steppe.cli.values import Choice, duration
 from steppe.model.errors import Conflict, SteppeError
 
 _USUAL_DEADLINE = 300 * SECOND
@@ -30,7 +30,7 @@ class RestartOptions(NamedTuple):
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @option("group", "Only this group.", to="groups", multiple=True)
 @flag_group(
     "options",
@@ -42,7 +42,7 @@ class RestartOptions(NamedTuple):
 )
 @option("batch-size", "Restart this many at once.", default="1", metavar="N|N%")
 @option("batch-wait", "Wait this long between batches.", default="0", metavar="DURATION|ask")
-@option("on-error", "What follows a failure.", type=click.Choice(["ask", "fail"]), default="ask")
+@option("on-error", "What follows a failure.", type=Choice(["ask", "fail"]), default="ask")
 @switch("yes", "Go on without asking.")
 @verbose_flag
 def restart(
@@ -50,10 +50,10 @@ def restart(
     batch_wait: str, on_error: str, yes: bool, verbose: bool,
 ) -> int:  # fmt: skip
     if bool(options.tasks) + options.all_tasks + options.reschedule > 1:
-        raise click.UsageError("Give only one of -task, -all-tasks and -reschedule.")
-    pause = None if batch_wait == "ask" else DURATION.convert(batch_wait, None, None) / SECOND
+        raise UsageError("Give only one of -task, -all-tasks and -reschedule.")
+    pause = None if batch_wait == "ask" else _seconds(batch_wait)
     if not (given := re.fullmatch(r"([1-9][0-9]{0,8})(%?)", batch_size)):
-        raise click.UsageError("-batch-size takes a number or a percentage, above zero.")
+        raise UsageError("-batch-size takes a number or a percentage, above zero.")
     found = find_job(client, job)
     if any(each["Status"] in ("running", "paused") for each in found.read("deployments")):
         raise Conflict(
@@ -193,3 +193,10 @@ def _no_replacement_expected(job: JobHandle, old: Document) -> bool:
     is_blocked = any(each["Status"] == "blocked" for each in job.read("evaluations"))
     has_ended = job.client.get(route("allocation", old["ID"]))["ClientStatus"] != "running"
     return has_ended and (is_blocked or job.fetch()["Stop"])
+
+
+def _seconds(batch_wait: str) -> float:
+    try:
+        return duration(batch_wait) / SECOND
+    except ValueError as error:
+        raise UsageError(f"Invalid value for '-batch-wait': {error}") from None

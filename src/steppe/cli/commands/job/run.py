@@ -1,18 +1,18 @@
 """`job run` and `job validate`."""
 
-import click
-
 from steppe.cli.commands.job.status import launch_time
 from steppe.cli.files.jobfile import JobReader, client_for_job, job_file_flags
-from steppe.cli.flags import api_command, option, switch, ui_flag
+from steppe.cli.flags import api_command, argument, option, switch, ui_flag
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import JobHandle
+from steppe.cli.invocation import UsageError
 from steppe.cli.monitor import EvalMonitor, monitor_flags
 from steppe.cli.run_monitor import follow_run, wait_flag
 from steppe.cli.show.output import echo, print_job_warnings, print_json
+from steppe.cli.values import Integer
 from steppe.model.errors import Invalid
 
-eval_priority = option("eval-priority", "Schedule at this priority.", type=click.IntRange(1, 100))
+eval_priority = option("eval-priority", "Schedule at this priority.", type=Integer(1, 100))
 consul_token = option(
     "consul-token",
     "Show this Consul token, if the servers ask for one. It is not stored.",
@@ -21,7 +21,7 @@ consul_token = option(
 )
 vault_namespace = option("vault-namespace", "Store this Vault namespace in the job.")
 policy_override = switch(
-    "policy-override", "Has no effect: there are no Sentinel policies.", expose_value=False
+    "policy-override", "Has no effect: there are no Sentinel policies.", ignored=True
 )
 
 
@@ -56,11 +56,11 @@ def submit_and_follow(
 
 
 @api_command()
-@click.argument("path")
+@argument("path")
 @job_file_flags
 @monitor_flags
 @wait_flag
-@option("check-index", "Only if the job is at this index; 0 if new.", type=int)
+@option("check-index", "Only if the job is at this index; 0 if new.", type=Integer())
 @eval_priority
 @policy_override
 @switch("output", "Print the job as JSON, and do not run it.")
@@ -90,7 +90,7 @@ def run(
     Exits with 0 on success, 2 if some allocation found no node, and 1 on any other failure.
     """
     if wait and monitor.detach:
-        raise click.UsageError("Give -wait or -detach, not both.")
+        raise UsageError("Give -wait or -detach, not both.")
     job, submission = reader.load(path)
     namespaces = {"ConsulNamespace": consul_namespace, "VaultNamespace": vault_namespace}
     job |= {field: value for field, value in namespaces.items() if value}
@@ -113,7 +113,7 @@ def run(
 
 
 @api_command()
-@click.argument("path")
+@argument("path")
 @job_file_flags
 @vault_namespace
 def validate(client: ApiClient, path: str, reader: JobReader, vault_namespace: str | None) -> None:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import click
-
-from steppe.cli.flags import COUNT, api_command, option, output_flags, switch
+from steppe.cli.flags import COUNT, api_command, argument, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import find_job, find_job_or_runs
 from steppe.cli.monitor import EvalMonitor, monitor_flags
@@ -47,7 +45,7 @@ def queue(client: ApiClient, per_page: int, page_token: str | None, printer: Pri
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("failed", "List only those that failed.")
 @_per_page
 @_page_token
@@ -81,7 +79,7 @@ def _runs_table(found: Sequence[Document], verbose: bool) -> str:
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("failed", "Run only the groups that failed or were skipped.")
 @wait_flag
 @monitor_flags

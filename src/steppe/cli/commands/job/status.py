@@ -1,10 +1,9 @@
 """`job status`."""
 
 import contextlib
+from functools import partial
 
-import click
-
-from steppe.cli.flags import api_command, output_flags, switch, ui_flag
+from steppe.cli.flags import api_command, argument, output_flags, switch, ui_flag
 from steppe.cli.http.client import ApiClient, ApiError, Document
 from steppe.cli.http.lookup import JobHandle, find_job
 from steppe.cli.show import placement, steps, tables
@@ -16,7 +15,7 @@ _CHILD_COUNTS = "Pending|Running|Dead"
 
 
 @api_command()
-@click.argument("job", required=False)
+@argument("job", required=False)
 @switch("short", "Show only the job's own facts.", to="brief")
 @switch("evals", "Show its evaluations too.")
 @switch("all-allocs", "Include the allocations of earlier jobs of this name.")
@@ -33,10 +32,18 @@ def status(
 
 def show_all(client: ApiClient, printer: Printer) -> None:
     if not printer.is_formatted:
-        tables.show_list(client, printer, "/jobs", tables.jobs, "No running jobs")
+        layout = partial(tables.jobs, healths=_healths(client))
+        tables.show_list(client, printer, "/jobs", layout, "No running jobs")
         return
     jobs = (JobHandle(client.scoped(each["Namespace"]), each["ID"]) for each in client.get("/jobs"))
-    printer.emit([_report(job, all_allocs=False) for job in jobs])
+    printer.emit([_formatted(job, all_allocs=False) for job in jobs])
+
+
+def _healths(client: ApiClient) -> dict[tuple[str, str], Document]:
+    """By namespace and ID. Empty for an agent that has no such route, such as Nomad's."""
+    with contextlib.suppress(ApiError):
+        return {(each["Namespace"], each["ID"]): each for each in client.get("/jobs/health")}
+    return {}
 
 
 def show(
@@ -50,13 +57,13 @@ def show(
 ) -> None:
     found = find_job(client, prefix)
     if printer.is_formatted:
-        printer.emit([_report(found, all_allocs)])
+        printer.emit([_formatted(found, all_allocs)])
         return
     job = found.fetch()
     if not brief:
         with contextlib.suppress(ApiError):  # the rest is of use without it, and Nomad has none
             tables.show_causes(found.fetch("explain", history=False), printer.verbose)
-    echo(pairs(_details(job)))
+    echo(pairs(_details(job, found.health())))
     if brief:
         return
     if job["Periodic"] or _is_parameterized(job):
@@ -65,6 +72,10 @@ def show(
         if job.get("DependsOn") or any(each.get("DependsOn") for each in job["TaskGroups"]):
             section("Steps", steps.draw(found.fetch("steps")["Steps"]))
         _show_report(_report(found, all_allocs), evals or printer.verbose, printer.verbose)
+
+
+def _formatted(job: JobHandle, all_allocs: bool) -> Document:
+    return {**_report(job, all_allocs), "Health": job.health()}
 
 
 def _report(job: JobHandle, all_allocs: bool) -> Document:
@@ -80,7 +91,7 @@ def _is_parameterized(job: Document) -> bool:
     return bool(job["ParameterizedJob"]) and not job["Dispatched"]
 
 
-def _details(job: Document) -> dict[str, object]:
+def _details(job: Document, health: Document | None) -> dict[str, object]:
     periodic = job["Periodic"]
     schedule = periodic and ", ".join(periodic["Specs"] or [periodic["Spec"]])
     return {
@@ -93,6 +104,8 @@ def _details(job: Document) -> dict[str, object]:
         "Namespace": job["Namespace"],
         "Node Pool": job["NodePool"],
         "Status": tables.job_status(job),
+        "Health": health and tables.job_health(health),
+        "Cause": (health and health["Cause"]) or None,
         "Periodic": bool(periodic),
         "Parameterized": _is_parameterized(job),
         "Schedule": f"{schedule} ({periodic['TimeZone']})" if periodic else None,

@@ -1,12 +1,11 @@
 """`job history`, `job revert` and `job tag`."""
 
-import click
-
 from steppe.cli.commands.job.diff import print_diff
 from steppe.cli.commands.job.run import consul_token
-from steppe.cli.flags import COUNT, api_command, option, output_flags, switch
+from steppe.cli.flags import COUNT, api_command, argument, option, output_flags, switch
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import JobHandle, find_job
+from steppe.cli.invocation import UsageError
 from steppe.cli.monitor import EvalMonitor, monitor_flags
 from steppe.cli.show.output import Printer, echo, pairs, print_job_warnings, print_json
 from steppe.cli.show.units import timestamp
@@ -24,7 +23,7 @@ def find_version(job: JobHandle, wanted: int | str) -> Document:
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @switch("p", "Show how each version differs from the one before.", to="diffs")
 @option("diff-tag", "With -p, compare with the version that has this tag.", metavar="TAG")
 @option("diff-version", "With -p, compare with this version.", type=COUNT)
@@ -37,7 +36,7 @@ def history(
 ) -> None:  # fmt: skip
     references = (diff_tag is not None) + (diff_version is not None)
     if references > diffs:
-        raise click.UsageError("Give only one of -diff-tag and -diff-version, and -p with it.")
+        raise UsageError("Give only one of -diff-tag and -diff-version, and -p with it.")
     found = find_job(client, job)
     answer = found.fetch("versions", diffs=diffs, diff_tag=diff_tag, diff_version=diff_version)
     chosen = answer["Versions"] if version is None else [find_version(found, version)]
@@ -65,8 +64,8 @@ def _details(version: Document) -> dict[str, object]:
 
 
 @api_command()
-@click.argument("job")
-@click.argument("version", metavar="VERSION|TAG")
+@argument("job")
+@argument("version", metavar="VERSION|TAG")
 @monitor_flags
 @consul_token
 def revert(
@@ -80,7 +79,7 @@ def revert(
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @option("name", "The tag.", required=True)
 @option("description", "Say what is special about this version.", default="")
 @option("version", "This version, in place of the latest.", type=COUNT)
@@ -92,7 +91,7 @@ def tag(client: ApiClient, job: str, name: str, description: str, version: int |
 
 
 @api_command()
-@click.argument("job")
+@argument("job")
 @option("name", "The tag.", required=True)
 def untag(client: ApiClient, job: str, name: str) -> None:
     found = find_job(client, job)

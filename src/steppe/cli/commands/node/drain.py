@@ -1,18 +1,18 @@
 """`node drain` and `node eligibility`."""
 
-import click
-
-from steppe.cli.flags import DURATION, api_command, combine, key_values, option, switch
+from steppe.cli.flags import api_command, argument, combine, key_values, option, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import find_node
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import cell, confirm, echo
 from steppe.cli.show.progress import ProgressView
 from steppe.cli.show.units import SECOND
+from steppe.cli.values import duration
 
 _DEFAULT_DEADLINE = 3600 * SECOND
 
 _node_parameters = combine(
-    click.argument("prefix", required=False, metavar="[NODE]"),
+    argument("prefix", required=False, metavar="[NODE]"),
     switch("self", "The agent's own node.", to="is_self"),
 )
 
@@ -25,7 +25,7 @@ def eligibility(
     client: ApiClient, prefix: str | None, is_self: bool, enable: bool, disable: bool
 ) -> None:
     if enable == disable:
-        raise click.UsageError("Give either -enable or -disable.")
+        raise UsageError("Give either -enable or -disable.")
     node_id = find_node(client, prefix, is_self)["ID"]
     wanted = "eligible" if enable else "ineligible"
     client.put(route("node", node_id, "eligibility"), {"NodeID": node_id, "Eligibility": wanted})
@@ -37,7 +37,7 @@ def eligibility(
 @switch("enable", "Start the drain.")
 @switch("disable", "Cancel the drain.")
 @switch("monitor", "Only follow a drain that is under way.")
-@option("deadline", "Stop what remains after this long; 1h if not given.", type=DURATION)
+@option("deadline", "Stop what remains after this long; 1h if not given.", type=duration)
 @switch("force", "Stop everything at once.")
 @switch("no-deadline", "Wait for as long as it takes.")
 @switch("ignore-system", "Leave system jobs running.")
@@ -52,9 +52,9 @@ def drain(
     keep_ineligible: bool, message: str | None, meta: tuple[str, ...], detach: bool, yes: bool,
 ) -> None:  # fmt: skip
     if enable + disable + monitor != 1:
-        raise click.UsageError("Give one of -enable, -disable and -monitor.")
+        raise UsageError("Give one of -enable, -disable and -monitor.")
     if not enable and (deadline is not None or force or no_deadline or ignore_system):
-        raise click.UsageError("-deadline, -force, -no-deadline and -ignore-system need -enable.")
+        raise UsageError("-deadline, -force, -no-deadline and -ignore-system need -enable.")
     spec = {"Deadline": _deadline(deadline, force, no_deadline), "IgnoreSystemJobs": ignore_system}
     notes = key_values(meta)
     if message:
@@ -84,9 +84,9 @@ def drain(
 
 def _deadline(deadline: int | None, force: bool, no_deadline: bool) -> int:
     if (deadline is not None) + force + no_deadline > 1:
-        raise click.UsageError("Give only one of -deadline, -force and -no-deadline.")
+        raise UsageError("Give only one of -deadline, -force and -no-deadline.")
     if deadline is not None and deadline <= 0:
-        raise click.UsageError("-deadline must be above zero. To stop at once, use -force.")
+        raise UsageError("-deadline must be above zero. To stop at once, use -force.")
     return -SECOND if force else 0 if no_deadline else deadline or _DEFAULT_DEADLINE
 
 

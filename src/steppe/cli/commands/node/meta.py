@@ -1,10 +1,9 @@
 """The `node meta` commands."""
 
-import click
-
-from steppe.cli.flags import api_command, key_values, option, output_flags
+from steppe.cli.flags import api_command, argument, key_values, option, output_flags
 from steppe.cli.http.client import ApiClient
 from steppe.cli.http.lookup import NODE, find
+from steppe.cli.invocation import UsageError
 from steppe.cli.show.output import Printer, echo, section, sorted_pairs
 
 _PATH = "/client/metadata"
@@ -12,13 +11,13 @@ _node_id = option("node-id", "This node, in place of the agent's own.", metavar=
 
 
 @api_command()
-@click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@argument("settings", multiple=True, metavar="[KEY=VALUE]...")
 @_node_id
 @option("unset", "Remove these keys.", default="", metavar="KEY,...")
 def apply(client: ApiClient, settings: tuple[str, ...], node_id: str | None, unset: str) -> None:
     changes = {**dict.fromkeys(filter(None, unset.split(","))), **key_values(settings)}
     if not changes:
-        raise click.UsageError("Give at least one KEY=VALUE, or -unset.")
+        raise UsageError("Give at least one KEY=VALUE, or -unset.")
     client.put(_PATH, {"Meta": changes}, node_id=_full_id(client, node_id))
 
 

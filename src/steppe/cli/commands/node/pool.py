@@ -1,13 +1,20 @@
 """The `node pool` commands."""
 
-import click
-
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import api_command, command, option, output_flags, paging_flags, switch
+from steppe.cli.flags import (
+    api_command,
+    argument,
+    command,
+    option,
+    output_flags,
+    paging_flags,
+    switch,
+)
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import NODE_POOL, find
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, echo, pairs, section, sorted_pairs
+from steppe.cli.values import Choice
 
 _EXAMPLE = """\
 node_pool "example" {
@@ -34,8 +41,8 @@ _EXAMPLE_JSON = """\
 
 
 @command()
-@click.argument("file", required=False)
-@option("out", "The file's format.", type=click.Choice(["hcl", "json"]), default="hcl")
+@argument("file", required=False)
+@option("out", "The file's format.", type=Choice(["hcl", "json"]), default="hcl")
 @switch("quiet", "Print nothing.")
 def init(file: str | None, out: str, quiet: bool) -> None:
     path = file or f"pool.nomad.{out}"
@@ -54,7 +61,7 @@ def list_pools(client: ApiClient, page: Document, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("pool")
+@argument("pool")
 @output_flags
 def info(client: ApiClient, pool: str, printer: Printer) -> None:
     show(client, printer, pool)
@@ -75,7 +82,7 @@ def show(client: ApiClient, printer: Printer, name: str) -> None:
 
 
 @api_command()
-@click.argument("pool")
+@argument("pool")
 @paging_flags
 @output_flags
 def nodes(client: ApiClient, pool: str, page: Document, printer: Printer) -> None:
@@ -84,7 +91,7 @@ def nodes(client: ApiClient, pool: str, page: Document, printer: Printer) -> Non
 
 
 @api_command()
-@click.argument("pool")
+@argument("pool")
 @paging_flags
 @output_flags
 def jobs(client: ApiClient, pool: str, page: Document, printer: Printer) -> None:
@@ -93,7 +100,7 @@ def jobs(client: ApiClient, pool: str, page: Document, printer: Printer) -> None
 
 
 @api_command()
-@click.argument("path")
+@argument("path")
 @switch("json", "The file is JSON.", to="is_json")
 def apply(client: ApiClient, path: str, is_json: bool) -> None:
     from steppe.cli.files.specfile import read_node_pool
@@ -104,7 +111,7 @@ def apply(client: ApiClient, path: str, is_json: bool) -> None:
 
 
 @api_command()
-@click.argument("pool")
+@argument("pool")
 def delete(client: ApiClient, pool: str) -> None:
     client.delete(route("node", "pool", pool))
     echo(f'Successfully deleted node pool "{pool}"!')

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import click
-
-from steppe.cli.flags import api_command, output_flags, paging_flags, switch, ui_flag
+from steppe.cli.flags import api_command, argument, output_flags, paging_flags, switch, ui_flag
 from steppe.cli.http.client import ApiClient, ApiError, Document, route
 from steppe.cli.http.lookup import NODE, find, find_node
 from steppe.cli.show import tables
@@ -13,7 +11,7 @@ from steppe.cli.show.units import MEBIBYTE, duration, size, timestamp
 
 
 @api_command()
-@click.argument("prefix", required=False, metavar="[NODE]")
+@argument("prefix", required=False, metavar="[NODE]")
 @switch("self", "The agent's own node.", to="is_self")
 @switch("short", "Leave out events and resources.", to="brief")
 @switch("stats", "Show the use of each processor and disk.")

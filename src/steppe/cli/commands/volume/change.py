@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import click
-
 from steppe.cli.commands.volume.common import find_volume, secret_flag, type_flag, with_secrets
 from steppe.cli.files.sources import write_new
-from steppe.cli.flags import api_command, command, option, switch
+from steppe.cli.flags import api_command, argument, command, option, switch
 from steppe.cli.http.client import ApiClient, route
 from steppe.cli.http.lookup import NODE, find
 from steppe.cli.show.output import echo
@@ -32,16 +30,16 @@ _id_flag = option("id", "Update the host volume with this ID.", to="volume_id")
 
 
 @api_command()
-@click.argument("file")
+@argument("file")
 @_id_flag
-@switch("detach", "Steppe answers once the volume is made.", expose_value=False)
+@switch("detach", "Steppe answers once the volume is made.", ignored=True)
 def create(client: ApiClient, file: str, volume_id: str | None) -> None:
     """Have a plugin make a volume, or grow one. FILE may be - for standard input."""
     _submit(client, file, volume_id, is_new=True)
 
 
 @api_command()
-@click.argument("file")
+@argument("file")
 @_id_flag
 def register(client: ApiClient, file: str, volume_id: str | None) -> None:
     """Make a volume that exists known to the cluster. FILE may be - for standard input."""
@@ -65,7 +63,7 @@ def _submit(client: ApiClient, file: str, volume_id: str | None, *, is_new: bool
 
 
 @api_command()
-@click.argument("volume")
+@argument("volume")
 @type_flag
 @secret_flag
 @switch("force", "Forget a host volume whose node is gone.")
@@ -79,7 +77,7 @@ def delete(
 
 
 @api_command()
-@click.argument("volume")
+@argument("volume")
 @switch("force", "Also drop the claims of allocations that have ended.")
 def deregister(client: ApiClient, volume: str, force: bool) -> None:
     """Forget a CSI volume. Its data stays in the storage system."""
@@ -89,8 +87,8 @@ def deregister(client: ApiClient, volume: str, force: bool) -> None:
 
 
 @api_command()
-@click.argument("volume")
-@click.argument("node")
+@argument("volume")
+@argument("node")
 def detach(client: ApiClient, volume: str, node: str) -> None:
     """Take a CSI volume from a node. If that is out of reach, first make sure that it is off."""
     found = find_volume(client, "csi", volume)
@@ -101,7 +99,7 @@ def detach(client: ApiClient, volume: str, node: str) -> None:
 
 
 @command()
-@click.argument("file", default="volume.hcl", type=click.Path(path_type=Path))
+@argument("file", default="volume.hcl", type=Path)
 @type_flag
 def init(file: Path, kind: str | None) -> None:
     write_new(file, _EXAMPLES[kind or "csi"])

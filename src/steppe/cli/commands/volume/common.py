@@ -1,13 +1,12 @@
 """What the commands for volumes share: their flags, and finding a volume by a prefix."""
 
-import click
-
 from steppe.cli.flags import key_values, option
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.http.lookup import ResourceKind, find
+from steppe.cli.values import Choice
 from steppe.model.errors import Invalid
 
-type_flag = option("type", "The kind of volume.", to="kind", type=click.Choice(["csi", "host"]))
+type_flag = option("type", "The kind of volume.", to="kind", type=Choice(["csi", "host"]))
 secret_flag = option(
     "secret", "A secret for the plugin.", to="secrets", multiple=True, metavar="KEY=VALUE"
 )

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import click
-
 from steppe.cli.commands.volume.common import secret_flag, with_secrets
-from steppe.cli.flags import COUNT, api_command, key_values, option, output_flags
+from steppe.cli.flags import COUNT, api_command, argument, key_values, option, output_flags
 from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.show.output import Printer, echo, note_next_page, table
 from steppe.cli.show.units import size, timestamp
@@ -15,8 +13,8 @@ _ROUTE = "/volumes/snapshot"
 
 
 @api_command()
-@click.argument("volume")
-@click.argument("name", default="")
+@argument("volume")
+@argument("name", default="")
 @option("parameter", "One for the plugin.", to="parameters", multiple=True, metavar="KEY=VALUE")
 @secret_flag
 @output_flags
@@ -33,8 +31,8 @@ def create(
 
 
 @api_command()
-@click.argument("plugin")
-@click.argument("snapshot")
+@argument("plugin")
+@argument("snapshot")
 @secret_flag
 def delete(client: ApiClient, plugin: str, snapshot: str, secrets: tuple[str, ...]) -> None:
     with_secrets(client, secrets).delete(_ROUTE, plugin_id=plugin, snapshot_id=snapshot)

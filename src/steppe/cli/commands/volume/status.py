@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-import click
-
 from steppe.cli.commands.volume.common import find_volume, type_flag
-from steppe.cli.flags import api_command, option, output_flags, paging_flags, switch
+from steppe.cli.flags import api_command, argument, option, output_flags, paging_flags, switch
 from steppe.cli.http.client import ApiClient, Document, route
 from steppe.cli.http.lookup import NODE, ResourceKind, find, match
 from steppe.cli.show import tables
 from steppe.cli.show.output import Printer, confirm, echo, pairs, section, short_id, table
 from steppe.cli.show.units import size
+from steppe.cli.values import Choice
 
 _PLUGIN = ResourceKind("plugin", "/plugins", "/plugin/csi", has_uuid=False)
 _CLAIM = ResourceKind("claim", "/volumes/claims", "/volumes/claim")
@@ -46,7 +45,7 @@ _KINDS: dict[str, tuple[str, Callable[[Document, bool], dict[str, object]]]] = {
 
 
 @api_command()
-@click.argument("volume", required=False)
+@argument("volume", required=False)
 @type_flag
 @option("node", "Only the volumes of this node.")
 @option("node-pool", "Only the host volumes of this pool.")
@@ -98,8 +97,8 @@ def _show_allocations(record: Document, printer: Printer) -> None:
 
 
 @api_command()
-@click.argument("plugin", required=False)
-@option("type", "The kind of plugin.", type=click.Choice(["csi"]), expose_value=False)
+@argument("plugin", required=False)
+@option("type", "The kind of plugin.", type=Choice(["csi"]), ignored=True)
 @output_flags
 def plugin_status(client: ApiClient, plugin: str | None, printer: Printer) -> None:
     def row(each: Document) -> dict[str, object]:
@@ -154,7 +153,7 @@ def _claims(claims: Sequence[Document], verbose: bool) -> str:
 
 
 @api_command()
-@click.argument("claim")
+@argument("claim")
 @switch("y", "Do not ask.", to="is_sure")
 def delete_claim(client: ApiClient, claim: str, is_sure: bool) -> None:
     """Free a copy of a group from its sticky volume."""
