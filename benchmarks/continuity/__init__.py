@@ -1,1 +1,1 @@
-"""Traffic through each kind of proxy while the cluster changes. See docs/continuity.md."""
+"""Traffic through each kind of proxy while the cluster changes. See docs/design/continuity.md."""

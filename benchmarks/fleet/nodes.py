@@ -11,17 +11,18 @@ import sys
 import time
 
 from benchmarks.fleet import machines
-from benchmarks.fleet.wire import Wire
+from benchmarks.fleet.wire import Assignments, Wire
 from steppe.model.release import THIS_RELEASE
 from steppe.model.task_state import TaskEvent, TaskState
 from steppe.model.time import SECOND, to_datetime
 from steppe.protocol.session import (
     AllocReport,
-    Assignments,
     HealthReport,
     Heartbeat,
     Hello,
+    HelloWanted,
     Reports,
+    Resume,
     Welcome,
 )
 
@@ -40,7 +41,7 @@ class Fleet:
     def __init__(self, size, slots, port, kind=None):
         self.port = port
         self.nodes = [(kind or Node)(self, number, slots) for number in range(size)]
-        self.in_session = set()  # those that have had their complete assignments
+        self.in_session = set()  # those that have had their first assignments
         self.running = 0
         self.sessions_ended = 0
         self.fullest = 0  # the most that any node has run at one time
@@ -68,7 +69,7 @@ class Node:
         self.fingerprint, self._secret = machines.fingerprint(number, slots), secrets.token_hex()
         self.running = {}  # allocations' names, by ID
         self._reports = {}
-        self._wire = self._timer = None
+        self._wire = self._timer = self._obeyed = None
         self._heard_at = 0
         self._reachable = asyncio.Event()
         self._reachable.set()
@@ -114,17 +115,18 @@ class Node:
                     return
             stack.callback(self._hang_up)
             self._wire, self._timer = wire, loop.call_later(_WELCOME_SECONDS, transport.abort)
-            reports = tuple(self._reports.values())
-            wire.send(
-                Hello(
-                    node=self.fingerprint,
-                    secret=self._secret,
-                    region="global",
-                    reports=reports,
-                    release=THIS_RELEASE,
-                )
-            )
+            wire.send(Resume.of(self._hello()) if self._obeyed else self._hello())
             await wire.closed
+
+    def _hello(self):
+        return Hello(
+            node=self.fingerprint,
+            secret=self._secret,
+            region="global",
+            reports=tuple(self._reports.values()),
+            release=THIS_RELEASE,
+            obeyed=self._obeyed,
+        )
 
     def _hang_up(self):
         self._timer.cancel()
@@ -137,6 +139,8 @@ class Node:
         match message:
             case Assignments():
                 self._obey(message)
+            case HelloWanted():
+                self._wire.send(self._hello())
             case Welcome():
                 self._timer.cancel()
                 self._beat_later(message.heartbeat_interval / SECOND, message.patience / SECOND)
@@ -156,18 +160,20 @@ class Node:
     def _obey(self, orders):
         fleet, before, news = self._fleet, len(self.running), []
         allocations = [each.allocation for each in orders.assigned]
-        removed = orders.removed
-        if orders.complete:
+        removed, self._obeyed = orders.removed, orders.position
+        if orders.complete or orders.resumes:
             fleet.in_session.add(self)
+        if orders.complete:
             removed = self._reports.keys() - {each.id for each in allocations}
         for alloc_id in removed:
             self.running.pop(alloc_id, None)
             self._reports.pop(alloc_id, None)
         for allocation in allocations:
+            known = self._reports.get(allocation.id)
             if not allocation.is_live:
-                if self.running.pop(allocation.id, None) or allocation.id not in self._reports:
+                if self.running.pop(allocation.id, None) or not known:
                     news.append(self._report(allocation, "complete"))
-            elif allocation.id not in self._reports:
+            elif not known or known.health.deployment_id != allocation.deployment_id:
                 self.running[allocation.id] = allocation.name
                 news.append(self._report(allocation, "running"))
         fleet.running += len(self.running) - before

@@ -2,19 +2,21 @@
 
 import os
 
-SIZE = 100_000  # allocations, at which the goals for speed and memory are set
-_PER_SECOND, _BYTES, _READ_SECONDS = 5000, 10**9, 0.1
-_GROWTH = 1.5  # of time and memory per allocation, at any larger size
+SIZE = 100_000  # allocations, from which a run is held to the goals
+_PER_SECOND, _READ_SECONDS = 12_000, 0.1
+_LARGEST, _BYTES = 2_000_000, 6 * 10**9
+_RESTARTED, _ANSWER_SECONDS, _BACK_SECONDS = 1_000_000, 12, 30
 
 _ROWS = {
     "Allocations": "{allocations:,}",
     "Nodes": "{nodes:,}",
     "Jobs": "{jobs:,}",
     "All nodes joined": "{join_seconds:.1f} s",
+    "  single-job read while they join, p99": "{join_ms:.0f} ms",
     "Placed and durable": "{place_seconds:.1f} s",
     "  a second": "{placed_per_second:,.0f}",
     "All running": "{run_seconds:.1f} s",
-    "  single-job read meanwhile, p99": "{read_ms:.0f} ms",
+    "  single-job read meanwhile, p99": "{run_ms:.0f} ms",
     "  sessions dropped so far": "{sessions_dropped}",
     "Restart after SIGKILL, to first answer": "{first_answer_seconds:.1f} s",
     "  until every node is back": "{rejoin_seconds:.1f} s",
@@ -31,32 +33,36 @@ _ROWS = {
 
 def missed(runs, *, on_etcd):
     """A run that is small, or on etcd, has only to be right."""
-    misses, base = [], next((run for run in runs if run["allocations"] == SIZE), None)
+    misses = []
     for run in runs:
         goals = {"no healthy node is declared lost": not run["wrongly_lost"]}
         if run["allocations"] >= SIZE and not on_etcd:
-            goals |= _goals(run, base)
+            goals |= _goals(run)
         misses += [f"at {run['allocations']:,}: {goal}" for goal, met in goals.items() if not met]
     return misses
 
 
-def _goals(run, base):
-    """A larger run is held to what was measured at `SIZE`, or without that to its goals."""
-    scale = run["allocations"] / SIZE
-    seconds, peak = SIZE / _PER_SECOND, _BYTES
-    if scale > 1:
-        seconds, peak = (base["place_seconds"], base["peak_bytes"]) if base else (seconds, peak)
-        seconds, peak = seconds * scale * _GROWTH, peak * scale * _GROWTH
-    return {
-        f"placed within {seconds:.1f} s": run["place_seconds"] <= seconds,
-        f"under {peak / 1e6:,.0f} MB": run["peak_bytes"] < peak,
-        f"reads under {_READ_SECONDS * 1000:.0f} ms": run["run_read_p99_seconds"] < _READ_SECONDS,
+def _goals(run):
+    slowest_read = max(run["join_read_p99_seconds"], run["run_read_p99_seconds"])
+    goals = {
+        f"{_PER_SECOND:,} placed a second": run["placed_per_second"] >= _PER_SECOND,
+        f"reads under {_READ_SECONDS * 1000:.0f} ms": slowest_read < _READ_SECONDS,
     }
+    if run["allocations"] <= _LARGEST:
+        goals[f"under {_BYTES / 1e6:,.0f} MB"] = run["peak_bytes"] < _BYTES
+    if run["allocations"] <= _RESTARTED:
+        goals[f"an answer within {_ANSWER_SECONDS} s"] = (
+            run["first_answer_seconds"] <= _ANSWER_SECONDS
+        )
+        goals[f"all nodes back within {_BACK_SECONDS} s"] = run["rejoin_seconds"] <= _BACK_SECONDS
+    return goals
 
 
 def print_table(runs, misses):
     shown = [
-        run | {"read_ms": run["run_read_p99_seconds"] * 1000, "peak_mb": run["peak_bytes"] / 1e6}
+        run
+        | {f"{each}_ms": run[f"{each}_read_p99_seconds"] * 1000 for each in ("join", "run")}
+        | {"peak_mb": run["peak_bytes"] / 1e6}
         for run in runs
     ]
     for label, form in _ROWS.items():

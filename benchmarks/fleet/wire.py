@@ -8,7 +8,10 @@ import struct
 
 import msgspec
 
-from steppe.protocol.session import FromServer
+from steppe.model.history import Position
+from steppe.model.record import Record
+from steppe.protocol.lookups import Found
+from steppe.protocol.session import Assignment, Heartbeat, HelloWanted, Peers, Rejected, Welcome
 from steppe.protocol.websocket import PROTOCOL_VERSION, SESSION_PATH, VERSION_HEADER
 
 _UPGRADE = (
@@ -20,8 +23,21 @@ _UPGRADE = (
 _BINARY, _MASKED = 0x82, 0x80
 _LENGTH_BYTES = {126: 2, 127: 8}
 
+
+class Assignments(Record, frozen=True, kw_only=True, tag="Assignments"):
+    """Without the jobs, which a simulated node has no use for."""
+
+    complete: bool
+    assigned: tuple[Assignment, ...]
+    removed: tuple[str, ...] = ()
+    position: Position | None = None
+    resumes: bool = False
+
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(FromServer).decode
+_decode = msgspec.msgpack.Decoder(
+    Assignments | Found | Heartbeat | HelloWanted | Peers | Rejected | Welcome
+).decode
 
 
 class Wire(asyncio.Protocol):

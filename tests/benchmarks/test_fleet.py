@@ -8,24 +8,24 @@ import pytest
 from benchmarks.fleet import report
 
 MET = {
-    "allocations": 100_000,
-    "place_seconds": 10,
-    "peak_bytes": 500e6,
+    "allocations": 1_000_000,
+    "placed_per_second": 12_000,
+    "peak_bytes": 5900e6,
+    "join_read_p99_seconds": 0.05,
     "run_read_p99_seconds": 0.05,
+    "first_answer_seconds": 12,
+    "rejoin_seconds": 30,
     "wrongly_lost": 0,
 }
-MILLION = MET | {"allocations": 1_000_000, "place_seconds": 150, "peak_bytes": 7000e6}
-GOALS = {  # runs, what is missed
-    "all met": ([MET, MILLION], []),
-    "slow": ([MET | {"place_seconds": 21}], ["at 100,000: placed within 20.0 s"]),
-    "heavy": ([MET | {"peak_bytes": 1e9}], ["at 100,000: under 1,000 MB"]),
-    "stalled": ([MET | {"run_read_p99_seconds": 0.1}], ["at 100,000: reads under 100 ms"]),
-    "a million is held to what was measured": (
-        [MET, MILLION | {"place_seconds": 151}],
-        ["at 1,000,000: placed within 150.0 s"],
-    ),
+GOALS = {  # how a run differs, and what it misses
+    "all met": ({}, []),
+    "slow": ({"placed_per_second": 11_999}, ["at 1,000,000: 12,000 placed a second"]),
+    "heavy": ({"peak_bytes": 6e9}, ["at 1,000,000: under 6,000 MB"]),
+    "stalled": ({"join_read_p99_seconds": 0.1}, ["at 1,000,000: reads under 100 ms"]),
+    "slow to return": ({"rejoin_seconds": 31}, ["at 1,000,000: all nodes back within 30 s"]),
+    "a larger run may restart more slowly": ({"allocations": 2_000_000, "rejoin_seconds": 50}, []),
     "a small run has only to lose no node": (
-        [MET | {"allocations": 10, "place_seconds": 99, "wrongly_lost": 1}],
+        {"allocations": 10, "placed_per_second": 1, "wrongly_lost": 1},
         ["at 10: no healthy node is declared lost"],
     ),
 }
@@ -33,8 +33,8 @@ GOALS = {  # runs, what is missed
 
 @pytest.mark.parametrize("case", GOALS)
 def test_goals(case):
-    runs, expected = GOALS[case]
-    assert report.missed(runs, on_etcd=False) == expected
+    changes, expected = GOALS[case]
+    assert report.missed([MET | changes], on_etcd=False) == expected
 
 
 def test_a_tiny_fleet_goes_through_every_phase():
