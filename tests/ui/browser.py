@@ -58,11 +58,18 @@ class Visit:
 
     def go(self, address, heading=None):
         """As the browser's own buttons do: much quicker than to load the UI again."""
-        if self.page.url == "about:blank":
+        if self.page.url.endswith(("about:blank", "/icon.svg")):
             return self.open(address, heading)
         script = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
         self.page.evaluate(script, address)
         return self.arrive(heading)
+
+    def holding(self, secret):
+        """Sign in without the form, at the next page that is opened."""
+        self.foresee("/favicon.ico")  # which the browser may ask for, beside a bare picture
+        self.page.goto("/ui/static/icon.svg")
+        self.page.evaluate("secret => localStorage.setItem('steppe.token', secret)", secret)
+        return self
 
     def arrive(self, heading=None):
         title = self.page.locator("main h1, main > .state:not(.loading) h2")
@@ -74,6 +81,9 @@ class Visit:
 
     def click(self, name, role="button"):
         self.page.locator("main").get_by_role(role, name=name, exact=True).click()
+
+    def row(self, text):
+        return self.page.locator("main").get_by_role("row").filter(has_text=text)
 
     def confirm(self, verb):
         self.page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()

@@ -22,3 +22,9 @@ def visit(browser, agent):
     yield user
     user.context.close()
     assert user.unexpected_errors() == []
+
+
+@pytest.fixture
+def manager(visit, agent):
+    """A user with the management token of a locked agent."""
+    return visit.holding(agent.secret)

@@ -22,8 +22,9 @@ def agent(tmp_path_factory):
 def manager(visit, agent):
     """Signed in as `nomad ui -authenticate` does it."""
     once = agent.put("/v1/acl/token/onetime")["OneTimeToken"]["OneTimeSecretID"]
-    visit.open(f"/?ott={once}", "Jobs")
+    visit.open(f"/?ott={once}", "Home")
     assert visit.page.url == f"{agent.address}/ui/"
+    visit.go("/ui/jobs", "Jobs")
     return visit
 
 
@@ -99,7 +100,9 @@ def test_the_timeline_tells_of_a_partition_and_a_drain_empties_a_node(manager, a
         manager.confirm("Drain")
         manager.sees("ineligible", ".title")
         wait_for(lambda: {a["NodeName"] for a in agent.running("ledger", 2)} == {"n1"}, "drain")
-        manager.go("/ui/clients", "Nodes")  # its own page would ask a node that has gone for stats
+        manager.go("/ui/", "Home")  # its own page would ask a node that has gone for stats
+    gone = page.get_by_role("row").filter(has=page.get_by_role("link", name="n2", exact=True))
+    expect(gone).to_contain_text("down")
 
 
 @pytest.mark.skipif(not shutil.which("envoy"), reason="needs envoy on PATH")

@@ -35,7 +35,7 @@ def test_run_a_job_from_the_editor_and_follow_its_logs(visit, agent):
     assert agent.get("/v1/jobs?prefix=talker") == []
     visit.click("Run")
     visit.is_told("Submitted talker")
-    visit.click("Logs", "link")
+    visit.page.get_by_role("table").get_by_role("link", name="Logs").click()
     expect(page.get_by_role("log")).to_have_text("first")
     (allocation,) = agent.running("talker")
     say(agent, allocation, f"\x1b[31msécond\x1b[0m {MARKUP}\n")
@@ -83,7 +83,7 @@ def test_promote_a_canary_fail_a_rollout_and_revert(visit, agent):
     visit.sees('Env[RELEASE]: "2" → "3"')
     visit.click("Revert to version 1")
     visit.confirm("Revert")
-    visit.sees("Version 3")
+    visit.sees("at version 3")
     assert release() == "2"
 
 

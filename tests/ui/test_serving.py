@@ -13,6 +13,7 @@ TYPES = {
     "/ui/": "text/html",
     "/ui/jobs/a/b.js@default/versions": "text/html",
     "/ui/static/main.js": "text/javascript",
+    "/ui/static/vendor/xterm-6.0.0/xterm.mjs": "text/javascript",
     "/ui/static/css/theme.css": "text/css",
     "/ui/static/icon.svg": "image/svg+xml",
 }
@@ -28,6 +29,17 @@ def test_a_file_has_its_type_a_strict_policy_and_a_tag_to_revalidate(agent, path
     assert headers["Cache-Control"] == "no-cache"
     assert agent.raw("GET", path, headers={"If-None-Match": headers["ETag"]})[::2] == (304, b"")
     assert agent.raw("GET", path, headers={"If-None-Match": '"earlier"'})[0] == 200
+
+
+def test_the_terminals_frame_may_style_itself_and_do_no_more(agent):
+    def policy(path):
+        return set(agent.raw("GET", path)[1]["Content-Security-Policy"].split("; "))
+
+    assert policy("/ui/static/terminal.html") - policy("/ui/terminal.html") == {
+        "style-src 'self' 'unsafe-inline'",
+        "frame-ancestors 'self'",
+        *(f"{each}-src 'none'" for each in ("img", "connect", "frame")),
+    }
 
 
 @pytest.mark.parametrize("name", ["nothing.js", "..%2Froutes.py", "core"])
@@ -60,6 +72,6 @@ def test_the_ui_block_is_honoured_on_an_agent_without_a_server(agent, start_agen
 def test_no_script_parses_markup():
     """Chromium's Trusted Types would refuse it, but not every browser has them."""
     sinks = re.compile(r"innerHTML|outerHTML|insertAdjacentHTML|DOMParser|document\.write|srcdoc")
-    scripts = list(STATIC.rglob("*.js"))
+    scripts = list(STATIC.rglob("*.*js"))
     assert scripts
     assert [each.name for each in scripts if sinks.search(each.read_text())] == []

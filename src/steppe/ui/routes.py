@@ -16,22 +16,32 @@ _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
+    ".mjs": "text/javascript",
     ".svg": "image/svg+xml",
 }
-_POLICY = (
-    "default-src 'none'",
-    "script-src 'self'",
-    "style-src 'self'",
-    "img-src 'self'",
-    "connect-src 'self'",
-    "base-uri 'none'",
-    "form-action 'none'",
-    "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",
-    "trusted-types 'none'",
-)
+_POLICY = {
+    "default-src": "'none'",
+    "script-src": "'self'",
+    "style-src": "'self'",
+    "img-src": "'self'",
+    "connect-src": "'self'",
+    "frame-src": "'self'",
+    "base-uri": "'none'",
+    "form-action": "'none'",
+    "frame-ancestors": "'none'",
+    "require-trusted-types-for": "'script'",
+    "trusted-types": "'none'",
+}
+# xterm.js writes inline styles, so it gets a frame of its own, which can request nothing more.
+_TERMINAL = "terminal.html"
+_TERMINAL_POLICY = _POLICY | {
+    "style-src": "'self' 'unsafe-inline'",
+    "img-src": "'none'",
+    "connect-src": "'none'",
+    "frame-src": "'none'",
+    "frame-ancestors": "'self'",
+}
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
     "Cache-Control": "no-cache",  # always revalidate, so that an upgrade never mixes versions
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -44,6 +54,7 @@ class _File(NamedTuple):
     body: bytes
     content_type: str
     etag: str
+    policy: str
 
 
 def add_ui(app: web.Application, settings: UiSettings) -> web.Application:
@@ -79,11 +90,12 @@ async def _turned_off(request: web.Request) -> web.Response:
 
 
 def _send(request: web.Request, file: _File) -> web.Response:
+    headers = _HEADERS | {"Content-Security-Policy": file.policy}
     if any(each.value == file.etag for each in request.if_none_match or ()):
-        response = web.Response(status=304, headers=_HEADERS)
+        response = web.Response(status=304, headers=headers)
     else:
         response = web.Response(
-            body=file.body, content_type=file.content_type, charset="utf-8", headers=_HEADERS
+            body=file.body, content_type=file.content_type, charset="utf-8", headers=headers
         )
     response.etag = file.etag
     return response
@@ -101,4 +113,7 @@ def _read(folder: Traversable, prefix: str) -> Iterator[tuple[str, _File]]:
             yield from _read(entry, f"{prefix}{entry.name}/")
         elif content_type := _TYPES.get(PurePath(entry.name).suffix):
             body = entry.read_bytes()
-            yield prefix + entry.name, _File(body, content_type, sha256(body).hexdigest()[:16])
+            name, etag = prefix + entry.name, sha256(body).hexdigest()[:16]
+            rules = _TERMINAL_POLICY if name == _TERMINAL else _POLICY
+            policy = "; ".join(f"{directive} {value}" for directive, value in rules.items())
+            yield name, _File(body, content_type, etag, policy)

@@ -1,6 +1,7 @@
 // The entry point: learn who is looking, then show the page that the address names.
 
 import { listenForKeys } from "./core/keys.js";
+import { completeOidc, isBackFromProvider } from "./core/oidc.js";
 import { reopenUnlessEditing, startRouter } from "./core/router.js";
 import { exchangeOneTimeToken, onSessionChange } from "./core/session.js";
 import { mountShell } from "./parts/shell.js";
@@ -21,7 +22,18 @@ async function useOneTimeToken() {
   }
 }
 
+async function useProvidersCode() {
+  if (!isBackFromProvider()) return;
+  try {
+    await completeOidc();
+    toast("Signed in");
+  } catch (error) {
+    toast(`The sign-in did not work: ${error.message}.`, "bad");
+  }
+}
+
 await useOneTimeToken();
+await useProvidersCode();
 mountShell(document.getElementById("shell"));
 listenForKeys();
 startRouter(document.getElementById("page"), openPage);

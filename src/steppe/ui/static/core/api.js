@@ -2,6 +2,8 @@
 
 const PATIENCE_MS = 30_000;
 
+export const CONFLICT = 409;
+
 export const storedToken = {
   key: "steppe.token",
   get: () => localStorage.getItem(storedToken.key) ?? "",
@@ -9,7 +11,12 @@ export const storedToken = {
   clear: () => localStorage.removeItem(storedToken.key),
 };
 
+/** Told of "rejected", with the answer of `acl/status`, when the stored token has ended. */
+export const tokenEvents = new EventTarget();
+
 export class ApiError extends Error {
+  isTokenEnded = false;
+
   /** The status is 0 if no answer came. */
   constructor(status, message) {
     super(message);
@@ -42,8 +49,18 @@ export async function send(method, route, { query = {}, body, signal, token } = 
     body: JSON.stringify(body),
   };
   const response = await received(fetch(`/v1/${route}${queryString(query)}`, options));
-  if (!response.ok) throw new ApiError(response.status, await received(response.text()));
-  return response;
+  if (response.ok) return response;
+  const error = new ApiError(response.status, await received(response.text()));
+  if (error.status === 403 && secret && route !== "acl/status") await noteEnding(error, secret);
+  throw error;
+}
+
+/** A refusal does not say whether the token lacks the right or has ended, so ask. */
+async function noteEnding(error, token) {
+  const status = await settled(get("acl/status", {}, { token }));
+  if (!status.Enabled || status.Token || token !== storedToken.get()) return;
+  Object.assign(error, { isTokenEnded: true, message: "Your token has expired or was deleted" });
+  tokenEvents.dispatchEvent(new CustomEvent("rejected", { detail: status }));
 }
 
 export async function call(method, route, { signal, parse = JSON.parse, ...options } = {}) {
@@ -54,6 +71,7 @@ export async function call(method, route, { signal, parse = JSON.parse, ...optio
     body: text ? parse(text) : null,
     index: Number(response.headers.get("X-Nomad-Index")),
     nextToken: response.headers.get("X-Nomad-NextToken"),
+    warning: decodeURIComponent(response.headers.get("X-Steppe-Warning") ?? ""),
   };
 }
 

@@ -38,8 +38,8 @@ function perform(keys) {
 }
 
 function moveAmongRows(step) {
-  const rows = [...document.querySelectorAll("main tbody tr:has(a)")];
+  const rows = [...document.querySelectorAll("main tbody tr:has(a, button)")];
   const present = rows.indexOf(document.activeElement.closest("tr"));
-  rows[present < 0 ? 0 : present + step]?.querySelector("a").focus();
+  rows[present < 0 ? 0 : present + step]?.querySelector("a, button").focus();
   return rows.length > 0;
 }

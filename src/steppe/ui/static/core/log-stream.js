@@ -37,7 +37,7 @@ export async function followLog({ id, task, type }, signal, onText, onState) {
   return false;
 }
 
-async function* frames(response) {
+export async function* frames(response) {
   const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
   let rest = "";
   for (let read; !(read = await received(reader.read())).done;) {
@@ -49,7 +49,7 @@ async function* frames(response) {
   }
 }
 
-class Cursor {
+export class Cursor {
   #file = -1; // log files are numbered as they rotate
   #offset = 0;
   #decoder = new TextDecoder();

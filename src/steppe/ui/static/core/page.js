@@ -1,17 +1,19 @@
 // What a page is given: a place to draw, its query, and data that stays current until it closes.
 
-import { disconnected, loading, problem } from "../parts/states.js";
-import { ApiError, settled } from "./api.js";
+import { disconnected, editHidden, loading, problem } from "../parts/states.js";
+import { ApiError, settled, storedToken } from "./api.js";
 import { pause } from "./connections.js";
 import { render } from "./dom.js";
 import { Live } from "./live.js";
-import { identify } from "./session.js";
+import { identify, session } from "./session.js";
 
 const RETRY_MS = 2000;
 
 export class Page {
   query = new URLSearchParams(location.search);
   hasUnsavedWork = () => false;
+  checkAccess = () => null; // reads what is being edited, and may give an ApiError
+  #isHidden = false;
   #closing = new AbortController();
   #view = loading;
   #sources = [];
@@ -36,9 +38,22 @@ export class Page {
 
   redraw() {
     if (this.closed.aborted) return;
-    render(this.#root, this.#view());
+    render(this.#root, this.#isHidden ? editHidden() : this.#view());
     const heading = this.#root.querySelector("h1")?.textContent;
     document.title = heading ? `${heading} · Steppe` : "Steppe";
+  }
+
+  /** After a change of token: an edit is kept, but shown only to a token that may see it. */
+  async reconsider() {
+    const token = storedToken.get();
+    this.#isHidden ||= session.aclEnabled && !token;
+    this.redraw();
+    await settled(identify());
+    const checked = token && session.token && (await settled(Promise.resolve(this.checkAccess())));
+    if (token !== storedToken.get()) return;
+    this.#isHidden = session.aclEnabled && (!session.token || checked?.status === 403);
+    this.redraw();
+    this.refresh();
   }
 
   /** Keep a choice in the address, so that it can be shared and outlives a reload. */
@@ -46,7 +61,7 @@ export class Page {
     if (value) this.query.set(name, value);
     else this.query.delete(name);
     const search = this.query.size ? `?${this.query}` : "";
-    history.replaceState(null, "", location.pathname + search);
+    history.replaceState(history.state, "", location.pathname + search);
   }
 
   /** Read something once, waiting out any outage. Throws if it is refused or the page closes. */
@@ -72,8 +87,6 @@ export class Page {
       error = result instanceof ApiError ? result : null;
       if (!error) data = result;
       else if (!error.isOutage) data = null;
-      // The token may have ended, which calls for other advice.
-      if (error?.status === 403) settled(identify()).then(() => this.redraw());
     });
   }
 

@@ -2,7 +2,7 @@
 
 import { confirm } from "../parts/dialog.js";
 import { problem } from "../parts/states.js";
-import { ApiError } from "./api.js";
+import { ApiError, storedToken } from "./api.js";
 import { render } from "./dom.js";
 import { Page } from "./page.js";
 
@@ -40,7 +40,9 @@ export async function navigate(href) {
 
 /** Another token may show other things. But signing in anew must not cost what is being typed. */
 export function reopenUnlessEditing() {
-  if (!page.hasUnsavedWork()) reopen();
+  const isAsking = storedToken.get() && document.querySelector("dialog.with-fields[open]");
+  if (page.hasUnsavedWork() || isAsking) page.reconsider();
+  else reopen();
 }
 
 async function reopen() {

@@ -1,6 +1,6 @@
 // Who is looking, and at which namespace.
 
-import { ApiError, get, put, settled, storedToken } from "./api.js";
+import { ApiError, get, put, settled, storedToken, tokenEvents } from "./api.js";
 
 export const ALL = "*";
 const NAMESPACE_KEY = "steppe.namespace";
@@ -27,6 +27,11 @@ export function onIdentified(listener) {
 
 addEventListener("storage", ({ key }) => {
   if (key === storedToken.key) events.dispatchEvent(new Event("change"));
+});
+
+tokenEvents.addEventListener("rejected", ({ detail }) => {
+  Object.assign(session, { token: null, isRejected: true, hasRights: detail.HasRights });
+  events.dispatchEvent(new Event("identified"));
 });
 
 export async function identify() {

@@ -3,12 +3,12 @@
 import { session } from "../core/session.js";
 import { allocationList, allocationTable } from "../parts/allocation-list.js";
 import { card, heading, linkButton } from "../parts/basics.js";
-import { empty } from "../parts/states.js";
+import { emptyList } from "../parts/states.js";
 
 export function allocationsPage(page) {
   const list = allocationList(page, "allocations", { namespace: session.namespace });
   const advice = "Each copy of a job's group becomes an allocation on a node.";
-  const nothing = empty("No allocations", advice, linkButton("Run a job", "/ui/jobs/run"));
+  const nothing = emptyList("No allocations", advice, linkButton("Run a job", "/ui/jobs/run"));
   const draw = (allocations) => allocationTable(allocations, { withJob: true });
   page.live(list, (answer) => [
     heading({ title: "Allocations" }),

@@ -7,8 +7,8 @@ import { session } from "../core/session.js";
 import { allocationList, allocationTable } from "../parts/allocation-list.js";
 import { card, heading, idLink, jobLink, link, when } from "../parts/basics.js";
 import { List, statusesIn } from "../parts/list.js";
-import { deploymentBadge, progress, rollout } from "../parts/rollout.js";
-import { empty } from "../parts/states.js";
+import { deploymentBadge, description, progress, rollout } from "../parts/rollout.js";
+import { empty, emptyList } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const STATUSES = ["running", "paused", "successful", "failed", "cancelled"];
@@ -26,10 +26,13 @@ export function deploymentList(page, route, namespace, { withJob } = {}) {
     "Version.number": (each) => each.JobVersion,
     Status: deploymentBadge,
     Healthy: (each) => progress(each),
-    "Description.prose": (each) => each.StatusDescription,
+    "Description.prose": description,
     Started: (each) => when(each.CreateTime),
   };
-  const nothing = empty("No deployments", "Run a service job, or change one, to start a rollout.");
+  const nothing = (withJob ? emptyList : empty)(
+    "No deployments",
+    "Run a service job, or change one, to start a rollout.",
+  );
   const view = (answer) =>
     card(
       {},

@@ -5,8 +5,8 @@ import { h } from "../core/dom.js";
 import { to } from "../core/links.js";
 import { navigate } from "../core/router.js";
 import { homeNamespace, session } from "../core/session.js";
-import { explained } from "../parts/action.js";
 import { button, card, field, heading, jobLink, link, note, select } from "../parts/basics.js";
+import { faultNote, focusFault } from "../parts/fault.js";
 import { PairsEditor } from "../parts/pairs-editor.js";
 import { toast } from "../parts/toast.js";
 import { planView } from "./plan.js";
@@ -37,13 +37,14 @@ export async function editJobPage(page, { id, namespace }) {
   const source = submission?.Source
     ? submission
     : { Source: JSON.stringify({ Job: job }, null, 2) };
+  page.checkAccess = () => get(path`job/${id}/summary`, { namespace });
   new Editor(page, source, namespace, job).show();
 }
 
 class Editor {
   planned = null; // the job, its submission and the plan, until anything is edited
-  fault = "";
-  isBusy = false;
+  fault = null;
+  doing = ""; // "Planning", during which the file may be edited, or "Submitting"
   edits = 0;
 
   constructor(page, { Source, Variables, VariableFlags }, namespace, original) {
@@ -94,7 +95,16 @@ class Editor {
     const source = h("div.source", gutter, text("source", box));
     return card(
       { title: "Job file", actions: !this.source && example },
-      h("div.stack", { onkeydown }, source, variables, this.#footer()),
+      h(
+        "div.stack",
+        h(
+          "fieldset.stack",
+          { onkeydown, disabled: this.doing === "Submitting" },
+          source,
+          variables,
+          this.#footer(),
+        ),
+      ),
     );
   }
 
@@ -110,18 +120,25 @@ class Editor {
   }
 
   #outcome() {
-    const run = button("Run", () => this.#run(), { kind: "primary", disabled: this.isBusy });
-    const advice = this.isBusy
-      ? "Planning…"
+    const run = button("Run", () => this.#run(), {
+      kind: "primary",
+      disabled: Boolean(this.doing),
+    });
+    const advice = this.doing
+      ? `${this.doing}…`
       : "Plan to see what would change. Nothing runs until then.";
     return card(
       { title: "Plan", actions: this.planned && run },
       h(
         "div.stack",
         { "aria-live": "polite" },
-        this.fault && h("pre.note.bad", { role: "alert" }, this.fault),
+        faultNote(this.fault),
         this.planned
-          ? [this.#surprise(), recounts(this.planned.plan), planView(this.planned.plan)]
+          ? [
+              this.#surprise(),
+              recounts(this.planned.plan),
+              planView(this.planned.plan, this.planned.job),
+            ]
           : !this.fault && h("p.muted", advice),
       ),
     );
@@ -144,23 +161,26 @@ class Editor {
   }
 
   #edit(changes) {
-    Object.assign(this, changes, { planned: null, edits: this.edits + 1 });
+    Object.assign(this, changes, { planned: null, fault: null, edits: this.edits + 1 });
     this.page.redraw();
   }
 
-  async #attempt(work) {
-    if (this.isBusy) return;
-    Object.assign(this, { isBusy: true, fault: "" });
+  async #attempt(doing, work) {
+    if (this.doing) return;
+    const { edits } = this;
+    Object.assign(this, { doing, fault: null });
     this.page.redraw();
     const result = await settled(work());
-    if (result instanceof ApiError)
-      Object.assign(this, { fault: explained(result), planned: null });
-    this.isBusy = false;
+    if (result instanceof ApiError && edits === this.edits) {
+      Object.assign(this, { fault: result, planned: null });
+    }
+    this.doing = "";
     this.page.redraw();
+    focusFault();
   }
 
   #plan() {
-    return this.#attempt(async () => {
+    return this.#attempt("Planning", async () => {
       const edits = this.edits;
       const { job, submission } = await this.#read();
       const body = { Job: job, Diff: true };
@@ -192,7 +212,7 @@ class Editor {
       EnforceIndex: true,
       JobModifyIndex: plan.JobModifyIndex,
     };
-    return this.#attempt(async () => {
+    return this.#attempt("Submitting", async () => {
       await put("jobs", { namespace: job.Namespace }, body).catch((error) => {
         if (error.status === 409) error.message += "\n\nNothing was run. Plan again.";
         throw error;

@@ -18,7 +18,7 @@ import {
 } from "../parts/basics.js";
 import { List, statusesIn } from "../parts/list.js";
 import { placementFailures } from "../parts/placement.js";
-import { empty } from "../parts/states.js";
+import { empty, emptyList } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const STATUSES = ["pending", "blocked", "complete", "failed", "canceled"];
@@ -35,10 +35,13 @@ export function evaluationList(page, route, namespace, { withJob } = {}) {
     Job: withJob && ((each) => jobLink(each.JobID, each.Namespace)),
     Status: badges,
     "Triggered by": (each) => each.TriggeredBy,
-    "Priority.number": (each) => each.Priority,
+    "Priority.number.optional": (each) => each.Priority,
     Created: (each) => when(each.CreateTime),
   };
-  const nothing = empty("No evaluations", "Run or change a job, and the scheduler makes one.");
+  const nothing = (withJob ? emptyList : empty)(
+    "No evaluations",
+    "Run or change a job, and the scheduler makes one.",
+  );
   const view = (answer) =>
     card(
       {},

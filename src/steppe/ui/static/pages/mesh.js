@@ -6,7 +6,7 @@ import { session } from "../core/session.js";
 import { act } from "../parts/action.js";
 import { badge, button, card, code, heading, muted } from "../parts/basics.js";
 import { meshGraph, nameOf, verdictOf } from "../parts/mesh-graph.js";
-import { empty } from "../parts/states.js";
+import { empty, emptyList } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const ENDS = {
@@ -17,7 +17,10 @@ const ENDS = {
 export function meshPage(page) {
   const watch = () => ({ route: "mesh/graph", query: { namespace: session.namespace } });
   const advice = ["Give a service ", code('provider = "nomad"'), " and a ", code("connect")];
-  const nothing = empty("No service is in the mesh", [...advice, " block, and it appears here."]);
+  const nothing = emptyList("No service is in the mesh", [
+    ...advice,
+    " block, and it appears here.",
+  ]);
   page.live({ watch }, ({ body: graph }) => [
     heading({ title: "Mesh" }),
     card({}, graph.Services.length > 0 ? meshGraph(graph) : nothing),
@@ -33,7 +36,7 @@ function upstreams({ Upstreams }) {
   const columns = {
     ...ENDS,
     Calls: (each) => badge(...verdictOf(each).toReversed()),
-    By: ({ Verdict }) => Verdict && (Verdict.Intention ? "intention" : muted("default")),
+    "By.optional": ({ Verdict }) => Verdict && (Verdict.Intention ? "intention" : muted("default")),
     ".end": (each) => each.Verdict && change(each),
   };
   const nothing = empty("No upstreams", "List what a service calls in its sidecar's proxy block.");
@@ -49,7 +52,7 @@ function intentions({ Intentions, DefaultIntention }) {
     Action: (each) => badge(each.Action),
     ".end": (each) => button("Delete", () => forget(each), { kind: "small" }),
   };
-  const nothing = empty("No intentions", "Allow or deny an upstream to make one.");
+  const nothing = emptyList("No intentions", "Allow or deny an upstream to make one.");
   return card(
     { title: "Intentions", actions: muted(`The default is ${DefaultIntention}`) },
     Intentions.length > 0 ? table(Intentions, columns, route) : nothing,

@@ -6,9 +6,9 @@ import { dateAndTime, MIB } from "../core/format.js";
 import { allocationList, allocationTable } from "../parts/allocation-list.js";
 import { badge, button, card, code, facts, heading, link, note, when } from "../parts/basics.js";
 import { Usage } from "../parts/chart.js";
-import { empty } from "../parts/states.js";
+import { empty, emptyList } from "../parts/states.js";
 import { pairsTable, table } from "../parts/table.js";
-import { editMeta, nodeActions, removeMeta } from "./node-actions.js";
+import { editMeta, nodeActions, removeMeta, stranded } from "./node-actions.js";
 import { nodeBadges } from "./nodes.js";
 
 export function nodePage(page, id) {
@@ -18,11 +18,13 @@ export function nodePage(page, id) {
     const node = await get(path`node/${id}`);
     isReady = node.Status === "ready";
     usage ??= new Usage(page, async () => (isReady ? measure(id) : null));
-    return { answer, node };
+    const wasDrained = node.LastDrain && node.SchedulingEligibility === "ineligible";
+    const unplaced = wasDrained ? (await get(path`node/${id}/drain`)).Unplaced : [];
+    return { answer, node, unplaced };
   };
   const draw = (all) => allocationTable(all, { withJob: true, withNode: false });
-  const nothing = empty("No allocations", "An eligible node gets them when a job fits it.");
-  page.live({ watch: list.watch, load }, ({ answer, node }) => [
+  const nothing = emptyList("No allocations", "An eligible node gets them when a job fits it.");
+  page.live({ watch: list.watch, load }, ({ answer, node, unplaced }) => [
     heading({
       trail: [link("/ui/clients", "Nodes")],
       title: node.Name,
@@ -30,10 +32,11 @@ export function nodePage(page, id) {
       actions: nodeActions(node),
     }),
     warning(node),
+    stranded("This work had to leave, and has found no other node:", unplaced),
     card({}, details(node)),
     node.Status === "ready" && usage.view(capacity(node)),
-    card({ title: "Allocations" }, list.view(answer, draw, nothing)),
     h("div.columns", metadata(node), drivers(node)),
+    card({ title: "Allocations" }, list.view(answer, draw, nothing)),
     events(node),
     card(
       { key: "attributes" },
@@ -77,10 +80,10 @@ function metadata(node) {
   const disabled = node.Status !== "ready"; // the node itself keeps its metadata
   const tool = (verb, key, onclick) =>
     button(verb, onclick, { kind: "small", disabled, "aria-label": `${verb} ${key}` });
-  const tools = ([key, value]) =>
+  const tools = ([key]) =>
     h(
       "div.actions",
-      tool("Edit", key, () => editMeta(node, key, value)),
+      tool("Edit", key, () => editMeta(node, key)),
       tool("Remove", key, () => removeMeta(node, key)),
     );
   const add = button("Add metadata", () => editMeta(node), { kind: "small", keys: "m", disabled });

@@ -1,49 +1,61 @@
 // The list of nodes.
 
-import { bytes, megahertz, MIB } from "../core/format.js";
+import { h } from "../core/dom.js";
+import { bytes, megahertz, MIB, percent } from "../core/format.js";
 import { to } from "../core/links.js";
-import { badge, card, code, heading, idLink, inline, link } from "../parts/basics.js";
+import { badge, bar, card, code, heading, inline, link } from "../parts/basics.js";
 import { List, statusesIn } from "../parts/list.js";
 import { empty } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
-const COLUMNS = {
-  "Name.name": (node) => link(to.node(node.ID), node.Name),
-  ID: (node) => idLink(to.node(node.ID), node.ID),
-  Status: nodeBadges,
-  Address: (node) => code(node.Address),
-  Datacenter: (node) => node.Datacenter,
-  Pool: (node) => node.NodePool,
-  "CPU.number": (node) => megahertz(node.NodeResources.Cpu.CpuShares),
-  "Memory.number": (node) => bytes(node.NodeResources.Memory.MemoryMB * MIB),
-  Drivers: (node) => healthyDrivers(node).join(", "),
+const HEALTHS = ["down", "disconnected", "full", "draining", "ineligible", "ready"];
+const ORDERS = {
+  name: ["By name", { sort: "name" }],
+  health: ["Worst first", { sort: "health" }],
+  datacenter: ["By datacenter", { sort: "datacenter" }],
+  pool: ["By pool", { sort: "pool" }],
 };
 
 export function nodesPage(page) {
   const list = new List(page, {
-    route: "nodes",
-    query: { resources: true },
+    route: "nodes/health",
     searched: ["Name", "ID", "Datacenter", "NodePool", "NodeClass"],
-    statuses: {
-      ...statusesIn("Status", ["ready", "disconnected", "down"]),
-      draining: "Drain == true",
-      ineligible: 'SchedulingEligibility == "ineligible"',
-    },
+    statusName: "Health",
+    statuses: statusesIn("Health", HEALTHS),
+    orders: ORDERS,
   });
   const advice = ["Start one with ", code("steppe agent -client -servers=ADDRESS"), "."];
-  const byName = (one, other) => one.Name.localeCompare(other.Name, "en", { numeric: true });
-  const draw = (nodes) => table(nodes.toSorted(byName), COLUMNS);
   page.live(list, (answer) => [
     heading({ title: "Nodes" }),
-    card({}, list.view(answer, draw, empty("No nodes have joined", advice))),
+    card({}, list.view(answer, nodeTable, empty("No nodes have joined", advice))),
   ]);
+}
+
+/** For rows of `nodes/health`. */
+export function nodeTable(nodes, { isBrief } = {}) {
+  const memory = (megabytes) => bytes(megabytes * MIB);
+  return table(nodes, {
+    "Health.tight": (node) => badge(node.Health),
+    "Name.subject": ({ ID, Name, Cause }) => [
+      link(to.node(ID), Name),
+      Cause && h("p.cause", Cause),
+    ],
+    "CPU reserved": (node) => reserved(node.AllocatedCPU, node.CPU, megahertz),
+    "Memory reserved": (node) => reserved(node.AllocatedMemoryMB, node.MemoryMB, memory),
+    "Address.optional": !isBrief && ((node) => code(node.HTTPAddr.replace(/:\d+$/, ""))),
+    "Datacenter.optional": (node) => node.Datacenter,
+    "Pool.optional": (node) => node.NodePool,
+    "Drivers.optional": !isBrief && ((node) => node.Drivers.join(", ")),
+  });
+}
+
+function reserved(amount, whole, unit) {
+  const title = `${unit(amount)} of ${unit(whole)}`;
+  const share = percent(amount / Math.max(whole, 1));
+  return h("div.metered.short", { title }, bar([["busy", amount]], whole, title), share);
 }
 
 export function nodeBadges({ Status, Drain, SchedulingEligibility }) {
   const isIneligible = SchedulingEligibility === "ineligible";
   return inline(badge(Status), Drain ? badge("draining") : isIneligible && badge("ineligible"));
-}
-
-function healthyDrivers({ Drivers }) {
-  return Object.keys(Drivers ?? {}).filter((name) => Drivers[name].Healthy);
 }

@@ -1,7 +1,7 @@
 // What the scheduler would do with a job.
 
 import { h } from "../core/dom.js";
-import { counted, dateAndTime } from "../core/format.js";
+import { counted, inZone } from "../core/format.js";
 import { badge, inline, muted, note } from "../parts/basics.js";
 import { jobDiff } from "../parts/diff.js";
 import { placementFailures } from "../parts/placement.js";
@@ -16,13 +16,15 @@ const UPDATES = {
   Ignore: ["left alone", "quiet"],
 };
 
-export function planView({ Annotations, Diff, FailedTGAllocs, NextPeriodicLaunch, Warnings }) {
+export function planView(plan, { Periodic }) {
+  const { Annotations, Diff, FailedTGAllocs, NextPeriodicLaunch, Warnings } = plan;
+  const launch = NextPeriodicLaunch && inZone(NextPeriodicLaunch, Periodic?.TimeZone);
   const evicted = Annotations.PreemptedAllocs?.length;
   return [
     Warnings && h("pre.note.warn", Warnings),
     placementFailures(FailedTGAllocs),
     evicted > 0 && note("warn", `This evicts ${counted(evicted, "allocation")} of other jobs.`),
-    NextPeriodicLaunch && h("p", `Its next launch would be at ${dateAndTime(NextPeriodicLaunch)}.`),
+    launch && h("p", `Its next launch would be at ${launch}.`),
     Object.entries(Annotations.DesiredTGUpdates ?? {}).map(groupUpdates),
     jobDiff(Diff),
   ];

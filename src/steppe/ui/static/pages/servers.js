@@ -1,6 +1,7 @@
 // The servers, and which of them leads.
 
 import { get } from "../core/api.js";
+import { hostAndPort } from "../core/format.js";
 import { badge, card, code, heading, inline, note } from "../parts/basics.js";
 import { table } from "../parts/table.js";
 
@@ -16,9 +17,12 @@ export function serversPage(page) {
       Datacenter: (server) => server.Tags.dc,
       Version: (server) => server.Tags.build,
     };
+    const away = Members.filter((server) => server.Status !== "alive").length;
+    const loss = `${away} of ${Members.length} servers ${away === 1 ? "is" : "are"} not alive.`;
     return [
       heading({ title: "Servers" }),
       !leader && note("warn", "No server leads, so nothing can change. Check that etcd answers."),
+      away > 0 && note("warn", loss),
       card(
         {},
         table(Members, columns, (server) => server.Name),
@@ -28,6 +32,5 @@ export function serversPage(page) {
 }
 
 function address({ Tags }) {
-  const host = Tags.rpc_addr.includes(":") ? `[${Tags.rpc_addr}]` : Tags.rpc_addr;
-  return `${host}:${Tags.port}`;
+  return hostAndPort(Tags.rpc_addr, Tags.port);
 }

@@ -4,7 +4,7 @@ import { to } from "../core/links.js";
 import { session } from "../core/session.js";
 import { card, heading, link, linkButton, when } from "../parts/basics.js";
 import { List } from "../parts/list.js";
-import { empty } from "../parts/states.js";
+import { emptyList } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const COLUMNS = {
@@ -13,9 +13,11 @@ const COLUMNS = {
   Modified: (each) => when(each.ModifyTime),
 };
 
+const ORDERS = { path: ["A to Z", {}], reversed: ["Z to A", { reverse: true }] };
+
 export function variablesPage(page, prefix) {
   const query = { namespace: session.namespace, prefix };
-  const list = new List(page, { route: "vars", query, searched: ["Path"] });
+  const list = new List(page, { route: "vars", query, searched: ["Path"], orders: ORDERS });
   const draw = (all) => table(all, COLUMNS, (each) => `${each.Path}@${each.Namespace}`);
   const advice = "Create one at nomad/jobs/NAME, and that job's templates can read it.";
   page.live(list, (answer) => [
@@ -24,6 +26,6 @@ export function variablesPage(page, prefix) {
       title: prefix ? `Variables under ${prefix}` : "Variables",
       actions: linkButton("New variable", "/ui/variables/new", { kind: "primary", keys: "c" }),
     }),
-    card({}, list.view(answer, draw, empty("No variables", advice))),
+    card({}, list.view(answer, draw, emptyList("No variables", advice))),
   ]);
 }

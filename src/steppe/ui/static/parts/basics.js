@@ -1,14 +1,14 @@
 // The small pieces that every page is made of.
 
 import { h } from "../core/dom.js";
-import { relative, short, toDate } from "../core/format.js";
+import { dateAndTime, relative, short, toDate } from "../core/format.js";
 import { to } from "../core/links.js";
 
 const TONES = {
   good: ["running", "ready", "alive", "successful", "succeeded", "healthy", "stable", "allow"],
   busy: ["pending", "canary", "leader", "current"],
-  warn: ["unknown", "disconnected", "blocked", "paused", "draining", "ineligible"],
-  bad: ["failed", "lost", "down", "unhealthy", "deny"],
+  warn: ["unknown", "disconnected", "blocked", "paused", "draining", "ineligible", "full"],
+  bad: ["failed", "lost", "down", "unhealthy", "failing", "deny"],
 };
 
 function toneOf(status) {
@@ -27,11 +27,17 @@ export const note = (tone, ...children) => h("div.note", { class: tone }, childr
 export function when(time) {
   if (!time) return muted("–");
   const date = toDate(time);
-  return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, relative(time));
+  return h("time", { datetime: date.toISOString(), title: dateAndTime(time) }, relative(time));
 }
 
-/** `keys` is its shortcut, and `kind` is "primary", "danger" or "small". */
-export function button(label, onclick, { kind, keys, ...props } = {}) {
+/**
+ * `keys` is its shortcut, and `kind` is "primary", "danger" or "small". Unless it `repeats`, it
+ * ignores the second half of a double click, by when it may stand for the opposite action.
+ */
+export function button(label, action, { kind, keys, repeats, ...props } = {}) {
+  const onclick = (event) => {
+    if (repeats || event.detail < 2) action(event);
+  };
   const own = { type: "button", key: label, class: kind, onclick, ...shortcut(keys) };
   return h("button.button", { ...own, ...props }, label);
 }
@@ -58,6 +64,10 @@ export function field(label, control, hint) {
   return h("div.field", h("label", h("span", label), control), hint && h("small", hint));
 }
 
+export function checkbox(name, label, props) {
+  return h("label.inline.choice", h("input", { type: "checkbox", name, ...props }), label);
+}
+
 export function heading({ title, trail = [], badges, actions }) {
   return h(
     "header.heading",
@@ -72,7 +82,11 @@ export function tabs(entries, current) {
   const tab = ([label, href], position) =>
     h(
       "a",
-      { href, "aria-current": label === current && "page", ...shortcut(`${position + 1}`) },
+      {
+        href,
+        "aria-current": label === current && "page",
+        ...shortcut(position < 9 && `${position + 1}`),
+      },
       label,
     );
   return h("nav.tabs", { "aria-label": "Sections" }, entries.map(tab));

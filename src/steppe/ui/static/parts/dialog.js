@@ -16,20 +16,35 @@ export function openDialog(label, kind, fill) {
   return dialog;
 }
 
-/** The values of its `fields` by name, or null if the user thinks better of it. */
-export function confirm({ title, text, verb, danger, fields }) {
+/**
+ * The values of its `fields` by name, or null if the user thinks better of it. `more` has warnings
+ * and checkboxes, which do not take the focus. With `submit`, the dialog stays open and disabled,
+ * until `submit` closes it or calls `resume` with a message.
+ */
+export function confirm({ title, text, verb, danger, fields, more }, submit) {
   return new Promise((resolve) => {
-    const dialog = openDialog(title, "question", (element) => {
+    const dialog = openDialog(title, `question${fields ? " with-fields" : ""}`, (element) => {
       const onsubmit = (event) => {
         event.preventDefault();
-        resolve(Object.fromEntries(new FormData(event.target)));
-        element.close();
+        const answers = Object.fromEntries(new FormData(event.target));
+        if (submit) {
+          draw({ isBusy: true });
+          submit(answers, { dialog: element, resume: (message) => draw({ message }) });
+        } else {
+          resolve(answers);
+          element.close();
+        }
       };
-      // A stray Enter must destroy nothing.
-      const cancel = button("Cancel", () => element.close(), { autofocus: danger && !fields });
-      const agree = { class: danger ? "destroy" : "primary", autofocus: !danger && !fields };
-      const buttons = h("footer.actions", cancel, h("button.button", agree, verb));
-      render(element, h("form", { onsubmit }, h("h2", title), h("p", text), fields, buttons));
+      const draw = ({ isBusy, message }) => {
+        // A stray Enter must destroy nothing.
+        const cancel = button("Cancel", () => element.close(), { autofocus: danger && !fields });
+        const agree = { class: danger ? "destroy" : "primary", autofocus: !danger && !fields };
+        const buttons = h("footer.actions", cancel, h("button.button", agree, verb));
+        const all = h("fieldset.stack", { disabled: isBusy }, more, fields, message, buttons);
+        render(element, h("form", { onsubmit }, h("h2", title), h("p", text), all));
+      };
+      if (fields) element.setAttribute("closedby", "closerequest"); // not by a stray click
+      draw({});
     });
     dialog.addEventListener("close", () => resolve(null));
   });

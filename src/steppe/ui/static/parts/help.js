@@ -14,6 +14,7 @@ const ON_JOBS_AND_NODES = [
   ["s", "Start a job"],
   ["x", "Stop a job"],
   ["p", "Promote canaries"],
+  ["d", "Dispatch a job"],
   ["m", "Add node metadata"],
   ["d", "Drain a node"],
 ];
@@ -21,7 +22,7 @@ const ON_JOBS_AND_NODES = [
 export function showHelp() {
   const groups = {
     "On this page": declaredIn("main"),
-    "Go to": declaredIn(".sidebar"),
+    "Go to": declaredIn(".menu"),
     Anywhere: [...declaredIn(".top"), ...IN_LISTS, ["Esc", "Close, or leave a field"]],
     "On a job's or a node's page": ON_JOBS_AND_NODES,
   };

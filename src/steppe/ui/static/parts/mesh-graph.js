@@ -9,13 +9,15 @@ const MARGIN = 24;
 const LONGEST_LABEL = 20;
 
 export function nameOf({ Namespace, Name }) {
-  return Namespace === "default" || Namespace === "*" ? Name : `${Namespace}/${Name}`;
+  const isImplied = Namespace === (Name === "*" ? "*" : "default");
+  return isImplied ? Name : `${Namespace}/${Name}`;
 }
 
 export function healthOf({ Instances, Healthy, JobIDs, TakesCalls }) {
+  if (JobIDs === null) return ["quiet", "health not shown"];
   if (JobIDs.length === 0) return ["bad", "not running"];
   if (Instances === null) return ["quiet", "health not shown"];
-  if (!TakesCalls) return [Instances > 0 ? "good" : "busy", `${Instances} running`];
+  if (!TakesCalls) return [Instances > 0 ? "quiet" : "busy", `${Instances} running`];
   if (Healthy === 0) return ["bad", `0 of ${Instances} healthy`];
   return [Healthy < Instances ? "warn" : "good", `${Healthy} of ${Instances} healthy`];
 }
@@ -75,7 +77,7 @@ function box(service, { x, y }) {
   const name = nameOf(service.Service);
   const [tone, health] = healthOf(service);
   const label = name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name;
-  const [job] = service.JobIDs;
+  const [job] = service.JobIDs ?? [];
   return h(
     "a.service",
     { key: name, class: tone, href: job && to.job(job, service.Service.Namespace) },

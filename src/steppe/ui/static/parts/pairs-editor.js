@@ -12,12 +12,12 @@ export class PairsEditor {
   }
 
   get map() {
-    return Object.fromEntries(this.#filled().map((row) => [row.key, valueOf(row)]));
+    return Object.fromEntries(this.#filled().map((row) => [keyOf(row), valueOf(row)]));
   }
 
   /** What keeps the rows from being a map, if anything does. */
   get fault() {
-    const keys = this.#filled().map((row) => row.key);
+    const keys = this.#filled().map(keyOf);
     if (keys.includes("")) return "A value has no key. Name it, or remove its row.";
     const twice = keys.find((key, position) => keys.indexOf(key) !== position);
     return twice && `The key "${twice}" is there twice. Rename or remove one.`;
@@ -27,6 +27,13 @@ export class PairsEditor {
     this.rows.push(this.#row("", ""));
   }
 
+  /** Undefined removes the key. */
+  set(key, value) {
+    const at = this.rows.findIndex((row) => keyOf(row) === key);
+    const replacement = value === undefined ? [] : [this.#row(key, value)];
+    this.rows.splice(at < 0 ? this.rows.length : at, 1, ...replacement);
+  }
+
   view() {
     const add = () => {
       this.add();
@@ -34,15 +41,15 @@ export class PairsEditor {
       document.querySelector(".pair:last-of-type input").focus();
     };
     const rows = this.rows.map((row) => this.#view(row));
-    return h("div.pairs", rows, button("Add a key", add, { kind: "small" }));
+    return h("div.pairs", rows, button("Add a key", add, { kind: "small", repeats: true }));
   }
 
   #row(key, value) {
-    return { id: this.#made++, key, value: asShown(value), original: value };
+    return { id: this.#made++, key, value: asShown(value), originalKey: key, original: value };
   }
 
   #filled() {
-    return this.rows.filter(({ key, value }) => key || value);
+    return this.rows.filter(({ key, value }) => key.trim() || value);
   }
 
   #view(row) {
@@ -69,6 +76,11 @@ export class PairsEditor {
       button("Remove", remove, { "aria-label": `Remove ${row.key}` }),
     );
   }
+}
+
+/** Spaces around a typed key are a slip. A stored key stays as it is. */
+function keyOf({ key, originalKey }) {
+  return key === originalKey ? key : key.trim();
 }
 
 /** A text box knows only one kind of line end. */

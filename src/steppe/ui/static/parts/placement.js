@@ -12,13 +12,22 @@ export function placementFailures(byGroup) {
   });
 }
 
+/** Not every reason is a constraint that the job has. */
+function ruledOut(reason, nodes) {
+  if (/^driver .* is not supported yet$/.test(reason)) {
+    return `Steppe has no ${reason.replace(" is not supported yet", "")}. Check its spelling.`;
+  }
+  if (reason.endsWith(" is not supported yet")) return `No node can take it: ${reason}.`;
+  return `Ruled out on ${nodes}: ${reason}.`;
+}
+
 function reasons(metric) {
   const each = (counts, say) =>
     Object.entries(counts ?? {}).map(([name, nodes]) => say(name, counted(nodes, "node")));
   return [
     ...(metric.NodesEvaluated ? [] : ["No ready node is in the job's datacenters and pool."]),
     ...each(metric.ClassFiltered, (name, nodes) => `Class "${name}" rules out ${nodes}.`),
-    ...each(metric.ConstraintFiltered, (name, nodes) => `Constraint ${name} rules out ${nodes}.`),
+    ...each(metric.ConstraintFiltered, ruledOut),
     ...each(metric.DimensionExhausted, (name, nodes) => `Exhausted on ${nodes}: ${name}.`),
     ...(metric.QuotaExhausted ?? []).map((limit) => `The quota is reached: ${limit}.`),
   ];

@@ -2,19 +2,34 @@
 
 import { path, put } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { number, short, sum } from "../core/format.js";
+import { counted, number, short, sum } from "../core/format.js";
 import { act } from "./action.js";
 import { badge, bar, button, card, inline, muted, when } from "./basics.js";
 import { table } from "./table.js";
 
 export const isActive = (deployment) => ["running", "paused"].includes(deployment.Status);
 
+const awaitsPromotion = (group) => group.DesiredCanaries > 0 && !group.Promoted;
+const hasHealthyCanaries = (group) => group.HealthyAllocs >= group.DesiredCanaries;
+
 export function deploymentBadge({ Status }) {
   return Status === "running" ? badge(Status, "busy") : badge(Status);
 }
 
+/** The servers' own words ask for a promotion whatever the canaries' state, and never age. */
+export function description({ Status, StatusDescription, TaskGroups }) {
+  if (Status === "successful") return "Its allocations were healthy when it ended";
+  if (Status !== "running") return StatusDescription;
+  const groups = Object.values(TaskGroups ?? {});
+  const waiting = groups.filter(awaitsPromotion);
+  if (waiting.length > 0 && waiting.every(hasHealthyCanaries)) return StatusDescription;
+  const unhealthy = sum(groups.map((each) => each.UnhealthyAllocs));
+  if (unhealthy > 0) return `${counted(unhealthy, "allocation")} turned out unhealthy`;
+  return waiting.length > 0 ? "Its canaries are not healthy yet" : StatusDescription;
+}
+
 export function rollout(deployment) {
-  const { ID, JobVersion, StatusDescription, TaskGroups } = deployment;
+  const { ID, JobVersion, TaskGroups } = deployment;
   const columns = {
     Group: ([name]) => name,
     "Healthy.third": ([, group]) => progress(deployment, [group]),
@@ -27,7 +42,7 @@ export function rollout(deployment) {
   const actions = isActive(deployment) && controls(deployment);
   return card(
     { key: ID, title: `Rollout of version ${JobVersion}`, actions },
-    h("p.inline", deploymentBadge(deployment), StatusDescription),
+    h("p.inline", deploymentBadge(deployment), description(deployment)),
     table(Object.entries(TaskGroups), columns, ([name]) => name),
   );
 }
@@ -52,10 +67,8 @@ function canaries({ DesiredCanaries, PlacedCanaries, Promoted }) {
 }
 
 function controls(deployment) {
-  const waiting = Object.values(deployment.TaskGroups).filter(
-    (group) => group.DesiredCanaries > 0 && !group.Promoted,
-  );
-  const isReady = waiting.every((group) => group.HealthyAllocs >= group.DesiredCanaries);
+  const waiting = Object.values(deployment.TaskGroups).filter(awaitsPromotion);
+  const isReady = waiting.every(hasHealthyCanaries);
   const promotion = isReady
     ? { kind: "primary", keys: "p" }
     : { disabled: true, title: "The canaries are not all healthy yet" };

@@ -6,8 +6,8 @@ import { short } from "../core/format.js";
 import { to } from "../core/links.js";
 import { navigate } from "../core/router.js";
 import { session } from "../core/session.js";
-import { explained } from "./action.js";
 import { openDialog } from "./dialog.js";
+import { explained } from "./fault.js";
 
 const TYPING_MS = 200;
 const MOST_OF_A_KIND = 6;
@@ -39,6 +39,7 @@ class Search {
   matches = [];
   chosen = 0;
   advice = "Type part of a name, or the start of an ID.";
+  #answered = ""; // the text that `matches` is for
   #typing;
 
   constructor(dialog) {
@@ -74,25 +75,39 @@ class Search {
 
   #typed(input) {
     clearTimeout(this.#typing);
-    this.#typing = setTimeout(async () => {
-      const text = input.value.trim();
-      const found = text.length < 2 ? [] : await settled(find(text));
-      if (text !== input.value.trim()) return;
-      [this.matches, this.chosen] = [found instanceof ApiError ? [] : found, 0];
-      if (found instanceof ApiError) this.advice = explained(found);
-      else if (text.length < 2) this.advice = "Type at least two characters.";
-      else this.advice = "Nothing matches. Try fewer letters, or another namespace.";
-      this.draw();
-    }, TYPING_MS);
+    this.#typing = setTimeout(() => this.#search(input), TYPING_MS);
+  }
+
+  async #search(input) {
+    const text = input.value.trim();
+    const found = text.length < 2 ? [] : await settled(find(text));
+    if (text !== input.value.trim()) return;
+    [this.matches, this.chosen, this.#answered] = [found instanceof ApiError ? [] : found, 0, text];
+    if (found instanceof ApiError) this.advice = explained(found);
+    else if (text.length < 2) this.advice = "Type at least two characters.";
+    else this.advice = "Nothing matches. Try fewer letters, or another namespace.";
+    this.draw();
   }
 
   #steer(event) {
+    if (event.key === "Enter") {
+      event.preventDefault();
+      return this.#openChosen(event.target);
+    }
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (this.matches.length === 0 || !(step || event.key === "Enter")) return;
+    if (this.matches.length === 0 || !step) return;
     event.preventDefault();
-    if (!step) return this.#open(this.matches[this.chosen].href);
     this.chosen = (this.chosen + step + this.matches.length) % this.matches.length;
     this.draw();
+  }
+
+  /** The matches on show may still be those of an earlier text. */
+  async #openChosen(input) {
+    const isAnswered = () => this.#answered === input.value.trim();
+    clearTimeout(this.#typing);
+    if (!isAnswered()) await this.#search(input);
+    const match = isAnswered() && this.dialog.open && this.matches[this.chosen];
+    if (match) this.#open(match.href);
   }
 
   #open(href) {

@@ -9,25 +9,49 @@ import { showHelp } from "./help.js";
 import { icon } from "./icons.js";
 import { showSearch } from "./search.js";
 
-const SECTIONS = [
-  ["Jobs", "jobs", "g j"],
-  ["Allocations", "allocations", "g a"],
-  ["Deployments", "deployments", "g d"],
-  ["Evaluations", "evaluations", "g e"],
-  ["Mesh", "mesh", "g m"],
-  ["Variables", "variables", "g v"],
-  ["Nodes", "clients", "g n"],
-  ["Servers", "servers", "g s"],
-];
+// Each is a label, an address under /ui/ whose last word names its icon, and perhaps a shortcut.
+const SECTIONS = {
+  "": [["Home", "", "g h"]],
+  Work: [
+    ["Jobs", "jobs", "g j"],
+    ["Queue", "queue", "g q"],
+    ["Allocations", "allocations", "g a"],
+    ["Deployments", "deployments", "g d"],
+    ["Evaluations", "evaluations", "g e"],
+    ["Variables", "variables", "g v"],
+  ],
+  Network: [
+    ["Services", "services", "g r"],
+    ["Ingress", "ingress", "g i"],
+    ["Mesh", "mesh", "g m"],
+  ],
+  Cluster: [
+    ["Nodes", "clients", "g n"],
+    ["Capacity", "topology", "g c"],
+    ["Storage", "storage", "g o"],
+    ["Servers", "servers", "g s"],
+    ["Node pools", "pools"],
+    ["Namespaces", "namespaces"],
+  ],
+  Access: [
+    ["Policies", "administration/policies", "g p"],
+    ["Roles", "administration/roles"],
+    ["Tokens", "administration/tokens", "g t"],
+  ],
+};
 
 export function mountShell(root) {
-  const draw = () => render(root, [skipLink(), sidebar(), topBar()]);
-  onNavigation(draw);
+  const draw = () => render(root, [skipLink(), menu(), topBar()]);
+  onNavigation(() => {
+    draw();
+    root.querySelector(".menu").hidePopover();
+  });
   onIdentified(draw);
 }
 
 function presentSection() {
-  return location.pathname.split("/")[2] || "jobs";
+  const [first = "", second] = location.pathname.split("/").slice(2);
+  return first === "administration" ? `${first}/${second}` : first;
 }
 
 function skipLink() {
@@ -35,17 +59,22 @@ function skipLink() {
   return h("button.button.skip", { onclick }, "Skip to the content");
 }
 
-function sidebar() {
-  const entry = ([label, name, keys]) => {
-    const current = name === presentSection() && "page";
-    const props = { href: `/ui/${name}`, "aria-current": current, ...shortcut(keys) };
-    return h("a", props, icon(name), label);
+function menu() {
+  const entry = ([label, address, keys]) => {
+    const current = address === presentSection() && "page";
+    const props = { href: `/ui/${address}`, "aria-current": current, ...shortcut(keys) };
+    return h("a", props, icon(address.split("/").at(-1) || "home"), label);
   };
+  // The machine's owner needs no token, but may make them for others.
+  const mayManage = session.aclEnabled ? session.token?.Type === "management" : session.hasRights;
+  const section = ([title, entries]) =>
+    (title !== "Access" || mayManage) && h("div", title && h("h2", title), entries.map(entry));
   const logo = h("img", { src: "/ui/static/icon.svg", alt: "", width: 24, height: 24 });
   return h(
-    "aside.sidebar",
-    h("a.brand", { href: "/ui/jobs" }, logo, "Steppe"),
-    h("nav", { "aria-label": "Main" }, SECTIONS.map(entry)),
+    "aside.menu",
+    { id: "menu", popover: true },
+    h("a.brand", { href: "/ui/" }, logo, "Steppe"),
+    h("nav", { "aria-label": "Main" }, Object.entries(SECTIONS).map(section)),
   );
 }
 
@@ -56,6 +85,7 @@ function topBar() {
   const who = session.token ? session.token.Name || "Signed in" : "Sign in";
   return h(
     "header.top",
+    h("button.tool.opens-menu", { "aria-label": "Menu", popovertarget: "menu" }, icon("menu")),
     h("button.finder", search, icon("search"), h("span", "Search"), h("kbd", "/")),
     session.namespaces.length > 0 && namespaceSwitcher(),
     tool("Switch the theme", "theme", "t", toggleTheme),

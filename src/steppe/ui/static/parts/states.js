@@ -10,6 +10,22 @@ export function empty(title, advice, ...actions) {
   return h("div.state", { key: title }, h("h2", title), h("p", advice), actions);
 }
 
+/** For a list from which the servers leave out what the token may not see. */
+export function emptyList(title, advice, ...actions) {
+  if (!session.aclEnabled || session.token?.Type === "management") {
+    return empty(title, advice, ...actions);
+  }
+  return empty("None that your token may see", "Another token may show more.", ...actions);
+}
+
+export function editHidden() {
+  const cause = session.token
+    ? "This token may not see what"
+    : "You were signed out while something";
+  const text = `${cause} was being edited here. The edit is kept: sign in to go on with it.`;
+  return empty("Sign in", text, signInForm({ keepsPage: true }));
+}
+
 export function loading() {
   const advice = "If this takes long, check that the agent is running.";
   return h("div.state.loading", { key: "loading" }, h("h2", "Loading…"), h("p", advice));
@@ -30,7 +46,9 @@ export function signInFirst() {
 export function problem({ status, message, isOutage }) {
   const cause = asSentence(message);
   if (isOutage) return empty("Disconnected", [cause, " ", whileDisconnected()]);
-  if (status === 403) return session.hasRights ? denied(message) : signInFirst();
+  if (status === 403)
+    return session.hasRights && !session.isRejected ? denied(message) : signInFirst();
+  if (status === 300) return empty("Which one?", `${cause} Give more of it, or press / to search.`);
   if (status === 404) {
     const advice = "It may have been purged or collected. Check the address, or press / to search.";
     return empty("Not found", `${cause} ${advice}`, backToJobs());

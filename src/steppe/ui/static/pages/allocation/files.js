@@ -52,7 +52,7 @@ function directory(id, names, entries, position, turn) {
   const sorted = entries.toSorted((one, other) => other.IsDir - one.IsDir);
   const place = (entry) => to.file(id, [...names, entry.Name].join("/"));
   const columns = {
-    Name: (each) =>
+    "Name.name": (each) =>
       h("a.inline", { href: place(each) }, icon(each.IsDir ? "folder" : "file"), each.Name),
     "Size.number": (each) => !each.IsDir && bytes(each.Size),
     Mode: (each) => code(each.FileMode),

@@ -21,6 +21,7 @@ export function allocationPage(openTab) {
       ["Overview", to.allocation(id)],
       ["Logs", to.logs(id)],
       ["Files", to.file(id)],
+      ["Terminal", to.terminal(id)],
     ];
     page.live({ watch, load }, ({ allocation, more }) => [
       heading({

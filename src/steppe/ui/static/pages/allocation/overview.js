@@ -6,16 +6,34 @@ import { counted, dateAndTime, MIB } from "../../core/format.js";
 import { to } from "../../core/links.js";
 import * as ui from "../../parts/basics.js";
 import { Usage } from "../../parts/chart.js";
+import {
+  addressLink,
+  Checks,
+  consulInstances,
+  declaredServices,
+  ingressProxies,
+  servicesCard,
+} from "../../parts/services.js";
 import { table } from "../../parts/table.js";
 
 export function overviewTab(page, id) {
   let usage, isRunning;
-  const load = ({ ClientStatus }) => {
-    isRunning = ClientStatus === "running";
+  const checks = new Checks(page);
+  const proxiesFor = ingressProxies(page);
+  const load = async (allocation) => {
+    isRunning = allocation.ClientStatus === "running";
     usage ??= new Usage(page, async () => (isRunning ? measure(id) : null));
+    const groups = allocation.Job?.TaskGroups.filter((each) => each.Name === allocation.TaskGroup);
+    const declared = declaredServices(groups ?? []);
+    checks.of(declared, isRunning ? [id] : []);
+    const isRegistered = declared.some((each) => each.Provider === "nomad");
+    const registered = isRegistered ? await get(path`allocation/${id}/services`) : [];
+    return { declared, instances: [...registered, ...consulInstances(declared, [allocation])] };
   };
-  const view = (allocation) => [
+  const view = (allocation, { declared, instances }) => [
     ui.card({}, details(allocation)),
+    checks.view(),
+    servicesCard(declared, instances, { proxies: proxiesFor(declared, allocation.Namespace) }),
     allocation.ClientStatus === "running" && usage.view(share(allocation)),
     h("div.columns", reasons(allocation), ports(allocation)),
     Object.entries(allocation.TaskStates ?? {}).map(([name, state]) => task(id, name, state)),
@@ -54,10 +72,9 @@ function reasons({ Decisions }) {
 
 function ports({ AllocatedResources }) {
   const all = AllocatedResources.Shared.Ports ?? [];
-  const host = ({ HostIP }) => (HostIP.includes(":") ? `[${HostIP}]` : HostIP);
   const columns = {
     Port: (port) => port.Label,
-    Address: (port) => ui.code(`${host(port)}:${port.Value}`),
+    Address: (port) => addressLink(port.HostIP, port.Value),
     "Mapped to": (port) => (port.To > 0 ? port.To : ui.muted("–")),
   };
   return (
@@ -70,8 +87,10 @@ function ports({ AllocatedResources }) {
 }
 
 function task(id, name, { State, Failed, Restarts, Events }) {
+  const exit = Events?.findLast((event) => event.Type === "Terminated");
   const actions = [
     Restarts > 0 && ui.muted(counted(Restarts, "restart")),
+    exit && ui.muted(`last exit code ${exit.ExitCode}`),
     ui.badge(Failed ? "failed" : State),
     ui.linkButton("Logs", to.logs(id, name), { kind: "small" }),
   ];

@@ -12,23 +12,26 @@ import { noAllocations } from "./overview.js";
 const PAGE_SIZE = 50;
 
 export function explainTab(page, { id, namespace, route }) {
-  let position = 0;
+  let position = Math.max(parseInt(page.query.get("page")) || 0, 1) - 1;
   const turn = (step) => {
     position += step;
+    page.setQuery("page", position > 0 && position + 1);
     page.redraw();
   };
   const columns = {
     ID: (each) => idLink(to.allocation(each.ID), each.ID),
     "Copy.tight": (each) => each.Name.slice(id.length + 1),
-    Status: (each) => badge(each.ClientStatus),
+    // Not in green: that it runs does not say that it works.
+    Status: ({ ClientStatus }) =>
+      ClientStatus === "running" ? badge(ClientStatus, "quiet") : badge(ClientStatus),
     "Node.tight": (each) => each.NodeName,
     "Why.prose": (each) => sentences(each.Sentences),
   };
-  const view = (_, job, explanation) => {
+  const view = ({ body: health }, job, explanation) => {
     const { Job, Allocations } = explanation;
     const shown = Allocations.slice(position * PAGE_SIZE, (position + 1) * PAGE_SIZE);
     return [
-      causes(explanation),
+      causes(explanation, health),
       card({ title: "The job" }, h("div.stack", sentences(Job))),
       card(
         { title: "Each allocation" },
@@ -38,7 +41,7 @@ export function explainTab(page, { id, namespace, route }) {
     ];
   };
   return {
-    watch: () => ({ route: `${route}/allocations`, query: { namespace, per_page: 1 } }),
+    watch: () => ({ route: `${route}/health`, query: { namespace } }),
     load: () => get(`${route}/explain`, { namespace }),
     view,
   };

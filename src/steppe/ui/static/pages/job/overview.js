@@ -1,36 +1,67 @@
-// A job at a glance: what is wrong, its rollout, its groups and its newest allocations.
+// A job at a glance: what is wrong, its rollout, its groups, services and newest allocations.
 
 import { get, settled } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { bytes, megahertz, MIB, sum } from "../../core/format.js";
 import { to } from "../../core/links.js";
 import { allocationTable } from "../../parts/allocation-list.js";
-import { card, code, facts, link, sentences, when } from "../../parts/basics.js";
+import { card, code, facts, link, muted, note, sentences, when } from "../../parts/basics.js";
 import { causes } from "../../parts/causes.js";
-import { isTemplate, jobTable, kindOf, summaryBar } from "../../parts/job-table.js";
+import { copiesBar } from "../../parts/health.js";
+import { isTemplate, jobTable, kindOf } from "../../parts/job-table.js";
 import { quoted } from "../../parts/list.js";
 import { isActive, rollout } from "../../parts/rollout.js";
+import {
+  Checks,
+  consulInstances,
+  declaredServices,
+  ingressProxies,
+  servicesCard,
+} from "../../parts/services.js";
 import { empty, unlessFailed } from "../../parts/states.js";
 import { pairsTable, table } from "../../parts/table.js";
 
 const NEWEST = 10;
 const MOST_EXPLAINED = 500; // each explanation looks at every allocation, and is made at each change
+const MOST_CHECKED = 6; // allocations whose nodes are asked for their checks
 
 export function overviewTab(page, { id, namespace, route }) {
   const newest = { namespace, per_page: NEWEST, reverse: true };
-  const launched = { ...newest, prefix: `${id}/`, filter: `ParentID == ${quoted(id)}` };
-  const load = async (_, job) => {
-    const [summary, deployment, children] = await Promise.all([
-      get(`${route}/summary`, { namespace }),
+  const launched = { ...newest, sort: "submitted", filter: `ParentID == ${quoted(id)}` };
+  const checks = new Checks(page);
+  const proxiesFor = ingressProxies(page);
+  const load = async ({ body: health }, job) => {
+    const declared = isTemplate(job) ? [] : declaredServices(job.TaskGroups);
+    const [deployment, listed, registered, explanation] = await Promise.all([
       get(`${route}/deployment`, { namespace }),
-      isTemplate(job) && settled(get("jobs", launched)),
+      isTemplate(job)
+        ? settled(get("jobs/health", launched))
+        : get(`${route}/allocations`, { ...newest, resources: declared.length > 0 }),
+      declared.some((each) => each.Provider === "nomad") ? instances(route, namespace) : [],
+      health.Wanted <= MOST_EXPLAINED
+        ? get(`${route}/explain`, { namespace, history: false })
+        : null,
     ]);
-    const size = sum(Object.values(summary.Summary).map((each) => each.Running + each.Starting));
-    const explanation =
-      size <= MOST_EXPLAINED && (await get(`${route}/explain`, { namespace, history: false }));
-    return { summary, deployment, children, explanation };
+    const all = [...registered, ...consulInstances(declared, listed)];
+    checks.of(declared, [...new Set(all.map((each) => each.AllocID))].slice(0, MOST_CHECKED));
+    const isPartial = new Set(all.map((each) => each.AllocID)).size < health.Ready;
+    const services = () => [
+      servicesCard(declared, all, {
+        proxies: proxiesFor(declared, namespace),
+        withAllocation: true,
+        isPartial,
+      }),
+      checks.view({ withAllocation: true }),
+    ];
+    return { deployment, listed, explanation, services };
   };
-  return { watch: () => ({ route: `${route}/allocations`, query: newest }), load, view };
+  return { watch: () => ({ route: `${route}/health`, query: { namespace } }), load, view };
+}
+
+/** Some of them, and first those that do not pass. */
+async function instances(route, namespace) {
+  const some = (filter) => get(`${route}/services`, { namespace, per_page: NEWEST, filter });
+  return (await Promise.all(['Health != "passing"', 'Health == "passing"'].map(some))).flat();
 }
 
 export function noAllocations(job) {
@@ -39,15 +70,17 @@ export function noAllocations(job) {
   return empty("No allocations", "The Explain tab says what the job is waiting for.");
 }
 
-function view(answer, job, { summary, deployment, children, explanation }) {
+function view({ body: health }, job, { deployment, listed, explanation, services }) {
   const isNews = deployment && (isActive(deployment) || deployment.Status === "failed");
   return [
-    explanation && causes(explanation),
+    health.Orphaned && note("warn", `The job that launched this one, ${job.ParentID}, is gone.`),
+    causes(explanation, health),
     card({}, details(job), about(job.UI)),
     isNews && rollout(deployment),
+    groups(job, health),
+    services(),
+    isTemplate(job) ? launches(job, listed) : allocations(job, listed),
     explanation && situation(job, explanation),
-    groups(job, summary),
-    isTemplate(job) ? launches(job, children) : allocations(job, answer.body),
     Object.keys(job.Meta ?? {}).length > 0 && card({ title: "Metadata" }, pairsTable(job.Meta)),
   ];
 }
@@ -59,7 +92,7 @@ function details(job) {
     Namespace: job.Namespace,
     Name: job.Name !== job.ID && job.Name,
     Type: kindOf(job),
-    Schedule: schedule && code(schedule.join(", ")),
+    Schedule: schedule && [code(schedule.join(", ")), ` in ${job.Periodic.TimeZone || "UTC"}`],
     Version: job.Version,
     Priority: job.Priority,
     Datacenters: job.Datacenters.join(", "),
@@ -82,13 +115,14 @@ function situation(job, { Job }) {
   return card({ title: "Situation", actions }, h("div.stack", sentences(Job)));
 }
 
-function groups(job, { Summary }) {
+function groups(job, { Groups }) {
   const total = (group, name) => sum(group.Tasks.map((task) => task.Resources?.[name] ?? 0));
   const columns = {
     "Group.name": (group) => group.Name,
-    "Count.number": (group) => group.Count,
-    "Allocations.third":
-      !isTemplate(job) && ((group) => summaryBar([Summary[group.Name] ?? []].flat())),
+    "Count.number.optional": (group) => group.Count,
+    "Copies.third":
+      !isTemplate(job) &&
+      (({ Name }) => (Object.hasOwn(Groups, Name) ? copiesBar(Groups[Name]) : muted("none"))),
     Tasks: (group) => group.Tasks.map((task) => task.Name).join(", "),
     "CPU each.number": (group) => megahertz(total(group, "CPU")),
     "Memory each.number": (group) => bytes(total(group, "MemoryMB") * MIB),
@@ -108,7 +142,7 @@ function allocations(job, newest) {
 function launches(job, children) {
   const advice = job.Periodic
     ? "Wait for its schedule, or launch it now."
-    : ["Start one with ", code("steppe job dispatch"), "."];
+    : ["Dispatch it, here or with ", code("steppe job dispatch"), "."];
   const search = new URLSearchParams({ search: `${job.ID}/`, namespace: job.Namespace });
   return card(
     { title: "Latest launches", actions: link(`/ui/jobs?${search}`, "All launches") },
