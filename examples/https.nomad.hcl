@@ -6,6 +6,11 @@ variable "greeting" {
   default = "Hello over HTTPS"
 }
 
+variable "host" {
+  type    = string
+  default = "hello.localhost"
+}
+
 job "https" {
   group "web" {
     network {
@@ -23,7 +28,7 @@ job "https" {
       port     = "http"
 
       ingress {
-        host = "hello.localhost"
+        host = var.host
       }
 
       check {

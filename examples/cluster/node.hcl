@@ -5,7 +5,7 @@ data_dir = "/var/lib/steppe"
 client {
   enabled    = true
   servers    = ["10.0.0.1"]
-  join_token = "" # from "steppe acl token create -type=management -ttl=1h" on the server
+  join_token = "" # from "steppe node intro create" on the server
 }
 
 # Runs programs with no isolation, as the agent's user. The docker and exec drivers need no setting.

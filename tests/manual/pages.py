@@ -3,21 +3,34 @@
 import re
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+GENERATED = "*This page is generated from the code by `python -m tests.manual.reference`.*"
+HAND_WRITTEN = [page for page in PAGES if not page.read_text().startswith(GENERATED)]
 
-_FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^ *(?:<!-- ([^\n]*) -->\n *)?```(\w*)\n(.*?)^ *```$", re.M | re.DOTALL)
+
+
+class Block(NamedTuple):
+    place: str  # as `page.md:line`
+    comment: str  # the HTML comment on the line before it
+    language: str
+    text: str
 
 
 def prose(page):
     return _FENCED.sub("", page.read_text())
 
 
-def snippets(page, language):
-    """Each one's place, as `page.md:line`, and its text."""
+def blocks(page):
     text = page.read_text()
     for fenced in _FENCED.finditer(text):
-        if fenced[1] == language:
-            line = text.count("\n", 0, fenced.start()) + 1
-            yield f"{page.name}:{line}", textwrap.dedent(fenced[2])
+        line = text.count("\n", 0, fenced.start()) + 1
+        yield Block(f"{page.name}:{line}", fenced[1] or "", fenced[2], textwrap.dedent(fenced[3]))
+
+
+def snippets(page, language):
+    """Each one's place and text."""
+    return [(each.place, each.text) for each in blocks(page) if each.language == language]

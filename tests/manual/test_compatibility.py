@@ -1,4 +1,4 @@
-"""docs/compatibility.md names what the code has, and nothing else."""
+"""docs/reference/compatibility.md agrees with the code."""
 
 import os
 import re
@@ -9,35 +9,33 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from steppe.agent.config import read_config
-from steppe.agent.settings import Settings
-from steppe.api.table import ROUTES, UNSUPPORTED_ROUTES
+from steppe.api.table import ROUTES
 from steppe.checker.advice import DIFFERENCES
 from steppe.cli.catalog import COMMANDS
 from steppe.jobspec import support
 from steppe.jobspec.schema.job import JOB
 from steppe.jobspec.schema.shapes import Argument, Nested
-from tests.manual.pages import PAGES, ROOT
+from tests.manual.pages import ROOT
+from tests.manual.reference import setting_defaults
 
 PRESENT = ("Supported", "Different", "Steppe's own")
 
 
-def rows(section, separator):
+def rows(section):
     """Each status, name and row. The names are the code in the column that a status heads."""
-    page = (ROOT / "docs/compatibility.md").read_text()
+    page = (ROOT / "docs/reference/compatibility.md").read_text()
     text = page.split(f"\n## {section}\n")[1].split("\n## ")[0]
     for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
         head, _, *body = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
         (status,) = {*PRESENT, "Absent"}.intersection(head)
         for row in (dict(zip(head, cells, strict=True)) for cells in body):
-            within = row.get("In", "").strip("`")
             for name in re.findall(r"`(.+?)`", row[status]):
-                yield status, f"{within}{separator}{name}" if within else name, row
+                yield status, name, row
 
 
-def listed(section, separator=" "):
+def listed(section):
     names = defaultdict(set)
-    for status, name, _ in rows(section, separator):
+    for status, name, _ in rows(section):
         names[status].add(name)
     return {name for status in PRESENT for name in names[status]}, names["Absent"]
 
@@ -51,7 +49,7 @@ def assert_in_step(patterns, real, where, also_allowed=()):
         *(f"add `{name}` to {where}" for name in sorted(missing)),
         *(f"take `{name}` out of {where}" for name in sorted(stale)),
     ]
-    assert not advice, "In docs/compatibility.md:\n" + "\n".join(advice)
+    assert not advice, "In docs/reference/compatibility.md:\n" + "\n".join(advice)
 
 
 def members(shape, within, unopened):
@@ -76,7 +74,7 @@ def test_job_blocks():
 
 
 def test_whatever_check_calls_different_is_listed_so():
-    both = [*rows("Job files", " "), *rows("Agent settings", ".")]
+    both = [*rows("Job files"), *rows("Agent settings")]
     different = {name for status, name, _ in both if status == "Different"}
     assert_in_step(different, DIFFERENCES, 'a table "Different"', also_allowed=different)
 
@@ -86,62 +84,33 @@ def test_what_jobs_are_warned_of(outcome):
     gaps = [gap for gap in support._UNSUPPORTED if gap.blocks == ("not placed" in outcome)]
     names = {
         name
-        for status, name, row in rows("Job files", " ")
+        for status, name, row in rows("Job files")
         if status == "Absent" and row["Outcome"].startswith(outcome)
     }
     assert_in_step(names, {gap.name.format("NAME") for gap in gaps}, f'the rows "{outcome}"')
 
 
-def settings_read(monkeypatch):
-    """What an agent asks its configuration for: single settings, and blocks of users' names."""
-    asked, inside = set(), Settings._inside
-    monkeypatch.setattr(Settings, "_inside", lambda self: asked.add(self._block) or inside(self))
-    given = {
-        ("data_dir",): "/var/lib/steppe",
-        ("server", "enabled"): True,
-        ("server", "etcd", "endpoints"): ("http://127.0.0.1:2379",),
-        ("server", "etcd", "key_file"): "cluster.key",
-    }
-    read_config(settings := Settings.load([], given, {}))
-    opened = {key[:-1] for key in settings._read}
-    return {".".join(key) for key in settings._read | asked - opened}
+def assert_real(names, real):
+    stale = [each for each in names if not any(fnmatchcase(name, each) for name in real)]
+    assert names and not stale, f"Take these out of compatibility.md: {stale}"
 
 
-def test_agent_settings(monkeypatch):
-    present, absent = listed("Agent settings", ".")
-    read = settings_read(monkeypatch)
-    assert_in_step(present, read, '"Agent settings", as supported, different or Steppe\'s own')
-    built = [name for name in absent for key in read if f"{key}.".startswith(f"{name}.")]
-    assert not built, f"In docs/compatibility.md, these settings are no longer absent: {built}"
-
-
-def test_a_star_hides_no_setting_that_the_manual_leaves_out(monkeypatch):
-    words = set(re.findall(r"\w+(?:-\w+)+|\w+", " ".join(page.read_text() for page in PAGES)))
-    unnamed = sorted(key for key in settings_read(monkeypatch) if key.split(".")[-1] not in words)
-    assert not unnamed, f"Describe these settings on their block's page: {unnamed}"
-
-
-def paths(names):
-    """Whatever a parameter is called, and without a last one that stands for any path."""
-    return {re.sub(r"\{.*?\}|:\w+", ":id", name.removesuffix("/{rest*}")) for name in names}
+def test_agent_settings():
+    different, absent = listed("Agent settings")
+    real = setting_defaults()
+    assert_real(different, real)
+    built = [name for name in absent for key in real if f"{key}.".startswith(f"{name}.")]
+    assert not built, f"In compatibility.md, these settings are no longer absent: {built}"
 
 
 def test_routes():
-    present, absent = listed("Routes", "/")
-    served = {route.pattern for route in ROUTES}
-    lacking = {
-        f"{route.method} {route.pattern}" if route.pattern in served else route.pattern
-        for route in UNSUPPORTED_ROUTES
-    }
-    where = '"Routes", as supported, different or Steppe\'s own'
-    assert_in_step(paths(present), paths(served), where)
-    assert_in_step(paths(absent), paths(lacking), '"Routes", as absent')
+    different, _ = listed("Routes")
+    assert_real(different, {re.sub(r"\{(\w+)\*?\}", r":\1", each.pattern) for each in ROUTES})
 
 
 def test_commands():
-    present, _ = listed("Commands")
-    ours = {name for name, entry in COMMANDS.items() if entry.target}
-    assert_in_step(present, ours, '"Commands", as supported, different or Steppe\'s own')
+    different, _ = listed("Commands")
+    assert_real(different, COMMANDS)
 
 
 def nomad_commands(group=""):

@@ -1,4 +1,4 @@
-"""Every link in the manual leads somewhere, and the README leads to every page."""
+"""Every link in the manual leads somewhere, and the index leads to every page."""
 
 import re
 
@@ -29,6 +29,7 @@ def test_links_lead_to_a_file_and_a_heading():
     assert not broken, "\n".join(broken)
 
 
-def test_the_readme_links_to_every_page():
-    readme = ROOT / "README.md"
-    assert set(PAGES) - {file for file, _ in links(readme)} == {readme}
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    pages = set(ROOT.glob("docs/**/*.md"))
+    assert pages - {file for file, _ in links(index)} == {index}

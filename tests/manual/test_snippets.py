@@ -3,7 +3,6 @@
 import re
 import shlex
 
-import click
 import pytest
 
 from steppe import hcl
@@ -16,9 +15,9 @@ from steppe.cli.files.specfile import read_namespace
 from steppe.jobspec.admit import admit
 from steppe.jobspec.parse import parse_job
 from steppe.model.errors import Invalid
-from tests.manual.pages import PAGES, prose, snippets
+from tests.manual.pages import HAND_WRITTEN, prose, snippets
 
-HCL = dict(each for page in PAGES for each in snippets(page, "hcl"))
+HCL = dict(each for page in HAND_WRITTEN for each in snippets(page, "hcl"))
 
 
 def as_job(file):
@@ -86,13 +85,12 @@ def mistake_in(words):
     if not COMMANDS[name].target:
         is_placeholder = not words or words[0].isupper() or words[0] == "-help"
         return None if is_placeholder else f'"steppe {name}" has no command "{words[0]}"'
-    options = [each for each in load(name).params if isinstance(each, click.Option)]
-    known = {"-help", *(flag for each in options for flag in each.opts)}
+    known = {"-help", *(each.flag for each in load(name).options)}
     flags = {word.partition("=")[0] for word in words if re.match(r"-[a-z]", word)}
     return f'"steppe {name}" has no flag {flags - known}' if flags - known else None
 
 
 def test_commands_and_their_flags_exist():
-    lines = [(page, words) for page in PAGES for words in command_lines(page)]
+    lines = [(page, words) for page in HAND_WRITTEN for words in command_lines(page)]
     mistakes = [f"{page.name}: {found}" for page, words in lines if (found := mistake_in(words))]
     assert lines and not mistakes, "\n".join(mistakes)
