@@ -31,7 +31,7 @@ class Integration:
         self.node, self.allocs = node, allocs
 
     def hooks_for(self, alloc: AllocContext) -> Hooks:
-        """Override it to load hooks on first use. The choice may depend only on the group."""
+        """Override it to leave out what the group, or its type of job, has no use for."""
         return Hooks(self.group_hooks, self.task_hooks)
 
     async def start(self) -> None:

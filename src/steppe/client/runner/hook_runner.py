@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import takewhile
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from steppe.base.loops import retry_forever
 from steppe.client.context.alloc import AllocContext
@@ -13,6 +13,8 @@ from steppe.client.context.task import TaskContext
 from steppe.client.runner.hooks import hooks_of
 from steppe.drivers.driver import LaunchSpec
 from steppe.model.job import TaskGroup
+
+_Work: TypeAlias = dict[object, Callable[[], Awaitable[None]]]  # each hook's `run`
 
 
 class HookRunner:
@@ -49,17 +51,20 @@ class HookRunner:
         return spec
 
     async def run_group_hooks(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            for hook in (s for s in self._hooks.group if type(s).run is not GroupHook.run):
-                tasks.create_task(self._supervised(hook, partial(hook.run, self._alloc)))
-            await _cancellation()
+        def work() -> _Work:
+            own = (each for each in self._hooks.group if type(each).run is not GroupHook.run)
+            return {each: partial(each.run, self._alloc) for each in own}
+
+        await self._run_chosen(work)
 
     async def run_task_hooks(self, ctx: TaskContext) -> NoReturn:
         ctx = TaskContext(ctx.alloc, ctx.name, partial(self.describe, ctx))
-        async with asyncio.TaskGroup() as tasks:
-            for hook in (s for s in self._hooks.task if type(s).run is not TaskHook.run):
-                tasks.create_task(self._supervised(hook, partial(hook.run, ctx)))
-            await _cancellation()
+
+        def work() -> _Work:
+            own = (each for each in self._hooks.task if type(each).run is not TaskHook.run)
+            return {each: partial(each.run, ctx) for each in own}
+
+        await self._run_chosen(work)
 
     async def tear_down_task(self, ctx: TaskContext, scope: Scope) -> None:
         for hook in reversed(self._hooks.task):
@@ -94,10 +99,15 @@ class HookRunner:
             logs=task.log_config,
         )
 
-    async def _supervised(self, hook: object, work: Callable[[], Awaitable[None]]) -> None:
-        await retry_forever(f"hook {type(hook).__name__}", work, f"allocation {self._alloc.id}")
-
-
-async def _cancellation() -> NoReturn:
-    while True:
-        await asyncio.Event().wait()
+    async def _run_chosen(self, work: Callable[[], _Work]) -> NoReturn:
+        """Run each hook once. An update in place may add some, as for a group's first service."""
+        alloc, started = self._alloc, set[object]()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                group = alloc.desired.group
+                for hook, run in work().items():
+                    if hook not in started:
+                        started.add(hook)
+                        name = f"hook {type(hook).__name__}"
+                        tasks.create_task(retry_forever(name, run, f"allocation {alloc.id}"))
+                await alloc.until(lambda: alloc.desired.group is not group)  # noqa: B023

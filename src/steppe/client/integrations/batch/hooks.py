@@ -42,7 +42,7 @@ class InputsAndOutputs(TaskHook):
 
 class PeakMemory(TaskHook):
     async def run(self, ctx: TaskContext) -> None:
-        if not ctx.alloc.desired.job.is_batch or RUNS in ctx.alloc.node.missing_on_servers:
+        if RUNS in ctx.alloc.node.missing_on_servers:
             return
         pause = _FIRST_SAMPLE_SECONDS
         while True:
@@ -63,7 +63,7 @@ class KeepLogs(GroupHook):
 
     async def teardown(self, alloc: AllocContext) -> None:
         host, state = alloc.node.host, alloc.state
-        if not (host.log_archive and alloc.desired.job.is_batch) or state.logs_purged:
+        if not host.log_archive or state.logs_purged:
             return
         has_failed = state.timed_out or any(each.state.failed for each in state.tasks.values())
         ended = state.ending.since if state.ending else alloc.now()

@@ -4,7 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from steppe.client.context.alloc import Allocs
+from steppe.client.context.alloc import AllocContext, Allocs
+from steppe.client.context.hooks import Hooks
 from steppe.client.context.integration import Integration
 from steppe.client.integrations.batch.hooks import InputsAndOutputs, KeepLogs, PeakMemory
 from steppe.client.node.node import LocalNode
@@ -12,14 +13,17 @@ from steppe.model.errors import Unavailable
 from steppe.model.time import SECOND
 from steppe.protocol.calls import Answering, Done, DropLogs
 
+_OF_BATCH_WORK = Hooks([KeepLogs()], [InputsAndOutputs(), PeakMemory()])
+_OF_SERVICES = Hooks(task=[InputsAndOutputs()])
+
 
 class BatchIntegration(Integration):
-    group_hooks = (KeepLogs(),)
-    task_hooks = (InputsAndOutputs(), PeakMemory())
-
     def __init__(self, node: LocalNode, allocs: Allocs) -> None:
         super().__init__(node, allocs)
         self.calls = {DropLogs: self._drop_logs}
+
+    def hooks_for(self, alloc: AllocContext) -> Hooks:
+        return _OF_BATCH_WORK if alloc.desired.job.is_batch else _OF_SERVICES
 
     async def run(self) -> None:
         while archive := self.node.host.log_archive:

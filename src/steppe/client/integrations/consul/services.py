@@ -1,6 +1,7 @@
 """The part of the Consul integration that only a node which is to use Consul has."""
 
 from steppe.client.context.alloc import AllocContext, Allocs
+from steppe.client.context.hooks import Hooks
 from steppe.client.context.integration import Integration
 from steppe.client.integrations.consul.alloc_services import AllocServices
 from steppe.client.integrations.consul.checks import ConsulChecks, ConsulEvents
@@ -31,6 +32,9 @@ class ConsulServices(Integration):
         self.catalog = ConsulCatalog()
         self.group_hooks = ConsulChecks(), ConsulEvents()
         self._publish_attributes()
+
+    def hooks_for(self, alloc: AllocContext) -> Hooks:
+        return Hooks(self.group_hooks if alloc.desired.group.all_services else (), self.task_hooks)
 
     async def start(self) -> None:
         await self._consul.first_fingerprint()

@@ -2,8 +2,8 @@
 
 from typing import NoReturn
 
-from steppe.client.context.alloc import Allocs
-from steppe.client.context.hooks import Phase, TaskHook
+from steppe.client.context.alloc import AllocContext, Allocs
+from steppe.client.context.hooks import Hooks, Phase, TaskHook
 from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.services.checks import ProbeChecks
@@ -40,6 +40,9 @@ class ServicesIntegration(Integration):
     def __init__(self, node: LocalNode, allocs: Allocs) -> None:
         super().__init__(node, allocs)
         self.calls = {ReadChecks: self._read_checks}
+
+    def hooks_for(self, alloc: AllocContext) -> Hooks:
+        return super().hooks_for(alloc) if alloc.desired.group.all_services else Hooks()
 
     async def _read_checks(self, call: ReadChecks, channel: Answering) -> None:
         results = self.allocs.find(call.alloc_id).attachment(CheckResults)

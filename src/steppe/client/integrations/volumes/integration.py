@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from steppe.base.concurrency import together
 from steppe.client.context.alloc import AllocContext, Allocs
-from steppe.client.context.hooks import TaskHook
+from steppe.client.context.hooks import Hooks, TaskHook
 from steppe.client.context.integration import Integration
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.volumes.hooks import VolumeClaims, VolumeMounts, VolumeProvider
@@ -55,6 +55,11 @@ class VolumesIntegration(Integration):
         mounts = CsiMounts(self.node, self.allocs, host, plugins)
         self._has_csi.set()
         return _Csi(plugins, mounts)
+
+    def hooks_for(self, alloc: AllocContext) -> Hooks:
+        group = alloc.desired.group
+        has_use = group.volumes or group.csi_plugins or any(e.volume_mounts for e in group.tasks)
+        return super().hooks_for(alloc) if has_use else Hooks()
 
     async def start(self) -> None:
         self._host_volumes.load()
