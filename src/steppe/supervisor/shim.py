@@ -18,7 +18,7 @@ from steppe.supervisor.reaper import Reaper
 from steppe.supervisor.witness import Witness
 
 # Per shim. Each thread makes a fork slower.
-MAX_TASKS = 32
+MAX_TASKS = 64
 MAX_DESCRIPTORS = 2048  # a task takes up to 14, and a full shim still gets 16 requests
 
 
