@@ -15,8 +15,8 @@ class JobJsonCache:
         self._cache: SizedCache[JobKey, tuple[Job, msgspec.Raw]] = SizedCache(CACHE_BYTES)
 
     def of(self, job: Job) -> msgspec.Raw:
-        if (cached := self._cache.get(job.key)) and cached[0] is job:
+        if (cached := self._cache.get(key := job.key)) and cached[0] is job:
             return cached[1]
         text = msgspec.Raw(msgspec.json.encode(job))
-        self._cache.put(job.key, (job, text), 2 * len(text))  # it may be the job's last holder
+        self._cache.put(key, (job, text), 2 * len(text))  # it may be the job's last holder
         return text

@@ -6,7 +6,7 @@ import resource
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from steppe.api.app import API, CONNECTION_OPTIONS, Api, app_runner
 from steppe.api.errors import Overloaded, TooManyConnections, error_response
@@ -107,7 +107,7 @@ class _PortServer(web.Server):
         limiter, connection = self._limiter, http.protocol
         if connection not in limiter.admitted and (error := limiter.try_admit(connection)):
             return self._reject(http, error)
-        is_plain = http.raw_path.startswith(PREFIX) and "Expect" not in http.headers
+        is_plain = http.raw_path.startswith(PREFIX) and hdrs.EXPECT not in http.headers
         if is_plain and not self._api.rejection(http):
             return self._api.handle(http)
         return self._app(http)

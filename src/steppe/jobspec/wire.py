@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import not_
-from typing import Any, TypeAlias, TypeVar
+from types import NoneType, UnionType
+from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import msgspec
-from msgspec import inspect
 
 from steppe.jobspec.limits import MAX_DEPTH, MAX_VALUES, VALUES_PER_OBJECT
 from steppe.model.errors import Invalid, InvalidKind
-from steppe.model.record import Record
+from steppe.model.record import Record, field_types
 
 R = TypeVar("R", bound=Record)
 Document: TypeAlias = dict[str, Any]
@@ -25,16 +25,10 @@ Extras: TypeAlias = Mapping[type, type[Record]]
 _Path: TypeAlias = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_TYPE_INFO: dict[type, inspect.Type] = {}  # a cache for nested records, since inspecting is slow
 _LONGEST_STEP = 60
 _STORABLE = range(-(2**63), 2**63)
-_SCALARS: dict[type[inspect.Type], type] = {
-    inspect.StrType: str,
-    inspect.IntType: int,
-    inspect.BoolType: bool,
-}
 _NOUNS = {
-    type(None): "null",
+    NoneType: "null",
     str: "a string",
     int: "a whole number",
     float: "a number",
@@ -71,7 +65,7 @@ class JsonCleaner:
     def clean(self, document: object, kind: type[Record]) -> Document:
         return self._record(document, kind, ())
 
-    def _record(self, value: object, kind: type, path: _Path) -> Document:
+    def _record(self, value: object, kind: type[Record], path: _Path) -> Document:
         if not isinstance(value, dict):
             raise _mismatch(dict, value, path)
         fields, cleaned = _fields(kind, self._extras.get(kind)), {}
@@ -171,7 +165,7 @@ class _TypeReader:
     plain: Mapping[type, Callable[[Any], bool]]
 
     def or_null(self) -> "_TypeReader":
-        return replace(self, plain={**self.plain, type(None): not_})
+        return replace(self, plain={**self.plain, NoneType: not_})
 
 
 _PLAIN: dict[type, Callable[[Any], bool]] = {
@@ -182,29 +176,27 @@ _PLAIN: dict[type, Callable[[Any], bool]] = {
 _ANY = _TypeReader(JsonCleaner._anything, None, _PLAIN).or_null()
 
 
-def _reader_for(kind: inspect.Type) -> _TypeReader:
-    match kind:
-        case inspect.UnionType(types=options):
-            rest = [each for each in options if not isinstance(each, inspect.NoneType)]
-            return _reader_for(rest[0]).or_null() if len(rest) == 1 else _ANY
-        case inspect.StructType(cls=record):
-            _TYPE_INFO[record] = kind
-            return _TypeReader(JsonCleaner._record, record, {})
-        case inspect.CollectionType(item_type=item):
-            return _TypeReader(JsonCleaner._list, _reader_for(item), {})
-        case inspect.DictType(value_type=item):
-            return _TypeReader(JsonCleaner._map, _reader_for(item), {})
-    if wanted := _SCALARS.get(type(kind)):
-        return _TypeReader(JsonCleaner._scalar, wanted, {wanted: _PLAIN[wanted]})
-    return _ANY if isinstance(kind, inspect.AnyType) else replace(_ANY, plain=_PLAIN)
+def _reader_for(annotation: Any) -> _TypeReader:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        rest = [each for each in arguments if each not in (NoneType, msgspec.UnsetType)]
+        return _reader_for(rest[0]).or_null() if len(rest) == 1 else _ANY
+    if origin in (list, frozenset) or (origin is tuple and arguments[-1] is ...):
+        return _TypeReader(JsonCleaner._list, _reader_for(arguments[0]), {})
+    if origin in (dict, Mapping):
+        return _TypeReader(JsonCleaner._map, _reader_for(arguments[1]), {})
+    if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
+        return _TypeReader(JsonCleaner._record, annotation, {})
+    if annotation in _PLAIN:
+        return _TypeReader(JsonCleaner._scalar, annotation, {annotation: _PLAIN[annotation]})
+    return _ANY if annotation is Any else replace(_ANY, plain=_PLAIN)
 
 
 @cache
-def _fields(kind: type, extra: type | None) -> dict[str, tuple[str, _TypeReader]]:
+def _fields(kind: type[Record], extra: type[Record] | None) -> dict[str, tuple[str, _TypeReader]]:
     """A record's fields, each under its wire name and under that name in lower case."""
-    record = _TYPE_INFO.get(kind) or inspect.type_info(kind)
-    assert isinstance(record, inspect.StructType)
-    own = {each.encode_name: (each.encode_name, _reader_for(each.type)) for each in record.fields}
+    named = zip(kind.__struct_encode_fields__, field_types(kind).values(), strict=True)
+    own = {name: (name, _reader_for(annotation)) for name, annotation in named}
     own |= {name.lower(): field for name, field in own.items()}
     return own | _fields(extra, None) if extra else own
 

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 import msgspec
 from msgspec.structs import fields, replace
 
+from steppe.model.record import field_types
+
 T = TypeVar("T")
 R = TypeVar("R", bound=msgspec.Struct)
 
@@ -157,7 +159,7 @@ def _where_to_look(kind: type[msgspec.Struct], missing: Features) -> tuple[list[
         return is_record and any(_where_to_look(annotation, missing))
 
     own = [part for part in parts_of(kind) if part.feature in missing]
-    return own, [each.name for each in fields(kind) if leads_to_part(each.type)]
+    return own, [name for name, each in field_types(kind).items() if leads_to_part(each)]
 
 
 @cache

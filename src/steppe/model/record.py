@@ -1,5 +1,8 @@
 """The base of every record: frozen, and named on the wire as Nomad names it."""
 
+import inspect
+from typing import Any
+
 import msgspec
 
 _CAPITALS = "ACL CIDR CNI CPU CSI DNS GC GRPC HTTP ID IDs IP MB RSS SNI TG TLS TTL URL"
@@ -21,3 +24,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename=wire_name, gc=Fal
     The most numerous records have `omit_defaults`, which makes their defaults part of the stored
     format. The API shows those records through views that have every field.
     """
+
+
+def field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """The annotations of a struct's fields, in order. `msgspec.structs.fields` is much slower."""
+    written: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        written |= inspect.get_annotations(base, eval_str=True)
+    return {name: written[name] for name in kind.__struct_fields__}

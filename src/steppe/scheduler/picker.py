@@ -16,7 +16,7 @@ from steppe.model.allocation import Allocation
 from steppe.model.cluster import Algorithm, NodePoolScheduling
 from steppe.model.features import SHARED_METRICS
 from steppe.model.job import Job, TaskGroup
-from steppe.model.metrics import AllocMetric, NodeScore, PlacedMetric
+from steppe.model.metrics import AllocMetric, PlacedMetric
 from steppe.model.node import Node
 from steppe.scheduler.distinct import DistinctConstraints, UsageKey
 from steppe.scheduler.feasibility import CandidateNodes
@@ -29,6 +29,7 @@ from steppe.scheduler.resources import GroupResources
 from steppe.scheduler.scoring import RESCHEDULE_PENALTY, Scorer
 from steppe.scheduler.spread import SpreadValues
 from steppe.state.tables import State
+from steppe.state.usage import NodeUsage
 
 
 class NodeChoice(msgspec.Struct, frozen=True, gc=False):
@@ -106,13 +107,13 @@ class NodePicker:
             if self._with_room:
                 self._with_room.reconsider(self.scorer.spreads.values(node))
 
-    def metric_with(self, score: NodeScore) -> PlacedMetric:
+    def metric_on(self, node: Node, usage: NodeUsage, *, penalized: bool) -> PlacedMetric:
         """The metrics of a placement. Copies that scored the same share them, to save memory."""
+        terms = self.scorer.terms(node, usage, penalized=penalized)
         if SHARED_METRICS in self._builder.state.disabled_features:
-            return replace(self._unscored, scores=(score,))
-        terms = tuple(score.scores.values())
+            return replace(self._unscored, scores=(self.scorer.record(node.id, terms),))
         if not (metric := self._metrics.get(terms)):
-            metric = replace(self._unscored, scores=(replace(score, node_id=""),))
+            metric = replace(self._unscored, scores=(self.scorer.record("", terms),))
             self._metrics[terms] = metric
         return metric
 
@@ -274,13 +275,11 @@ class NodePicker:
         self._scored.add(node.id)
         if queue := self._queues.pop(node.id, None):
             self._advance(ranking, queue)
-        usage = self._builder.usage(node.id)
         if self._shortage(node):
             ranking.drop(node.id)
         else:
-            ranking.put(
-                node.id, self.scorer.spreads.values(node), self.scorer.node_score(node, usage)
-            )
+            score = self.scorer.node_score(node, self._builder.usage(node.id))
+            ranking.put(node.id, self.scorer.spreads.values(node), score)
 
     def _victims(self, node: Node) -> list[Allocation]:
         is_reserved = node.id in self._builder.reserved

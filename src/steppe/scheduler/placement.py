@@ -215,7 +215,6 @@ class _Placer:
             usage = usage.copy()
             for victim in pick.victims:
                 usage.add(victim.allocated_resources, -1)
-        score = picker.scorer.record(node, usage, penalized=node.id in request.penalized)
         reason = f"{request.cause} It was placed on node {node.name}, {self._why(request, pick)}."
         return Allocation(
             id=new_id(builder.rng),
@@ -230,7 +229,7 @@ class _Placer:
             job_modify_index=job.job_modify_index,
             job_create_index=job.create_index,
             allocated_resources=picker.resources.assign(node, usage, builder.rng),
-            metrics=picker.metric_with(score),
+            metrics=picker.metric_on(node, usage, penalized=node.id in request.penalized),
             decisions=(Decision(time=builder.now, reason=reason),),
             deployment_id=request.deployment_id,
             deployment_status=AllocDeploymentStatus(canary=True) if request.canary else None,

@@ -19,9 +19,8 @@ class Ranking:
         self._shared_score = shared_score
         self._costs: dict[str, float] = {}  # by node; a heap entry that differs is stale
         self._heaps: dict[SpreadValues, list[tuple[float, str]]] = defaultdict(list)
-        self._sharing: dict[tuple[int, str], list[SpreadValues]] = defaultdict(
-            list
-        )  # by each value
+        # By a block's number and a value: the keys of the heaps that have it.
+        self._sharing: dict[tuple[int, str], list[SpreadValues]] = defaultdict(list)
         self._bounds: dict[SpreadValues, float] = {}  # an entry of `_order` that differs is stale
         self._order: list[tuple[float, SpreadValues]] = []
 

@@ -16,6 +16,10 @@ from steppe.state.usage import NodeUsage
 
 RESCHEDULE_PENALTY = -1.0
 
+_TERMS = (
+    "binpack", "job-anti-affinity", "node-affinity", "node-reschedule-penalty", "allocation-spread",
+)  # fmt: skip
+
 
 class Scorer:
     """Scores nodes for one group. The highest sum of terms wins."""
@@ -74,18 +78,19 @@ class Scorer:
         spread = self.spreads.score(self.spreads.values(node))
         return spread + self.anti_affinity(node.id) + self._affinity(node)
 
-    def record(self, node: Node, usage: NodeUsage, *, penalized: bool) -> NodeScore:
-        """The score term by term, as it is stored in the allocation's metrics."""
-        scores = {
-            "binpack": self._binpack(node, usage),
-            "job-anti-affinity": self.anti_affinity(node.id),
-            "node-affinity": self._affinity(node),
-            "node-reschedule-penalty": RESCHEDULE_PENALTY if penalized else 0.0,
-        }
-        if self._is_spread:
-            scores["allocation-spread"] = _clamp(self.spreads.score(self.spreads.values(node)))
-        overall = _clamp(sum(scores.values()) / self._divisor)
-        return NodeScore(node_id=node.id, norm_score=overall, scores=scores)
+    def terms(self, node: Node, usage: NodeUsage, *, penalized: bool) -> tuple[float, ...]:
+        """The score term by term, in the order of `_TERMS`."""
+        penalty = RESCHEDULE_PENALTY if penalized else 0.0
+        own = self._binpack(node, usage), self.anti_affinity(node.id), self._affinity(node), penalty
+        if not self._is_spread:
+            return own
+        return *own, _clamp(self.spreads.score(self.spreads.values(node)))
+
+    def record(self, node_id: str, terms: tuple[float, ...]) -> NodeScore:
+        """The score as it is stored in an allocation's metrics."""
+        overall = _clamp(sum(terms) / self._divisor)
+        scores = dict(zip(_TERMS, terms, strict=False))
+        return NodeScore(node_id=node_id, norm_score=overall, scores=scores)
 
     def _binpack(self, node: Node, usage: NodeUsage) -> float:
         """From 0 to 1. The exponents favour a node whose CPU and memory fill up evenly."""

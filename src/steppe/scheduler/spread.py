@@ -75,8 +75,8 @@ class Spreads:
         return values
 
     def add(self, node: Node, times: int = 1) -> None:
-        for block in self._blocks:
-            block.used[block.value(node)] += times
+        for number, value in enumerate(self.values(node)):
+            self._blocks[number].used[value] += times
 
     def add_all(self, state: State, copies: Mapping[str, int]) -> None:
         for block in self._blocks if copies else ():

@@ -5,6 +5,8 @@ import contextlib
 
 import aiohttp
 import msgspec
+from aiohttp import hdrs
+from multidict import istr
 
 from steppe.api.access.owners import is_from_owner
 from steppe.api.context import ApiContext
@@ -18,6 +20,7 @@ from steppe.model.record import Record
 from steppe.protocol.headers import FOR_OTHERS, TOKEN_HEADER
 
 _ANSWER_SECONDS = 10
+_TOKEN = istr(TOKEN_HEADER)  # quicker to look up
 
 
 class ResolvedCaller(Record, frozen=True, kw_only=True):
@@ -33,9 +36,10 @@ class ResolvedCaller(Record, frozen=True, kw_only=True):
 def bearer_of(request: ApiRequest) -> str:
     """The request's token or JWT, from `X-Nomad-Token`, `Authorization` or a subprotocol."""
     headers = request.http.headers
-    scheme, _, credentials = headers.get("Authorization", "").partition(" ")
-    in_header = headers.get(TOKEN_HEADER) or credentials * (scheme.lower() == "bearer")
-    return in_header.strip() or offered_token(request.http)
+    if not (token := headers.get(_TOKEN, "")) and (given := headers.get(hdrs.AUTHORIZATION)):
+        scheme, _, credentials = given.partition(" ")
+        token = credentials if scheme.lower() == "bearer" else ""
+    return token.strip() or offered_token(request.http)
 
 
 def recognize(request: ApiRequest) -> None:

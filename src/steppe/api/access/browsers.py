@@ -7,11 +7,14 @@ import ipaddress
 import socket
 from functools import lru_cache
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from multidict import istr
 
 from steppe.api.context import ApiContext
 from steppe.api.router import PREFIX
 from steppe.model.errors import Forbidden
+
+_FETCH_SITE = istr("Sec-Fetch-Site")
 
 
 class BrowserGuard:
@@ -32,10 +35,10 @@ class BrowserGuard:
 
 
 def _is_from_another_site(http: web.BaseRequest) -> bool:
-    site = http.headers.get("Sec-Fetch-Site")
+    site = http.headers.get(_FETCH_SITE)
     if site == "same-origin":  # reliable even behind a proxy that rewrites Host
         return False
-    if (origin := http.headers.get("Origin")) is not None:
+    if (origin := http.headers.get(hdrs.ORIGIN)) is not None:
         return origin.partition("://")[2].lower() != http.host.lower()
     # An image or a link sends no Origin, and some GETs, such as `client/gc`, have effects.
     return site in ("cross-site", "same-site") and http.raw_path.startswith(PREFIX)
@@ -46,7 +49,7 @@ def _may_be_rebound(http: web.BaseRequest, names: frozenset[str]) -> bool:
 
     HTTPS is safe, since the agent has no certificate for the page's name.
     """
-    name = _name_in(http.headers.get("Host", "localhost"))
+    name = _name_in(http.headers.get(hdrs.HOST, "localhost"))
     if name in names or name.endswith(".localhost") or _address(name) or http.secure:
         return False
     listener = http.get_extra_info("sockname")

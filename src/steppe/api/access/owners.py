@@ -5,6 +5,7 @@ import logging
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
+from multidict import istr
 
 from steppe.api.context import ApiContext
 from steppe.auth import owner
@@ -15,7 +16,7 @@ from steppe.protocol.headers import FOR_OTHERS, FROM_SERVER_HEADER, OWNER_HEADER
 log = logging.getLogger(__name__)
 
 # A proxy that root runs calls on behalf of anyone, and says so with one of these.
-_PROXY_HEADERS = (*FOR_OTHERS, "Forwarded", "X-Forwarded-For", "X-Real-IP", "Via")
+_PROXY_HEADERS = [*map(istr, (*FOR_OTHERS, "Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"))]
 
 # By the task that serves the connection, so that the kernel is asked once for each.
 _owns_connection: WeakKeyDictionary[asyncio.Task[None], bool] = WeakKeyDictionary()

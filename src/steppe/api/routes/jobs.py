@@ -62,7 +62,7 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
 
     row_format: RowFormat[Job] = RowFormat(
         lambda job: job_stub(state, job, meta=meta),
-        lambda jobs: (meta, [state.summaries.get(job.key) for job in jobs]),
+        lambda jobs: (meta, [*map(state.summaries.get, map(state.jobs.key_of, jobs))]),
     )
     page = await listing.page_of(state.jobs, narrow)
     return with_loss_warning(request, listing.send(page, index, row_format))
