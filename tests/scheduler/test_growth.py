@@ -98,3 +98,21 @@ def test_a_step_of_a_drain():
         return calls
 
     assert_level(cost_at)
+
+
+@pytest.mark.parametrize("kind", ["service", "system"])
+def test_copies_that_were_stopped_for_good(kind):
+    def cost_at(size):
+        cluster = deployed(kind, size)
+        if kind == "system":
+            with mock.patch.object(cluster, "converge"):
+                for node_id in cluster.nodes()[5:]:
+                    cluster.do(drains.set_drain, node_id, DrainSpec())
+                    cluster.do(drains.converge, node_id)
+            cluster.converge()
+        else:
+            cluster.deploy(spec(kind, 5))
+        assert len(cluster.live()) == 5
+        return next_plan(cluster)[0]
+
+    assert_level(cost_at)

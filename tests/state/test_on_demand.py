@@ -33,6 +33,7 @@ def answers(state):
     slots = [
         (
             each.live,
+            each.stopped,
             {*each.others, *(e.id for g in each.steady.values() for e in g.by_slot.values())},
             {name: set(group.by_slot) for name, group in each.steady.items()},
         )

@@ -15,7 +15,7 @@ from steppe.state.tables import State
 
 
 class SkippedSlots(NamedTuple):
-    """A summary of a group's skipped slots. Each holds one steady allocation and nothing else."""
+    """A summary of a group's skipped slots. All that runs in each is one steady allocation."""
 
     total: int
     on_node: dict[str, int]  # how many skipped allocations each node has
@@ -59,14 +59,14 @@ def split_steady_system(
 
     def doubtful(group: TaskGroup, steady: SteadyAllocs[str], _: set[str]) -> set[str]:
         feasible, allows = candidates(group), feasibility_of(job, group).allows
-        found = set(filterfalse(steady.by_slot.__contains__, feasible))
-        for node_id in filterfalse(feasible.__contains__, steady.by_slot):
-            # One that only takes no new work, as in a drain, keeps what it has.
-            is_current = steady.by_slot[node_id].job_modify_index == job.job_modify_index
-            node = state.nodes.get(node_id)
-            if not (is_at_rest and is_current and node and allows(node)):
-                found.add(node_id)
-        return found
+
+        def may_stay(node_id: str) -> bool:
+            """A node that only takes no new work, as in a drain, keeps what it has."""
+            held, node = steady.by_slot.get(node_id), state.nodes.get(node_id)
+            is_current = held and held.job_modify_index == job.job_modify_index
+            return bool(is_at_rest and is_current and node and allows(node))
+
+        return set(filterfalse(may_stay, set(steady.by_slot).symmetric_difference(feasible)))
 
     return _split(state, job, classified, doubtful)
 
@@ -95,6 +95,8 @@ def _split(
             examined |= set(islice(in_line, group.update.max_parallel + group.update.canary + 1))
         slots = sorted(examined)
         to_examine += (held := list(filter(None, map(steady.by_slot.get, slots))))
+        for slot in slots if classified.stopped else ():
+            to_examine += classified.stopped.get((group.name, slot), {}).values()
         skipped[group.name] = _summary(steady, slots, held, earlier)
     return to_examine, skipped
 

@@ -79,7 +79,9 @@ class ClassifiedAllocs(Generic[S]):
 
     slot_of: Callable[[Allocation], S] = field(compare=False)
     steady: dict[str, SteadyAllocs[S]] = field(default_factory=dict)  # by group
-    # By ID: those that are not steady, and any second steady allocation in a slot.
+    # By group and slot, and then by ID. They matter only to whatever fills their slot next.
+    stopped: dict[tuple[str, S], dict[str, Allocation]] = field(default_factory=dict)
+    # By ID: those that are neither steady nor stopped, and any second steady one in a slot.
     others: dict[str, Allocation] = field(default_factory=dict)
     # The number of live allocations, by the job's create index and modify index.
     live: dict[tuple[int, int], int] = field(default_factory=dict)
@@ -105,6 +107,10 @@ class ClassifiedAllocs(Generic[S]):
         return is_same and old.id not in self.others and _is_steady(old) and _is_steady(new)
 
     def _add(self, allocation: Allocation) -> None:
+        if _is_stopped(allocation):
+            key = allocation.task_group, self.slot_of(allocation)
+            self.stopped.setdefault(key, {})[allocation.id] = allocation
+            return
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), 1)
         if _is_steady(allocation):
@@ -120,6 +126,11 @@ class ClassifiedAllocs(Generic[S]):
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
         group, slot = allocation.task_group, self.slot_of(allocation)
+        if _is_stopped(allocation):
+            del self.stopped[group, slot][allocation.id]
+            if not self.stopped[group, slot]:
+                del self.stopped[group, slot]
+            return
         seconds = self._seconds.get((group, slot), {})
         if self.others.pop(allocation.id, None):
             seconds.pop(allocation.id, None)
@@ -156,10 +167,12 @@ def _is_steady(allocation: Allocation) -> bool:
     )
 
 
-def _is_superseded(allocation: Allocation) -> bool:
-    """Whether it has been replaced, and no decision waits for a report about it."""
-    return (
-        allocation.desired_status != "run"
-        and bool(allocation.next_allocation)
-        and not (allocation.silent_since or allocation.returning or allocation.is_canary)
+def _is_stopped(allocation: Allocation) -> bool:
+    """Whether it is no longer wanted, and no decision waits for a report about it."""
+    return allocation.desired_status != "run" and not (
+        allocation.silent_since or allocation.returning or allocation.is_canary
     )
+
+
+def _is_superseded(allocation: Allocation) -> bool:
+    return bool(allocation.next_allocation) and _is_stopped(allocation)
