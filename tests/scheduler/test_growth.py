@@ -116,3 +116,20 @@ def test_copies_that_were_stopped_for_good(kind):
         return next_plan(cluster)[0]
 
     assert_level(cost_at)
+
+
+def test_a_completion_in_a_batch_job_that_has_room_for_few_of_its_copies():
+    def cost_at(size):
+        cluster = Cluster(machine("n", memory=1000))
+        cluster.submit(job(group(count=size), type="batch"))
+        for _ in range(size // 2):
+            cluster.report(cluster.live()[0], "complete")
+        with mock.patch.object(cluster, "converge"):
+            cluster.report(cluster.live()[0], "complete")
+        calls, plan = next_plan(cluster)
+        assert [each.index for each in plan.placed] == [size // 2 + 3]
+        left = size // 2 - 4
+        assert (plan.queued["g"], plan.failed["g"].coalesced_failures) == (left, left - 1)
+        return calls
+
+    assert_level(cost_at)

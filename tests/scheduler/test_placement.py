@@ -327,5 +327,5 @@ def test_a_long_plan_yields_and_scores_only_the_nodes_that_change(monkeypatch):
     monkeypatch.setattr(Scorer, "node_score", lambda *args: scored.append(1) or node_score(*args))
     spec = job(group(count=2000, spreads=(Spread(attribute="${node.datacenter}"),)))
     evaluation = cluster.do(jobs.release, replace(spec, type="batch"), "job-register").evaluation
-    assert len(list(cluster.plan_for(evaluation))) == 11  # mostly to place, about 250 at a time
+    assert len(list(cluster.plan_for(evaluation))) == 10  # mostly to place, about 250 at a time
     assert 1000 < len(scored) <= 1000 + 2000

@@ -23,7 +23,7 @@ def some_allocation(number, rng):
         deployment_id="d",
         deployment_status=AllocDeploymentStatus(healthy=rng.choice([True, True, False, None])),
         desired_status=rng.choice(["run", "run", "run", "stop"]),
-        client_status=rng.choice(["running", "running", "pending", "failed"]),
+        client_status=rng.choice(["running", "running", "pending", "failed", "complete"]),
         desired_transition=DesiredTransition(migrate=rng.random() < 0.2),
     )
 
@@ -34,6 +34,7 @@ def answers(state):
         (
             each.live,
             each.stopped,
+            each.completed,
             {*each.others, *(e.id for g in each.steady.values() for e in g.by_slot.values())},
             {name: set(group.by_slot) for name, group in each.steady.items()},
         )

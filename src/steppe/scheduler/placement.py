@@ -1,7 +1,8 @@
 """Turns placement requests into allocations: picks a node, checks the quota, records the reason."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import attrgetter
 
 import msgspec
@@ -64,9 +65,16 @@ class PlacementRequest(msgspec.Struct, frozen=True, gc=False):
 
 
 def place(
-    builder: PlanBuilder, name: str, requests: Sequence[PlacementRequest], limit: int | None = None
+    builder: PlanBuilder,
+    name: str,
+    requests: Sequence[PlacementRequest],
+    limit: int | None = None,
+    like_last: Iterable[PlacementRequest] = (),
 ) -> Steps[None]:
-    """Place each request that finds a node, up to `limit` for each job version."""
+    """Place each request that finds a node, up to `limit` for each job version.
+
+    Those in `like_last` fare as the last request does, so none is taken once one has missed.
+    """
     if builder.hold and requests:
         builder.unplaced[name] += [request.kind for request in requests[:limit]]
         builder.waiting.append(f'Group "{name}" waits its turn: {builder.hold}.')
@@ -79,9 +87,8 @@ def place(
         assert group
         candidates = yield from builder.find_candidates(batch[0].job, group)
         if candidates.nodes:
-            yield from _Placer(builder, batch[0].job, group, candidates).place(
-                batch, limit or len(batch)
-            )
+            placer = _Placer(builder, batch[0].job, group, candidates)
+            yield from placer.place(batch, limit, like_last if batch[-1] is requests[-1] else ())
         elif missed := [each for each in batch if not each.slot.node_id][: limit or None]:
             _record_unplaced(builder, name, missed, candidates.metric)
 
@@ -89,11 +96,10 @@ def place(
 def _record_unplaced(
     builder: PlanBuilder, name: str, missed: Sequence[PlacementRequest], metric: AllocMetric
 ) -> None:
-    unplaced = builder.unplaced[name]
-    unplaced += [request.kind for request in missed]
+    builder.unplaced[name] += [request.kind for request in missed]
     earlier = (request.previous for request in missed)
     builder.lacks_replacement |= any(each and builder.is_current(each) for each in earlier)
-    builder.failed[name] = replace(metric, coalesced_failures=len(unplaced) - 1)
+    builder.failed[name] = metric
 
 
 class _Placer:
@@ -108,17 +114,24 @@ class _Placer:
         # The limits that the first rejected allocation exceeded.
         self._over_quota: list[str] = []
 
-    def place(self, requests: Sequence[PlacementRequest], limit: int) -> Steps[None]:
+    def place(
+        self,
+        requests: Sequence[PlacementRequest],
+        limit: int | None,
+        like_last: Iterable[PlacementRequest],
+    ) -> Steps[None]:
         missed = []
-        for request in requests:
-            if not limit:
+        for number, request in enumerate(chain(requests, like_last), 1):
+            if limit == 0:
                 return
             if self._group.volumes:
                 yield from self._follow_volumes(request)
             if self._attempt(request):
-                limit -= 1
+                limit = limit and limit - 1
             elif not request.slot.node_id or self._counts_as_failure(request):
                 missed.append(request)
+                if number >= len(requests):
+                    break
             if self._builder.pacer.should_yield(PLACEMENT_COST):
                 yield
         if missed := missed[:limit]:

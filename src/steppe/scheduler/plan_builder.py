@@ -299,8 +299,8 @@ class PlanBuilder:
         counts: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for group in self.job.task_groups:
             name, of_group = group.name, counts[group.name]
-            for kind in self._placed_kinds[name] + self.unplaced[name]:
-                of_group[kind] += 1
+            kinds = self._placed_kinds[name] + self.unplaced[name]
+            of_group |= {kind: kinds.count(kind) for kind in set(kinds)}
             of_group["preemptions"] = self._preemptions[name]
         for name, skipped in self.skipped.items():
             counts[name]["ignore"] = skipped.total

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from operator import length_hint
+
+from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
@@ -34,12 +37,15 @@ def reconcile(builder: PlanBuilder, group: TaskGroup) -> Steps[None]:
             return
     rollout = Rollout(builder, group)
     successors = settle_successors(builder, group, rollout)
-    slots = yield from regular_slots(builder, group)
+    slots, unused = yield from regular_slots(builder, group)
+    # Unused slots differ only in their volumes and versions. Otherwise the first speaks for all.
+    listed = len(unused) if group.volumes or rollout.hold_reason else 1
+    slots = chain(slots, (Slot((), index) for index in unused[:listed]))
     if rollout.canaries and not builder.is_system:
         outdated = yield from find_outdated(builder, group)
         slots = chain(slots, canary_slots(builder, group, rollout.canaries, outdated.destructive))
 
-    held = yield from _fill(builder, group, rollout, slots, successors)
+    held = yield from _fill(builder, group, rollout, slots, unused[listed:], successors)
 
     # An allocation on a disconnected node is not in `held`, so it is not updated.
     in_place, destructive = yield from find_outdated(builder, group)
@@ -57,9 +63,13 @@ def _fill(
     group: TaskGroup,
     rollout: Rollout,
     slots: Iterable[Slot],
+    alike: range,
     successors: dict[str, Allocation],
 ) -> Steps[dict[str, Slot]]:
-    """Place what the slots lack. Returns the others, by the ID of their allocation."""
+    """Place what the slots lack. Returns the others, by the ID of their allocation.
+
+    `alike` has the indexes of further slots, which are like the last one.
+    """
     filler, requests = EmptySlotFiller(builder, group, rollout), []
     held: dict[str, Slot] = {}
     for slot in slots:
@@ -71,7 +81,10 @@ def _fill(
             requests.append(next_attempt(builder, group, rollout, kept, successors.get(kept.id)))
         else:
             held[kept.id] = slot
-    yield from place(builder, group.name, list(filter(None, requests)))
+    untried = iter(alike)
+    more = filter(None, (filler.request(Slot((), index)) for index in untried))
+    yield from place(builder, group.name, list(filter(None, requests)), like_last=more)
+    builder.unplaced[group.name] += ["place"] * length_hint(untried)
     return held
 
 
@@ -182,6 +195,7 @@ def _report_failure(builder: PlanBuilder, group: TaskGroup) -> None:
             builder.failed[name] = metric
     if failure := builder.failed.get(name):
         unplaced = len(builder.unplaced[name])
+        builder.failed[name] = replace(failure, coalesced_failures=max(unplaced - 1, 0))
         what = f"a node for {pluralize(unplaced, 'allocation')}" if unplaced else "a node to run on"
         if failure.quota_exhausted:
             builder.waiting.append(

@@ -1,6 +1,7 @@
 """A shortcut for large jobs: finds the slots that need no change, so that a plan can skip them."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,18 +10,19 @@ from steppe.model.allocation import Allocation
 from steppe.model.job import Job, TaskGroup
 from steppe.model.node import Node
 from steppe.scheduler.feasibility import feasibility_of
-from steppe.state.classified_allocs import ClassifiedAllocs, S, SteadyAllocs
+from steppe.state.classified_allocs import BySlot, ClassifiedAllocs, S, SteadyAllocs
 from steppe.state.counts import add_count
 from steppe.state.tables import State
 
 
 class SkippedSlots(NamedTuple):
-    """A summary of a group's skipped slots. All that runs in each is one steady allocation."""
+    """A summary of a group's skipped slots: each has one steady allocation, or its work is done."""
 
-    total: int
-    on_node: dict[str, int]  # how many skipped allocations each node has
+    total: int  # of the steady allocations
+    on_node: dict[str, int]  # how many of those each node has
     unskipped: list[Any]  # the other slots: indexes or, in a system job, the IDs of nodes
     outdated: int  # how many skipped allocations still run the earlier version
+    end: int  # indexes from this one on have no allocation, and are left out of `unskipped`
 
 
 Split: TypeAlias = tuple[list[Allocation], dict[str, SkippedSlots]]  # those to examine; by group
@@ -32,14 +34,17 @@ class FullPassNeeded(Exception):
 
 def split_steady(state: State, job: Job) -> Split | None:
     """For a service or batch job. None if nothing can be skipped."""
+    classified = state.classified_allocs[job.key]
 
     def doubtful(group: TaskGroup, steady: SteadyAllocs[int], examined: set[int]) -> set[int]:
-        known = len(steady.by_slot) + sum(each not in steady.by_slot for each in examined)
-        if known - sum(each >= group.count for each in examined) == group.count:
+        held, done = steady.by_slot, _done(job, classified, group.name)
+        end = min(classified.ends.get(group.name, 0), group.count)
+        unexamined = (len(each) - sum(map(each.__contains__, examined)) for each in (held, done))
+        if sum(unexamined) + sum(each < end for each in examined) == end:
             return set()
-        return set(filterfalse(steady.by_slot.__contains__, range(group.count)))
+        return set(filterfalse(held.__contains__, filterfalse(done.__contains__, range(end))))
 
-    return _split(state, job, state.classified_allocs[job.key], doubtful)
+    return _split(state, job, classified, doubtful)
 
 
 def split_steady_system(
@@ -78,16 +83,23 @@ def _split(
     doubtful: Callable[[TaskGroup, SteadyAllocs[S], set[S]], set[S]],
 ) -> Split | None:
     """`doubtful` gives further slots that need a look, such as the empty ones."""
-    if not classified.steady or job.stop or job.is_template:
+    if not (classified.steady or classified.completed) or job.stop or job.is_template:
         return None
     earlier = [version for _, version in classified.live if version != job.job_modify_index]
     if earlier and not _is_simple_rollout(state, job, classified, earlier):
         return None
     to_examine, skipped = list(classified.others.values()), {}
+    for (name, _), by_slot in classified.completed.items():
+        if by_slot is not _done(job, classified, name):
+            to_examine += _in_slots(by_slot, by_slot)
+    unsettled: dict[str, set[S]] = defaultdict(set)
+    for each in to_examine:
+        unsettled[each.task_group].add(classified.slot_of(each))
     for group in job.task_groups:
-        steady = classified.steady.get(group.name) or SteadyAllocs()
-        others = (each for each in classified.others.values() if each.task_group == group.name)
-        examined = {*map(classified.slot_of, others), *steady.beyond(group.count)}
+        name = group.name
+        steady, done = classified.steady.get(name) or SteadyAllocs(), _done(job, classified, name)
+        examined = unsettled[name].union(steady.beyond(group.count))
+        examined |= done.keys() & steady.by_slot.keys()
         examined |= doubtful(group, steady, examined)
         if earlier and group.update:
             examined |= steady.unproven
@@ -95,10 +107,18 @@ def _split(
             examined |= set(islice(in_line, group.update.max_parallel + group.update.canary + 1))
         slots = sorted(examined)
         to_examine += (held := list(filter(None, map(steady.by_slot.get, slots))))
-        for slot in slots if classified.stopped else ():
-            to_examine += classified.stopped.get((group.name, slot), {}).values()
-        skipped[group.name] = _summary(steady, slots, held, earlier)
+        to_examine += _in_slots(done, slots) + _in_slots(classified.stopped.get(name, {}), slots)
+        skipped[name] = _summary(steady, slots, held, earlier, classified.ends.get(name, 0))
     return to_examine, skipped
+
+
+def _done(job: Job, classified: ClassifiedAllocs[S], group: str) -> BySlot[S]:
+    """The slots of a batch job whose work is done."""
+    return classified.completed.get((group, job.job_modify_index), {}) if job.is_batch else {}
+
+
+def _in_slots(by_slot: BySlot[S], slots: Iterable[S]) -> list[Allocation]:
+    return [each for held in filter(None, map(by_slot.get, slots)) for each in held.values()]
 
 
 def _is_simple_rollout(
@@ -117,7 +137,7 @@ def _is_simple_rollout(
 
 
 def _summary(
-    steady: SteadyAllocs[S], examined: list[S], held: list[Allocation], earlier: list[int]
+    steady: SteadyAllocs[S], examined: list[S], held: list[Allocation], earlier: list[int], end: int
 ) -> SkippedSlots:
     """`held` has the steady allocations of the examined slots."""
     on_node = steady.on_node.copy()
@@ -125,4 +145,4 @@ def _summary(
         add_count(on_node, each.node_id, -1)
     outdated = sum(steady.versions.get(version, 0) for version in earlier)
     outdated -= sum(each.job_modify_index in earlier for each in held)
-    return SkippedSlots(len(steady.by_slot) - len(held), on_node, examined, outdated)
+    return SkippedSlots(len(steady.by_slot) - len(held), on_node, examined, outdated, end)

@@ -6,6 +6,7 @@ has its own slot beside the regular one of its index, until promotion merges the
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import msgspec
 
@@ -40,8 +41,11 @@ def is_reachable(allocation: Allocation) -> bool:
     return allocation.is_live and allocation.client_status != "unknown"
 
 
-def regular_slots(builder: PlanBuilder, group: TaskGroup) -> Steps[Iterator[Slot]]:
-    """The group's slots, except canary slots and skipped ones. Successors are in none."""
+def regular_slots(builder: PlanBuilder, group: TaskGroup) -> Steps[tuple[Iterator[Slot], range]]:
+    """The group's slots, except canary slots and skipped ones. Successors are in none.
+
+    The indexes past the last one that has an allocation come as a range, as they may be many.
+    """
     by_node: dict[str, dict[int, list[Allocation]]] = defaultdict(dict)
     for part in slices(builder.copies(group.name)):
         for each in part:
@@ -50,20 +54,20 @@ def regular_slots(builder: PlanBuilder, group: TaskGroup) -> Steps[Iterator[Slot
                 found.setdefault(each.index, []).append(each)
         yield from builder.pacer.spend(SCAN_COST * len(part))
     skipped = builder.skipped.get(group.name)
-    indexes: Sequence[int] = range(group.count)
-    node_ids = [""]
     if builder.is_system:
-        # Sorted, since the first nodes may use up a quota or a `distinct_property`.
-        node_ids = sorted(
-            {*(skipped.unskipped if skipped else builder.candidates(group).nodes), *by_node}
+        nodes = skipped.unskipped if skipped else builder.candidates(group).nodes
+        slots = (
+            Slot(by_node[node_id].get(index, ()), index, node_id)
+            # Sorted, since the first nodes may use up a quota or a `distinct_property`.
+            for node_id in sorted({*nodes, *by_node})
+            for index in range(group.count)
         )
-    elif skipped:
-        indexes = [index for index in skipped.unskipped if index < group.count]
-    return (
-        Slot(by_node[node_id].get(index, ()), index, node_id)
-        for node_id in node_ids
-        for index in indexes
-    )
+        return slots, range(0)
+    copies, start = by_node[""], skipped.end if skipped else 0
+    end = max(start, max(copies, default=-1) + 1)
+    indexes = chain(skipped.unskipped if skipped else (), range(start, end))
+    slots = (Slot(copies.get(index, ()), index) for index in indexes if index < group.count)
+    return slots, range(end, group.count)
 
 
 def canary_slots(

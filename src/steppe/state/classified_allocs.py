@@ -7,7 +7,7 @@ It lets the scheduler replace one copy of a large job without looking at each of
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from sortedcontainers import SortedList
 
@@ -15,6 +15,9 @@ from steppe.model.allocation import Allocation
 from steppe.state.counts import add_count
 
 S = TypeVar("S", bound=int | str)
+K = TypeVar("K")
+
+BySlot: TypeAlias = dict[S, dict[str, Allocation]]  # and then by ID
 
 
 @dataclass(slots=True)
@@ -79,12 +82,14 @@ class ClassifiedAllocs(Generic[S]):
 
     slot_of: Callable[[Allocation], S] = field(compare=False)
     steady: dict[str, SteadyAllocs[S]] = field(default_factory=dict)  # by group
-    # By group and slot, and then by ID. They matter only to whatever fills their slot next.
-    stopped: dict[tuple[str, S], dict[str, Allocation]] = field(default_factory=dict)
-    # By ID: those that are neither steady nor stopped, and any second steady one in a slot.
+    # By group. They matter only to whatever fills their slot next.
+    stopped: dict[str, BySlot[S]] = field(default_factory=dict)
+    completed: dict[tuple[str, int], BySlot[S]] = field(default_factory=dict)  # by group, version
+    # By ID: all the rest, and any second steady allocation in a slot.
     others: dict[str, Allocation] = field(default_factory=dict)
     # The number of live allocations, by the job's create index and modify index.
     live: dict[tuple[int, int], int] = field(default_factory=dict)
+    ends: dict[str, int] = field(default_factory=dict, compare=False)  # no index is this high
     _seconds: dict[tuple[str, S], dict[str, None]] = field(default_factory=dict)  # their IDs
 
     def has_steady(self, group: str, version: int) -> bool:
@@ -107,33 +112,42 @@ class ClassifiedAllocs(Generic[S]):
         return is_same and old.id not in self.others and _is_steady(old) and _is_steady(new)
 
     def _add(self, allocation: Allocation) -> None:
-        if _is_stopped(allocation):
-            key = allocation.task_group, self.slot_of(allocation)
-            self.stopped.setdefault(key, {})[allocation.id] = allocation
-            return
+        group, slot = allocation.task_group, self.slot_of(allocation)
+        if isinstance(slot, int) and slot >= self.ends.get(group, 0):
+            self.ends[group] = slot + 1
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), 1)
         if _is_steady(allocation):
-            group = allocation.task_group
             steady = self.steady.get(group) or self.steady.setdefault(group, SteadyAllocs())
-            if (slot := self.slot_of(allocation)) not in steady.by_slot:
+            if slot in steady.by_slot:
+                self._seconds.setdefault((group, slot), {})[allocation.id] = None
+                self.others[allocation.id] = allocation
+            else:
                 steady.add(slot, allocation)
-                return
-            self._seconds.setdefault((group, slot), {})[allocation.id] = None
-        self.others[allocation.id] = allocation
+        elif _is_stopped(allocation):
+            _put(self.stopped, group, slot, allocation)
+        elif _is_completed(allocation):
+            _put(self.completed, (group, allocation.job_modify_index), slot, allocation)
+        else:
+            self.others[allocation.id] = allocation
 
     def _remove(self, allocation: Allocation) -> None:
+        group, slot = allocation.task_group, self.slot_of(allocation)
         if allocation.is_live:
             add_count(self.live, (allocation.job_create_index, allocation.job_modify_index), -1)
-        group, slot = allocation.task_group, self.slot_of(allocation)
-        if _is_stopped(allocation):
-            del self.stopped[group, slot][allocation.id]
-            if not self.stopped[group, slot]:
-                del self.stopped[group, slot]
-            return
+        if _is_steady(allocation):
+            self._remove_steady(group, slot, allocation.id)
+        elif _is_stopped(allocation):
+            _drop(self.stopped, group, slot, allocation)
+        elif _is_completed(allocation):
+            _drop(self.completed, (group, allocation.job_modify_index), slot, allocation)
+        else:
+            del self.others[allocation.id]
+
+    def _remove_steady(self, group: str, slot: S, alloc_id: str) -> None:
         seconds = self._seconds.get((group, slot), {})
-        if self.others.pop(allocation.id, None):
-            seconds.pop(allocation.id, None)
+        if self.others.pop(alloc_id, None):
+            del seconds[alloc_id]
         else:
             (steady := self.steady[group]).remove(slot)
             if seconds:
@@ -150,6 +164,18 @@ def by_index() -> ClassifiedAllocs[int]:
 
 def by_node() -> ClassifiedAllocs[str]:
     return ClassifiedAllocs(attrgetter("node_id"))
+
+
+def _put(index: dict[K, BySlot[S]], key: K, slot: S, allocation: Allocation) -> None:
+    index.setdefault(key, {}).setdefault(slot, {})[allocation.id] = allocation
+
+
+def _drop(index: dict[K, BySlot[S]], key: K, slot: S, allocation: Allocation) -> None:
+    del index[key][slot][allocation.id]
+    if not index[key][slot]:
+        del index[key][slot]
+    if not index[key]:
+        del index[key]
 
 
 def _rank(slot: S, allocation: Allocation) -> tuple[int, int, str, S]:
@@ -171,6 +197,17 @@ def _is_stopped(allocation: Allocation) -> bool:
     """Whether it is no longer wanted, and no decision waits for a report about it."""
     return allocation.desired_status != "run" and not (
         allocation.silent_since or allocation.returning or allocation.is_canary
+    )
+
+
+def _is_completed(allocation: Allocation) -> bool:
+    """Whether it has ended by itself, and nothing more has been asked of it."""
+    asked = allocation.desired_transition
+    return (
+        (allocation.desired_status, allocation.client_status) == ("run", "complete")
+        and not (allocation.silent_since or allocation.returning)
+        and not (allocation.is_canary or allocation.succeeds)
+        and not (asked.migrate or asked.force_reschedule)
     )
 
 
