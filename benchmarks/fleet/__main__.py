@@ -54,6 +54,7 @@ def _options():
         help="give the jobs a `lost_after`: replacements then wait 30 s more")  # fmt: skip
     add("--deadline", type=int, metavar="SECONDS", help="for heartbeats, in place of the default")
     add("--etcd", action="store_true", help="keep the state in one etcd member, not in SQLite")
+    add("--restore", action="store_true", help="at the end, restore a snapshot on a new server")
     add("--json", action="store_true", help="print the figures as JSON")
     options = parser.parse_args()
     if options.lose is None:
@@ -63,6 +64,8 @@ def _options():
         parser.error("--nodes, --allocations, --job-size and --deadline must be at least 1")
     if options.nodes > _MOST_NODES or not 0 <= options.lose < options.nodes:
         parser.error(f"--nodes must be at most {_MOST_NODES}, and --lose from 0 to one fewer")
+    if options.etcd and options.restore:
+        parser.error("--restore is for a server that keeps its own state")
     if options.etcd and not shutil.which("etcd"):
         parser.error("it needs `etcd` on PATH: Debian's package is etcd-server")
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

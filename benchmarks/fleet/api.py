@@ -1,10 +1,14 @@
 """The few questions that the benchmark puts to the server."""
 
+import io
 from collections import Counter
 from typing import Any
 
 import aiohttp
 import msgspec
+
+_SNAPSHOT = "/v1/operator/snapshot"
+_PATIENT = aiohttp.ClientTimeout(1800)
 
 
 class Api:
@@ -18,6 +22,14 @@ class Api:
     async def register(self, job):
         async with self._http.put("/v1/jobs", json=job) as response:
             await response.read()
+
+    async def save_snapshot(self):
+        async with self._http.get(_SNAPSHOT, timeout=_PATIENT) as response:
+            return await response.read()
+
+    async def restore_snapshot(self, snapshot):
+        async with self._http.put(_SNAPSHOT, data=io.BytesIO(snapshot), timeout=_PATIENT) as reply:
+            await reply.read()
 
     async def answers(self, path):
         try:

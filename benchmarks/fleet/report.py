@@ -28,6 +28,11 @@ _ROWS = {
     "  settled after their return": "{settle_seconds:.1f} s",
     "Healthy nodes declared lost": "{wrongly_lost}",
     "Server's peak memory": "{peak_mb:,.0f} MB",
+    "Saving a snapshot": "{save_seconds:.1f} s",
+    "  its size": "{snapshot_mb:,.0f} MB",
+    "Restoring it on a new server": "{restore_seconds:.1f} s",
+    "  until the fleet has settled": "{restored_seconds:.1f} s",
+    "  the peak memory of either server": "{restore_peak_mb:,.0f} MB",
 }
 
 
@@ -62,13 +67,13 @@ def print_table(runs, misses):
     shown = [
         run
         | {f"{each}_ms": run[f"{each}_read_p99_seconds"] * 1000 for each in ("join", "run")}
-        | {"peak_mb": run["peak_bytes"] / 1e6}
+        | {key.replace("_bytes", "_mb"): run[key] / 1e6 for key in run if key.endswith("_bytes")}
         for run in runs
     ]
     for label, form in _ROWS.items():
         try:
             print(f"{label:<42}" + "".join(f"{form.format_map(run):>12}" for run in shown))
         except KeyError:
-            continue  # no node was cut off
+            continue  # the run left that part out
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     print("\n".join(f"MISSED {each}" for each in misses) or "Passed")

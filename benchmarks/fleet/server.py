@@ -18,8 +18,9 @@ class Server:
         http_port, self.rpc_port = _free_ports()
         self.url = f"http://127.0.0.1:{http_port}"
         self.log, self._config = directory / "agent.log", directory / "agent.hcl"
+        self.data_dir = directory / "data"
         self._config.write_text(f"""
-data_dir  = "{directory / "data"}"
+data_dir  = "{self.data_dir}"
 bind_addr = "127.0.0.1"
 advertise {{
   http = "127.0.0.1"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import shutil
 import sys
 import time
 
@@ -59,6 +60,8 @@ class Trial:
                 await self._lose_nodes()
             self.figures["wrongly_lost"] = await checks.wrongly_lost(self._api, self._lost)
             self.figures["peak_bytes"] = self._server.peak_bytes()
+            if self._options.restore:
+                await self._restore()
 
     async def _fill(self):
         async def submit(jobs):
@@ -84,6 +87,24 @@ class Trial:
             await self._until("all nodes are back", self._all_in_session)
         self.figures["rejoin_seconds"] += self.figures["first_answer_seconds"]
         checks.require(checks.whereabouts(self._fleet) == before, "the restart moved allocations")
+        await checks.server_agrees(self._api, self._jobs, before)
+
+    async def _restore(self):
+        """The server's disk is lost, and a new server gets a snapshot while the nodes run on."""
+        before = checks.whereabouts(self._fleet)
+        async with self._phase("save"):
+            snapshot = await self._api.save_snapshot()
+        self._server.kill()
+        shutil.rmtree(self._server.data_dir)
+        self._server.start()
+        await self._until("a new server answers", lambda: self._api.answers("/v1/status/leader"))
+        self._began = time.monotonic()
+        await self._api.restore_snapshot(snapshot)
+        self.figures |= {"snapshot_bytes": len(snapshot), "restore_seconds": self._elapsed()}
+        await self._until("the fleet has settled", self._is_settled)
+        self.figures["restored_seconds"] = self._elapsed()
+        self.figures["restore_peak_bytes"] = self._server.peak_bytes()
+        checks.require(checks.whereabouts(self._fleet) == before, "the restore moved allocations")
         await checks.server_agrees(self._api, self._jobs, before)
 
     async def _lose_nodes(self):

@@ -10,8 +10,11 @@ from urllib.parse import quote
 
 import pytest
 
+from steppe.model.allocated import AllocatedResources
+from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace
 from steppe.model.errors import Invalid
+from steppe.model.task_state import TaskState
 from steppe.state import archive
 from tests.agent.jobs import events, job, running
 from tests.live import wait_for
@@ -33,6 +36,21 @@ def starts(agent, allocation):
 def test_an_archive_gives_back_its_records():
     meta, tables = archive.unpack(SOUND)
     assert (meta.index, tables["namespaces"], tables["jobs"]) == (7, TABLES["namespaces"], [])
+
+
+def test_restored_allocations_share_their_parts():
+    held = AllocatedResources(peak_cpu=500)
+    states = {"task": TaskState(state="running")}
+    saved = [
+        Allocation(
+            id=str(n), name=f"web.g[{n}]", job_id="web", task_group="g", node_id="n",
+            namespace="default", allocated_resources=held, task_states=states,
+        )
+        for n in range(600)
+    ]  # fmt: skip
+    restored = archive.unpack(archive.pack({"allocations": saved}, 7, 0)).tables["allocations"]
+    assert restored == saved
+    assert restored[0].allocated_resources is restored[-1].allocated_resources
 
 
 def test_an_archive_that_is_cut_anywhere_or_altered_is_refused():

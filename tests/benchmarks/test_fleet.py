@@ -38,9 +38,9 @@ def test_goals(case):
 
 
 def test_a_tiny_fleet_goes_through_every_phase():
-    options = ["--nodes=10", "--allocations=45", "--job-size=20", "--deadline=6", "--json"]
+    options = ["--nodes=10", "--allocations=45", "--job-size=20", "--deadline=6"]
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.fleet", *options],
+        [sys.executable, "-m", "benchmarks.fleet", *options, "--restore", "--json"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
@@ -48,4 +48,4 @@ def test_a_tiny_fleet_goes_through_every_phase():
     assert done.returncode == 0, done.stderr
     (run,) = json.loads(done.stdout)["runs"]
     assert (run["jobs"], run["nodes_cut_off"], run["wrongly_lost"]) == (3, 1, 0)
-    assert "settle_seconds" in run
+    assert {"settle_seconds", "restored_seconds"} <= run.keys()

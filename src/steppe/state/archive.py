@@ -4,6 +4,7 @@ Nomad's snapshots have the same members, so its CLI can save and restore ours. T
 are Steppe's own.
 """
 
+import contextlib
 import gzip
 import hashlib
 import io
@@ -12,26 +13,31 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from types import GenericAlias
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from steppe import __version__
+from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
+from steppe.model.job import Job
 from steppe.model.record import Record
 from steppe.model.release import FORMAT
 from steppe.model.task_state import encode_record
 from steppe.model.time import Instant
+from steppe.state.interning import JobInterner, decode_allocation
 from steppe.state.migrations import convert_batch
 from steppe.state.tables import State
 
 ARCHIVE_VERSION = 1
-LARGEST_ARCHIVE = 256 * 2**20
-LARGEST_CONTENT = 2 * 2**30
+LARGEST_ARCHIVE = 2**30
+LARGEST_CONTENT = 8 * 2**30  # the most that a plain tar header can state
 
 _META, _STATE, _SUMS = "meta.json", "state.bin", "SHA256SUMS"
 _MAP, _ARRAY = b"\xdf", b"\xdd"  # MessagePack markers, each followed by a four-byte length
+# How many bytes of length follow each marker of a string, binary data, an array or a map.
+_WIDTHS = {0xD9: 1, 0xDA: 2, 0xC4: 1, 0xC5: 2, 0xC6: 4, 0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
+_CHUNK_BYTES = 2**20  # far more than `meta.json` takes
 _BATCH = 500  # records per call of the codec, which holds the GIL
 
 
@@ -89,30 +95,51 @@ def pack(
 def check_size(archive: int, content: int = 0) -> None:
     if archive > LARGEST_ARCHIVE or content > LARGEST_CONTENT:
         raise Invalid(
-            f"the snapshot is larger than the limit of {LARGEST_ARCHIVE >> 20} MiB, "
+            f"the snapshot is larger than the limit of {LARGEST_ARCHIVE >> 30} GiB, "
             f"or of {LARGEST_CONTENT >> 30} GiB unpacked"
         )
 
 
 def verify(archive: bytes) -> Meta:
     """Check a snapshot file without decoding its records. Raises Invalid."""
-    return _open(archive)[0]
+    digests: dict[str, str] = {}
+    texts: dict[str, bytes] = {}
+    with _reading(archive) as tar:
+        for member in _members(tar):
+            digest = hashlib.sha256()
+            for start in range(0, member.size, _CHUNK_BYTES):
+                digest.update(chunk := _read(tar, min(_CHUNK_BYTES, member.size - start)))
+                if member.name in (_META, _SUMS):
+                    texts[member.name] = chunk
+            if member.name in (_META, _STATE):
+                digests.setdefault(member.name, digest.hexdigest())
+        while tar.read(_CHUNK_BYTES):  # at the very end, gzip verifies its own checksum
+            check_size(len(archive), tar.tell())
+        try:
+            meta = msgspec.json.decode(texts[_META], type=Meta)
+            if not meta.format:
+                raise Invalid("this is a snapshot of Nomad, which Steppe cannot read")
+            if meta.version > ARCHIVE_VERSION or meta.format > FORMAT:
+                raise _newer(meta)
+            if texts[_SUMS] != _sums(digests[_META], digests[_STATE]):
+                raise _damaged("its checksums do not match")
+        except KeyError as error:
+            raise _damaged(f"it has no {error.args[0]}") from None
+    return meta
 
 
 def unpack(archive: bytes) -> Snapshot:
     """Decode a snapshot file. A table that it lacks comes back empty. Raises Invalid."""
-    meta, content = _open(archive)
-    known = State().tables
+    meta, known, interner = verify(archive), State().tables, JobInterner()
     tables: dict[str, list[Record]] = {name: [] for name in known}
-    try:
-        for name, batches in msgspec.msgpack.decode(content, type=dict[str, list[bytes]]).items():
-            if batches and name not in known:
+    with _reading(archive) as tar:
+        next(each for each in _members(tar) if each.name == _STATE)
+        for name, batch in _batches(tar):
+            if name not in known:
                 raise _newer(meta)
-            for batch in batches:
-                current = convert_batch(name, batch, meta.format, FORMAT)
-                tables[name] += msgspec.msgpack.decode(current, type=_list_of(known[name].kind))
-    except msgspec.DecodeError as error:
-        raise _damaged(error) from None
+            current = convert_batch(name, batch, meta.format, FORMAT)
+            for each in msgspec.msgpack.decode(current, type=list[msgspec.Raw]):
+                tables[name].append(_record(known[name].kind, bytes(each), interner))
     return Snapshot(meta, tables)
 
 
@@ -151,45 +178,62 @@ def _add_file(tar: gzip.GzipFile, name: str, size: int, pieces: Iterable[bytes])
         tar.write(piece)
 
 
-def _list_of(kind: type[Record]) -> Any:
-    return GenericAlias(list, kind)
-
-
 def _sums(of_meta: str, of_state: str) -> bytes:
     return f"{of_meta}  {_META}\n{of_state}  {_STATE}\n".encode()
 
 
-def _open(archive: bytes) -> tuple[Meta, bytes]:
-    files = _members(archive)
+@contextlib.contextmanager
+def _reading(archive: bytes) -> Iterator[gzip.GzipFile]:
+    """The tar file, as a stream: it may be several times as large as the state in memory."""
+    check_size(len(archive))
     try:
-        meta = msgspec.json.decode(files[_META], type=Meta)
-        if not meta.format:
-            raise Invalid("this is a snapshot of Nomad, which Steppe cannot read")
-        if meta.version > ARCHIVE_VERSION or meta.format > FORMAT:
-            raise _newer(meta)
-        if files[_SUMS] != _sums(*(hashlib.sha256(files[e]).hexdigest() for e in (_META, _STATE))):
-            raise _damaged("its checksums do not match")
-    except KeyError as error:
-        raise _damaged(f"it has no {error.args[0]}") from None
-    except msgspec.DecodeError as error:
-        raise _damaged(error) from None
-    return meta, files[_STATE]
-
-
-def _members(archive: bytes) -> dict[str, bytes]:
-    try:
-        # Read to the very end, so that gzip verifies its own checksum.
-        content = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(LARGEST_CONTENT + 1)
-        check_size(len(archive), len(content))
-        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
-            files = {
-                each.name: tar.extractfile(each) for each in tar if each.type == tarfile.REGTYPE
-            }
-            return {name: file.read() for name, file in files.items() if file}
+        yield gzip.GzipFile(fileobj=io.BytesIO(archive))
     except EOFError:
         raise _damaged("it is truncated") from None
-    except (gzip.BadGzipFile, zlib.error, tarfile.TarError) as error:
+    except (gzip.BadGzipFile, zlib.error, tarfile.TarError, msgspec.DecodeError) as error:
         raise _damaged(error) from None
+
+
+def _members(tar: gzip.GzipFile) -> Iterator[tarfile.TarInfo]:
+    """Each is yielded at the start of its data. `tarfile` would read an extended header whole."""
+    while any(header := _read(tar, tarfile.BLOCKSIZE)):
+        member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
+        if member.size < 0:
+            raise _damaged(f"{member.name} has a negative size")
+        check_size(0, end := tar.tell() + member.size + -member.size % tarfile.BLOCKSIZE)
+        if member.isreg():
+            yield member
+        tar.seek(end)
+
+
+def _batches(tar: gzip.GzipFile) -> Iterator[tuple[str, bytes]]:
+    """Read what `_pieces` wrote."""
+
+    def length() -> int:
+        if (marker := _read(tar, 1)[0]) in _WIDTHS:
+            return int.from_bytes(_read(tar, _WIDTHS[marker]))
+        return marker % (32 if marker >= 0xA0 else 16)  # a short length is part of the marker
+
+    for _ in range(length()):
+        name = _read(tar, length()).decode(errors="replace")
+        for _ in range(length()):
+            yield name, _read(tar, length())
+
+
+def _read(tar: gzip.GzipFile, size: int) -> bytes:
+    if len(data := tar.read(size)) < size:
+        raise EOFError
+    return data
+
+
+def _record(kind: type[Record], data: bytes, interner: JobInterner) -> Record:
+    """It shares its parts with others, as one from the journal does."""
+    if kind is Allocation:
+        allocation = decode_allocation("", data)
+        list(allocation.task_states)  # they stay packed, so this is their only check
+        return allocation
+    record = msgspec.msgpack.decode(data, type=kind)
+    return interner.intern(record, None) if isinstance(record, Job) else record
 
 
 def _damaged(cause: object) -> Invalid:

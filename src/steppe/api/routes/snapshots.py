@@ -53,7 +53,7 @@ async def _upload(request: ApiRequest) -> bytes:
         async for data in request.http.content.iter_any():
             received += data
             if max(len(received), request.http.content_length or 0) > limit:
-                raise BodyTooLarge(f"the snapshot is larger than the limit of {limit >> 20} MiB")
+                raise BodyTooLarge(f"the snapshot is larger than the limit of {limit >> 30} GiB")
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         raise Invalid(f"the snapshot did not arrive whole: {error}") from error
     return bytes(received)

@@ -82,7 +82,8 @@ def state(file: Path) -> None:
     from steppe.state import archive
 
     tables = archive.unpack(_read(file)[0]).tables
-    print_json(msgspec.to_builtins({name: it for name, it in tables.items() if name != "keys"}))
+    del tables["keys"]
+    print_json(msgspec.to_builtins(tables, enc_hook=dict))  # the hook is for packed task states
 
 
 def _read(file: Path) -> tuple[bytes, "Meta"]:
