@@ -2,6 +2,7 @@
 
 import base64
 import json
+from operator import itemgetter
 
 import pytest
 
@@ -14,8 +15,8 @@ RESOURCES = "resources {\n cpu = 70\n memory = 30\n}"
 
 def test_summaries_add_up_instances_and_what_they_hold(agent):
     def held():
-        (node,) = agent.get("/v1/nodes/summary")
-        return node["Allocations"], node["CPU"], node["MemoryMB"], node["UsableMemoryMB"]
+        (node,) = agent.get("/v1/nodes/health")
+        return itemgetter("Allocations", "AllocatedCPU", "AllocatedMemoryMB", "MemoryMB")(node)
 
     agent.submit(job_file("web", count=2, group=SERVICE, task=RESOURCES))
     expected = {"Namespace": "default", "Name": "web", "Tags": ["a", "b"], "Jobs": ["web"]}

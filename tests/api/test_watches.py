@@ -15,10 +15,12 @@ from steppe.api.watches.selections import Selection
 from steppe.model.acl import Policy
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace
+from steppe.model.connect import Connect
 from steppe.model.deployment import Deployment
 from steppe.model.discovery import ServiceRegistration
 from steppe.model.evaluation import Evaluation
-from steppe.model.job import Job
+from steppe.model.job import Job, TaskGroup
+from steppe.model.service import Service
 from steppe.model.variable import SealedVariable, VariableMetadata
 from steppe.protocol import websocket
 from steppe.protocol.lookups import ClaimVolume, ListInstances, ListVariables, ReadZone
@@ -67,9 +69,9 @@ def deployment(job_id):
     return Deployment(id=f"d{next(_numbers)}", job_id=job_id, **usual)
 
 
-async def put(agent, *records):
+async def put(agent, *records, table=None):
     def work(tx):
-        return [tx.put(tx.state.tables[TABLES[type(each)]], each) for each in records]
+        return [tx.put(tx.state.tables[table or TABLES[type(each)]], each) for each in records]
 
     return await agent.store.transact(work)
 
@@ -144,16 +146,19 @@ async def test_a_query_is_woken_only_when_one_of_its_records_comes_or_goes(agent
 
 
 @inside()
-async def test_the_queue_and_the_plugins_are_not_woken_by_other_work(agent):
+async def test_the_queue_the_plugins_and_the_mesh_are_not_woken_by_other_work(agent):
     queued = replace(evaluation("waits"), status="blocked", type="batch")
     await put(agent, job("first"), evaluation("first"))
-    paths = "queue", "plugins?type=csi"
+    paths = "queue", "plugins?type=csi", "mesh/graph"
     waiting = [await blocked(agent, path, (await ask(agent, path))[0]) for path in paths]
     with spy(watchers.Watchers, "_wake_some") as wake:
-        await put(agent, job("web"), evaluation("web"))
+        await put(agent, job("web"), evaluation("web"), alloc())
     assert not wake.called
     await put(agent, queued)
     await waiting[0]
+    meshed = TaskGroup(name="g", services=(Service(name="api", connect=Connect(native=True)),))
+    await put(agent, replace(job("api"), task_groups=(meshed,)), table="job_versions")
+    await waiting[2]
     waiting[1].cancel()
 
 

@@ -42,9 +42,11 @@ def test_the_map_shows_what_is_reserved_and_holds_thousands_of_nodes(manager, ag
     agent.call("DELETE", "/v1/job/large")
     expect(page.locator(".node-tiles a.level-1")).to_have_count(0)
 
-    (real,) = agent.get("/v1/nodes/summary")
-    many = [real | {"ID": f"id{n}", "Name": f"node-{n}", "CPU": 20 * n} for n in range(1, 5001)]
-    page.route("**/v1/nodes/summary*", lambda route: route.fulfill(json=many))
+    (real,) = agent.get("/v1/nodes/health")
+    many = [
+        real | {"ID": f"id{n}", "Name": f"node-{n}", "AllocatedCPU": 20 * n} for n in range(1, 5001)
+    ]
+    page.route("**/v1/nodes/health*", lambda route: route.fulfill(json=many))
     manager.go("/ui/topology?resource=CPU")
     expect(page.locator(".cells a")).to_have_count(5000)
     expect(page.locator(".cells .level-0")).to_have_count(501)

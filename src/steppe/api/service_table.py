@@ -1,6 +1,6 @@
-"""The routes for the ingress, rebalancing, redeploying, and summaries of services and nodes."""
+"""The routes for the ingress, rebalancing, redeploying, and summaries of services."""
 
-from steppe.api.access.guards import cluster, namespace
+from steppe.api.access.guards import namespace
 from steppe.api.router import Route
 from steppe.api.routes import ingress, moves, summaries
 
@@ -13,5 +13,4 @@ SERVICE_ROUTES = (
     Route("PUT", "job/{job*}/rebalance", moves.rebalance, _REGISTER_JOB),
     Route("PUT", "job/{job*}/redeploy", moves.redeploy, _REGISTER_JOB),
     Route("GET", "services/summary", summaries.of_services, namespace("read-services")),
-    Route("GET", "nodes/summary", summaries.of_nodes, cluster("node", "read")),
 )

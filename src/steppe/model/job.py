@@ -191,6 +191,10 @@ class Job(Record, frozen=True, kw_only=True):
         return (self.namespace, self.id)
 
     @property
+    def uses_mesh(self) -> bool:
+        return any(service.connect for group in self.task_groups for service in group.services)
+
+    @property
     def is_template(self) -> bool:
         """Whether it is a periodic or parameterized parent, which runs only through child jobs."""
         awaits_dispatch = self.parameterized_job is not None and not self.dispatched

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from steppe.base.caches import SizedCache
 from steppe.jobspec.support import blockers
 from steppe.model.cluster import ALL_POOL
 from steppe.model.job import Job, TaskGroup
@@ -34,7 +35,7 @@ _OWN_TO_A_CHILD = {
         "create_index", "modify_index", "job_modify_index",
     )
 }  # fmt: skip
-_KINDS_OF_CHILDREN = 32
+_CACHE_BYTES = 4 * 2**20
 
 
 class CandidateNodes(NamedTuple):
@@ -156,7 +157,7 @@ class Feasibility:
         return ""
 
 
-_of_children: dict[bytes, Feasibility] = {}
+_of_children: SizedCache[bytes, Feasibility] = SizedCache(_CACHE_BYTES)
 
 
 def common_part(child: Job) -> Job:
@@ -169,7 +170,5 @@ def feasibility_of(job: Job, group: TaskGroup) -> Feasibility:
         return Feasibility(job, group)
     common = replace(common_part(job), task_groups=(group,))
     if not (found := _of_children.get(key := msgspec.msgpack.encode(common))):
-        if len(_of_children) == _KINDS_OF_CHILDREN:
-            _of_children.clear()
-        found = _of_children[key] = Feasibility(common, group)
+        found = _of_children.put(key, Feasibility(common, group), 4 * len(key))
     return found

@@ -16,6 +16,7 @@ from steppe.model.task_state import PackedTaskStates
 
 _VALUES_KEPT = 200_000  # IDs, names and numbers
 _PARTS_KEPT = 512  # of each kind
+_LARGEST_SHARING = 64 * 2**10  # bytes of a record, so that those parts are bounded in size
 
 
 class _Undecoded(Allocation, frozen=True):
@@ -26,13 +27,11 @@ class _Undecoded(Allocation, frozen=True):
     task_states: Raw = Raw(b"\x80")  # type: ignore[assignment]
 
 
-def _sharing_decoder(kind: Any) -> Callable[[bytes], Any]:
-    return lru_cache(_PARTS_KEPT)(msgspec.msgpack.Decoder(kind).decode)
-
-
 _decode = msgspec.msgpack.Decoder(_Undecoded).decode
-_decode_resources = _sharing_decoder(AllocatedResources)
-_decode_metrics = _sharing_decoder(PlacedMetric | None)
+_PLAIN: list[Callable[[bytes], Any]] = [
+    msgspec.msgpack.Decoder(kind).decode for kind in (AllocatedResources, PlacedMetric | None)
+]
+_SHARING: list[Callable[[bytes], Any]] = [lru_cache(_PARTS_KEPT)(each) for each in _PLAIN]
 _values: dict[Any, Any] = {}
 
 
@@ -41,6 +40,7 @@ def decode_allocation(key: str, data: bytes) -> Allocation:
     if len(_values) > _VALUES_KEPT:
         _values.clear()
     new, shared = _decode(data), _values.setdefault
+    resources, metrics = _SHARING if len(data) <= _LARGEST_SHARING else _PLAIN
     return replace(
         Allocation(*astuple(new)),
         id=key if key == new.id else new.id,  # the journal holds that string too
@@ -51,8 +51,8 @@ def decode_allocation(key: str, data: bytes) -> Allocation:
         node_name=shared(new.node_name, new.node_name),
         eval_id=shared(new.eval_id, new.eval_id),
         deployment_id=shared(new.deployment_id, new.deployment_id),
-        allocated_resources=_decode_resources(bytes(new.allocated_resources)),
-        metrics=_decode_metrics(bytes(new.metrics)),
+        allocated_resources=resources(bytes(new.allocated_resources)),
+        metrics=metrics(bytes(new.metrics)),
         task_states=PackedTaskStates(bytes(new.task_states)),
     )
 

@@ -224,6 +224,9 @@ class State:
             self.nodes, lambda node: bool(node.csi_controller_plugins) or None
         )
         self.versions_with_ingress: Index[JobKey, Job] = Index(self.job_versions, _has_ingress)
+        self.versions_in_mesh: Index[JobKey, Job] = Index(
+            self.job_versions, lambda job: job.key if job.uses_mesh else None
+        )
         self.ingress_nodes: Index[bool, Node] = Index(
             self.nodes, lambda node: INGRESS_ATTRIBUTE in node.attributes or None
         )

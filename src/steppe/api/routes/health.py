@@ -88,7 +88,7 @@ async def count_jobs(request: ApiRequest) -> web.Response:
 
 
 async def of_nodes(request: ApiRequest) -> web.Response:
-    """Each node's `Health` and its `Cause`, and the CPU and memory that allocations have reserved.
+    """Each node's `Health` and its `Cause`, and the CPU, memory and disk that allocations hold.
     `sort` is `name`, `health` (worst first), `datacenter` or `pool`."""
     state = request.state
     order = _NODE_ORDERS[request.choice("sort", tuple(_NODE_ORDERS), "name")]

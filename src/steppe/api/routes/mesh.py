@@ -4,16 +4,17 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from steppe.api.reading.blocking import watch_tables
+from steppe.api.reading.blocking import watch, watch_tables
 from steppe.api.reading.listing import shows_jobs_of
 from steppe.api.replies import reply
 from steppe.api.request import ApiRequest
 from steppe.api.routes import intentions
+from steppe.api.watches.selections import Selection, records_of_job
 from steppe.model.discovery import healthy
 from steppe.model.mesh import ServiceName, StoredRoot
 from steppe.server.fleet.mesh_proxies import proxy_statuses
 from steppe.server.kinds.read_rules import may_read_intentions_into
-from steppe.server.mesh.members import MeshMember, all_members
+from steppe.server.mesh.members import MeshMember, all_members, mesh_jobs
 
 
 async def status(request: ApiRequest) -> web.Response:
@@ -33,7 +34,13 @@ async def graph(request: ApiRequest) -> web.Response:
     Built from the state alone, so that it supports blocking queries and calls no node.
     """
     state = request.state
-    index = await watch_tables(request, state.allocations, state.registrations, state.intentions)
+    index = await watch(
+        request,
+        Selection(state.job_versions).where(uses_mesh=True),
+        *(records_of_job(state.allocations, key) for key in mesh_jobs(state)),
+        Selection(state.registrations),
+        Selection(state.intentions),
+    )
     running: dict[ServiceName, list[MeshMember]] = defaultdict(list)
     for member in all_members(state):  # of every namespace, since an upstream may be in another
         running[member.name].append(member)

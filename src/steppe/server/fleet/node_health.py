@@ -24,10 +24,14 @@ class NodeHealth(Record, frozen=True, kw_only=True):
     health: Health
     severity: int  # from 0, for the worst
     cause: str
+    takes_work: bool
+    allocations: int  # the live ones
     cpu: int  # what allocations may have, in MHz
     allocated_cpu: int
     memory_mb: int
     allocated_memory_mb: int
+    disk_mb: int
+    allocated_disk_mb: int
 
 
 def assess(state: State, node: Node) -> NodeHealth:
@@ -44,10 +48,14 @@ def assess(state: State, node: Node) -> NodeHealth:
         health=health,
         severity=_WORST_FIRST.index(health),
         cause=cause,
+        takes_work=node.takes_work,
+        allocations=usage.allocations,
         cpu=node.usable_cpu,
         allocated_cpu=usage.cpu,
         memory_mb=node.usable_memory_mb,
         allocated_memory_mb=usage.memory_mb,
+        disk_mb=node.usable_disk_mb,
+        allocated_disk_mb=usage.disk_mb,
     )
 
 

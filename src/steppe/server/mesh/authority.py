@@ -18,7 +18,7 @@ from steppe.model.mesh import Leaf, MeshPolicy, ServiceName, StoredRoot, TrustRo
 from steppe.model.time import HOUR, SECOND, Instant, to_datetime
 from steppe.protocol.lookups import SignCertificate
 from steppe.server.mesh import intentions
-from steppe.server.mesh.members import calls_into, members_of, uses_mesh
+from steppe.server.mesh.members import calls_into, members_of
 from steppe.server.mesh.settings import MeshSettings
 from steppe.server.security.keyring import Keyring
 from steppe.state.store import Store
@@ -112,7 +112,7 @@ class CertificateAuthority:
     def converge(self, tx: Transaction, _: object) -> Instant | None:
         table, life = self._state.mesh_roots, self.settings.certificate_life
         if not table:
-            if not any(map(uses_mesh, self._state.jobs)):
+            if not any(job.uses_mesh for job in self._state.jobs):
                 return None
             self._create(tx)
         if (pending := self.pending) and pending.until <= tx.now:
@@ -178,7 +178,7 @@ class CertificateAuthority:
 
 def affected_keys(state: State, commit: Commit) -> list[str]:
     """There is one authority, and so one key."""
-    is_used = any(job and uses_mesh(job) for _, job in commit.of(state.jobs))
+    is_used = any(job and job.uses_mesh for _, job in commit.of(state.jobs))
     return ["CA"] if is_used or commit.of(state.mesh_roots) else []
 
 

@@ -8,7 +8,7 @@ from steppe.auth.permissions import matches
 from steppe.model import proxies
 from steppe.model.allocation import Allocation
 from steppe.model.ids import short
-from steppe.model.job import Job, TaskGroup
+from steppe.model.job import Job, JobKey, TaskGroup
 from steppe.model.mesh import DeclaredCall, ServiceName
 from steppe.model.service import Service
 from steppe.state.tables import State
@@ -62,10 +62,6 @@ class MeshMember(NamedTuple):
         return ServiceName(namespace=namespace, name=_filled(name, self.variables))
 
 
-def uses_mesh(job: Job) -> bool:
-    return any(service.connect for group in job.task_groups for service in group.services)
-
-
 def members_of(state: State, allocation: Allocation) -> Iterator[MeshMember]:
     """The allocation's services in the mesh. They stay members while it is stopping."""
     if allocation.has_ended or not (node := state.nodes.get(allocation.node_id)):
@@ -77,9 +73,12 @@ def members_of(state: State, allocation: Allocation) -> Iterator[MeshMember]:
                 yield MeshMember(allocation, service, group, _variables(job, group, allocation))
 
 
+def mesh_jobs(state: State) -> list[JobKey]:
+    return sorted(state.versions_in_mesh.groups())
+
+
 def all_members(state: State) -> list[MeshMember]:
-    jobs = {job.key for job in state.job_versions if uses_mesh(job)}
-    allocations = (each for key in sorted(jobs) for each in state.allocations_of_job[key])
+    allocations = (each for key in mesh_jobs(state) for each in state.allocations_of_job[key])
     return [member for each in allocations for member in members_of(state, each)]
 
 

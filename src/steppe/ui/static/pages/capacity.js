@@ -8,7 +8,7 @@ import { empty } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const mebibytes = (value) => bytes(value * MIB);
-// For each resource: the field of what is held, and its unit. The field of the whole follows.
+// For each resource: the field of the whole, and its unit. The field of what is held follows.
 const RESOURCES = {
   CPU: ["CPU", megahertz],
   Memory: ["MemoryMB", mebibytes],
@@ -36,7 +36,7 @@ export function capacityPage(page) {
       page.redraw();
     },
   });
-  page.live({ watch: () => ({ route: "nodes/summary" }) }, ({ body: all }) => {
+  page.live({ watch: () => ({ route: "nodes/health" }) }, ({ body: all }) => {
     const head = heading({ title: "Capacity" });
     const advice = ["Start one with ", code("steppe agent -client -servers=ADDRESS"), "."];
     if (all.length === 0) return [head, card({}, empty("No nodes have joined", advice))];
@@ -82,18 +82,15 @@ function noMatch() {
 function shareOf(node, resource) {
   if (!resource) return Math.max(...Object.keys(RESOURCES).map((each) => shareOf(node, each)));
   const [field] = RESOURCES[resource];
-  return node[field] / Math.max(node[`Usable${field}`], 1);
+  return node[`Allocated${field}`] / Math.max(node[field], 1);
 }
 
 const levelOf = (share) => `level-${LEVELS.findIndex(([least]) => share >= least)}`;
 
-function stateOf({ Status, TakesWork }) {
-  return Status === "ready" && !TakesWork ? "ineligible" : Status;
-}
-
 function meter(nodes, resource) {
   const [field, unit] = RESOURCES[resource];
-  const [held, whole] = [field, `Usable${field}`].map((name) => sum(nodes.map((e) => e[name])));
+  const total = (name) => sum(nodes.map((node) => node[name]));
+  const [held, whole] = [`Allocated${field}`, field].map(total);
   const label = `${unit(held)} of ${unit(whole)}`;
   return h("div.metered", bar([[levelOf(held / Math.max(whole, 1)), held]], whole, label), label);
 }
@@ -125,13 +122,13 @@ function classOf(node) {
 }
 
 function cell(node) {
-  const title = `${node.Name}: ${percent(node.share)}, ${stateOf(node)}`;
+  const title = `${node.Name}: ${percent(node.share)}, ${node.Health}`;
   const href = to.node(node.ID);
   return h("a", { key: node.ID, class: classOf(node), href, title, tabindex: -1 });
 }
 
 function tile(node) {
-  const detail = node.TakesWork ? counted(node.Allocations, "allocation") : stateOf(node);
+  const detail = node.TakesWork ? counted(node.Allocations, "allocation") : node.Health;
   return h(
     "a",
     { key: node.ID, class: classOf(node), href: to.node(node.ID) },
@@ -157,7 +154,7 @@ function fullest(nodes) {
   const columns = {
     "Node.name": (node) => link(to.node(node.ID), node.Name),
     "Reserved.number": (node) => percent(node.share),
-    Status: (node) => badge(stateOf(node)),
+    Status: (node) => badge(node.Health),
     ...Object.fromEntries(meters),
     "Allocations.number": (node) => number(node.Allocations),
   };
