@@ -127,6 +127,29 @@ def test_a_completion_looks_at_no_more_jobs_behind_a_longer_queue(spread, monkey
     assert sum(looks[1]) <= sum(looks[0]) < 30
 
 
+def test_a_completion_plans_only_the_blocked_service_that_it_makes_room_for(monkeypatch):
+    monkeypatch.setattr(evaluator, "schedule", plans := mock.Mock(wraps=evaluator.schedule))
+
+    def planned():
+        return {job.id for (_, job, *_), _ in plans.call_args_list if job.type == "service"}
+
+    async def script(cluster):
+        await keep_nodes(cluster, 1)
+        await submit(cluster, "small", step(memory=200, lasts=15))
+        await submit(cluster, "large", step(memory=1500, lasts=25))
+        for number in range(30):
+            await submit(cluster, f"web{number}", step(memory=1600, lasts=0), kind="service")
+        await sleep(5)
+        plans.reset_mock()
+        await sleep(10)
+        assert not planned()
+        await sleep(10)
+        assert started(cluster) == ["small", "large", "web0"]
+        assert planned() == {"web0"}
+
+    scenario(script)()
+
+
 @scenario
 async def test_max_concurrent_counts_a_child_between_its_steps_and_follows_its_parent(cluster):
     steps = step("a"), step("b", "a")

@@ -99,6 +99,7 @@ def _record_unplaced(
     builder.unplaced[name] += [request.kind for request in missed]
     earlier = (request.previous for request in missed)
     builder.lacks_replacement |= any(each and builder.is_current(each) for each in earlier)
+    builder.hinges_on_versions |= any(e.to_stop or e.job is not builder.job for e in missed)
     builder.failed[name] = metric
 
 

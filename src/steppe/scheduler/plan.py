@@ -33,6 +33,8 @@ class Plan(Record, frozen=True, kw_only=True):
     failed: dict[str, AllocMetric] = {}  # by group: why placement failed
     held_by_quota: str = ""  # the quota's name, if it caused a failure
     queued: dict[str, int] = {}  # by group: how many found no node
+    # Some of those are of an earlier version, or would take the room of one that is.
+    hinges_on_versions: bool = False
     updates: dict[str, DesiredUpdates] = {}
     lane: str = ""  # in the batch queue, if some of a batch job is not placed
     hold: str = ""  # a clause: why nothing was placed, whatever room there is

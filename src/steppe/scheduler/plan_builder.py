@@ -74,6 +74,7 @@ class PlanBuilder:
         self.unplaced: dict[str, list[PlacementKind]] = defaultdict(list)
         self.waiting: list[str] = []
         self.lacks_replacement = False  # for a copy of the current version
+        self.hinges_on_versions = False
         self.has_delayed = False  # some copy is to be replaced later
 
         self._versions = {each.job_modify_index: each for each in state.versions_of_job[job.key]}
@@ -266,7 +267,7 @@ class PlanBuilder:
         self.failed.clear()
         self.unplaced.clear()
         self.waiting.clear()
-        self.lacks_replacement = self.has_delayed = False
+        self.lacks_replacement = self.hinges_on_versions = self.has_delayed = False
 
     @property
     def needs_another_round(self) -> bool:
@@ -288,6 +289,7 @@ class PlanBuilder:
             failed=self.failed,
             held_by_quota=self.budget.quota if is_held else "",
             queued={each.name: len(self.unplaced[each.name]) for each in self.job.task_groups},
+            hinges_on_versions=self.hinges_on_versions,
             updates=updates,
             hold=self.hold,
             workflow=workflow_record(self.job, self.gates),

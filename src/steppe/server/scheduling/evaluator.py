@@ -24,6 +24,7 @@ from steppe.scheduler.recheck import fits
 from steppe.scheduler.schedule import Turn, schedule
 from steppe.server.controller import Controller
 from steppe.server.scheduling import plans
+from steppe.server.scheduling.blocked import BlockedJobs
 from steppe.server.scheduling.queue import QueueRunner
 from steppe.server.scheduling.triggers import (
     changes_feasibility,
@@ -56,6 +57,7 @@ class Evaluator:
         self._store, self._state = store, store.state
         self._controller: Controller[JobKey | None] = Controller("scheduler", store, self._converge)
         self._queue = QueueRunner(store.state, self._attempt)
+        self._blocked = BlockedJobs(store.state)
         self._long_plans: dict[JobKey, _LongPlan] = {}
         self._long_plan_wanted = asyncio.Event()
         store.subscribe(self._on_commit, resync=self._reconsider_all)
@@ -81,17 +83,21 @@ class Evaluator:
             return
         if is_wider := changes_feasibility(state, commit):
             self._queue.doubt_stalls()
+            self._blocked.forget_all()
         if has_freed := is_wider or frees_room(state, commit):
             self._queue.note_freed_room()
             self._doubt_long_plans()
         woken = [new for _, new in commit.of(state.evaluations) if new and new.status == "pending"]
-        self._wake([*woken, *state.queue.outside] if has_freed else woken)
+        if has_freed:
+            woken += filter(self._blocked.is_worth_trying, state.queue.outside)
+        self._wake(woken)
         if has_freed or changes_queue(state, commit):
             self._wake_queue()
 
     def _reconsider_all(self) -> None:
         pending = self._state.pending_evaluations
         self._queue.doubt_stalls()
+        self._blocked.forget_all()
         self._doubt_long_plans()
         due = [each for key in pending.groups() for each in pending[key]]
         self._wake([*due, *self._state.queue.outside])
@@ -116,8 +122,11 @@ class Evaluator:
         if key is None:
             return self._queue.advance(tx)
         evaluation = _next(state, key, tx.now)
-        if evaluation and not evaluation.is_queued:
-            self._attempt(tx, key, self._queue.turn_of(tx, evaluation))
+        # Another job may have taken the room since this one was woken.
+        if evaluation and not evaluation.is_queued and self._blocked.is_worth_trying(evaluation):
+            revision = state.usage.revision
+            plan = self._attempt(tx, key, self._queue.turn_of(tx, evaluation))
+            self._blocked.note_plan(key, plan or Plan(), revision)
         if key in self._long_plans:
             return None
         return min(map(_due_at, state.pending_evaluations[key]), default=None)
