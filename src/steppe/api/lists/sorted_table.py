@@ -22,16 +22,23 @@ R = TypeVar("R", bound=Record)
 BLOCK_SIZE = 256
 MIN_BACKLOG = 256  # records. Past this and a quarter of the table, a fresh sort is cheaper
 
-_start = attrgetter("start")
+_start, _namespace = attrgetter("start"), attrgetter("namespace")
 
 
 class RecordBlock(Generic[R]):
     """One or more consecutive records of a sorted list. Immutable once a reader has it."""
 
-    __slots__ = ("__weakref__", "records", "start")
+    __slots__ = ("__weakref__", "_namespaces", "records", "start")
 
     def __init__(self, records: list[R], order: SortOrder) -> None:
         self.records, self.start = records, order.position(records[0])
+        self._namespaces: set[str] = set()
+
+    @property
+    def namespaces(self) -> set[str]:
+        """Those of its records. Only for readers, since it is worked out once."""
+        self._namespaces = self._namespaces or set(map(_namespace, self.records))
+        return self._namespaces
 
 
 def blocks_of(ordered: list[R], order: SortOrder) -> Iterator[RecordBlock[R]]:

@@ -68,12 +68,17 @@ class ListQuery(Generic[R]):
         """Sort and send the records. For part of a table, or a table that is always small."""
         return self.send(await self._sorted_page(records), index, RowFormat(row))
 
-    async def page_of(self, table: Table[Any, R], narrow: Narrow[R]) -> ListPage[R]:
-        """The requested page of a large table, from its sorted copy. Pass it to `send`."""
+    async def page_of(
+        self, table: Table[Any, R], narrow: Narrow[R] = iter, capability: str = ""
+    ) -> ListPage[R]:
+        """The requested page of a large table, from its sorted copy. Pass it to `send`.
+
+        With a `capability`, it has only what `in_namespace` would leave.
+        """
         blocks = await in_order(self._request, table, self._order)
         if self._prefix and self._order.fields[0] == "namespace":
             blocks = list(self._under_prefix(blocks))
-        return await self._page(blocks, narrow)
+        return await self._page(blocks, narrow, capability)
 
     def send(self, page: ListPage[R], index: int, row_format: RowFormat[R]) -> web.Response:
         request = self._request
@@ -135,12 +140,14 @@ class ListQuery(Generic[R]):
             yield from between(blocks, order, (name, prefix), (name, prefix + LAST_CHARACTER))
             blocks = between(blocks, order, (name + "\0", ""), None) if name != asked else []
 
-    async def _page(self, blocks: list[RecordBlock[R]], narrow: Narrow[R]) -> ListPage[R]:
+    async def _page(
+        self, blocks: list[RecordBlock[R]], narrow: Narrow[R], capability: str = ""
+    ) -> ListPage[R]:
         """Select the whole page before any of it is sent, since the filter may still fail."""
         chosen: list[RecordBlock[R]] = []
         size = 0
         for block in self._reachable(blocks):
-            records, token = await self._kept(block, narrow), ""
+            records, token = await self._kept(block, narrow, capability), ""
             if self._per_page and (room := self._per_page - size) < len(records):
                 records, token = records[:room], self._order.token(records[room])
             if len(records) == len(block.records) and not self._reverse:
@@ -160,8 +167,11 @@ class ListQuery(Generic[R]):
             return between(blocks, self._order, None, self._start)[::-1]
         return between(blocks, self._order, self._start, None)
 
-    async def _kept(self, block: RecordBlock[R], narrow: Narrow[R]) -> list[R]:
-        records = list(narrow(block.records[::-1] if self._reverse else block.records))
+    async def _kept(self, block: RecordBlock[R], narrow: Narrow[R], capability: str) -> list[R]:
+        request, records = self._request, block.records[::-1] if self._reverse else block.records
+        if capability and not all(_shows(request, each, capability) for each in block.namespaces):
+            records = list(in_namespace(request, records, capability))
+        records = list(narrow(records))
         if prefix := self._prefix:
             name = self._order.fields[-1]
             records = [each for each in records if getattr(each, name).startswith(prefix)]
@@ -263,5 +273,9 @@ def permitted(
 
 def shows_jobs_of(request: ApiRequest, namespace: str) -> bool:
     """Whether the request asks for the namespace, and may read its jobs."""
+    return _shows(request, namespace, "read-job")
+
+
+def _shows(request: ApiRequest, namespace: str, capability: str) -> bool:
     is_asked_for = request.namespace in (ALL_NAMESPACES, namespace)
-    return is_asked_for and request.may.namespace(namespace, "read-job")
+    return is_asked_for and request.may.namespace(namespace, capability)

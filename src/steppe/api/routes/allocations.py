@@ -9,7 +9,6 @@ from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch, watch_record
 from steppe.api.reading.listing import (
     ListQuery,
-    in_namespace,
     listed,
     of_current_job,
     of_job_selections,
@@ -35,7 +34,7 @@ async def list_all(request: ApiRequest) -> web.Response:
         lambda each: allocation_stub(state, each, resources, task_states),
         lambda _: (resources, task_states),
     )
-    page = await listing.page_of(state.allocations, partial(in_namespace, request))
+    page = await listing.page_of(state.allocations, capability="read-job")
     return listing.send(page, index, row_format)
 
 

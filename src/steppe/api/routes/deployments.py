@@ -1,7 +1,6 @@
 """Routes for reading deployments, and for promoting, pausing or failing them by hand."""
 
 from collections.abc import Callable
-from functools import partial
 from operator import attrgetter
 
 from aiohttp import web
@@ -10,7 +9,6 @@ from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch, watch_record
 from steppe.api.reading.listing import (
     ListQuery,
-    in_namespace,
     listed,
     of_current_job,
     of_job_selections,
@@ -48,7 +46,7 @@ class HealthRequest(DeploymentRequest, frozen=True, kw_only=True):
 async def list_all(request: ApiRequest) -> web.Response:
     listing = _listing(request)
     index = await watch(request, *listed(request, Selection(request.state.deployments)))
-    page = await listing.page_of(request.state.deployments, partial(in_namespace, request))
+    page = await listing.page_of(request.state.deployments, capability="read-job")
     return listing.send(page, index, RowFormat())
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from steppe.api.lists.paging import BY_NAMESPACE
 from steppe.api.lists.rows import RowFormat
 from steppe.api.reading.blocking import watch, watch_record
-from steppe.api.reading.listing import ListQuery, in_namespace, listed
+from steppe.api.reading.listing import ListQuery, listed
 from steppe.api.reading.views import job_stub
 from steppe.api.relaying.causes import with_evidence
 from steppe.api.replies import reply
@@ -57,14 +57,13 @@ async def _list(request: ApiRequest, pool: str) -> web.Response:
     )
 
     def narrow(jobs: Sequence[Job]) -> Iterable[Job]:
-        found = in_namespace(request, jobs, "list-jobs")
-        return found if pool == ALL_POOL else [job for job in found if job.node_pool == pool]
+        return jobs if pool == ALL_POOL else [job for job in jobs if job.node_pool == pool]
 
     row_format: RowFormat[Job] = RowFormat(
         lambda job: job_stub(state, job, meta=meta),
         lambda jobs: (meta, [*map(state.summaries.get, map(state.jobs.key_of, jobs))]),
     )
-    page = await listing.page_of(state.jobs, narrow)
+    page = await listing.page_of(state.jobs, narrow, "list-jobs")
     return with_loss_warning(request, listing.send(page, index, row_format))
 
 
