@@ -25,7 +25,7 @@ class WrongMethod(Invalid):
 
 
 class Unsupported(NotFound):
-    """The route exists in Nomad, but is for a capability that Steppe does not have."""
+    """The request needs a capability that Steppe, or the leader's release of it, does not have."""
 
 
 class RecordMissing(NotFound):

@@ -42,7 +42,8 @@ class Route:
     local: bool = False  # an agent without a server tries it, rather than forwarding at once
     audited: bool = False  # a read that the audit log records, as it does every write
     # Decodes the record that the request would store. A follower uses it to reject a feature
-    # that a leader of the older release would silently drop.
+    # that a leader of the older release would silently drop. It may also raise, to reject a
+    # parameter that such a leader would ignore.
     record: Callable[[ApiRequest], Awaitable[object]] | None = None
 
 

@@ -21,6 +21,7 @@ from steppe.api.access.guards import (
 )
 from steppe.api.access_table import ACCESS_ROUTES
 from steppe.api.batch_table import BATCH_ROUTES
+from steppe.api.check_and_set import check_leader
 from steppe.api.mesh_table import MESH_ROUTES
 from steppe.api.router import Route
 from steppe.api.routes import (
@@ -205,10 +206,12 @@ ROUTES = (
     Route("PUT", "node/{id}/purge", nodes.purge, _WRITE_NODES),
     #
     Route("GET", "node/pools", node_pools.list_all, readable(NODE_POOLS)),
-    Route("PUT", "node/pools", node_pools.put, node_pool("write")),
+    Route("PUT", "node/pools", node_pools.put, node_pool("write"), record=check_leader),
     Route("GET", "node/pool/{name}", node_pools.read, node_pool("read")),
-    Route("PUT", "node/pool/{name}", node_pools.put, node_pool("write")),
-    Route("DELETE", "node/pool/{name}", node_pools.delete, node_pool("delete")),
+    Route("PUT", "node/pool/{name}", node_pools.put, node_pool("write"), record=check_leader),
+    Route(
+        "DELETE", "node/pool/{name}", node_pools.delete, node_pool("delete"), record=check_leader
+    ),
     Route("GET", "node/pool/{name}/nodes", nodes.of_pool, all_of(node_pool("read"), _READ_NODES)),
     Route("GET", "node/pool/{name}/jobs", jobs.of_pool, _LIST_POOL_JOBS),
     #
@@ -221,10 +224,10 @@ ROUTES = (
     Route("GET", "quota/usage/{name}", quotas.read_usage, quotas.may_read),
     #
     Route("GET", "namespaces", namespaces.list_all, has_token_or_rule),
-    Route("PUT", "namespace", namespaces.put, management),
+    Route("PUT", "namespace", namespaces.put, management, record=check_leader),
     Route("GET", "namespace/{name}", namespaces.read, guards.named_namespace),
-    Route("PUT", "namespace/{name}", namespaces.put, management),
-    Route("DELETE", "namespace/{name}", namespaces.delete, management),
+    Route("PUT", "namespace/{name}", namespaces.put, management, record=check_leader),
+    Route("DELETE", "namespace/{name}", namespaces.delete, management, record=check_leader),
     #
     Route("GET", "vars", variables.list_all, readable(VARIABLES)),
     Route("GET", "var/{path*}", variables.read, variable("read")),

@@ -31,6 +31,7 @@ RESTART_TURNS = Feature("restart-turns", format=2, on_nodes=False)
 LOCKING = Feature("locking", format=2, on_nodes=False)
 OWNER_ACCESS = Feature("owner-access", format=1, on_nodes=False)
 MONITOR = Feature("monitor", format=1, on_nodes=False)
+CHECK_AND_SET = Feature("check-and-set", format=1, on_nodes=False)
 DNS_ZONE = Feature("dns-zone", format=1, on_nodes=False)
 VARIABLE_LOCKS = Feature("variable-locks", format=2, on_nodes=False)
 STORAGE = Feature("storage", format=2, on_nodes=False)
@@ -54,10 +55,10 @@ TRANSPARENT_PROXY = Feature("transparent-proxy", format=1)
 # Every feature that the previous release lacks. Delete one, and its marks, once that release has
 # it.
 FEATURES: Features = frozenset({
-    BATCH_QUEUE, CSI_PLUGINS, DEPENDENCIES, DEVICES, DNS_ZONE, EXTRA_CLAIMS, FIRST_RENDER_SCRIPTS,
-    HISTORY, INGRESS, LOCKING, MAX_RUN_DURATION, MONITOR, MOVES, OWNER_ACCESS, REDEPLOY,
-    RESTART_TURNS, RESUMPTION, RUNS, SECRET_BLOCKS, SHARED_METRICS, STORAGE, TRANSPARENT_PROXY,
-    VARIABLE_LOCKS,
+    BATCH_QUEUE, CHECK_AND_SET, CSI_PLUGINS, DEPENDENCIES, DEVICES, DNS_ZONE, EXTRA_CLAIMS,
+    FIRST_RENDER_SCRIPTS, HISTORY, INGRESS, LOCKING, MAX_RUN_DURATION, MONITOR, MOVES, OWNER_ACCESS,
+    REDEPLOY, RESTART_TURNS, RESUMPTION, RUNS, SECRET_BLOCKS, SHARED_METRICS, STORAGE,
+    TRANSPARENT_PROXY, VARIABLE_LOCKS,
 })  # fmt: skip
 
 

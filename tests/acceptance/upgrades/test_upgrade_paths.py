@@ -113,6 +113,10 @@ def test_a_feature_waits_for_every_server_and_then_for_a_node_that_has_it(lab):
         assert (servers.leader() is old) == leader_is_old
         with pytest.raises(ApiError, match=r'409: .*"planted", which is off until every server'):
             second.api.put("/v1/jobs", with_feature(second, "novel", 2))
+        pool = f"/v1/node/pool/{leader_is_old}"  # the older release would ignore `cas`
+        assert second.api.raw("PUT", f"{pool}?cas=1", {})[0] == (501 if leader_is_old else 409)
+        assert second.api.raw("GET", pool)[0] == 404
+        second.api.put(pool, {"Description": "without cas"})
         old.restart()
     second.cli("operator", "snapshot", "save", snapshot := lab.root / "held.snap", program=AGENT)
     subprocess.run([*released(), "operator", "snapshot", "inspect", snapshot], check=True)

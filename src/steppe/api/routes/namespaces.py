@@ -4,6 +4,7 @@ from typing import Any
 
 from aiohttp import web
 
+from steppe.api.check_and_set import transact_if_unchanged
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery, visible
@@ -50,10 +51,19 @@ async def put(request: ApiRequest) -> web.Response:
         optional_extra_claims=body.optional_extra_claims,
     )
     request.audit_details["name"] = namespace.name
-    _, index = await request.transact(lambda tx: namespaces.put(tx, namespace))
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.namespaces,
+        namespace.name,
+        "namespace",
+        lambda tx: namespaces.put(tx, namespace),
+    )
     return empty_reply(index)
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: namespaces.delete(tx, request.path["name"]))
+    name = request.path["name"]
+    _, index = await transact_if_unchanged(
+        request, request.state.namespaces, name, "namespace", lambda tx: namespaces.delete(tx, name)
+    )
     return empty_reply(index)

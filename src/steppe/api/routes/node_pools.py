@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from steppe.api.access.guards import require
+from steppe.api.check_and_set import transact_if_unchanged
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery, visible
@@ -46,10 +47,19 @@ async def put(request: ApiRequest) -> web.Response:
     )
     request.audit_details["name"] = pool.name
     require(request.may.node_pool(pool.name, "write"))
-    _, index = await request.transact(lambda tx: node_pools.put(tx, pool))
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.node_pools,
+        pool.name,
+        "node pool",
+        lambda tx: node_pools.put(tx, pool),
+    )
     return empty_reply(index)
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: node_pools.delete(tx, request.path["name"]))
+    name = request.path["name"]
+    _, index = await transact_if_unchanged(
+        request, request.state.node_pools, name, "node pool", lambda tx: node_pools.delete(tx, name)
+    )
     return empty_reply(index)

@@ -3,6 +3,7 @@
 from aiohttp import web
 from msgspec.structs import replace
 
+from steppe.api.check_and_set import transact_if_unchanged
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID, BY_NAME
 from steppe.api.reading.blocking import watch, watch_record, watch_tables
@@ -46,12 +47,25 @@ async def put_policy(request: ApiRequest) -> web.Response:
     request.check_names("name", Name=body.name)
     await request.compute(lambda: parse_policy(body.rules))
     policy = replace(body, name=request.path["name"])
-    _, index = await request.transact(lambda tx: policies.put_policy(tx, policy))
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.policies,
+        policy.name,
+        "ACL policy",
+        lambda tx: policies.put_policy(tx, policy),
+    )
     return empty_reply(index)
 
 
 async def delete_policy(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: policies.delete_policy(tx, request.path["name"]))
+    name = request.path["name"]
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.policies,
+        name,
+        "ACL policy",
+        lambda tx: policies.delete_policy(tx, name),
+    )
     return empty_reply(index)
 
 
@@ -78,11 +92,21 @@ async def put_role(request: ApiRequest) -> web.Response:
     request.check_names("id", ID=body.id)
     role = replace(body, id=request.path.get("id", body.id))
     request.audit_details["name"] = role.name
-    return reply(request, *await request.transact(lambda tx: policies.put_role(tx, role)))
+    stored, index = await transact_if_unchanged(
+        request, request.state.roles, role.id, "ACL role", lambda tx: policies.put_role(tx, role)
+    )
+    return reply(request, stored, index)
 
 
 async def delete_role(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: policies.delete_role(tx, request.path["id"]))
+    role_id = request.path["id"]
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.roles,
+        role_id,
+        "ACL role",
+        lambda tx: policies.delete_role(tx, role_id),
+    )
     return empty_reply(index)
 
 

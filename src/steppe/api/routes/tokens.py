@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from steppe.api.access.authentication import ResolvedCaller, identify
 from steppe.api.access.guards import require
+from steppe.api.check_and_set import transact_if_unchanged
 from steppe.api.lists.paging import SortOrder
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
@@ -138,13 +139,22 @@ async def put(request: ApiRequest) -> web.Response:
         server.access.settings.check_ttl(ttl_ns, "a token's time to live")
         return replace(token, expiration_time=to_datetime(to_instant(token.create_time) + ttl_ns))
 
-    issued, index = await request.transact(save)
+    issued, index = await transact_if_unchanged(
+        request, request.state.tokens, accessor_id, "ACL token", save
+    )
     return reply(request, token_with_secret(request, issued), index)
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    _, index = await request.transact(lambda tx: tokens.delete(tx, request.path["accessor"]))
-    request.audit_details["token"] = request.path["accessor"]
+    accessor_id = request.path["accessor"]
+    _, index = await transact_if_unchanged(
+        request,
+        request.state.tokens,
+        accessor_id,
+        "ACL token",
+        lambda tx: tokens.delete(tx, accessor_id),
+    )
+    request.audit_details["token"] = accessor_id
     return empty_reply(index)
 
 
