@@ -1,5 +1,7 @@
 """Storage, capacity, namespaces, pools, access control and OIDC, in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -9,6 +11,12 @@ from tests.ui import scenes
 from tests.ui.scenes import job, run
 
 MARKUP = "<img src=x onerror=alert(1)>"
+CLAIM = """volume "orders" {
+  type            = "csi"
+  source          = "orders"
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +26,19 @@ def agent(tmp_path_factory):
         assert "Traceback" not in running.log() and running.secret not in running.log()
 
 
-def test_volumes_and_plugins(manager, agent, tmp_path):
+def before_next(page, method, route, meddle):
+    """Call `meddle` after the page has sent such a request, and before the agent gets it."""
+    pending = [meddle]
+
+    def intercept(sent):
+        if pending and sent.request.method == method:
+            pending.pop()()
+        sent.fallback()
+
+    page.route(f"**{route}*", intercept)
+
+
+def test_volumes_their_attachments_and_plugins(manager, agent, tmp_path):
     scenes.make_volumes(agent, tmp_path / "storage")
     manager.go("/ui/storage", "Storage")
     expect(manager.row("uploads")).to_contain_text("ready")
@@ -27,6 +47,19 @@ def test_volumes_and_plugins(manager, agent, tmp_path):
     manager.go("/ui/storage/volumes/csi")
     manager.click("orders", "link")
     manager.sees("ext-orders")
+
+    (fault := tmp_path / "storage/ControllerPublishVolume").write_text("nonsense")
+    (tmp_path / "storage/NodeStageVolume").write_text("hang")  # so that nothing is mounted
+    run(agent, job("db", group=CLAIM))
+    node = agent.get("/v1/nodes")[0]["ID"]
+    attachment = manager.row(node[:8]).filter(has_text="attach")
+    expect(attachment).to_contain_text(re.compile("attaching.*ControllerPublishVolume"))
+    fault.unlink()
+    expect(attachment).to_have_text(f"{node[:8]}attached")
+    expect(attachment.get_by_role("link")).to_have_attribute("href", f"/ui/clients/{node}")
+    agent.call("DELETE", "/v1/job/db")
+    expect(attachment).to_have_count(0)
+
     manager.click("test", "link")
     expect(manager.row("controller")).to_contain_text("healthy")
     agent.call("DELETE", "/v1/job/plugin")
@@ -137,6 +170,52 @@ def test_an_edit_undoes_no_change_that_was_made_meanwhile(manager, agent):
     manager.confirm("Delete")
     manager.sees("It has changed meanwhile, and was kept", "body")
     assert agent.get("/v1/acl/policy/shared")["Description"] == "needed"
+
+
+def test_a_change_just_before_a_write_arrives_is_kept(manager, agent):
+    route, page = "/v1/node/pool/raced", manager.page
+
+    def race(method, **fields):
+        before_next(page, method, route, lambda: agent.put(route, fields))
+
+    manager.foresee("404", "409")
+    manager.go("/ui/pools/new", "New node pool")
+    page.get_by_label("Name", exact=True).fill("raced")
+    race("PUT", Description="first")
+    manager.click("Create")
+    expect(page.get_by_role("alert")).to_contain_text("of this name already")
+    assert agent.get(route)["Description"] == "first"
+
+    manager.click("Cancel", "link")
+    manager.confirm("Discard")
+    manager.click("raced", "link")
+    page.get_by_label("Description").fill("mine")
+    race("PUT", Description="theirs")
+    manager.click("Save")
+    expect(page.get_by_role("alert")).to_contain_text("Description: theirs")
+    expect(page.get_by_label("Description")).to_have_value("mine")
+    race("PUT", Description="theirs", Meta={"rack": "9"})
+    manager.click("Save")
+    expect(manager.row("raced")).to_contain_text("minethe cluster'srack=9")
+
+    manager.click("raced", "link")
+    manager.click("Delete")
+    race("DELETE", Description="needed")
+    manager.confirm("Delete")
+    manager.is_told("It has changed meanwhile, and was kept")
+    assert agent.get(route)["Description"] == "needed"
+
+
+def test_an_editor_still_saves_under_a_leader_that_lacks_cas(manager, agent):
+    """The refusal is played here. `tests/acceptance/upgrades` gets it from real servers."""
+    agent.put("/v1/node/pool/older", {})
+    manager.foresee("501")
+    page = manager.go("/ui/pools/edit/older", "older")
+    page.route(re.compile(r"\?cas="), lambda sent: sent.fulfill(status=501))
+    page.get_by_label("Description").fill("mine")
+    manager.click("Save")
+    manager.is_told("Saved older")
+    assert agent.get("/v1/node/pool/older")["Description"] == "mine"
 
 
 def test_oidc_leads_back_to_the_page_that_was_asked_for(visit, agent):

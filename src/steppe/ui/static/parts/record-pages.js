@@ -13,7 +13,7 @@
 // It may have `createRoute` if the server chooses the ID, `loadChoices()`, `isFixed(record)` for
 // one that cannot be changed, and `created(page, answer)` to show something other than the list.
 
-import { ApiError, CONFLICT, get, ifPresent, path, put, remove } from "../core/api.js";
+import { ApiError, CONFLICT, call, get, ifPresent, path, put } from "../core/api.js";
 import { navigate } from "../core/router.js";
 import { act } from "./action.js";
 import { button, card, heading, link, linkButton, muted } from "./basics.js";
@@ -22,6 +22,9 @@ import { List } from "./list.js";
 import { emptyList } from "./states.js";
 import { table } from "./table.js";
 import { toast } from "./toast.js";
+
+const UNSUPPORTED = 501;
+const MOST_TRIES = 3;
 
 export function listPage(kind) {
   const name = (record) => {
@@ -60,7 +63,7 @@ class Editor {
 
   view() {
     const { kind, id, form, record } = this;
-    const submit = (values) => (id ? this.#update(values) : this.#create(values));
+    const submit = (values) => (id ? this.#update() : this.#create(values));
     const fields = kind.fields(form, id ? record : null, this.choices);
     return [
       heading({
@@ -76,18 +79,25 @@ class Editor {
     const { kind } = this;
     const body = kind.bodyOf(values, {});
     const route = kind.createRoute ?? kind.route(kind.idOf(body));
-    // The API would replace a record of the same name.
-    if (!kind.createRoute && (await ifPresent(get(route)))) {
+    const ifNew = async () => {
+      if (!(await ifPresent(get(route)))) return { cas: 0, body };
       throw new ApiError(CONFLICT, `There is a ${kind.noun} of this name already.`);
-    }
-    const answer = await put(route, {}, body);
+    };
+    const answer = await (kind.createRoute ? put(route, {}, body) : write("PUT", route, ifNew));
     const next = kind.created && (() => kind.created(this.page, answer));
     this.#finish(`Created ${kind.nameOf(answer ?? body)}`, next);
   }
 
+  async #update() {
+    const { kind, form } = this;
+    await write("PUT", kind.route(this.id), () => this.#merge());
+    this.#finish(`Saved ${kind.nameOf({ ...this.record, ...kind.bodyOf(form.values, {}) })}`);
+  }
+
   /** What the user has left alone takes its present value, so that nobody's change is undone. */
-  async #update(values) {
+  async #merge() {
     const { kind } = this;
+    const { values } = this.form;
     const latest = await this.#latest();
     const [before, theirs] = [this.record, latest].map(kind.valuesOf);
     const edited = Object.keys(values).filter((name) => differs(values, before, name));
@@ -101,19 +111,19 @@ class Editor {
       const advice = "Save again to replace what it has now, which is this.";
       throw new ApiError(CONFLICT, [`${cause} ${advice}`, ...present].join("\n\n"));
     }
-    const body = kind.bodyOf(merged, latest);
-    await put(kind.route(this.id), {}, body);
-    this.#finish(`Saved ${kind.nameOf({ ...latest, ...body })}`);
+    return { cas: latest.ModifyIndex, body: kind.bodyOf(merged, latest) };
   }
 
   #delete() {
     const { kind, record } = this;
     const title = `Delete the ${kind.noun} ${kind.nameOf(record)}?`;
+    const ifUnchanged = async () => {
+      const cas = record.ModifyIndex;
+      if ((await this.#latest()).ModifyIndex === cas) return { cas };
+      throw new ApiError(CONFLICT, "It has changed meanwhile, and was kept. Reload to see how.");
+    };
     return act({ title, text: kind.loss(record), verb: "Delete", danger: true }, async () => {
-      if ((await this.#latest()).ModifyIndex !== record.ModifyIndex) {
-        throw new ApiError(CONFLICT, "It has changed meanwhile, and was kept. Reload to see how.");
-      }
-      await remove(kind.route(this.id));
+      await write("DELETE", kind.route(this.id), ifUnchanged);
       this.form.isChanged = false;
       if (!this.page.closed.aborted) navigate(kind.address);
       return `Deleted ${kind.nameOf(record)}`;
@@ -130,6 +140,27 @@ class Editor {
     this.form.isChanged = false;
     toast(message);
     if (!this.page.closed.aborted) next();
+  }
+}
+
+/**
+ * `prepare` reads the record, and gives the `body` and the index `cas` that it holds for, or throws
+ * what the user must know. It runs again if the record changes before the write arrives.
+ */
+async function write(method, route, prepare) {
+  let { cas, body } = await prepare();
+  const send = async (query) => (await call(method, route, { query, body })).body;
+  for (let tries = 1; ; tries++) {
+    try {
+      return await send({ cas });
+    } catch (error) {
+      // Under a leader of the last release, the read above is the only check there can be.
+      if (error.status === UNSUPPORTED) return send({});
+      if (error.status !== CONFLICT) throw error;
+      const refused = cas;
+      ({ cas, body } = await prepare());
+      if (cas === refused || tries === MOST_TRIES) throw error;
+    }
   }
 }
 
