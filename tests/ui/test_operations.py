@@ -6,6 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from steppe.base import pki
+from steppe.model.time import HOUR
+from steppe.server.ingress import x509
 from tests.agent.certificates import Authority
 from tests.api.jobs import deployment
 from tests.api.locked import Locked
@@ -258,6 +261,32 @@ def test_a_service_shows_its_health_its_route_and_its_requests(manager, agent):
     expect(page.locator("td.name")).to_have_text(["shop"])
     for name in ("shop", "till"):
         agent.call("DELETE", f"/v1/job/{name}")
+
+
+@pytest.mark.skipif(not shutil.which("envoy"), reason="needs envoy on PATH")
+def test_the_ingress_tells_how_each_certificate_stands(manager, agent):
+    def service(name, more=""):
+        route = f'ingress {{\n host = "{name}.localhost"\n {more}\n }}'
+        return f'service {{\n name = "{name}"\n provider = "nomad"\n port = "http"\n {route}\n }}\n'
+
+    services = service("own") + service("brought", 'certificate = "tls"')
+    run(agent, job("secure", group=f'network {{\n port "http" {{}}\n }}\n{services}'))
+    page = manager.go("/ui/ingress", "Ingress")
+    rows = page.get_by_role("table").filter(has_text="Next order").get_by_role("row")
+    own, brought = (rows.filter(has_text=f"{name}.localhost") for name in ("own", "brought"))
+    expect(own).to_contain_text(re.compile(r"validThe ingress's own CAin \d+din \d+d"))
+    expect(brought).to_contain_text(re.compile('not issued.*variable "tls" does not exist'))
+
+    issued = x509.self_issued(pki.new_authority("Test"), "brought.localhost", 5 * 24 * HOUR)
+    agent.put("/v1/var/tls", {"Items": {"certificate": issued.chain, "key": issued.key}})
+    expect(brought).to_contain_text(re.compile("valid.*tlsin 4d"))
+    expect(rows.first).not_to_contain_text("Problem")
+    agent.raw("DELETE", "/v1/var/tls")
+    expect(brought).to_contain_text(re.compile("not renewed.*in 4d.*does not exist"))
+
+    page.get_by_label("Filter the routes").fill("brought")
+    expect(rows.locator("td.name")).to_have_text(["brought.localhost"])
+    agent.call("DELETE", "/v1/job/secure")
 
 
 def test_a_limited_token_is_told_what_it_may_not_see_or_do(visit, agent, copies):
