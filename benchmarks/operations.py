@@ -41,6 +41,10 @@ class Operations:
             async with self._timed("A system job"):
                 await self._deploy("agent", 1, Type="system", Priority=90)
                 await self._until_running(size)
+            async with self._timed("A rolling update of it"):
+                await self._deploy("agent", 1, Type="system", Priority=90, Meta={"release": "2"})
+            async with self._timed("Eligibility of a tenth, off and on"):
+                await self._toggle_eligibility(fleet.nodes[::10])
             await self._deploy("web", size)
             first = checks.whereabouts(fleet)
             async with self._timed("A rolling update"):
@@ -58,9 +62,10 @@ class Operations:
 
     async def _deploy(self, name, count, **fields):
         job = machines.job(name, count)["Job"] | fields
+        pace = {"MaxParallel": _PARALLEL}
+        job["TaskGroups"][0]["Update"] = pace
         if job.get("Type") != "system":
-            pace = {"MaxParallel": _PARALLEL}
-            job["TaskGroups"][0] |= {"Update": pace, "Migrate": pace}
+            job["TaskGroups"][0]["Migrate"] = pace
         await self._api.register({"Job": job})
         version = (await self._api.get(f"/v1/job/{name}"))["Version"]
 
@@ -68,8 +73,14 @@ class Operations:
             found = await self._api.get(f"/v1/job/{name}/deployment")
             return found and (found["JobVersion"], found["Status"]) == (version, "successful")
 
-        if job.get("Type") != "system":
-            await self._until(has_succeeded)
+        await self._until(has_succeeded)
+
+    async def _toggle_eligibility(self, nodes):
+        for eligibility in "ineligible", "eligible":
+            for node in nodes:
+                path = f"/v1/node/{node.fingerprint.id}/eligibility"
+                await self._put(path, {"Eligibility": eligibility})
+        await self._until(self._api.is_idle)
 
     async def _drain(self, nodes):
         for node in nodes:

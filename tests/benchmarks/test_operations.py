@@ -11,4 +11,4 @@ def test_a_tiny_fleet_goes_through_every_operation():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 6
+    assert len(done.stdout.splitlines()) == 8

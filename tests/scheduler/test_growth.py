@@ -9,8 +9,17 @@ from steppe.model.node import DrainSpec
 from steppe.model.placement import Spread
 from steppe.model.policies import MigrateStrategy, UpdateStrategy
 from steppe.server import evaluations
-from steppe.server.fleet import drains
-from tests.scheduler.cluster import DISTINCT_HOSTS, KEY, Cluster, finish, group, job, machine
+from steppe.server.fleet import drains, nodes
+from tests.scheduler.cluster import (
+    DISTINCT_HOSTS,
+    KEY,
+    Cluster,
+    changes_nothing,
+    finish,
+    group,
+    job,
+    machine,
+)
 
 PACE = {"update": UpdateStrategy(max_parallel=2), "migrate": MigrateStrategy(max_parallel=2)}
 KINDS = {  # the job's fields, and the group's
@@ -82,6 +91,18 @@ def test_a_system_job_on_a_new_node():
             cluster.join("new")
         calls, plan = next_plan(cluster)
         assert [each.node_id for each in plan.placed] == ["new"]
+        return calls
+
+    assert_level(cost_at)
+
+
+def test_a_system_job_on_nodes_that_take_no_new_work():
+    def cost_at(size):
+        cluster = deployed("system", size)
+        for node_id in cluster.nodes()[5:]:
+            cluster.do(nodes.set_eligibility, node_id, "ineligible")
+        calls, plan = next_plan(cluster)
+        assert changes_nothing(plan) and len(cluster.live()) == size
         return calls
 
     assert_level(cost_at)

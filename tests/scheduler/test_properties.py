@@ -1,6 +1,7 @@
 """Seeded histories. `Cluster` checks each plan; these tests check where a history ends."""
 
 from random import Random
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from steppe.model.policies import DisconnectStrategy, UpdateStrategy
 from steppe.model.time import HOUR, SECOND
 from steppe.scheduler.ranking import Ranking
 from steppe.server import garbage
-from steppe.server.fleet import allocations, drains
+from steppe.server.fleet import allocations, drains, nodes
 from steppe.server.scheduling import deployments
 from steppe.server.workloads import jobs
 from tests.scheduler.cluster import (
@@ -55,9 +56,10 @@ def any_group(rng, name, kind):
 
 
 class History:
-    def __init__(self, seed):
+    def __init__(self, seed, kind=None):
         self.rng = Random(seed)
-        self.kind = self.rng.choice(["service"] * 4 + ["batch", "system", "system", "sysbatch"])
+        kinds = ["service"] * 4 + ["batch", "system", "system", "sysbatch"]
+        self.kind = kind or self.rng.choice(kinds)
         machines = [machine(name, meta={"rack": str(n % 2)}) for n, name in enumerate(NODES)]
         self.cluster = Cluster(*machines, seed=seed)
         self.cluster.configure(preempt=True)
@@ -153,6 +155,27 @@ def test_any_history_ends_with_exactly_the_wanted_copies(seed):
     assert cluster.versions() == [version] * (len(NODES) if per_node else last.count)
     assert not cluster.deployment or not cluster.deployment.is_active
     assert changes_nothing(cluster.evaluate())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_system_job_misses_no_change_between_two_of_its_plans(seed):
+    history = History(seed, "system")
+    cluster, rng = history.cluster, history.rng
+
+    def set_eligibility():
+        cluster.do(nodes.set_eligibility, rng.choice(NODES), rng.choice(["eligible", "ineligible"]))
+
+    steps = [history.toggle_node, set_eligibility, cluster.start] * 2 + [history.end_one]
+    history.calm()
+    cluster.deploy(job(any_group(rng, "a", "system"), type="system"))
+    for _ in range(20):
+        with mock.patch.object(cluster, "converge"):
+            for step in rng.choices(steps, k=4):
+                step()
+        cluster.evaluate()  # which compares its plan with that of a full pass
+    history.calm()
+    cluster.deploy(job(group(release=2), type="system"))
+    assert cluster.nodes() == NODES
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -45,6 +45,7 @@ class CandidateNodes(NamedTuple):
     metric: AllocMetric  # why the others are not
     node_cache: FeasibleNodeCache
     volumes: VolumeNeeds  # that they were chosen for
+    revision: int  # of the nodes, when they were chosen
 
 
 class Feasibility:
@@ -77,7 +78,7 @@ class Feasibility:
         node_cache = get_cache(state, self.cache_key(volumes), make)
         yield from node_cache.catch_up(state)
         metric = node_cache.metric(self._job.node_pool, self.blockers)
-        return CandidateNodes(node_cache.nodes, metric, node_cache, volumes)
+        return CandidateNodes(node_cache.nodes, metric, node_cache, volumes, node_cache.revision)
 
     def cache_key(self, volumes: VolumeNeeds) -> bytes:
         """Encode all that `_filter` and `_traits` read of the job. Equal groups share a cache."""

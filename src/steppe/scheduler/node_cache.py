@@ -39,7 +39,7 @@ class FeasibleNodeCache:
         """Nodes with equal `traits` and equal usage have equal scores."""
         self._filter, self._traits = filter_node, traits
         self.nodes_per_step = _NODES_PER_STEP
-        self._revision = 0
+        self.revision = 0  # of the nodes, as of the last `catch_up`
         self._stale: dict[str, None] = {}
         self._results: dict[str, tuple[Node, FilterResult | None]] = {}
         self._result_counts: dict[FilterResult, int] = {}
@@ -52,7 +52,7 @@ class FeasibleNodeCache:
     def catch_up(self, state: State) -> Iterator[None]:
         """Apply the nodes' changes. If the caller stops at a yield, the next call resumes."""
         while True:
-            changed, self._revision = state.usage.changed_since(self._revision)
+            changed, self.revision = state.usage.changed_since(self.revision)
             if changed is None:
                 changed = [*self._results, *(node.id for node in state.nodes)]
             self._stale.update(dict.fromkeys(changed))

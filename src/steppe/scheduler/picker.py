@@ -58,7 +58,7 @@ class NodePicker:
     ) -> None:
         self._builder, self._group = builder, group.name
         self._preempts = may_preempt(builder.state, builder.job)
-        self.nodes, self.metric, self._node_cache, self.volumes = candidates
+        self.nodes, self.metric, self._node_cache, self.volumes, _ = candidates
         self._unscored = PlacedMetric(**asdict(self.metric))
         algorithm, oversubscribe = settings_for(builder.state, job)
         self.resources = GroupResources(group, self.volumes, oversubscribe=oversubscribe)

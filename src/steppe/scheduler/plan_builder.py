@@ -101,7 +101,7 @@ class PlanBuilder:
             for group in job.task_groups:
                 yield from self.find_candidates(job, group)
         if self._skips_steady and job.type == "system":
-            split = split_steady_system(state, job, lambda group: self.candidates(group).nodes)
+            split = split_steady_system(state, job, self.candidates)
         elif self._skips_steady and not self.is_system:
             split = split_steady(state, job)
         self.stored, self.skipped = split or (list(state.allocations_of_job[job.key]), {})
@@ -126,7 +126,7 @@ class PlanBuilder:
         return list(self._groups | self.skipped)
 
     def live_by_node(self, group: str) -> dict[str, int]:
-        """How many live allocations of the group each node has, skipped slots included."""
+        """How many live allocations of the group each node has, with `SkippedSlots.on_node`."""
         skipped = self.skipped.get(group)
         counts = skipped.on_node.copy() if skipped else {}
         for each in self._groups[group].values():

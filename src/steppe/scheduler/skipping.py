@@ -1,15 +1,16 @@
 """A shortcut for large jobs: finds the slots that need no change, so that a plan can skip them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from steppe.jobspec.changes import needs_replacement
 from steppe.model.allocation import Allocation
 from steppe.model.job import Job, TaskGroup
-from steppe.model.node import Node
-from steppe.scheduler.feasibility import feasibility_of
+from steppe.scheduler.distinct import DistinctConstraints
+from steppe.scheduler.feasibility import CandidateNodes, feasibility_of
+from steppe.scheduler.mismatched_nodes import mismatched_nodes
 from steppe.state.classified_allocs import BySlot, ClassifiedAllocs, S, SteadyAllocs
 from steppe.state.counts import add_count
 from steppe.state.tables import State
@@ -19,7 +20,7 @@ class SkippedSlots(NamedTuple):
     """A summary of a group's skipped slots: each has one steady allocation, or its work is done."""
 
     total: int  # of the steady allocations
-    on_node: dict[str, int]  # how many of those each node has
+    on_node: dict[str, int]  # how many of those each node has. Empty if no placement asks
     unskipped: list[Any]  # the other slots: indexes or, in a system job, the IDs of nodes
     outdated: int  # how many skipped allocations still run the earlier version
     end: int  # indexes from this one on have no allocation, and are left out of `unskipped`
@@ -48,7 +49,7 @@ def split_steady(state: State, job: Job) -> Split | None:
 
 
 def split_steady_system(
-    state: State, job: Job, candidates: Callable[[TaskGroup], Mapping[str, Node]]
+    state: State, job: Job, candidates: Callable[[TaskGroup], CandidateNodes]
 ) -> Split | None:
     """For a system job, whose slots come and go with the nodes."""
     deployment = state.latest_deployment(job.key)
@@ -58,22 +59,12 @@ def split_steady_system(
         # A new deployment takes its number of canaries from all allocations.
         if group.count != 1 or (group.update and group.update.canary and not deployment):
             return None
-    classified = state.classified_system_allocs[job.key]
-    is_at_rest = deployment is not None and not deployment.is_active
-    is_at_rest |= not any(each.update and each.update.max_parallel for each in job.task_groups)
 
-    def doubtful(group: TaskGroup, steady: SteadyAllocs[str], _: set[str]) -> set[str]:
-        feasible, allows = candidates(group), feasibility_of(job, group).allows
+    def doubtful(group: TaskGroup, steady: SteadyAllocs[str], examined: set[str]) -> set[str]:
+        feasibility = feasibility_of(job, group)
+        return mismatched_nodes(state, job, feasibility, candidates(group), steady, examined)
 
-        def may_stay(node_id: str) -> bool:
-            """A node that only takes no new work, as in a drain, keeps what it has."""
-            held, node = steady.by_slot.get(node_id), state.nodes.get(node_id)
-            is_current = held and held.job_modify_index == job.job_modify_index
-            return bool(is_at_rest and is_current and node and allows(node))
-
-        return set(filterfalse(may_stay, set(steady.by_slot).symmetric_difference(feasible)))
-
-    return _split(state, job, classified, doubtful)
+    return _split(state, job, state.classified_system_allocs[job.key], doubtful)
 
 
 def _split(
@@ -89,6 +80,7 @@ def _split(
     if earlier and not _is_simple_rollout(state, job, classified, earlier):
         return None
     to_examine, skipped = list(classified.others.values()), {}
+    needs_counts = _weighs_other_nodes(job)
     for (name, _), by_slot in classified.completed.items():
         if by_slot is not _done(job, classified, name):
             to_examine += _in_slots(by_slot, by_slot)
@@ -108,7 +100,14 @@ def _split(
         slots = sorted(examined)
         to_examine += (held := list(filter(None, map(steady.by_slot.get, slots))))
         to_examine += _in_slots(done, slots) + _in_slots(classified.stopped.get(name, {}), slots)
-        skipped[name] = _summary(steady, slots, held, earlier, classified.ends.get(name, 0))
+        outdated = sum(steady.versions.get(version, 0) for version in earlier)
+        skipped[name] = SkippedSlots(
+            total=len(steady.by_slot) - len(held),
+            on_node=_by_node_without(steady, held) if needs_counts else {},
+            unskipped=slots,
+            outdated=outdated - sum(each.job_modify_index in earlier for each in held),
+            end=classified.ends.get(name, 0),
+        )
     return to_examine, skipped
 
 
@@ -136,13 +135,15 @@ def _is_simple_rollout(
     )
 
 
-def _summary(
-    steady: SteadyAllocs[S], examined: list[S], held: list[Allocation], earlier: list[int], end: int
-) -> SkippedSlots:
-    """`held` has the steady allocations of the examined slots."""
+def _weighs_other_nodes(job: Job) -> bool:
+    """A system job's placement is for one node. Only some rules compare that with the others."""
+    if job.type != "system" or job.spreads:
+        return True
+    return any(each.spreads or DistinctConstraints(job, each) for each in job.task_groups)
+
+
+def _by_node_without(steady: SteadyAllocs[S], examined: list[Allocation]) -> dict[str, int]:
     on_node = steady.on_node.copy()
-    for each in held:
+    for each in examined:
         add_count(on_node, each.node_id, -1)
-    outdated = sum(steady.versions.get(version, 0) for version in earlier)
-    outdated -= sum(each.job_modify_index in earlier for each in held)
-    return SkippedSlots(len(steady.by_slot) - len(held), on_node, examined, outdated, end)
+    return on_node

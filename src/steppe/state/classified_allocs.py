@@ -7,7 +7,7 @@ It lets the scheduler replace one copy of a large job without looking at each of
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from sortedcontainers import SortedList
 
@@ -20,6 +20,14 @@ K = TypeVar("K")
 BySlot: TypeAlias = dict[S, dict[str, Allocation]]  # and then by ID
 
 
+class NodeComparison(NamedTuple):
+    """The scheduler's last comparison of a system job's allocations with its feasible nodes."""
+
+    basis: object  # all that it read of the job
+    revision: int  # of the nodes
+    in_doubt: set[str]
+
+
 @dataclass(slots=True)
 class SteadyAllocs(Generic[S]):
     """A group's steady allocations, one to a slot: live, reachable, and not asked to move."""
@@ -28,6 +36,7 @@ class SteadyAllocs(Generic[S]):
     on_node: dict[str, int] = field(default_factory=dict)
     versions: dict[int, int] = field(default_factory=dict)  # how many have each job modify index
     unproven: set[S] = field(default_factory=set)  # not yet running and healthy
+    comparison: NodeComparison | None = field(default=None, compare=False)  # a cache
     _end: int = field(default=0, compare=False)  # no index is this high
     _in_order: dict[int, SortedList[tuple[int, int, str, S]]] = field(
         default_factory=dict, compare=False
