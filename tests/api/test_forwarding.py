@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import sys
 
 import aiohttp
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from steppe.api.relaying.forwarding import HOPS_HEADER, MAX_HOPS
 from steppe.protocol.transport import ConnectionDropped, Transport
 from tests.api.jobs import job_file
-from tests.live import LiveAgent, wait_for
+from tests.live import STEPPE, LiveAgent, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +111,25 @@ def test_a_node_without_its_server_says_so(start_agent):
     status, _, text = node.raw("GET", "/v1/jobs")
     assert status == 503 and b"not connected to a server" in text
     assert node.get("/v1/client/stats")["Memory"]["Total"] > 0
+
+
+def test_a_snapshot_may_take_longer_than_any_other_answer(start_agent):
+    server = start_agent("server", client=False)
+    node = start_agent(server=False, join=server)
+    node.stop()
+    impatient = f"""
+import sys, steppe.__main__, steppe.api.relaying.forwarding as forwarding
+forwarding._ANSWER_SECONDS = 0
+del sys.argv[1:{len(STEPPE) + 1}]
+steppe.__main__.main()
+"""
+    node.start([sys.executable, "-c", impatient], lambda: node.get("/v1/agent/health"))
+
+    status, _, text = node.raw("PUT", "/v1/system/gc")
+    assert status == 503 and b"did not answer in time" in text
+    status, _, snapshot = node.raw("GET", "/v1/operator/snapshot")
+    assert status == 200
+    assert node.raw("PUT", "/v1/operator/snapshot", snapshot)[0] == 200
 
 
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])

@@ -27,11 +27,12 @@ NOT_LEADER_HEADER = "X-Steppe-Untouched"  # "I am not the leader, and did nothin
 MAX_HOPS = 3
 
 _ANSWER_SECONDS = 60  # until the answer begins, beyond what a blocking query or restart may
+_SNAPSHOT_SECONDS = 1800  # the largest takes minutes to upload and restore
 _FORWARDED_HEADERS = (
     "allow", "authorization", "content-type", "digest", "retry-after", "x-content-type-options",
     "x-steppe-warning",
 )  # fmt: skip
-_UPLOAD = "/v1/operator/snapshot"  # too large to buffer, so it can be sent only once
+_SNAPSHOT = "/v1/operator/snapshot"  # too large to buffer, so it can be sent only once
 _UNSENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 
 
@@ -83,7 +84,7 @@ def is_body_consumed(request: ApiRequest) -> bool:
 
 
 def _is_upload(request: ApiRequest) -> bool:
-    return request.http.method != "GET" and request.http.path.startswith(_UPLOAD)
+    return request.http.method != "GET" and request.http.path.startswith(_SNAPSHOT)
 
 
 def _failure(server: str, error: Exception, is_read: bool) -> Unavailable:
@@ -131,12 +132,19 @@ def _forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def _answer_seconds(request: ApiRequest) -> float:
+    path = request.http.path
+    if path.startswith(_SNAPSHOT):
+        return _SNAPSHOT_SECONDS
+    is_slow = "index" in request.query or path.endswith("/restart")
+    return _ANSWER_SECONDS + request.wait_seconds * is_slow
+
+
 async def _relay(
     request: ApiRequest, session: aiohttp.ClientSession, url: URL
 ) -> web.StreamResponse:
     content = request.http.content if _is_upload(request) else await request.content()
-    is_slow = "index" in request.query or request.http.path.endswith("/restart")
-    async with asyncio.timeout(_ANSWER_SECONDS + request.wait_seconds * is_slow):
+    async with asyncio.timeout(_answer_seconds(request)):
         answer = await session.request(
             request.http.method, url, data=content or None, allow_redirects=False
         )
