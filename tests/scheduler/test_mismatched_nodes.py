@@ -1,6 +1,5 @@
 """Changes that touch no node, which a system job's remembered comparison must still notice."""
 
-
 from steppe.model.placement import Constraint
 from steppe.model.policies import UpdateStrategy
 from steppe.scheduler.feasibility import feasibility_of
