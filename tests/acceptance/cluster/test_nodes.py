@@ -180,6 +180,7 @@ def test_a_node_leaves_with_its_work_moved_and_the_last_server_only_when_idle(ne
 
     node.cluster("leave")
     assert [each["ID"] for each in server.api("/nodes")] == [own]
+    assert "turned away" not in server.log() and "no session" not in node.log()
     assert list(wait_for(lambda: running(server, "web"), "the moved task")) == [own]
     assert not (node.data_dir / "cluster").exists() and "no locked" in node.cluster("leave").stdout
 

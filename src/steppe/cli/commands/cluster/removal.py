@@ -1,5 +1,6 @@
 """`cluster leave` and `cluster remove`."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -58,7 +59,8 @@ def leave(machine: "Machine", force: bool, deadline: Duration) -> None:
     if machine.is_host:
         unit.stop()
     shut_down(machine.data_dir)
-    is_removed = bool(others) and _remove_through(others, config.name)
+    name = node.id if not config.server and (node := machine.identity()) else config.name
+    is_removed = bool(others) and _remove_through(others, name)
     kept = asyncio.run(machine.erase(config, keep_state=bool(config.server) and not is_removed))
     echo("This machine has left its cluster." + (f" Its state is kept in {kept}." if kept else ""))
     if force or (others and not is_removed):
@@ -66,7 +68,7 @@ def leave(machine: "Machine", force: bool, deadline: Duration) -> None:
 
 
 def _hand_over(machine: "Machine", config: "AgentConfig", deadline: Duration) -> list[ApiClient]:
-    """Returns a client for each other server, if this is one."""
+    """Returns clients for the servers that can remove this machine once its agent has stopped."""
     client, node = client_of(machine), machine.identity()
     servers = client.get("/agent/members")["Members"] if config.server else []
     own_name = f"{config.name}.{config.region}"
@@ -85,11 +87,23 @@ def _hand_over(machine: "Machine", config: "AgentConfig", deadline: Duration) ->
             seconds,
         )
         if not config.server:
+            # A running agent would dial again once it is removed, and both ends would warn of that.
+            if server := _reachable_server(client, config, drain):
+                return [server]
             client.delete(route("cluster", "machine", node.id))
     if config.server:
         client.put(route("cluster", "server", config.name, "retire"))
         _wait(lambda: _etcd_role(client) == "none", "the handover of its etcd member")
-    return [_on_rpc_port(client, each) for each in others]
+    return [_on_rpc_port(client, _rpc_address(each), config.region) for each in others]
+
+
+def _reachable_server(own: ApiClient, config: "AgentConfig", probe: str) -> ApiClient | None:
+    configured = config.client.servers if config.client else ()
+    for address in dict.fromkeys([*own.get("/status/peers"), *configured]):
+        with contextlib.suppress(SteppeError):
+            (server := _on_rpc_port(own, address, config.region)).get(probe)
+            return server
+    return None
 
 
 def _require_idle(client: ApiClient, own_node: str) -> None:
@@ -105,10 +119,14 @@ def _etcd_role(client: ApiClient) -> str:
     return str(client.get("/agent/self")["member"]["Tags"].get("etcd", "none"))
 
 
-def _on_rpc_port(own: ApiClient, server: Document) -> ApiClient:
+def _rpc_address(server: Document) -> str:
     host = f"[{server['Addr']}]" if ":" in server["Addr"] else server["Addr"]
-    tls = own.tls._replace(tls_server_name=f"server.{server['Tags']['region']}.nomad")
-    return ApiClient(f"https://{host}:{server['Tags']['port']}", token=own.token, tls=tls)
+    return f"{host}:{server['Tags']['port']}"
+
+
+def _on_rpc_port(own: ApiClient, address: str, region: str) -> ApiClient:
+    tls = own.tls._replace(tls_server_name=f"server.{region}.nomad")
+    return ApiClient(f"https://{address}", token=own.token, tls=tls)
 
 
 def _remove_through(servers: list[ApiClient], name: str) -> bool:
