@@ -10,7 +10,7 @@ import pytest
 from steppe.agent.join_limiter import JoinLimiter
 from steppe.model.time import SECOND
 from steppe.server.config import ServerConfig
-from steppe.server.fleet import allocations, liveness, nodes, report_queue
+from steppe.server.fleet import allocations, enrolment, liveness, nodes, report_queue
 from tests.server.scenario import scenario
 
 SYSTEM = 'type = "system"'
@@ -24,6 +24,19 @@ async def test_nodes_that_fall_silent_together_cause_one_evaluation_of_a_job(clu
     await cluster.do(nodes.mark_silent, *hosts)
     causes = [each.triggered_by for each in cluster.state.evaluations]
     assert len(hosts) == 3 and causes.count("node-update") == 1
+
+
+@scenario
+async def test_a_removed_node_is_not_said_to_have_missed_its_heartbeats(cluster):
+    await sleep(5)
+    removed, lost = cluster.nodes[:2]
+    removed_id, lost_id = removed.record.id, lost.record.id
+    with mock.patch.object(liveness.log, "warning") as warning:
+        removed.crash()
+        lost.crash()
+        await cluster.do(enrolment.revoke, removed_id)
+        await sleep(60)
+    warning.assert_called_once_with("node %s missed its heartbeats", lost_id)
 
 
 @scenario

@@ -75,7 +75,10 @@ class Liveness:
         except Exception as error:
             await self._isolate_fault(node_ids, error)
         else:
-            meters.count("steppe.heartbeat.missed", len(silent))
+            for node_id in silent:
+                if node_id in self._store.state.nodes:  # from a removed node, none was due
+                    log.warning("node %s missed its heartbeats", node_id)
+                    meters.count("steppe.heartbeat.missed")
             for node_id in self._overdue(silent):
                 del self._deadlines[node_id]
 
@@ -99,6 +102,4 @@ class Liveness:
     def _mark(self, node_ids: list[str], tx: Transaction) -> list[str]:
         silent = self._overdue(node_ids)  # again: a heartbeat may have come meanwhile
         nodes.mark_silent(tx, *silent)
-        for node_id in silent:
-            log.warning("node %s missed its heartbeats", node_id)
         return silent
