@@ -174,6 +174,14 @@ def test_a_variables_certificate_is_served_and_a_bad_one_changes_nothing(shop):
 
 
 @shared
+def test_the_status_tells_the_ingresss_own_ca_from_the_clusters(shop):
+    agent, _ = shop
+    lines = agent.cli("ingress", "status", program=AGENT).stdout.splitlines()
+    (certificate,) = (each for each in lines if each.startswith(SHOP))
+    assert "the ingress's own CA" in certificate and "cluster" not in certificate
+
+
+@shared
 def test_no_other_namespace_or_service_can_take_a_route(shop):
     agent, _ = shop
     agent.api.put("/v1/namespace/other", {"Name": "other"})

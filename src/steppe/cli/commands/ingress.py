@@ -5,6 +5,9 @@ from steppe.cli.http.client import ApiClient, Document
 from steppe.cli.show.output import Printer, echo, section, short_id, table
 from steppe.cli.show.units import timestamp
 
+# The API's name for it would be taken for the cluster's CA, which signs only agents' certificates.
+_ISSUERS = {"cluster": "the ingress's own CA"}
+
 
 @api_command()
 @output_flags
@@ -26,7 +29,7 @@ def status(client: ApiClient, printer: Printer) -> None:
     certificates = [
         [
             e["Host"],
-            e["Issuer"],
+            _ISSUERS.get(e["Issuer"], e["Issuer"]),
             *map(timestamp, (e["ExpiresAt"], e["NextAttemptAt"])),
             e["Problem"],
         ]
