@@ -47,6 +47,15 @@ def test_the_tutorial(reader):
     reader.type("# On one and two:\n! pgrep -f 'http[.]server|env[o]y'\n")
 
 
+def test_a_node_that_has_joined_sends_its_user_to_a_server(reader):
+    reader.type("""
+steppe cluster init -advertise=10.0.0.1
+# On two:
+said=$(steppe cluster join -advertise=10.0.0.2 TOKEN)
+[[ $said == *"run other commands on a server"* && $said != *127.0.0.1* ]]
+""")
+
+
 def test_running_a_cluster(reader):
     need("etcd")
     reader.follow("guides/cluster.md")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from steppe.agent.cluster.machine import Machine
 
 _READY_SECONDS = 180
+_NODE_IS_READY = "Its agent is ready. A node has no API token, so run other commands on a server."
 
 
 def _ip_address(text: str) -> str:
@@ -107,5 +108,6 @@ def _start(machine: "Machine", *, has_changed: bool) -> None:
                 ) from None
             time.sleep(0.25)
         else:
-            echo(f"Its agent is ready at {client.address}.")
+            is_server = (config := machine.config()) and config.server
+            echo(f"Its agent is ready at {client.address}." if is_server else _NODE_IS_READY)
             return
