@@ -38,7 +38,7 @@ def status(client: ApiClient, printer: Printer) -> None:
     for title, header, shown in (
         ("Routes", "Route|Job|Service|Healthy|Requests|Errors", [_row(e, proxies) for e in routes]),
         ("Instances", "Route|Alloc ID|Address|Port|Role", instances),
-        ("Certificates", "Host|Issuer|Expires|Next Attempt|Problem", certificates),
+        ("Certificates", "Host|Issuer|Expires|Next Renewal|Problem", certificates),
     ):
         if shown:
             section(title, table(header, shown))

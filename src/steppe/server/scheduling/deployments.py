@@ -59,7 +59,8 @@ def promote(tx: Transaction, deployment_id: str, groups: Collection[str] = ()) -
         counts = tx.state.deployment_counts[deployment.job_key][deployment.id, name]
         if (healthy := counts.healthy_canaries) < group.desired_canaries:
             raise Conflict(
-                f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries'
+                f'group "{name}" has {healthy}/{group.desired_canaries} healthy canaries: '
+                "promote it once all are healthy"
             )
         states[name] = with_fresh_deadline(
             replace(group, promoted=True), deployment.paused_at or tx.now
