@@ -16,6 +16,7 @@ from tests.mesh.jobs import (
     job,
     needs_envoy,
     serving,
+    told,
     upstream,
 )  # fmt: skip
 
@@ -39,6 +40,11 @@ def rolled_out(agent, name, version):
         return (latest["JobVersion"], latest["Status"]) == (version, "successful")
 
     wait_for(is_over, "the end of the rollout")
+
+
+def on(agent, hcl):
+    place = f'constraint {{\n attribute = "${{node.unique.name}}"\n value = "{agent.name}"\n}}'
+    return hcl.replace('group "g" {', f'group "g" {{\n{place}\n')
 
 
 def process(alloc_id, task):
@@ -74,14 +80,9 @@ def test_a_rolling_update_and_a_restart_fail_no_request(agent, protocol):
 def test_a_caller_that_hears_nothing_goes_on_and_passes_over_a_stopped_instance(start_agent):
     server = start_agent(config=WITHOUT_DOCKER)
     node = start_agent("n2", server=False, join=server, config=WITHOUT_DOCKER)
-
-    def on(agent, hcl):
-        place = f'constraint {{\n attribute = "${{node.unique.name}}"\n value = "{agent.name}"\n}}'
-        server.submit(hcl.replace('group "g" {', f'group "g" {{\n{place}\n'))
-
     tcp, http = free_port(), free_port()
-    on(server, job("pair", count=2, protocol="http"))
-    on(node, job("caller", upstream("pair", tcp) + upstream("pair", http, "http")))
+    server.submit(on(server, job("pair", count=2, protocol="http")))
+    server.submit(on(node, job("caller", upstream("pair", tcp) + upstream("pair", http, "http"))))
     reaches(tcp, instances := serving(server, "pair", 2))
     reaches(http, instances)
     rolled_out(server, "pair", 0)
@@ -102,6 +103,22 @@ def test_a_caller_that_hears_nothing_goes_on_and_passes_over_a_stopped_instance(
     (old := process(caller, "connect-proxy-caller")).kill()
     wait_for(lambda: process(caller, "connect-proxy-caller") not in (None, old), "a new sidecar")
     wait_for(lambda: get(tcp), "an answer")
+
+
+def test_a_problem_that_ends_while_the_agent_is_down_is_reported_as_over(start_agent):
+    server = start_agent(config=WITHOUT_DOCKER)
+    node = start_agent("n2", server=False, join=server, config=WITHOUT_DOCKER)
+    server.submit(on(node, job("caller", upstream("late", free_port()))))
+    told(server, "caller", '"late" has no healthy instance')
+
+    node.stop()
+    server.submit(on(server, job("late")))
+    serving(server, "late")
+    (known,) = node.data_dir.glob("**/secrets/knowledge.json")
+    known.unlink()  # so that the restarted agent never sees the problem itself
+    node.start()
+
+    wait_for(lambda: server.get("/v1/job/caller/health")["Health"] == "healthy", "its recovery")
 
 
 def test_renewal_and_rotation_drop_no_connection(start_agent):

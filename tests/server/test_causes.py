@@ -57,6 +57,8 @@ TASKS = {  # the task's state and events, and a part of each symptom
     "it waits its turn": ("running", [STARTED, said("Waiting", "Waiting its turn")], ["its turn"]),
     "an outage": ("running", [STARTED, said("Consul", "it is down", 0)], ["it is down"]),
     "an outage that is over": ("running", [STARTED, said("Credentials", "Got a token")], []),
+    "an upstream that stays down": ("running", [STARTED, said("Mesh", "x is down", 0)], ["x is"]),
+    "an upstream that is back": ("running", [STARTED, said("Mesh", "Resolved: x is down")], []),
     "a crash of long ago": ("running", [exited(1), retry(NOW - HOUR), STARTED], []),
     "a restart on request": (
         "pending",

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
+from steppe.model.release import missing_on
 from steppe.model.task_state import TaskEvent, TaskState
 from steppe.model.time import MINUTE, SECOND, Duration, Instant, format_duration, to_instant
 from steppe.state.tables import State
@@ -60,7 +61,7 @@ def symptoms(state: State, allocation: Allocation, now: Now) -> list[Symptom]:
     if allocation.client_status == "unknown":
         return [Symptom(f"Node {allocation.node_name} is disconnected.")]
     tasks = allocation.task_states
-    found = [each for name in tasks for each in _of_task(allocation, name, now)]
+    found = [each for name in tasks for each in _of_task(state, allocation, name, now)]
     found = found or list(_of_whole(state, allocation, now))
     # While a task is down its checks fail too, which tells nothing more.
     is_up = allocation.is_live and tasks and all(each.state != "pending" for each in tasks.values())
@@ -69,7 +70,7 @@ def symptoms(state: State, allocation: Allocation, now: Now) -> list[Symptom]:
     return found
 
 
-def _of_task(allocation: Allocation, name: str, now: Now) -> Iterator[Symptom]:
+def _of_task(state: State, allocation: Allocation, name: str, now: Now) -> Iterator[Symptom]:
     task = allocation.task_states[name]
     events = [each for each in task.events if each.type != "Alloc Unhealthy"]
     if not events or (task.state == "dead" and allocation.is_live and not task.failed):
@@ -77,12 +78,18 @@ def _of_task(allocation: Allocation, name: str, now: Now) -> Iterator[Symptom]:
     if failure := _failure(allocation, name, task, events, now):
         yield failure
     last = events[-1]
-    if allocation.is_live and (verb := _trouble_in(last, task, now)):
+    if allocation.is_live and (verb := _trouble_in(last, task, _outages(state, allocation), now)):
         headline = f'Task "{name}" {verb}: {_sentence(last)}'
         yield Symptom(headline, _since(last, now), name, is_wait=verb != "reports")
 
 
-def _trouble_in(last: TaskEvent, task: TaskState, now: Now) -> str:
+def _outages(state: State, allocation: Allocation) -> tuple[str, ...]:
+    """The kinds of event whose end the node reports. One of 0.1.0 does not for the mesh."""
+    node = state.nodes.get(allocation.node_id)
+    return _OUTAGES if node and missing_on(node) else (*_OUTAGES, "Mesh")
+
+
+def _trouble_in(last: TaskEvent, task: TaskState, outages: tuple[str, ...], now: Now) -> str:
     """How to introduce a live task's last event. Empty if it tells of nothing wrong."""
     if last.type in _ROUTINE or last.display_message.startswith(_RECOVERIES):
         return ""
@@ -91,7 +98,7 @@ def _trouble_in(last: TaskEvent, task: TaskState, now: Now) -> str:
     if task.state == "pending":
         return "has not started"
     is_warning = last.type in _WARNINGS and now.is_before(last.time + RECENT)
-    return "reports" if last.type in _OUTAGES or is_warning else ""
+    return "reports" if last.type in outages or is_warning else ""
 
 
 def _failure(

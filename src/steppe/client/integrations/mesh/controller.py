@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -19,12 +19,14 @@ from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import parts
 from steppe.mesh.xds.files import PublicListenerState
 from steppe.model.errors import Unavailable
+from steppe.model.task_state import TaskEvent
 
 # Envoy pushes nothing, so it is polled, less and less often, until it has applied a change.
 _FIRST_LOOK_SECONDS = 0.02
 _SLOWING = 1.3
 _LAST_LOOK_SECONDS = 1.0
 _RESEND_SECONDS = 5  # for configuration that Envoy rejected: a port may be free by now
+_RESOLVED = "Resolved: "
 
 
 class ProxyController:
@@ -42,7 +44,7 @@ class ProxyController:
         self._stats = EnvoyStats()
         self._rejected: list[str] = []
         self._resend_at = 0.0
-        self._shown: set[str] = set()
+        self._shown = _unresolved(ctx.record.state.events)
 
     async def run(self) -> NoReturn:
         pause = _FIRST_LOOK_SECONDS
@@ -134,6 +136,12 @@ class ProxyController:
         shown, self._shown = self._shown, set(problems)
         resolved = sorted(shown - self._shown)
         for problem in resolved:
-            self._ctx.emit("Mesh", f"Resolved: {problem}")
+            self._ctx.emit("Mesh", _RESOLVED + problem)
         for problem in sorted(self._shown if resolved else self._shown - shown):
             self._ctx.emit("Mesh", problem)
+
+
+def _unresolved(events: Sequence[TaskEvent]) -> set[str]:
+    """The problem that the agent last reported before its restart. Servers wait for its end."""
+    messages = (each.display_message for each in events[-1:] if each.type == "Mesh")
+    return {each for each in messages if not each.startswith(_RESOLVED)}
