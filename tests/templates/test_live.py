@@ -80,6 +80,26 @@ def test_bad_data_leaves_a_running_task_its_last_good_file(agent):
     assert "hush" not in json.dumps(job.state())
 
 
+def test_a_job_is_degraded_for_just_as_long_as_its_data_is_missing(start_agent):
+    agent = start_agent(config=PROMPT)
+    job = Job(agent, "gap", IDLE, template(colour("gap")))
+    agent.running("gap")
+
+    def is_blamed():
+        return "Missing" in agent.get("/v1/job/gap/health")["Cause"]
+
+    for restart in False, True:
+        agent.raw("DELETE", "/v1/var/gap")
+        wait_for(is_blamed, "its cause")
+        if restart:
+            agent.stop()
+            agent.start()
+            assert is_blamed()
+        job.paint("red")  # as before, so nothing else happens to the task
+        wait_for(lambda: not is_blamed(), "its recovery")
+    assert job.state()["Restarts"] == 0
+
+
 def test_files_that_change_together_cost_one_restart_and_once_stays(agent):
     modes = {"a": {}, "b": {}, "c": {"change_mode": "noop"}, "d": {"once": True}}
     templates = [template(colour("many"), destination=f"local/{n}", **m) for n, m in modes.items()]

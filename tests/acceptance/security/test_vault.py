@@ -253,6 +253,7 @@ def test_an_outage_stops_no_task_and_its_end_is_made_good(run, vault):
         assert steady.read("secrets/out") == "hunter8"
     vault.store("steady", "hunter9")
     steady.shows("hunter9")
+    steady.is_told("Resolved: Cannot refresh a template's secret")
     late.starts(1)
     wait_for(lambda: vault.knows(expiring.read("secrets/vault_token")), "a token that works")
     wait_for(lambda: not vault.knows(token), "revocation")

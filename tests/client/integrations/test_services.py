@@ -258,6 +258,14 @@ async def test_a_service_without_an_address_says_so_once(bench):
     assert 'address_mode "alloc" needs a group network' in bench.state().events[-1].message
 
 
+@scenario
+async def test_a_service_that_gets_an_address_is_no_longer_a_problem(bench):
+    await bench.assign(job(services=(service(address_mode="alloc"),)), ports=PORTS)
+    await bench.assign(job(services=(service(),)), ports=PORTS)
+    assert len(instances(bench)) == 1
+    assert bench.state().events[-1].message.startswith("Resolved: Service ")
+
+
 HOST, GROUP, CONTAINER = ("10.0.0.1", 20000), ("172.26.64.2", 80), ("172.17.0.2", 80)
 MODES = {  # the service, its check, the task's config; where the service and the check are
     "by default": ({}, {}, {}, HOST, HOST),

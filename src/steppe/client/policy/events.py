@@ -3,8 +3,18 @@
 from msgspec.structs import replace
 
 from steppe.drivers.driver import Finished
-from steppe.model.task_state import OUTCOME_UNKNOWN, TaskEvent
+from steppe.model.task_state import OUTCOME_UNKNOWN, TaskEvent, TaskState
 from steppe.model.time import Duration, Instant, format_duration
+
+RESOLVED = "Resolved: "  # before the message of a problem that has ended
+
+
+def open_problem(task: TaskState, kind: str) -> str:
+    """The message of the task's last event, if that tells of a problem of this kind. Or ""."""
+    if not task.events or task.events[-1].type != kind:
+        return ""
+    message = task.events[-1].display_message
+    return "" if message.startswith(RESOLVED) else message
 
 
 def basic(kind: str, message: str, now: Instant, **details: str) -> TaskEvent:

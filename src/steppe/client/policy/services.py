@@ -11,6 +11,7 @@ from steppe.model.discovery import InstanceHealth, ServiceInstance
 from steppe.model.errors import Invalid
 from steppe.model.time import MINUTE, Instant
 
+_NOT_REGISTERED = "Service Not Registered"
 _RESTART_TIME = 2 * MINUTE
 
 
@@ -101,12 +102,16 @@ def _with_problem_events(
     problems: dict[str, str],
     now: Instant,
 ) -> AllocState:
-    """Add a task event for each problem that is new."""
+    """Add a task event for each problem that is new, and one when the last has ended."""
+    for name, record in () if problems else state.tasks.items():
+        if ended := events.open_problem(record.state, _NOT_REGISTERED):
+            event = events.with_message(_NOT_REGISTERED, events.RESOLVED + ended, now)
+            state = state.with_task(name, record.with_events(event))
     for resolved in resolved_services:
         if (problem := problems.get(resolved.id)) and problem != state.unregistered.get(
             resolved.id
         ):
-            event = events.with_message("Service Not Registered", problem, now)
+            event = events.with_message(_NOT_REGISTERED, problem, now)
             for name in checks.serving_tasks(desired, resolved):
                 state = state.with_task(name, state.tasks[name].with_events(event))
     return state

@@ -20,8 +20,9 @@ _BY_POLICY = "Restart within policy", "Exceeded allowed attempts"
 _START_FAILURES = "Driver Failure", "Setup Failure", "Failed Artifact Download"
 _ROUTINE = "Received", "Task Setup", "Restarting", "Network"
 # A running task's events that tell of a problem. Any but an outage counts only while recent.
-_WARNINGS = "Template", "Mesh", "Task hook failed", "Service Not Registered", "Update Failed"
-_OUTAGES, _RECOVERIES = ("Credentials", "Consul"), ("Got ", "Consul has", "Resolved: ")
+_OUTAGES = "Credentials", "Consul", "Mesh", "Service Not Registered", "Template"
+_WARNINGS = *_OUTAGES, "Task hook failed", "Update Failed"
+_RECOVERIES = "Resolved: ", "Consul has", "Got "  # the last is from nodes of 0.1.0
 
 
 class Now:
@@ -84,9 +85,9 @@ def _of_task(state: State, allocation: Allocation, name: str, now: Now) -> Itera
 
 
 def _outages(state: State, allocation: Allocation) -> tuple[str, ...]:
-    """The kinds of event whose end the node reports. One of 0.1.0 does not for the mesh."""
+    """The kinds of event whose end the node reports. One of 0.1.0 often does not."""
     node = state.nodes.get(allocation.node_id)
-    return _OUTAGES if node and missing_on(node) else (*_OUTAGES, "Mesh")
+    return () if node and missing_on(node) else _OUTAGES
 
 
 def _trouble_in(last: TaskEvent, task: TaskState, outages: tuple[str, ...], now: Now) -> str:

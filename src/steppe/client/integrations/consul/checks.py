@@ -17,6 +17,7 @@ from steppe.consul.check_status import CheckStatusFilter
 from steppe.discovery.probes import ProbeResult
 from steppe.model.time import SECOND
 
+_RECOVERED = "Consul has the task's services again"
 _FINDINGS: dict[str, checks.Finding] = {
     "passing": "success",
     "warning": "warning",
@@ -58,13 +59,17 @@ class ConsulEvents(GroupHook):
     async def run(self, alloc: AllocContext) -> NoReturn:
         consul, services = consul_of(alloc.node), alloc.attachment(AllocServices)
         await alloc.until(lambda: services.entries)
-        shown: dict[str, str] = {}
+        shown = {  # before a restart of the agent
+            name: problem
+            for name, record in alloc.state.tasks.items()
+            if (problem := events.open_problem(record.state, "Consul")) not in ("", _RECOVERED)
+        }
         while True:
             await consul.changes.until(lambda: _problems(alloc, consul) != shown)  # noqa: B023
             problems = _problems(alloc, consul)
             for name in problems | shown:
                 if problems.get(name) != shown.get(name) and not alloc.state.ending:
-                    message = problems.get(name, "Consul has the task's services again")
+                    message = problems.get(name, _RECOVERED)
                     alloc.record_event(name, events.with_message("Consul", message, alloc.now()))
             shown = problems
 

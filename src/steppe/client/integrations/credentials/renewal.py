@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from steppe.base.concurrency import first
 from steppe.base.retry import Backoff
+from steppe.client.context.problems import OpenProblems
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials.task_credentials import TaskCredentials
 from steppe.model.errors import Invalid, SteppeError, Unavailable
@@ -32,7 +33,8 @@ async def repeat(
     work: Callable[[], Awaitable[None]],
 ) -> NoReturn:
     """Do the work whenever it is due. A failure is one task event, and never stops the task."""
-    backoff, failures, not_before, shown = new_backoff(), 0, 0, ""
+    backoff, failures, not_before = new_backoff(), 0, 0
+    problems = OpenProblems(ctx, "Credentials", prefix := f"Cannot get {what}: ")
 
     def next_try() -> Instant | None:
         return None if (moment := due()) is None else max(moment, not_before)
@@ -43,13 +45,12 @@ async def repeat(
             await work()
         except SteppeError as error:
             pause, failures = int(backoff.next() * SECOND), failures + 1
-            not_before, message = ctx.alloc.now() + pause, f"Cannot get {what}: {error}"
+            not_before, message = ctx.alloc.now() + pause, prefix + str(error)
             if not isinstance(error, Unavailable):
                 credentials.failure = Invalid(message)
                 credentials.changes.announce()
-            if failures >= _QUIET_TRIES and message != shown:
-                ctx.emit("Credentials", shown := message)
+            if failures >= _QUIET_TRIES:
+                problems.update([message])
         else:
-            if shown:
-                ctx.emit("Credentials", f"Got {what}")
-            backoff, failures, shown = new_backoff(), 0, ""
+            problems.update(())
+            backoff, failures = new_backoff(), 0

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from steppe.base.retry import Backoff
 from steppe.base.waiting import Changes
+from steppe.client.context.problems import OpenProblems
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.credentials import vault_token
 from steppe.client.integrations.credentials.manager import manager_of
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # a node without templates never loads them
     from steppe.templates.rendering import Answers, Question
 
 _NO_BLOCK = VaultAnswer(problem="the task has no vault block", is_final=True)
+_CANNOT_REFRESH = "Cannot refresh a template's secret: "
 
 
 class LeaseRenewer:
@@ -32,7 +34,7 @@ class LeaseRenewer:
     def __init__(self, ctx: TaskContext, credentials: TaskCredentials, api: VaultApi) -> None:
         self._ctx, self._credentials, self._api = ctx, credentials, api
         self._retries: dict[VaultQuery, tuple[Instant, Backoff]] = {}  # when to try each again
-        self._last_event = ""
+        self._open = OpenProblems(ctx, "Credentials", _CANNOT_REFRESH)
 
     async def run(self) -> NoReturn:
         ctx, credentials = self._ctx, self._credentials
@@ -70,7 +72,7 @@ class LeaseRenewer:
         others = {key: each for key, each in credentials.contents.secrets.items() if key != query}
         credentials.update(secrets=others | {query: secret} if secret else others)
         if not any(credentials.problems.values()):
-            self._last_event = ""
+            self._open.update(())
 
     async def _refreshed(self, query: VaultQuery, token: VaultToken) -> secrets.VaultSecret | None:
         """A lease is renewed even if no template reads it now: the task may be using it."""
@@ -93,9 +95,7 @@ class LeaseRenewer:
             cause = (
                 f"Vault answered {error.status}" if isinstance(error, VaultApiError) else str(error)
             )
-            if cause != self._last_event:
-                ctx.emit("Credentials", f"Cannot refresh a template's secret: {cause}")
-            self._last_event = cause
+            self._open.update([_CANNOT_REFRESH + cause])
         credentials.changes.announce()
 
     def _retry(self, query: VaultQuery, problem: str) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NoReturn
 
 from msgspec.structs import replace
 
 from steppe.base.concurrency import first
+from steppe.client.context.problems import OpenProblems
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.mesh import stages
 from steppe.client.integrations.mesh.config_watcher import MOST_VIRTUAL_ROUTES, ProxyConfigWatcher
@@ -19,14 +20,12 @@ from steppe.mesh.plan import MeshSnapshot, ProxyPlan
 from steppe.mesh.xds import parts
 from steppe.mesh.xds.files import PublicListenerState
 from steppe.model.errors import Unavailable
-from steppe.model.task_state import TaskEvent
 
 # Envoy pushes nothing, so it is polled, less and less often, until it has applied a change.
 _FIRST_LOOK_SECONDS = 0.02
 _SLOWING = 1.3
 _LAST_LOOK_SECONDS = 1.0
 _RESEND_SECONDS = 5  # for configuration that Envoy rejected: a port may be free by now
-_RESOLVED = "Resolved: "
 
 
 class ProxyController:
@@ -44,7 +43,7 @@ class ProxyController:
         self._stats = EnvoyStats()
         self._rejected: list[str] = []
         self._resend_at = 0.0
-        self._shown = _unresolved(ctx.record.state.events)
+        self._open = OpenProblems(ctx, "Mesh")
 
     async def run(self) -> NoReturn:
         pause = _FIRST_LOOK_SECONDS
@@ -110,7 +109,7 @@ class ProxyController:
         if following != stage:
             proxy = replace(self._proxy, stage=following, since=self._alloc.now())
             self._alloc.record_task(self._ctx.name, replace(self._ctx.record, proxy=proxy))
-        self._emit_changes(self._problems(snapshot))
+        self._open.update(self._problems(snapshot))
         is_waiting = listener.probe or stage in ("starting", "draining")
         return self._stats.has_started and not (behind or is_waiting)
 
@@ -130,18 +129,3 @@ class ProxyController:
         for name, (_, destination) in self._plan.routes.items():
             if not snapshot.endpoints[name]:
                 yield f'Upstream "{destination.service}" has no healthy instance'
-
-    def _emit_changes(self, problems: Iterable[str]) -> None:
-        """A task event for each change. Servers judge by the last, so what is left is repeated."""
-        shown, self._shown = self._shown, set(problems)
-        resolved = sorted(shown - self._shown)
-        for problem in resolved:
-            self._ctx.emit("Mesh", _RESOLVED + problem)
-        for problem in sorted(self._shown if resolved else self._shown - shown):
-            self._ctx.emit("Mesh", problem)
-
-
-def _unresolved(events: Sequence[TaskEvent]) -> set[str]:
-    """The problem that the agent last reported before its restart. Servers wait for its end."""
-    messages = (each.display_message for each in events[-1:] if each.type == "Mesh")
-    return {each for each in messages if not each.startswith(_RESOLVED)}

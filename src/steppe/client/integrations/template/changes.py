@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from steppe.base.concurrency import first
+from steppe.client.context.problems import OpenProblems
 from steppe.client.context.task import TaskContext
 from steppe.client.integrations.template.actions import ChangeModes
 from steppe.client.integrations.template.render import TemplateRender
@@ -24,6 +25,7 @@ class _Unwritten(NamedTuple):
     data: str
     since: Instant
     due: Instant
+    error: str = ""  # of the last try to write it
 
 
 class TemplateWatcher:
@@ -39,6 +41,7 @@ class TemplateWatcher:
             if not (each.stored.is_final if each.stored else each.template.once)
         ]
         self._unwritten: dict[TemplateRender, _Unwritten] = {}
+        self._open = OpenProblems(ctx, "Template")
 
     async def run(self) -> None:
         alloc = self._ctx.alloc
@@ -47,6 +50,7 @@ class TemplateWatcher:
         while self._renders:
             await self._render_again()
             await self._write_what_is_due()
+            self._report_problems()
             await self._act_on_what_is_due()
             changes = (each.until_changed() for each in self._renders)
             await first(alloc.until_due(self._next_moment), *changes)
@@ -58,8 +62,8 @@ class TemplateWatcher:
             await render.refresh()
             outcome, before = render.outcome, self._unwritten.pop(render, None)
             if outcome.output is None or outcome.data == _stored(render).data:
-                render.emit(render.problem())
-            elif before and before.data == outcome.data:
+                continue
+            if before and before.data == outcome.data:
                 self._unwritten[render] = before
             else:
                 least, most = settings.quiet_period(render.template.wait)
@@ -82,8 +86,15 @@ class TemplateWatcher:
             try:
                 await self._write(render, act_at)
             except SteppeError as error:
-                render.emit(str(error))
-                self._unwritten[render] = unwritten._replace(due=now + _RETRY)
+                self._unwritten[render] = unwritten._replace(due=now + _RETRY, error=str(error))
+
+    def _report_problems(self) -> None:
+        problems = {
+            self._unwritten[each].error if each in self._unwritten else each.problem()
+            for each in self._renders
+        }
+        is_unsure = any(each.outcome.unanswered for each in self._renders)
+        self._open.update(problems | self._open.shown if is_unsure else problems)
 
     async def _write(self, render: TemplateRender, act_at: Instant) -> None:
         stored, is_silent = _stored(render), render.template.change_mode == "noop"
