@@ -9,6 +9,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from steppe.api.reading import listing
+from steppe.api.reading.listing import ListQuery
 from steppe.api.routes import events
 from steppe.api.watches import watchers
 from steppe.api.watches.selections import Selection
@@ -246,15 +247,15 @@ async def test_a_list_by_prefix_looks_only_at_the_records_under_it(agent):
     spaces = "default", "other"
     await put(agent, Namespace(name="other"), *(variable(n, s) for n in names for s in spaces))
     await put(agent, *(job(name, space) for name in names for space in spaces))
-    for kind, narrow in ("vars", "variables.visible"), ("jobs", "jobs.in_namespace"):
+    for kind in "vars", "jobs":
         for namespace, expected in ("other", ["other"]), ("*", spaces):
-            with mock.patch(f"steppe.api.routes.{narrow}") as seen:
-                seen.side_effect = lambda *given: next(e for e in given if isinstance(e, list))
+            with mock.patch.object(
+                ListQuery, "_kept", autospec=True, side_effect=ListQuery._kept
+            ) as examined:
                 rows, _ = await agent.get(f"{kind}?prefix=b&namespace={namespace}")
             found = [(row["Namespace"], row.get("Path") or row["ID"]) for row in rows]
             assert found == [(space, name) for space in expected for name in ("b1", "b2")]
-            given = (e for call in seen.call_args_list for e in call.args if isinstance(e, list))
-            assert sum(map(len, given)) == len(rows)
+            assert sum(len(call.args[1].records) for call in examined.call_args_list) == len(rows)
 
 
 @inside()
