@@ -9,7 +9,6 @@ from unittest import mock
 from msgspec.structs import replace
 
 from steppe.api.reading import listing
-from steppe.api.reading.listing import ListQuery
 from steppe.api.routes import events
 from steppe.api.watches import watchers
 from steppe.api.watches.selections import Selection
@@ -249,9 +248,7 @@ async def test_a_list_by_prefix_looks_only_at_the_records_under_it(agent):
     await put(agent, *(job(name, space) for name in names for space in spaces))
     for kind in "vars", "jobs":
         for namespace, expected in ("other", ["other"]), ("*", spaces):
-            with mock.patch.object(
-                ListQuery, "_kept", autospec=True, side_effect=ListQuery._kept
-            ) as examined:
+            with spy(listing.ListQuery, "_kept") as examined:
                 rows, _ = await agent.get(f"{kind}?prefix=b&namespace={namespace}")
             found = [(row["Namespace"], row.get("Path") or row["ID"]) for row in rows]
             assert found == [(space, name) for space in expected for name in ("b1", "b2")]
