@@ -13,7 +13,7 @@ from steppe.model.policies import UpdateStrategy
 from steppe.model.release import THIS_RELEASE
 from steppe.protocol.channel import ChannelClosed, local_pair
 from steppe.protocol.session import AllocReport, Assignments, Hello, HelloWanted, Resume, Welcome
-from steppe.server import snapshots
+from steppe.server import history, snapshots
 from steppe.server.config import ServerConfig
 from steppe.server.fleet import nodes
 from steppe.server.server import Server
@@ -64,6 +64,23 @@ async def test_a_node_that_joins_just_before_a_restore_reports_again(tmp_path):
             await join(is_overtaken=True)
         assert isinstance(await join(is_overtaken=False), Assignments)
         assert server.state.allocations[allocation.id].client_status == "failed"
+
+
+async def test_a_node_that_greets_during_a_restore_does_not_halt_the_cluster_again(tmp_path):
+    async with new_server(tmp_path / "lost.db") as (lost, _):
+        tables, obeyed = snapshots.capture(lost.state, lost.keyring), history.position(lost.state)
+        snapshot = archive.unpack(archive.pack(tables, lost.state.index, time.time_ns()))
+    running = AllocReport(id="a", sequence=1, client_status="running")
+    hello = Hello(
+        node=machine("n1"), secret="s", region="global", reports=(running,), obeyed=obeyed
+    )
+
+    async with new_server(tmp_path / "new.db") as (server, _):
+        restore = partial(snapshots.restore, keyring=server.keyring, snapshot=snapshot)
+        restoring = server.store.transact(restore)
+        await server.losses.check(hello)
+        await restoring
+        assert server.losses.problem == ""
 
 
 class ReturningNode:

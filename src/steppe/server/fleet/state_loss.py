@@ -63,12 +63,23 @@ class LossDetector:
 
     async def check(self, hello: Hello) -> None:
         """Store a loss that the node proves. Raises Conflict for a stray, or Unavailable."""
+        if self._new_loss(hello):
+            await self._store.transact(partial(self._note_loss, hello))
+            if problem := self.problem:
+                log.error("%s", problem)
+
+    def _note_loss(self, hello: Hello, tx: Transaction) -> None:
+        if evidence := self._new_loss(hello):  # again: a restore may have come first
+            history.note_loss(tx, evidence)
+
+    def _new_loss(self, hello: Hello) -> str:
+        """The node's evidence of a loss that is not yet stored, or "". Raises Conflict."""
         if not (node := self._sighting(hello)):
             self._nodes.pop(hello.node.id, None)
-            return
+            return ""
         self._nodes[hello.node.id] = node
         if self._state.loss:
-            return
+            return ""
         own, evidence = history.current(self._state), self._evidence(node)
         is_new_term = node.time - own.timeline < _ROLLBACK_WINDOW
         is_rolled_back = node.obeyed.cluster == own.cluster and is_new_term
@@ -77,8 +88,7 @@ class LossDetector:
                 f"{evidence}, so its tasks are left alone. Give it its own servers, or run "
                 '"steppe operator accept-loss" here, after which it stops and deletes them'
             )
-        await self._store.transact(partial(history.note_loss, evidence=evidence))
-        log.error("%s", self.problem)
+        return evidence
 
     def accept(self, tx: Transaction) -> list[str]:
         """Accept the loss, and take in the strays. Returns the names of the nodes concerned."""
