@@ -34,6 +34,18 @@ async def transact_if_unchanged(
     return await request.transact(checked)
 
 
+async def delete_if_unchanged(
+    request: ApiRequest,
+    table: Table[K, Any],
+    key: K,
+    noun: str,
+    delete: Callable[[Transaction, K], object],
+) -> int:
+    """Returns the commit's index."""
+    _, index = await transact_if_unchanged(request, table, key, noun, lambda tx: delete(tx, key))
+    return index
+
+
 async def check_leader(request: ApiRequest) -> None:
     """Keep `cas` from a leader that would ignore it. A 409 would pass for a changed record."""
     leader = request.server.leadership.leader

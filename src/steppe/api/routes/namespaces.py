@@ -4,7 +4,7 @@ from typing import Any
 
 from aiohttp import web
 
-from steppe.api.check_and_set import transact_if_unchanged
+from steppe.api.check_and_set import delete_if_unchanged, transact_if_unchanged
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery, visible
@@ -62,8 +62,6 @@ async def put(request: ApiRequest) -> web.Response:
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    name = request.path["name"]
-    _, index = await transact_if_unchanged(
-        request, request.state.namespaces, name, "namespace", lambda tx: namespaces.delete(tx, name)
-    )
+    table, name = request.state.namespaces, request.path["name"]
+    index = await delete_if_unchanged(request, table, name, "namespace", namespaces.delete)
     return empty_reply(index)

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from steppe.api.access.guards import require
-from steppe.api.check_and_set import transact_if_unchanged
+from steppe.api.check_and_set import delete_if_unchanged, transact_if_unchanged
 from steppe.api.lists.paging import BY_NAME
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery, visible
@@ -58,8 +58,6 @@ async def put(request: ApiRequest) -> web.Response:
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    name = request.path["name"]
-    _, index = await transact_if_unchanged(
-        request, request.state.node_pools, name, "node pool", lambda tx: node_pools.delete(tx, name)
-    )
+    table, name = request.state.node_pools, request.path["name"]
+    index = await delete_if_unchanged(request, table, name, "node pool", node_pools.delete)
     return empty_reply(index)

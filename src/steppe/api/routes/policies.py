@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from steppe.api.check_and_set import transact_if_unchanged
+from steppe.api.check_and_set import delete_if_unchanged, transact_if_unchanged
 from steppe.api.errors import RecordMissing
 from steppe.api.lists.paging import BY_ID, BY_NAME
 from steppe.api.reading.blocking import watch, watch_record, watch_tables
@@ -58,14 +58,8 @@ async def put_policy(request: ApiRequest) -> web.Response:
 
 
 async def delete_policy(request: ApiRequest) -> web.Response:
-    name = request.path["name"]
-    _, index = await transact_if_unchanged(
-        request,
-        request.state.policies,
-        name,
-        "ACL policy",
-        lambda tx: policies.delete_policy(tx, name),
-    )
+    table, name = request.state.policies, request.path["name"]
+    index = await delete_if_unchanged(request, table, name, "ACL policy", policies.delete_policy)
     return empty_reply(index)
 
 
@@ -99,14 +93,8 @@ async def put_role(request: ApiRequest) -> web.Response:
 
 
 async def delete_role(request: ApiRequest) -> web.Response:
-    role_id = request.path["id"]
-    _, index = await transact_if_unchanged(
-        request,
-        request.state.roles,
-        role_id,
-        "ACL role",
-        lambda tx: policies.delete_role(tx, role_id),
-    )
+    table, role_id = request.state.roles, request.path["id"]
+    index = await delete_if_unchanged(request, table, role_id, "ACL role", policies.delete_role)
     return empty_reply(index)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from steppe.api.access.authentication import ResolvedCaller, identify
 from steppe.api.access.guards import require
-from steppe.api.check_and_set import transact_if_unchanged
+from steppe.api.check_and_set import delete_if_unchanged, transact_if_unchanged
 from steppe.api.lists.paging import SortOrder
 from steppe.api.reading.blocking import watch_record, watch_tables
 from steppe.api.reading.listing import ListQuery
@@ -146,14 +146,8 @@ async def put(request: ApiRequest) -> web.Response:
 
 
 async def delete(request: ApiRequest) -> web.Response:
-    accessor_id = request.path["accessor"]
-    _, index = await transact_if_unchanged(
-        request,
-        request.state.tokens,
-        accessor_id,
-        "ACL token",
-        lambda tx: tokens.delete(tx, accessor_id),
-    )
+    table, accessor_id = request.state.tokens, request.path["accessor"]
+    index = await delete_if_unchanged(request, table, accessor_id, "ACL token", tokens.delete)
     request.audit_details["token"] = accessor_id
     return empty_reply(index)
 
