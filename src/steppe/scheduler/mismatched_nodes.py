@@ -52,7 +52,6 @@ def _suspects(state: State, last: NodeComparison | None, basis: object) -> set[s
 
 def _is_at_rest(state: State, job: Job) -> bool:
     """Whether the job's current version has finished its rollout, or needs none."""
-    deployment = state.latest_deployment(job.key)
-    if deployment and deployment.job_modify_index == job.job_modify_index:
+    if deployment := state.current_deployment(job):
         return not deployment.is_active
     return not any(each.update and each.update.max_parallel for each in job.task_groups)

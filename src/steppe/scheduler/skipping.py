@@ -52,9 +52,7 @@ def split_steady_system(
     state: State, job: Job, candidates: Callable[[TaskGroup], CandidateNodes]
 ) -> Split | None:
     """For a system job, whose slots come and go with the nodes."""
-    deployment = state.latest_deployment(job.key)
-    if deployment and deployment.job_modify_index != job.job_modify_index:
-        deployment = None
+    deployment = state.current_deployment(job)
     for group in job.task_groups:
         # A new deployment takes its number of canaries from all allocations.
         if group.count != 1 or (group.update and group.update.canary and not deployment):

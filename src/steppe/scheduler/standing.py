@@ -29,8 +29,7 @@ def is_healthy(state: State, job: Job, group: TaskGroup, *, only_current: bool) 
         if not only_current or each.job_modify_index == job.job_modify_index
     ]
     healthy = [each for each in copies if _is_up(job, each)]
-    deployment = state.latest_deployment(job.key) if only_current else None
-    if deployment and deployment.job_modify_index == job.job_modify_index:
+    if only_current and (deployment := state.current_deployment(job)):
         part = deployment.task_groups.get(group.name)
         if part and part.awaits_promotion:
             return sum(each.is_canary for each in healthy) >= part.desired_canaries

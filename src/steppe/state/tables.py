@@ -320,6 +320,11 @@ class State:
     def latest_deployment(self, key: JobKey) -> Deployment | None:
         return max(self.deployments_of_job[key], key=attrgetter("create_index"), default=None)
 
+    def current_deployment(self, job: Job) -> Deployment | None:
+        """The job's latest rollout, ended or not, if it is of this version."""
+        latest = self.latest_deployment(job.key)
+        return latest if latest and latest.job_modify_index == job.job_modify_index else None
+
     def active_deployment(self, key: JobKey) -> Deployment | None:
         """The job's rollout that has not ended. One of a purged job with this ID does not count."""
         latest, job = self.latest_deployment(key), self.jobs.get(key)
