@@ -12,6 +12,7 @@ from steppe.model.time import Duration, Instant
 
 # In the details of the event that fails a task which may have done its work.
 OUTCOME_UNKNOWN = "outcome_unknown"
+RESOLVED = "Resolved: "  # before the message of a problem that has ended
 
 
 class TaskEvent(Record, frozen=True, kw_only=True, omit_defaults=True):

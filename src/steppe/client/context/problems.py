@@ -6,7 +6,8 @@ Servers count such a problem against the job's health for as long as it is the t
 from collections.abc import Iterable
 
 from steppe.client.context.task import TaskContext
-from steppe.client.policy.events import RESOLVED, open_problem
+from steppe.client.policy.events import open_problem
+from steppe.model.task_state import RESOLVED
 
 
 class OpenProblems:

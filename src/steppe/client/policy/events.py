@@ -3,10 +3,8 @@
 from msgspec.structs import replace
 
 from steppe.drivers.driver import Finished
-from steppe.model.task_state import OUTCOME_UNKNOWN, TaskEvent, TaskState
+from steppe.model.task_state import OUTCOME_UNKNOWN, RESOLVED, TaskEvent, TaskState
 from steppe.model.time import Duration, Instant, format_duration
-
-RESOLVED = "Resolved: "  # before the message of a problem that has ended
 
 
 def open_problem(task: TaskState, kind: str) -> str:

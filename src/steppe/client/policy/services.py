@@ -9,6 +9,7 @@ from steppe.client.policy.records import AllocState, DesiredAlloc
 from steppe.client.policy.resolved_services import ResolvedService
 from steppe.model.discovery import InstanceHealth, ServiceInstance
 from steppe.model.errors import Invalid
+from steppe.model.task_state import RESOLVED
 from steppe.model.time import MINUTE, Instant
 
 _NOT_REGISTERED = "Service Not Registered"
@@ -55,7 +56,10 @@ def derive(
                 expected_by=_expected_by(earlier, health, is_withdrawn, now),
             )
         )
-    state = _with_problem_events(desired, state, resolved_services, unregistered, now)
+    if unregistered:
+        state = _with_problem_events(desired, state, resolved_services, unregistered, now)
+    else:
+        state = _with_problems_resolved(state, now)
     return replace(state, services=tuple(instances), unregistered=unregistered)
 
 
@@ -95,6 +99,14 @@ def _health(
     return "passing"
 
 
+def _with_problems_resolved(state: AllocState, now: Instant) -> AllocState:
+    for name, record in state.tasks.items():
+        if ended := events.open_problem(record.state, _NOT_REGISTERED):
+            event = events.with_message(_NOT_REGISTERED, RESOLVED + ended, now)
+            state = state.with_task(name, record.with_events(event))
+    return state
+
+
 def _with_problem_events(
     desired: DesiredAlloc,
     state: AllocState,
@@ -102,11 +114,7 @@ def _with_problem_events(
     problems: dict[str, str],
     now: Instant,
 ) -> AllocState:
-    """Add a task event for each problem that is new, and one when the last has ended."""
-    for name, record in () if problems else state.tasks.items():
-        if ended := events.open_problem(record.state, _NOT_REGISTERED):
-            event = events.with_message(_NOT_REGISTERED, events.RESOLVED + ended, now)
-            state = state.with_task(name, record.with_events(event))
+    """Add a task event for each problem that is new."""
     for resolved in resolved_services:
         if (problem := problems.get(resolved.id)) and problem != state.unregistered.get(
             resolved.id

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from steppe.model.allocation import Allocation
 from steppe.model.job import TaskGroup
+from steppe.model.node import Node
 from steppe.model.release import missing_on
-from steppe.model.task_state import TaskEvent, TaskState
+from steppe.model.task_state import RESOLVED, TaskEvent, TaskState
 from steppe.model.time import MINUTE, SECOND, Duration, Instant, format_duration, to_instant
 from steppe.state.tables import State
 
@@ -22,7 +23,7 @@ _ROUTINE = "Received", "Task Setup", "Restarting", "Network"
 # A running task's events that tell of a problem. Any but an outage counts only while recent.
 _OUTAGES = "Credentials", "Consul", "Mesh", "Service Not Registered", "Template"
 _WARNINGS = *_OUTAGES, "Task hook failed", "Update Failed"
-_RECOVERIES = "Resolved: ", "Consul has", "Got "  # the last is from nodes of 0.1.0
+_RECOVERIES = RESOLVED, "Consul has", "Got "  # the last is from nodes of 0.1.0
 
 
 class Now:
@@ -78,19 +79,18 @@ def _of_task(state: State, allocation: Allocation, name: str, now: Now) -> Itera
         return
     if failure := _failure(allocation, name, task, events, now):
         yield failure
-    last = events[-1]
-    if allocation.is_live and (verb := _trouble_in(last, task, _outages(state, allocation), now)):
+    last, node = events[-1], state.nodes.get(allocation.node_id)
+    if allocation.is_live and (verb := _trouble_in(last, task, node, now)):
         headline = f'Task "{name}" {verb}: {_sentence(last)}'
         yield Symptom(headline, _since(last, now), name, is_wait=verb != "reports")
 
 
-def _outages(state: State, allocation: Allocation) -> tuple[str, ...]:
-    """The kinds of event whose end the node reports. One of 0.1.0 often does not."""
-    node = state.nodes.get(allocation.node_id)
-    return () if node and missing_on(node) else _OUTAGES
+def _is_outage(event: TaskEvent, node: Node | None) -> bool:
+    """Whether the node will report its end. One of 0.1.0 often does not."""
+    return event.type in _OUTAGES and not (node and missing_on(node))
 
 
-def _trouble_in(last: TaskEvent, task: TaskState, outages: tuple[str, ...], now: Now) -> str:
+def _trouble_in(last: TaskEvent, task: TaskState, node: Node | None, now: Now) -> str:
     """How to introduce a live task's last event. Empty if it tells of nothing wrong."""
     if last.type in _ROUTINE or last.display_message.startswith(_RECOVERIES):
         return ""
@@ -99,7 +99,7 @@ def _trouble_in(last: TaskEvent, task: TaskState, outages: tuple[str, ...], now:
     if task.state == "pending":
         return "has not started"
     is_warning = last.type in _WARNINGS and now.is_before(last.time + RECENT)
-    return "reports" if last.type in outages or is_warning else ""
+    return "reports" if is_warning or _is_outage(last, node) else ""
 
 
 def _failure(
