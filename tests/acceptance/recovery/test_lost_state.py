@@ -45,8 +45,11 @@ class Cluster:
             holds(self.is_untouched, "the task and its data", 2)
             self.server.restart()
 
-    def accept_loss(self):
+    def await_session(self):
         wait_for(lambda: "lost state" in health(self.node), "the node's session")
+
+    def accept_loss(self):
+        self.await_session()
         assert "node" in self.server.cli("operator", "accept-loss", program=AGENT).stdout
         wait_for(lambda: not (pids(self.alloc) or self.data.exists()), "the end of the old task")
         self.server.running("unrelated")
@@ -115,6 +118,7 @@ def test_a_restore_ends_the_halt_and_disturbs_no_task(cluster):
     server.data_dir.mkdir()
     server.start()
     cluster.assert_halted()
+    cluster.await_session()  # one that begins during the restore is healthy, and then is closed
     server.api.put("/v1/operator/snapshot", snapshot)
     wait_for(lambda: not health(cluster.node), "a healthy node")
     assert len(cluster.node.api.get("/v1/service/db-app")) == 1
