@@ -69,6 +69,20 @@ async def test_a_reservation_widens_when_the_work_on_its_node_does_not_end(clust
 
 
 @scenario
+async def test_two_dispatches_that_draw_the_same_id_both_run(cluster):
+    await submit(cluster, "work", step(), ParameterizedJob={})
+
+    def twice(tx):
+        with mock.patch.object(dispatch, "new_id", side_effect=["a" * 8, "a" * 8, "b" * 8]):
+            return [dispatch.dispatch(tx, WORK, payload=each).job for each in (b"1", b"2")]
+
+    children = await cluster.do(twice)
+    await sleep(30)
+    assert [cluster.state.jobs[each.key].payload for each in children] == [b"1", b"2"]
+    assert sorted(started(cluster)) == [each.id for each in children]
+
+
+@scenario
 async def test_what_can_never_fit_reserves_nothing(cluster):
     await keep_nodes(cluster, 1)
     await submit(cluster, "db", service(), kind="service")

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.ids import new_id, short
-from steppe.model.job import JobKey, ParameterizedJobConfig
+from steppe.model.job import Job, JobKey, ParameterizedJobConfig
 from steppe.model.time import SECOND
 from steppe.server.workloads import admission, jobs
 from steppe.state.transaction import Transaction
@@ -40,8 +40,7 @@ def dispatch(
     for child in tx.state.children_by_token[(*key, idempotency_token)] if idempotency_token else ():
         return jobs.JobRegistration(child, None)
 
-    parts = ["dispatch", id_prefix, str(tx.now // SECOND), short(new_id(tx.rng))]
-    child_id = f"{parent.id}/{'-'.join(filter(None, parts))}"
+    child_id = _unused_id(tx, parent, id_prefix)
     child = replace(
         parent,
         id=child_id,
@@ -54,6 +53,15 @@ def dispatch(
         priority=priority or parent.priority,
     )
     return jobs.release(tx, child, "job-register")
+
+
+def _unused_id(tx: Transaction, parent: Job, prefix: str) -> str:
+    """Nomad's form has only 32 random bits, so two of one second's dispatches can draw the same."""
+    while True:
+        parts = ["dispatch", prefix, str(tx.now // SECOND), short(new_id(tx.rng))]
+        child_id = f"{parent.id}/{'-'.join(filter(None, parts))}"
+        if (parent.namespace, child_id) not in tx.state.jobs:
+            return child_id
 
 
 def _check_payload(rules: ParameterizedJobConfig, payload: bytes) -> None:
